@@ -1,0 +1,84 @@
+"""Rabbet compiles tensor programs to NVIDIA GPUs and to CPUs.
+
+    model = rabbet.compile("minilm.onnx")
+    outputs = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": types})
+
+Names are imported on first use: MLIR and ONNX each take longer to import than a cached program
+takes to start.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rabbet_runtime.errors import (
+    ArtifactError,
+    CompilerError,
+    DeviceError,
+    DTypeError,
+    Error,
+    InputError,
+    ModelError,
+    ShapeError,
+    UnsupportedError,
+    VerifyError,
+)
+
+if TYPE_CHECKING:
+    from rabbet import onnx, ops, passes
+    from rabbet._compile import compile, load, lower
+    from rabbet._graph import Graph
+    from rabbet._jit import jit
+    from rabbet._model import Model
+    from rabbet._tensor import Tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArtifactError",
+    "CompilerError",
+    "DTypeError",
+    "DeviceError",
+    "Error",
+    "Graph",
+    "InputError",
+    "Model",
+    "ModelError",
+    "ShapeError",
+    "Tensor",
+    "UnsupportedError",
+    "VerifyError",
+    "compile",
+    "jit",
+    "load",
+    "lower",
+    "onnx",
+    "ops",
+    "passes",
+]
+
+_SUBMODULES = ("onnx", "ops", "passes")
+_DEFINED_IN = {
+    "Graph": "_graph",
+    "Model": "_model",
+    "Tensor": "_tensor",
+    "compile": "_compile",
+    "jit": "_jit",
+    "load": "_compile",
+    "lower": "_compile",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _DEFINED_IN:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+        globals()[name] = value
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})
