@@ -18,7 +18,7 @@ config.excludes = ["Inputs", "data"]
 config.test_source_root = str(tests)
 config.test_exec_root = str(scratch)
 
-# `rabbet-opt` and `python` come from this environment; FileCheck, `not` and `llc` from LLVM's wheel.
+# `rabbet-opt` comes from this environment; FileCheck, `not` and `llc` from the LLVM wheel.
 llvm = Path(importlib.util.find_spec("llvm").submodule_search_locations[0])
 folders = [sysconfig.get_path("scripts"), str(llvm / "bin"), os.environ["PATH"]]
 config.environment["PATH"] = os.pathsep.join(folders)
