@@ -1,0 +1,377 @@
+"""Extents: integers, or expressions over named symbols.
+
+One algebra serves tensor shapes, arena sizes, launch grids and the index arithmetic inside
+kernels. An expression is a polynomial whose variables are symbols and floor divisions. It is kept
+in a normal form, so `==` compares meanings, and arithmetic with a constant result gives an `int`.
+
+A remainder is `a - b * (a // b)` rather than an atom of its own. Splitting an index into digits
+and joining them again, as two reshapes do, then cancels with no rule for it.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A non-negative integer. A loop counter also has a `bound`, which it stays below."""
+
+    name: str
+    bound: Extent | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @cached_property
+    def text(self) -> str:
+        if _IDENTIFIER.fullmatch(self.name) and self.name != "floordiv":
+            return self.name
+        plain = set(range(0x20, 0x7F)) - set(b'"\\')
+        encoded = self.name.encode(errors="surrogateescape")
+        return '"' + "".join(chr(b) if b in plain else f"\\{b:02X}" for b in encoded) + '"'
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """A floor division that does not simplify."""
+
+    dividend: Extent
+    divisor: Extent
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @cached_property
+    def text(self) -> str:
+        return f"{_grouped(self.dividend)} floordiv {_grouped(self.divisor)}"
+
+
+Atom: TypeAlias = Symbol | Quotient
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Expr:
+    """An extent that is not a constant. Make one with `symbol` or `parse`, and arithmetic."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = terms
+
+    @cached_property
+    def _text(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted_terms(self):
+            alone = len(monomial) == 1 and coefficient == 1
+            factors = [
+                a.text if alone or isinstance(a, Symbol) else f"({a.text})" for a in monomial
+            ]
+            if abs(coefficient) != 1 or not monomial:
+                factors.insert(0, str(abs(coefficient)))
+            text += (" + " if coefficient > 0 else " - ") + " * ".join(factors)
+        return text[3:] if text.startswith(" +") else "-" + text[3:]
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):  # so that `tensor.shape == ("batch", 10)` holds
+            return other in (self._text, symbol_name(self))
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Extent) -> Extent:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return from_terms(total)
+
+    def __mul__(self, other: Extent) -> Extent:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        total: dict[Monomial, int] = {}
+        for right, b in terms_of(other).items():
+            for left, a in self.terms.items():
+                monomial = tuple(sorted(left + right, key=lambda x: x.text)) if right else left
+                total[monomial] = total.get(monomial, 0) + a * b
+        return from_terms(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Extent:
+        return self * -1
+
+    def __sub__(self, other: Extent) -> Extent:
+        return self + -other if isinstance(other, int | Expr) else NotImplemented
+
+    def __rsub__(self, other: int) -> Extent:
+        return -self + other
+
+    def __floordiv__(self, other: Extent) -> Extent:
+        return floordiv(self, other) if isinstance(other, int | Expr) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Extent:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Extent) -> Extent:
+        return self - self // other * other if isinstance(other, int | Expr) else NotImplemented
+
+    def __rmod__(self, other: int) -> Extent:
+        return other - other // self * self
+
+
+Extent: TypeAlias = int | Expr
+
+
+def symbol(name: str, bound: Extent | None = None) -> Expr:
+    """The symbol `name`, optionally known to be less than `bound`."""
+    return Expr({(Symbol(name, bound),): 1})
+
+
+def symbol_name(extent: Extent) -> str | None:
+    """The name of `extent` if it is a bare symbol."""
+    match list(terms_of(extent).items()):
+        case [((Symbol(name),), 1)]:
+            return name
+    return None
+
+
+def terms_of(extent: Extent) -> Mapping[Monomial, int]:
+    """The coefficient of each product of atoms; the empty product holds the constant."""
+    if isinstance(extent, Expr):
+        return extent.terms
+    return {(): extent} if extent else {}
+
+
+def sorted_terms(extent: Extent) -> list[tuple[Monomial, int]]:
+    """The terms in printing order: added before subtracted, the constant last."""
+    terms = terms_of(extent).items()
+    return sorted(terms, key=lambda t: (not t[0], t[1] < 0, [atom.text for atom in t[0]]))
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Extent:
+    """The inverse of `terms_of`."""
+    nonzero = {monomial: c for monomial, c in terms.items() if c}
+    return Expr(nonzero) if any(nonzero) else nonzero.get((), 0)
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    """The number of elements of a shape."""
+    result: Extent = 1
+    for extent in extents:
+        result *= extent
+    return result
+
+
+def ceildiv(dividend: Extent, divisor: Extent) -> Extent:
+    """How many pieces of size `divisor` cover `dividend`."""
+    return floordiv(dividend + divisor - 1, divisor)
+
+
+def symbols(extent: Extent) -> frozenset[str]:
+    """The names of the symbols that `extent` depends on."""
+    names: set[str] = set()
+    for monomial in terms_of(extent):
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                names.add(atom.name)
+            else:
+                names |= symbols(atom.dividend) | symbols(atom.divisor)
+    return frozenset(names)
+
+
+def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
+    """The value of `extent`; a missing symbol is a `KeyError`."""
+    if not isinstance(extent, Expr):
+        return extent
+    total = 0
+    for monomial, term in extent.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                term *= values[atom.name]
+            else:
+                divisor = evaluate(atom.divisor, values)
+                term *= evaluate(atom.dividend, values) // divisor if divisor else 0
+        total += term
+    return total
+
+
+def substitute(extent: Extent, values: Mapping[str, Extent]) -> Extent:
+    """`extent` with some of its symbols replaced, and simplified again."""
+
+    def replaced(atom: Atom) -> Extent:
+        if isinstance(atom, Symbol):
+            return values.get(atom.name, Expr({(atom,): 1}))
+        return floordiv(substitute(atom.dividend, values), substitute(atom.divisor, values))
+
+    return sum(c * product(map(replaced, monomial)) for monomial, c in terms_of(extent).items())
+
+
+def floordiv(dividend: Extent, divisor: Extent) -> Extent:
+    """Floor division, which gives 0 for a divisor of 0."""
+    if divisor == 0 or dividend == 0:
+        return 0
+    if isinstance(dividend, Expr) or isinstance(divisor, Expr):
+        return _symbolic_floordiv(dividend, divisor)
+    return dividend // divisor
+
+
+@lru_cache(maxsize=1 << 14)
+def _symbolic_floordiv(dividend: Extent, divisor: Extent) -> Extent:
+    if isinstance(divisor, int) and divisor < 0:
+        return floordiv(-dividend, -divisor)
+    whole, rest = _divide(dividend, divisor)
+    if rest == 0 or _is_below(rest, divisor):
+        return whole
+
+    # (g * p + s) // (g * d) is p // d when 0 <= s < g.
+    content = math.gcd(*terms_of(divisor).values())
+    for g in sorted({math.gcd(content, c) for c in terms_of(rest).values()} - {1}, reverse=True):
+        p, s = _divide(rest, g)
+        if _is_below(s, g):
+            return whole + floordiv(p, _divide(divisor, g)[0])
+
+    # (n // a + k) // b is (n + k * a) // (a * b).
+    k = terms_of(rest).get((), 0)
+    match list(terms_of(rest - k).items()), divisor:
+        case [((Quotient(n, int(a)),), 1)], int(b):
+            return whole + floordiv(n + k * a, a * b)
+    return whole + Expr({(Quotient(rest, divisor),): 1})
+
+
+def _divide(dividend: Extent, divisor: Extent) -> tuple[Extent, Extent]:
+    """Split off the evident multiples of `divisor`: returns (q, r) with q * divisor + r."""
+    lead, scale = max(sorted_terms(divisor), key=lambda term: len(term[0]))
+    multiples: dict[Monomial, int] = {}
+    for monomial, coefficient in terms_of(dividend).items():
+        factors = _without(monomial, lead)
+        if factors is not None and (coefficient % scale == 0 or not monomial):
+            multiples[factors] = coefficient // scale
+    whole = from_terms(multiples)
+    rest = dividend - whole * divisor
+    if isinstance(divisor, Expr) and len(terms_of(rest)) > len(terms_of(dividend)):
+        return 0, dividend
+    return whole, rest
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    """`monomial` divided by `factors`, or None if it lacks one of them."""
+    remaining = list(monomial)
+    for factor in factors:
+        if factor not in remaining:
+            return None
+        remaining.remove(factor)
+    return tuple(remaining)
+
+
+def _is_below(extent: Extent, bound: Extent) -> bool:
+    return is_nonnegative(extent) and is_nonnegative(bound - 1 - extent)
+
+
+@lru_cache(maxsize=1 << 14)
+def is_nonnegative(extent: Extent) -> bool:
+    """Whether `extent` is provably at least 0. False means "not proved".
+
+    Atoms are replaced one at a time by the end of their range that makes the sum smallest.
+    """
+    if not isinstance(extent, Expr):
+        return extent >= 0
+    atoms = {atom for monomial in extent.terms for atom in monomial}
+    if min(extent.terms.values()) > 0 and all(map(_atom_is_nonnegative, atoms)):
+        return True
+    ranged = [a for a in atoms if isinstance(a, Quotient) or a.bound is not None]
+    if not ranged:
+        return False
+    atom = max(ranged, key=lambda a: (isinstance(a, Quotient), len(a.text), a.text))
+    if any(monomial.count(atom) > 1 for monomial in extent.terms):
+        return False
+    slope, rest = _divide(extent, Expr({(atom,): 1}))
+    rising = is_nonnegative(slope)
+    if not rising and not is_nonnegative(-slope):
+        return False
+    if rising and _atom_is_nonnegative(atom) and is_nonnegative(rest):
+        return True
+    if isinstance(atom, Symbol):
+        assert atom.bound is not None
+        return not rising and is_nonnegative(slope * (atom.bound - 1) + rest)
+
+    # d * (n // d) lies between n - d + 1 and n, and an integer above -1 is at least 0.
+    n, d = atom.dividend, atom.divisor
+    worst = n - d + 1 if rising else n
+    if isinstance(d, int):
+        return is_nonnegative(slope * worst + d * rest + d - 1)
+    multiple, remainder = _divide(slope, d)
+    return remainder == 0 and is_nonnegative(d) and is_nonnegative(multiple * worst + rest)
+
+
+def _atom_is_nonnegative(atom: Atom) -> bool:
+    if isinstance(atom, Symbol):
+        return True
+    return is_nonnegative(atom.dividend) and is_nonnegative(atom.divisor)
+
+
+def _grouped(extent: Extent) -> str:
+    is_simple = symbol_name(extent) is not None or (isinstance(extent, int) and extent >= 0)
+    return str(extent) if is_simple else f"({extent})"
+
+
+_TOKEN = re.compile(rf'[0-9]+|{_IDENTIFIER.pattern}|"(?:[^"\\]|\\.)*"|//|\S')
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
+_OPERATORS: tuple[dict[str, Callable[[Extent, Extent], Extent]], ...] = (
+    {"+": lambda a, b: a + b, "-": lambda a, b: a - b},
+    {"*": lambda a, b: a * b, "floordiv": floordiv, "//": floordiv},
+)
+
+
+@lru_cache(maxsize=1 << 12)
+def parse(text: str) -> Extent:
+    """The extent that `str` printed as `text`. Raises `ValueError` if it is malformed."""
+    tokens = _TOKEN.findall(text)[::-1]
+    try:
+        extent = _parse_operation(tokens, 0)
+        if not tokens:
+            return extent
+    except (IndexError, RecursionError, ValueError):
+        pass
+    raise ValueError(f"{text!r} is not an extent, such as 'batch', 'past + seq' or '2 * n'")
+
+
+def _parse_operation(tokens: list[str], level: int) -> Extent:
+    if level == len(_OPERATORS):
+        return _parse_operand(tokens)
+    extent = _parse_operation(tokens, level + 1)
+    while tokens and tokens[-1] in _OPERATORS[level]:
+        combine = _OPERATORS[level][tokens.pop()]
+        extent = combine(extent, _parse_operation(tokens, level + 1))
+    return extent
+
+
+def _parse_operand(tokens: list[str]) -> Extent:
+    token = tokens.pop()
+    if token == "-":
+        return -_parse_operand(tokens)
+    if token == "(":
+        extent = _parse_operation(tokens, 0)
+        if tokens.pop() != ")":
+            raise ValueError(token)
+        return extent
+    if token.startswith('"') and len(token) > 2:
+        name = _ESCAPE.sub(_unescaped, token[1:-1].encode())
+        return symbol(name.decode(errors="surrogateescape"))
+    return symbol(token) if _IDENTIFIER.fullmatch(token) else int(token)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    return bytes([int(code, 16)]) if len(code) == 2 else {b"n": b"\n", b"t": b"\t"}.get(code, code)
