@@ -1,0 +1,236 @@
+"""A compiled program: code, weights, and the plan that says what to run on which memory.
+
+This is all that the compiler hands to the runtime. Steps name kernels and buffers by their position
+in the program's tables, and every size is an `Extent`, so one program serves every input shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from rabbet_runtime.extent import Extent, product
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+ITEM_SIZES: Mapping[str, int] = {
+    "bool": 1,
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+
+NO_BAD_INDEX = -(2**63)
+"""What the scalar of a `CheckIndex` holds when every index is in range."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """The name, dtype and shape of an input or an output."""
+
+    name: str
+    dtype: str
+    shape: tuple[Extent, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class CpuCode:
+    """Position-independent object files, and the CPU features (LLVM's names) that they need."""
+
+    arch: str
+    triple: str
+    features: Sequence[str]
+    objects: Sequence[bytes] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class CudaCode:
+    """One PTX text with every kernel."""
+
+    arch: str
+    ptx: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function of the code. `block` is for the GPU, `flush_denormals` for the CPU."""
+
+    name: str
+    block: tuple[int, int, int] = (1, 1, 1)
+    flush_denormals: bool = False
+
+
+Space: TypeAlias = Literal["input", "output", "weight", "arena"]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A dense row-major tensor, at the start of input, output, weight or arena slot `index`."""
+
+    space: Space
+    index: int
+    dtype: str
+    shape: tuple[Extent, ...]
+
+    @property
+    def size(self) -> Extent:
+        """The size in bytes."""
+        return product((ITEM_SIZES[self.dtype], *self.shape))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A piece of the arena that buffers use in turn. It has as many bytes as the largest of `sizes`.
+
+    A slot whose sizes name a symbol that a `ReadExtent` binds is placed anew at that step, and so
+    holds nothing that is live across it.
+    """
+
+    sizes: tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor, innermost dimension first.
+
+    `buffer` is a position among the launch's operands, then its results. `strides` are in bytes and
+    leave out the innermost dimension. `swizzle` is 0, 32, 64 or 128 bytes.
+    """
+
+    buffer: int
+    dtype: str
+    dims: tuple[Extent, ...]
+    strides: tuple[Extent, ...]
+    box: tuple[int, ...]
+    swizzle: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Run a kernel over a grid: a number of tasks on the CPU, three numbers of blocks on the GPU.
+
+    The kernel gets the addresses of `operands` and `results`, then `extents`, then `tensor_maps`.
+    `scratch` is bytes for each CPU thread, or of dynamic shared memory. `sources` are the ONNX nodes
+    or Python lines that the launch computes. A launch with an empty grid is skipped.
+    """
+
+    kernel: int
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+    grid: tuple[Extent, ...]
+    extents: tuple[Extent, ...] = ()
+    scratch: Extent = 0
+    tensor_maps: tuple[TensorMap, ...] = ()
+    flops: Extent = 0
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copy one buffer to another of the same size."""
+
+    source: int
+    destination: int
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Run `then_steps` if the one-byte buffer `predicate` is not zero, and else `else_steps`."""
+
+    predicate: int
+    then_steps: tuple[Step, ...]
+    else_steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run `condition`; stop if the one-byte buffer `predicate` is zero; run `body`; repeat."""
+
+    condition: tuple[Step, ...]
+    predicate: int
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class ReadExtent:
+    """Bind `symbol`, for the rest of this sequence of steps, to the int64 in `buffer`."""
+
+    buffer: int
+    symbol: str
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Require:
+    """Fail unless `lhs` is equal to ("eq") or at most ("le") `rhs`."""
+
+    lhs: Extent
+    predicate: Literal["eq", "le"]
+    rhs: Extent
+    message: str
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CheckIndex:
+    """Fail unless the int64 in `buffer` is `NO_BAD_INDEX`.
+
+    Any other value is an index that is out of range for an axis of `bound` elements. `inputs` names
+    the program's inputs that the indices come from.
+    """
+
+    buffer: int
+    bound: Extent
+    inputs: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+
+
+Step: TypeAlias = Launch | Copy | Branch | Loop | ReadExtent | Require | CheckIndex
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Everything needed to run a model. `weights` are flat, read-only arrays of bytes.
+
+    `metadata` is saved with the program and means nothing to the runtime.
+    """
+
+    code: CpuCode | CudaCode
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    kernels: tuple[Kernel, ...] = field(repr=False)
+    weights: tuple[NDArray[np.uint8], ...] = field(repr=False)
+    slots: tuple[Slot, ...] = field(repr=False)
+    buffers: tuple[Buffer, ...] = field(repr=False)
+    plan: tuple[Step, ...] = field(repr=False)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Literal["cpu", "cuda"]:
+        """The kind of processor that the code is for."""
+        return "cpu" if isinstance(self.code, CpuCode) else "cuda"
+
+    @property
+    def launches(self) -> list[Launch]:
+        """Every launch of the plan, in the order written."""
+        return [step for step in walk(self.plan) if isinstance(step, Launch)]
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield `steps` and the steps inside them, in the order written."""
+    pending = list(reversed(steps))
+    while pending:
+        step = pending.pop()
+        yield step
+        if isinstance(step, Branch):
+            pending.extend(reversed(step.then_steps + step.else_steps))
+        elif isinstance(step, Loop):
+            pending.extend(reversed(step.condition + step.body))
