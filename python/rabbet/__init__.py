@@ -10,6 +10,7 @@ takes to start.
 import importlib
 from typing import TYPE_CHECKING
 
+from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import (
     ArtifactError,
     CompilerError,
@@ -43,6 +44,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "OptionError",
     "ShapeError",
     "Tensor",
     "UnsupportedError",

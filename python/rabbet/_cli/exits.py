@@ -1,0 +1,30 @@
+"""How the commands end: a user's mistake is a message and a status, never a traceback."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from rabbet_runtime.errors import Error
+
+
+def exit_status(program: str, command: Callable[[], int]) -> int:
+    """Run `command`, and return what the process should exit with."""
+    try:
+        status = command()
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has what it wanted, as with `| head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Error as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except MemoryError as error:
+        message = f"out of memory: {error}"
+    print(f"{program}: error: {message}", file=sys.stderr)
+    return 1
