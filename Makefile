@@ -1,0 +1,78 @@
+# Each target does all its own set-up, in $(VENV) and build/. It needs Python 3.11 and a C++ compiler.
+
+PYTHON ?= python3
+VENV ?= .venv
+MODELS ?= build/models
+
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-all bench native lint lit format clean
+.NOTPARALLEL:
+
+demo: native  ## Compile a small transformer, and check it on the CPU and through PTX
+	$(BIN)/python examples/demo.py
+
+test: lint lit  ## The checkers and the quick tests
+	$(BIN)/pytest
+
+test-all: lint lit  ## The same, with the long sweeps, real models and trial installs
+	$(BIN)/pytest -m ""
+
+bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx  ## Race ONNX Runtime and OpenVINO
+	$(BIN)/python bench/race.py --models $(MODELS)
+	$(BIN)/python bench/lengths.py --models $(MODELS)
+	$(BIN)/python bench/startup.py --models $(MODELS)
+
+lint: native $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --cache-dir build/import-linter
+
+lit: native $(VENV)/.dev
+	$(BIN)/lit --succinct --verbose test
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix --quiet --exit-zero
+	$(BIN)/ruff format
+
+# Built in place, where Python and mypy both find the libraries and the generated op classes.
+# Ninja decides what is out of date.
+native: build/dialects/build.ninja build/runtime/build.ninja
+	@for part in dialects runtime; do \
+	  $(BIN)/cmake --build build/$$part && \
+	  $(BIN)/cmake --install build/$$part --prefix $$part >/dev/null || exit 1; \
+	done
+
+build/%/build.ninja: $(VENV)/.build
+	$(BIN)/cmake --fresh -S $* -B build/$* -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
+	  --no-warn-unused-cli --log-level=WARNING
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# An editable install of the Python alone, with one extra. `native` builds the rest.
+INSTALL_EXTRA = $(PIP) install --quiet --config-settings=wheel.cmake=false \
+  --config-settings=editable.mode=inplace --editable
+
+$(VENV)/.build $(VENV)/.dev $(VENV)/.export: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(INSTALL_EXTRA) ".[$*]"
+	@touch $@
+
+# OpenVINO runs without the telemetry package that it asks for.
+$(VENV)/.bench: pyproject.toml | $(BIN)/pip
+	$(INSTALL_EXTRA) ".[bench]"
+	$(PIP) install --quiet --no-deps openvino
+	@touch $@
+
+# This model is exported last. PyTorch is only installed if it is missing.
+$(MODELS)/smollm2_135m.onnx:
+	$(MAKE) $(VENV)/.export
+	$(BIN)/python bench/export_models.py $(MODELS)
+
+clean:
+	rm -rf build dist
+	find dialects runtime \( -name '*.so' -o -name '*.so.1' -o -name '_*_gen.py' \) -delete
