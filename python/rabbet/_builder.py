@@ -1,0 +1,257 @@
+"""The machinery behind every op: which graph it goes to, where it is located, and its undoing.
+
+A call of an op from the user's code is a transaction. The ops that it is made of join that
+transaction, share its location, and are all erased if any of them is refused.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import numpy as np
+from mlir import ir
+
+from rabbet._origin import Origin, user_frame
+from rabbet._refusal import shape_error, usage_error
+from rabbet._shapes import Shape, as_shape
+from rabbet._tensor import Tensor
+from rabbet_dialect.diagnostics import as_verify_error
+from rabbet_runtime.errors import VerifyError
+from rabbet_runtime.extent import symbols
+
+if TYPE_CHECKING:
+    from rabbet._graph import Graph
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# The graph whose transaction is in progress, and the one that ops without a tensor go to.
+_building: ContextVar[Graph | None] = ContextVar("building", default=None)
+default_graph: ContextVar[Graph | None] = ContextVar("default_graph", default=None)
+
+
+@dataclass(eq=False)
+class Scope:
+    """A block under construction: a function's body, or a region inside one."""
+
+    insertion_point: ir.InsertionPoint
+    parent: Scope | None = None  # the scope whose values this one may use
+    depth: int = 0
+    symbols: set[str] = field(default_factory=set)
+    uncommitted: list[ir.Operation] = field(default_factory=list)
+
+    def enclosing(self) -> Iterator[Scope]:
+        """This scope and those around it, innermost first."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+
+def current_graph() -> Graph:
+    """The graph of the transaction in progress."""
+    graph = _building.get()
+    assert graph is not None, "only an @operation may build"
+    return graph
+
+
+def emit(op_class: Callable[..., ir.OpView], *operands: Any, **attributes: Any) -> list[Tensor]:
+    """Append one op. Each operand is a tensor, a list of them, or None."""
+    return adopt(op_class(*map(_values_of, operands), **attributes))
+
+
+def adopt(op: ir.OpView) -> list[Tensor]:
+    """Make an op that was just appended part of the transaction, and wrap its results."""
+    graph = current_graph()
+    graph._scope.uncommitted.append(op.operation)
+    return [Tensor(graph, graph._scope, result) for result in op.results]
+
+
+def _values_of(operand: Any) -> Any:
+    if isinstance(operand, Tensor):
+        return operand._value
+    return None if operand is None else [tensor._value for tensor in operand]
+
+
+def known(shape: object) -> Shape:
+    """`shape` as extents, all of whose symbols have a value here."""
+    extents = as_shape(shape)
+    graph = current_graph()
+    for name in sorted(name for extent in extents for name in symbols(extent)):
+        visible = (name in scope.symbols for scope in graph._scope.enclosing())
+        if name not in graph._input_symbols and not any(visible):
+            raise shape_error(
+                "symbol.bound",
+                f"the extent {name!r} has no value here",
+                "use a name from an input's shape, or from Graph.bind in this region or around it",
+            )
+    return extents
+
+
+def check_usable(tensor: Tensor) -> None:
+    """Refuse a tensor that the op being built cannot see."""
+    graph = current_graph()
+    if tensor._scope is graph._scope:
+        return
+    if tensor.graph is not graph:
+        raise usage_error(
+            "tensor.same-graph",
+            f"a tensor of graph {tensor.graph.name!r} is used in another graph, {graph.name!r}",
+            "build both in one graph, or pass its value in through an input",
+        )
+    if tensor._scope not in graph._scope.enclosing():
+        raise usage_error(
+            "tensor.scope",
+            f"{tensor!r} belongs to another branch, loop or function",
+            "return a value to use it outside its region, and pass it to use it in a function",
+        )
+
+
+def operation(function: Callable[P, R]) -> Callable[P, R]:
+    """Make `function` an op: a transaction on the graph of the tensors that it is given.
+
+    An array given for a parameter annotated `Tensor` becomes a constant.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    tensors = {p.name for p in parameters if p.annotation in ("Tensor", "Tensor | None")}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    name = function.__qualname__ if "." in function.__qualname__ else f"ops.{function.__name__}"
+
+    def converted(parameter: str | None, value: Any) -> Any:
+        if parameter not in tensors or value is None or isinstance(value, Tensor):
+            return value
+        return current_graph().constant(value)
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        names = iter(positional)
+        args = tuple(converted(next(names, None), value) for value in args)
+        return function(*args, **{key: converted(key, value) for key, value in kwargs.items()})
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if _building.get() is not None:
+            return function(*args, **kwargs)
+        return transact(name, (*args, *kwargs.values()), lambda: call(args, kwargs))
+
+    return wrapper
+
+
+def transact(name: str, arguments: tuple[Any, ...], build: Callable[[], R]) -> R:
+    """Run `build` as one transaction. `name` and `arguments` describe it in a refusal."""
+    graph = None
+    try:
+        operands = list(_tensors_in(arguments))
+        graph = _graph_of(arguments, operands)
+        return _run(graph, operands, build)
+    except ir.MLIRError as error:
+        kind, message = _kind_and_message(as_verify_error(error))
+    except VerifyError as error:
+        if error.origin is not None:  # it comes from the user's code in a region
+            raise
+        kind, message = _kind_and_message(error)
+
+    # Raised out here, the error has no cause that would keep Rabbet's frames alive.
+    if graph is not None and graph._label is not None:
+        raise kind(message, f"  at {graph._label}")
+    shown = ", ".join(filter(None, map(_describe, arguments)))
+    raise kind(f"{message}\n  in {name}({shown})", Origin())
+
+
+def _kind_and_message(error: VerifyError) -> tuple[type[VerifyError], str]:
+    return type(error), error.message
+
+
+def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
+    scope, functions, bound = graph._scope, len(graph._functions), len(graph._bound_symbols)
+    token = _building.set(graph)
+    try:
+        for tensor in operands:
+            check_usable(tensor)
+        with _location(graph), scope.insertion_point:
+            return build()
+    except BaseException:
+        while scope.uncommitted:
+            scope.uncommitted.pop().erase()
+        while len(graph._functions) > functions:
+            graph._functions.popitem()[1].definition.erase()
+        while len(graph._bound_symbols) > bound:
+            scope.symbols.discard(graph._bound_symbols.popitem()[0])
+        raise
+    finally:
+        scope.uncommitted.clear()
+        _building.reset(token)
+
+
+def _location(graph: Graph) -> ir.Location:
+    if graph._label is not None:
+        return ir.Location.name(graph._label, context=graph._context)
+    frame = user_frame()
+    file = frame.f_code.co_filename.encode(errors="replace").decode()
+    return ir.Location.file(file, frame.f_lineno or 0, 0, context=graph._context)
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from _tensors_in(value)
+        elif isinstance(value, dict):
+            yield from _tensors_in(value.values())
+
+
+def _graph_of(arguments: tuple[Any, ...], operands: list[Tensor]) -> Graph:
+    graph: Graph
+    for graph in arguments:
+        if hasattr(type(graph), "_at"):
+            return graph
+    graph = operands[0].graph if operands else default_graph.get()  # type: ignore[assignment]
+    if graph is None:
+        raise usage_error(
+            "graph.known",
+            "no argument is a tensor, so there is no graph to add the op to",
+            "make an operand with Graph.input or Graph.constant, or build inside `with graph:`",
+        )
+    return graph
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, Tensor):
+        return value._type_text()
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} array of shape {value.shape}"
+    if isinstance(value, tuple | list):
+        items = [_describe(item) for item in value[:8]] + ["..."] * (len(value) > 8)
+        return f"({', '.join(items)})"
+    if isinstance(value, dict) or hasattr(type(value), "_at"):
+        return ""
+    return getattr(value, "__name__", None) or repr(value)
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    """Build in `scope`. What is left of it after a refusal goes with the op that holds it."""
+    graph = current_graph()
+    outer, graph._scope = graph._scope, scope
+    try:
+        with scope.insertion_point:
+            yield
+    finally:
+        graph._scope = outer
+
+
+def call_user(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+    """Call the user's code from within an op. Each op that it builds is a new transaction."""
+    graph = current_graph()
+    building, default = _building.set(None), default_graph.set(graph)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        default_graph.reset(default)
+        _building.reset(building)

@@ -1,0 +1,126 @@
+"""The dtypes of tensors, and the rules by which Python values take one."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from rabbet._refusal import dtype_error
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+Scalar: TypeAlias = bool | int | float
+
+NAMES = (
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The NumPy dtype that `dtype` names, if tensors can have it."""
+    try:
+        if dtype is not None:
+            return _named(dtype if isinstance(dtype, str) else name_of(np.dtype(dtype)))
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise dtype_error("dtype.known", f"tensors cannot have the dtype {dtype!r}", _use_one())
+
+
+def _use_one() -> str:
+    return f"use one of {', '.join(NAMES)}"
+
+
+@functools.cache
+def _named(name: str) -> DType:
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # slow to import; it teaches NumPy the name
+    canonical = np.dtype(name).name
+    if canonical not in NAMES:
+        raise ValueError(name)
+    return np.dtype(canonical)
+
+
+@functools.cache
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy works out anew each time."""
+    return dtype.name
+
+
+def is_bool(dtype: DType) -> bool:
+    return dtype.kind == "b"
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind not in "biu"
+
+
+def is_half(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize == 2
+
+
+def lowest(dtype: DType) -> Scalar:
+    """The value that no other is less than."""
+    if is_float(dtype):
+        return -math.inf
+    return False if is_bool(dtype) else int(np.iinfo(dtype).min)
+
+
+def default_dtype(*values: object) -> DType:
+    """The dtype of Python scalars that meet no tensor: bool, int64 or float32."""
+    if any(isinstance(value, float) for value in values):
+        return as_dtype("float32")
+    return as_dtype("bool" if all(isinstance(value, bool) for value in values) else "int64")
+
+
+def fit_scalar(value: Scalar, dtype: DType) -> Array:
+    """`value` as a rank-0 array of `dtype`, which must be of its kind and hold it."""
+    if is_float(dtype):
+        fits = _is_in_float_range(value, dtype)
+    elif is_bool(dtype):
+        fits = isinstance(value, bool)
+    else:
+        fits = isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    if not fits:
+        raise dtype_error(
+            "scalar.fits",
+            f"a scalar takes the tensor's dtype, and {value!r} does not fit {dtype}",
+            "convert the tensor with ops.astype, or use a scalar of its kind and range",
+        )
+    with np.errstate(under="ignore"):
+        return np.array(float(value) if is_float(dtype) else value, dtype)
+
+
+def _is_in_float_range(value: Scalar, dtype: DType) -> bool:
+    if isinstance(value, float) and not math.isfinite(value):
+        return True
+    try:
+        with np.errstate(all="ignore"):
+            return math.isfinite(np.array(float(value), dtype))
+    except OverflowError:
+        return False
+
+
+def private_copy(value: object, dtype: DTypeLike | None) -> Array:
+    """A read-only array of `value` that shares no memory with it."""
+    array = np.asarray(value)
+    if dtype is None:
+        is_untyped_float = array.dtype == np.float64 and not hasattr(value, "dtype")
+        dtype = "float32" if is_untyped_float else array.dtype
+    elif array.dtype.kind in "OSUc":
+        as_dtype(array.dtype)
+    if isinstance(value, int) and is_integer(as_dtype(dtype)):
+        array = fit_scalar(value, as_dtype(dtype))
+    copy = np.array(array, as_dtype(dtype), order="C")
+    copy.flags.writeable = False
+    return copy

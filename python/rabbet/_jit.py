@@ -1,0 +1,86 @@
+"""`jit`: a Python function of tensors, called like a function of arrays."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+import rabbet
+from rabbet._structure import Structure, flatten, static_key
+
+if TYPE_CHECKING:
+    from rabbet._graph import Graph
+    from rabbet._model import Model
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """A decorator: trace and compile `function` once for each signature that it is called with.
+
+    A signature is the shape and dtype of each array, and the value of every other argument. Arrays
+    may be inside tuples, lists and dicts, and so may the results. `options` go to `compile`.
+    """
+    if function is None:
+        return lambda function: Jitted(function, options)
+    return Jitted(function, options)
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    model: Model
+    results: Structure
+
+
+class Jitted:
+    """A function under `jit`."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._options = options
+        self._compiled: dict[Hashable, _Compiled] = {}
+        self._lock = threading.RLock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        if any(isinstance(leaf, rabbet.Tensor) for leaf in leaves):
+            return self._function(*args, **kwargs)  # another trace calls it, and takes its ops
+        signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
+        key = (structure, *signature)
+        if key not in self._compiled:
+            with self._lock:
+                if key not in self._compiled:
+                    graph, results = self._trace(leaves, structure)
+                    self._compiled[key] = _Compiled(rabbet.compile(graph, **self._options), results)
+        compiled = self._compiled[key]
+        inputs = {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
+        return compiled.results.fill(compiled.model.run(inputs).values())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        """The graph that a call with these arguments would compile."""
+        return self._trace(*flatten((args, kwargs)))[0]
+
+    def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
+        with rabbet.Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
+            arrays = enumerate(filter(_is_array, leaves))
+            inputs = (graph.input(f"input{i}", x.shape, x.dtype) for i, x in arrays)
+            args, kwargs = structure.fill(next(inputs) if _is_array(x) else x for x in leaves)
+            outputs, results = flatten(self._function(*args, **kwargs))
+            for position, output in enumerate(outputs):
+                graph.output(f"output{position}", rabbet.ops.asarray(output))
+        return graph, results
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic)

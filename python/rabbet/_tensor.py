@@ -1,0 +1,169 @@
+"""`Tensor`: a value in a graph, with NumPy's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+from mlir import ir
+from numpy.typing import DTypeLike
+
+import rabbet
+from rabbet._dtypes import Array, DType, Scalar, as_dtype
+from rabbet._origin import Origin
+from rabbet._refusal import shape_error, usage_error
+from rabbet._shapes import Shape, ShapeLike
+from rabbet_dialect.types import dtype_name, shape_of
+from rabbet_runtime.errors import VerifyError
+from rabbet_runtime.extent import Expr, Extent, product
+
+if TYPE_CHECKING:
+    from rabbet._builder import Scope
+    from rabbet._graph import Graph
+
+Operand: TypeAlias = "Tensor | Scalar | Expr | Array | np.generic"
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, object], Tensor]:
+    def method(self: Tensor, other: object) -> Any:
+        if not isinstance(other, Tensor | int | float | Expr | np.ndarray | np.generic | list):
+            return NotImplemented
+        function = getattr(rabbet.ops, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Tensor, Operand], Tensor], ...]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Tensor:
+    """The result of an op. It has a shape and a dtype, but no value until the graph is run."""
+
+    __slots__ = ("__weakref__", "_scope", "_value", "dtype", "graph", "shape")
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+
+    graph: Graph
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, graph: Graph, scope: Scope, value: ir.Value[Any]) -> None:
+        # Read now: the value is gone if the region that holds it is refused.
+        tensor_type = ir.RankedTensorType(value.type)
+        self.shape = shape_of(tensor_type)
+        self.dtype = as_dtype(dtype_name(tensor_type.element_type))
+        self.graph = graph
+        self._scope = scope
+        self._value = value
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> Extent:
+        """The number of elements."""
+        return product(self.shape)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes in reverse order."""
+        return rabbet.ops.permute_dims(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
+        return rabbet.ops.matrix_transpose(self)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """`ops.astype(self, dtype)`."""
+        return rabbet.ops.astype(self, dtype)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """`ops.reshape(self, shape)`; the extents may also be given one by one."""
+        target: ShapeLike = shape[0] if len(shape) == 1 else shape
+        return rabbet.ops.reshape(self, target)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Tensor:
+        return rabbet.ops.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return rabbet.ops.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return rabbet.ops.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return rabbet.ops.bitwise_invert(self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return rabbet.ops._indexing.getitem(self, key)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        fix = "make a new one with ops.scatter or ops.where"
+        raise _located(usage_error("tensor.immutable", f"{self!r} cannot be assigned to", fix))
+
+    def __len__(self) -> int:
+        if self.ndim and isinstance(self.shape[0], int):
+            return self.shape[0]
+        fix = "use tensor.shape for an extent, and ops.while_loop to loop over one"
+        raise _located(shape_error("tensor.length", f"{self!r} has no fixed length", fix))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([self[position] for position in range(len(self))])
+
+    def __bool__(self) -> NoReturn:
+        raise self._no_value(
+            "Python cannot branch on it",
+            "use ops.where, ops.cond or ops.while_loop, and &, | and ~ for and, or and not",
+        )
+
+    def __int__(self) -> NoReturn:
+        raise self._no_value("it is not a Python number", "Graph.bind makes an extent of it")
+
+    def __float__(self) -> NoReturn:
+        raise self._no_value("it is not a Python number", "use the functions of rabbet.ops")
+
+    __index__ = __int__
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise self._no_value("NumPy cannot read it", "use rabbet.ops, or make it an output")
+
+    def _no_value(self, consequence: str, fix: str) -> VerifyError:
+        problem = f"{self!r} has no value while its graph is built, so {consequence}"
+        return _located(usage_error("tensor.no-value", problem, fix))
+
+    def _type_text(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._type_text()})"
+
+
+def _located(error: VerifyError) -> VerifyError:
+    error.origin = Origin()
+    return error

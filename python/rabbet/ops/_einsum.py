@@ -1,0 +1,114 @@
+"""Einstein summation, as one matmul for each operand after the first."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from rabbet._builder import operation
+from rabbet._refusal import shape_error
+from rabbet._shapes import broadcast_shapes
+from rabbet._tensor import Operand, Tensor
+from rabbet.ops._linalg import contracted, diagonal
+from rabbet.ops._manipulation import moveaxis
+from rabbet.ops._operands import as_tensors, stretched, transposed
+from rabbet.ops._statistics import reduced
+from rabbet_runtime.errors import ShapeError
+from rabbet_runtime.extent import Extent
+
+_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A tensor with a label for each axis. Those of an ellipsis are "-2", "-1" and so on."""
+
+    tensor: Tensor
+    labels: list[str]
+
+    def axes(self, labels: Sequence[str]) -> list[int]:
+        return [self.labels.index(label) for label in labels]
+
+
+@operation
+def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
+    """`numpy.einsum`, with the operands contracted from left to right."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    texts, tensors = inputs.split(","), as_tensors(*operands)
+    if len(texts) != len(tensors):
+        raise _malformed(f"there are {len(texts)} terms for {len(tensors)} operands")
+    terms = [_Term(x, _labels(text, x.ndim)) for text, x in zip(texts, tensors, strict=True)]
+    wanted = _output_labels(output if arrow else None, terms)
+    result, *rest = _broadcast([_without_repeats(term) for term in terms])
+    while rest:
+        other = rest.pop(0)
+        result = _contract(result, other, {*wanted, *(label for t in rest for label in t.labels)})
+    result = _summed(result, wanted)
+    return transposed(result.tensor, result.axes(wanted))
+
+
+def _malformed(problem: str) -> ShapeError:
+    fix = "write a letter for each axis, as in 'bij,bjk->bik'"
+    return shape_error("einsum.subscripts", problem, fix)
+
+
+def _labels(text: str, rank: int) -> list[str]:
+    match = _TERM.fullmatch(text)
+    if match is None:
+        raise _malformed(f"{text!r} is not a term")
+    before, ellipsis, after = match.groups()
+    hidden = rank - len(before) - len(after)
+    if hidden < 0 or (hidden and not ellipsis):
+        raise _malformed(f"{text!r} does not label {rank} axes")
+    return [*before, *map(str, range(-hidden, 0)), *after]
+
+
+def _output_labels(text: str | None, terms: Sequence[_Term]) -> list[str]:
+    counts = Counter(label for term in terms for label in term.labels)
+    if text is None:
+        once = sorted(label for label, count in counts.items() if count == 1 and label.isalpha())
+        text = "..." + "".join(once)
+    hidden = sum(not label.isalpha() for label in counts)
+    labels = _labels(text, len(text.replace(".", "")) + hidden)
+    if len(set(labels)) != len(labels) or not counts.keys() >= set(labels):
+        raise _malformed(f"the output {text!r} repeats a label, or has one that no input has")
+    return labels
+
+
+def _without_repeats(term: _Term) -> _Term:
+    """`term` with the diagonal taken wherever two axes share a label."""
+    x, labels = term.tensor, term.labels
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
+        if x.shape[pair[0]] != x.shape[pair[1]]:
+            problem = f"the axes labelled {repeated[0]!r} differ in extent"
+            raise shape_error("einsum.extents", problem, "give them different labels")
+        x = diagonal(moveaxis(x, pair, (-2, -1)))
+        labels = [label for axis, label in enumerate(labels) if axis not in pair] + repeated[:1]
+    return _Term(x, labels)
+
+
+def _broadcast(terms: Sequence[_Term]) -> list[_Term]:
+    extents: dict[str, Extent] = {}
+    for term in terms:
+        for label, extent in zip(term.labels, term.tensor.shape, strict=True):
+            (extents[label],) = broadcast_shapes([extent], [extents.get(label, 1)])
+    return [_Term(stretched(t.tensor, [extents[n] for n in t.labels]), t.labels) for t in terms]
+
+
+def _summed(term: _Term, kept: Collection[str]) -> _Term:
+    axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
+    return _Term(reduced(term.tensor, "sum", axes), [n for n in term.labels if n in kept])
+
+
+def _contract(lhs: _Term, rhs: _Term, needed: set[str]) -> _Term:
+    lhs, rhs = _summed(lhs, {*needed, *rhs.labels}), _summed(rhs, {*needed, *lhs.labels})
+    shared = [label for label in lhs.labels if label in rhs.labels]
+    batch = [label for label in shared if label in needed]
+    summed = [label for label in shared if label not in needed]
+    result = contracted(
+        lhs.tensor, rhs.tensor, lhs.axes(summed), rhs.axes(summed), lhs.axes(batch), rhs.axes(batch)
+    )
+    return _Term(result, batch + [n for n in lhs.labels + rhs.labels if n not in shared])

@@ -1,0 +1,201 @@
+"""Searching and sorting, and the ops whose result's size depends on the data."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from rabbet._builder import current_graph, operation
+from rabbet._dtypes import is_float, is_integer
+from rabbet._refusal import dtype_error, shape_error, usage_error
+from rabbet._shapes import ExtentLike, as_axis, as_extent, replace
+from rabbet._tensor import Operand, Tensor
+from rabbet.ops import _primitives as prim
+from rabbet.ops import _statistics as statistics
+from rabbet.ops._creation import zeros
+from rabbet.ops._elementwise import isnan, minimum, truth, where
+from rabbet.ops._manipulation import gathered, padded
+from rabbet.ops._operands import as_tensor, converted, reshaped, sliced, stretched
+from rabbet_runtime.extent import Expr
+
+
+@operation
+def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first greatest element along `axis`, or of the flattened `x`."""
+    return _extreme_position(x, "max", axis, keepdims)
+
+
+@operation
+def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first least element along `axis`, or of the flattened `x`."""
+    return _extreme_position(x, "min", axis, keepdims)
+
+
+def _extreme_position(x: Tensor, kind: str, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is None:
+        position = prim.arg_reduce(reshaped(x, [x.size]), kind, 0)
+        return reshaped(position, [1] * x.ndim) if keepdims else position
+    axis = as_axis(axis, x.ndim)
+    position = prim.arg_reduce(x, kind, axis)
+    return reshaped(position, replace(x.shape, axis, 1)) if keepdims else position
+
+
+@operation
+def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """`x` sorted along `axis`. NaN is the greatest value, and the sort is always stable."""
+    return prim.sort(x, as_axis(axis, x.ndim), descending)[0]
+
+
+@operation
+def argsort(
+    x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The positions that `sort` takes its elements from."""
+    return prim.sort(x, as_axis(axis, x.ndim), descending)[1]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+@operation
+def top_k(x: Tensor, k: ExtentLike, /, *, axis: int = -1, largest: bool = True) -> TopK:
+    """The `k` largest (or smallest) elements along `axis`, in order, and their positions."""
+    axis = as_axis(axis, x.ndim)
+    return TopK(*(sliced(part, axis, 0, as_extent(k)) for part in prim.sort(x, axis, largest)))
+
+
+@operation
+def searchsorted(
+    x1: Tensor,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each element of `x2` would go in the sorted vector `x1`."""
+    if side not in ("left", "right"):
+        raise usage_error("searchsorted.side", f"{side!r} is no side", "use 'left' or 'right'")
+    if x1.ndim != 1:
+        problem = f"the sorted tensor has rank {x1.ndim}"
+        raise shape_error("searchsorted.rank", problem, "pass a vector")
+    table = x1 if sorter is None else gathered(x1, sorter, 0)
+    length, values = table.shape[0], as_tensor(x2, x1.dtype)
+    table = padded(table, [(1, 0)], False)  # so that `table[n]` is the last of the first n
+
+    # The answer is found bit by bit. No axis in memory has 2**40 elements.
+    count = zeros(values.shape, dtype="int64")
+    for bit in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
+        trial = minimum(count + (1 << bit), length)
+        entry = prim.gather(table, [trial])
+        is_before = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
+        count = where(is_before, trial, count)
+    return count
+
+
+def _precedes(a: Tensor, b: Tensor) -> Tensor:
+    return (a < b) | (isnan(b) & ~isnan(a)) if is_float(a.dtype) else a < b
+
+
+@operation
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """The positions of the elements that are not zero: a vector for each axis of `x`.
+
+    Their length is a fresh symbol.
+    """
+    if x.ndim == 0:
+        raise shape_error("nonzero.rank", "a scalar has no positions", "reshape it to (1,)")
+    mask = reshaped(truth(x), [x.size])
+    count = current_graph().bind(statistics.sum(mask), "nonzero")
+    slots = where(mask, statistics.cumulative_sum(mask) - 1, count)  # zeros go to a spare slot
+    flat = prim.scatter(zeros(count + 1, dtype="int64"), prim.iota(x.size, "int64"), [slots])
+    flat = sliced(flat, 0, 0, count)
+    positions = []
+    for extent in x.shape[:0:-1]:
+        divisor = stretched(as_tensor(extent), flat.shape)
+        positions.append(prim.rem(flat, divisor))
+        flat = prim.div(flat, divisor)
+    return flat, *reversed(positions)
+
+
+@operation
+def repeat(x: Tensor, repeats: Operand | str, /, *, axis: int | None = None) -> Tensor:
+    """Each element along `axis`, or of the flattened `x`, `repeats` times.
+
+    If `repeats` is a vector with a count for each element, the result's extent is a fresh symbol.
+    """
+    if axis is None:
+        x, axis = reshaped(x, [x.size]), 0
+    axis = as_axis(axis, x.ndim)
+    size = x.shape[axis]
+    if isinstance(repeats, int | Expr | str):
+        times = as_extent(repeats)
+        spread = reshaped(x, replace(x.shape, axis, size, 1))
+        spread = stretched(spread, replace(x.shape, axis, size, times))
+        return reshaped(spread, replace(x.shape, axis, size * times))
+    counts = as_tensor(repeats)
+    if not is_integer(counts.dtype):
+        problem = f"counts are integers, not {counts.dtype}"
+        raise dtype_error("repeat.integer", problem, "convert them with ops.astype")
+    counts = stretched(converted(counts, "int64"), [size])
+    least = statistics.min(counts)  # a negative count is bound instead, which fails the call
+    total = current_graph().bind(where(least < 0, least, statistics.sum(counts)), "repeats")
+    ends = statistics.cumulative_sum(counts)
+    return gathered(x, searchsorted(ends, prim.iota(total, "int64"), side="right"), axis)
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+@operation
+def unique_all(x: Tensor, /) -> UniqueAll:
+    """The distinct values in order, their first positions, `x` as positions among them, and counts.
+
+    How many there are is a fresh symbol. Each NaN is distinct.
+    """
+    ordered, order = prim.sort(reshaped(x, [x.size]), 0)
+    previous = sliced(padded(ordered, [(1, 0)], False), 0, 0, x.size)
+    is_first = (ordered != previous) | (prim.iota(x.size, "int64") == 0)
+    (starts,) = nonzero(is_first)
+    groups = statistics.cumulative_sum(is_first) - 1
+    return UniqueAll(
+        values=gathered(ordered, starts, 0),
+        indices=gathered(order, starts, 0),
+        inverse_indices=reshaped(prim.scatter(groups, groups, [order]), x.shape),
+        counts=statistics.diff(starts, append=x.size),
+    )
+
+
+@operation
+def unique_values(x: Tensor, /) -> Tensor:
+    """The `values` of `unique_all`."""
+    return unique_all(x).values
+
+
+@operation
+def unique_counts(x: Tensor, /) -> UniqueCounts:
+    """The `values` and `counts` of `unique_all`."""
+    unique = unique_all(x)
+    return UniqueCounts(unique.values, unique.counts)
+
+
+@operation
+def unique_inverse(x: Tensor, /) -> UniqueInverse:
+    """The `values` and `inverse_indices` of `unique_all`."""
+    unique = unique_all(x)
+    return UniqueInverse(unique.values, unique.inverse_indices)

@@ -1,0 +1,101 @@
+"""What a Python slice or integer selects from an axis, whose extent may be symbolic.
+
+NumPy clamps a slice to its axis. Where it cannot be decided whether that happens, the clamped size
+is no expression; then the slice is taken as written, and each call checks that it lies inside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rabbet._refusal import shape_error
+from rabbet._shapes import as_extent, as_integer
+from rabbet._tensor import Tensor
+from rabbet.ops import _primitives as prim
+from rabbet.ops._operands import require_at_most
+from rabbet_runtime.errors import ShapeError
+from rabbet_runtime.extent import Expr, Extent, ceildiv, is_nonnegative
+
+
+@dataclass(frozen=True)
+class Span:
+    """`size` elements, `stride` apart, from `start`; all counted from the end if `is_reversed`."""
+
+    start: Extent
+    size: Extent
+    stride: int = 1
+    is_reversed: bool = False
+
+    @staticmethod
+    def of_index(index: Extent, extent: Extent) -> Span:
+        """The one element at `index`."""
+        start = index + extent if is_nonnegative(-1 - index) else index
+        if is_nonnegative(-1 - start) or is_nonnegative(start - extent):
+            raise out_of_range(index, extent)
+        message = f"the index {index} must be inside an axis of extent {extent}"
+        require_at_most(0, start, message)
+        require_at_most(start + 1, extent, message)
+        return Span(start, 1)
+
+    @staticmethod
+    def of_slice(key: slice, extent: Extent) -> Span:
+        """The elements that `key` selects."""
+        step = 1 if key.step is None else as_integer(key.step, "a slice's step")
+        if step == 0:
+            raise shape_error("index.step", "a slice's step is 0", "use any other integer")
+        message = f"the slice {_text(key)} must lie inside an axis of extent {extent}"
+
+        def position(bound: object, default: Extent) -> Extent:
+            if bound is None:
+                return default
+            offset = _from_front(as_extent(bound), extent, message)
+            return _clamped(offset if step > 0 else extent - 1 - offset, extent)
+
+        start, stop = position(key.start, 0), position(key.stop, extent)
+        if is_nonnegative(start - stop):
+            return Span(0, 0)
+        size = ceildiv(stop - start, abs(step))
+        for small, large in ((0, start), (0, size), (stop, extent)):
+            require_at_most(small, large, message)
+        return Span(start, size, abs(step) if size != 1 else 1, step < 0)
+
+
+def _from_front(bound: Extent, extent: Extent, message: str) -> Extent:
+    """A bound as a distance from the front. An expression like `-n` counts from the end."""
+    if is_nonnegative(bound):
+        return bound
+    if is_nonnegative(-bound):
+        require_at_most(1, -bound, message)
+        return bound + extent
+    assert isinstance(bound, Expr)
+    require_at_most(0, bound, message)
+    return bound
+
+
+def _clamped(position: Extent, extent: Extent) -> Extent:
+    if is_nonnegative(-position):
+        return 0
+    return extent if is_nonnegative(position - extent) else position
+
+
+def _text(key: slice) -> str:
+    parts = ("" if part is None else str(part) for part in (key.start, key.stop, key.step))
+    return ":".join(parts).removesuffix(":")
+
+
+def out_of_range(index: Extent, extent: Extent) -> ShapeError:
+    """The refusal of an index that is certain to be outside its axis."""
+    problem = f"the index {index} is outside an axis of extent {extent}"
+    return shape_error("index.range", problem, "use one from -extent to extent - 1")
+
+
+def spanned(x: Tensor, spans: Sequence[Span]) -> Tensor:
+    """The part of `x` that a span for each axis selects."""
+    if reversed_axes := [axis for axis, span in enumerate(spans) if span.is_reversed]:
+        x = prim.reverse(x, reversed_axes)
+    starts, sizes = [span.start for span in spans], [span.size for span in spans]
+    strides = [span.stride for span in spans]
+    if tuple(sizes) == x.shape and not any(start != 0 for start in starts):
+        return x
+    return prim.slice(x, starts, sizes, strides)
