@@ -1,0 +1,91 @@
+// Extents: polynomials over symbols and floor divisions, in normal form.
+//
+// This is the twin of rabbet_runtime/extent.py. The two simplify and print alike, so an extent
+// crosses between them as text and keeps its identity.
+
+#ifndef RABBET_EXTENT_H
+#define RABBET_EXTENT_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rabbet {
+
+/// A symbol, or a floor division that does not simplify.
+struct Atom;
+
+/// A product of atoms, sorted by their text.
+struct Monomial {
+  std::vector<std::shared_ptr<const Atom>> factors;
+
+  bool operator<(const Monomial &other) const;
+  bool operator==(const Monomial &other) const;
+};
+
+/// An integer, or an expression over symbols that are each at least 0.
+///
+/// Arithmetic never fails. A result past the limits is "too large", which spreads as NaN does, and
+/// of which nothing can be proved.
+class Extent {
+public:
+  Extent(int64_t value = 0) : constant(value), tooLarge(value == INT64_MIN) {}
+  static Extent symbol(llvm::StringRef name);
+
+  bool isTooLarge() const { return tooLarge; }
+  std::optional<int64_t> asConstant() const;
+  void forEachSymbol(llvm::function_ref<void(llvm::StringRef)> visit) const;
+  std::string str() const;
+
+  Extent operator+(const Extent &other) const;
+  Extent operator-(const Extent &other) const { return *this + other * -1; }
+  Extent operator*(const Extent &other) const;
+  /// Gives 0 for a divisor of 0.
+  Extent floorDiv(const Extent &divisor) const;
+
+  bool operator==(const Extent &other) const;
+  bool operator!=(const Extent &other) const { return !(*this == other); }
+  /// False means "not proved".
+  bool provablyAtLeast(const Extent &other) const;
+  bool provablyBelow(const Extent &other) const { return other.provablyAtLeast(*this + 1); }
+
+private:
+  using Term = std::pair<Monomial, int64_t>;
+  struct Division;
+
+  static Extent of(std::shared_ptr<const Atom> atom);
+  static Extent quotient(const Extent &dividend, const Extent &divisor);
+  void add(const Monomial &monomial, int64_t coefficient);
+  Extent limited() const;
+  std::vector<Term> sortedTerms() const;
+  std::string groupedStr() const;
+  unsigned depth() const;
+  Division divide(const Extent &divisor) const;
+  bool liesBelow(const Extent &bound) const;
+  bool isNonNegative(int &steps) const;
+
+  std::map<Monomial, int64_t> terms; // no coefficient is 0, and no monomial is empty
+  int64_t constant;
+  bool tooLarge;
+};
+
+llvm::hash_code hash_value(const Extent &extent);
+
+using Shape = std::vector<Extent>;
+using ShapeRef = llvm::ArrayRef<Extent>;
+
+Extent product(ShapeRef extents);
+std::string str(ShapeRef extents);
+inline llvm::hash_code hash_value(const Shape &shape) { return llvm::hash_value(str(shape)); }
+
+} // namespace rabbet
+
+#endif // RABBET_EXTENT_H

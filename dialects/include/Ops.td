@@ -1,0 +1,9 @@
+// Every operation of the dialect. Each file is a section of the reference page.
+
+include "Base.td"
+
+include "Elementwise.td"
+include "Movement.td"
+include "Reductions.td"
+include "Contractions.td"
+include "Control.td"

@@ -1,0 +1,243 @@
+// The rules of Elementwise.td, Reductions.td and Contractions.td.
+
+#include "Rules.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace rabbet {
+
+//===--- Elementwise ------------------------------------------------------------------------===//
+
+static LogicalResult checkSameShape(const Inference &op) {
+  for (const Tensor &operand : op.operands)
+    if (operand.shape != op.operands[0].shape)
+      return op.refuse("elementwise.same-shape", "Broadcast or reshape them to one shape.")
+             << "the shapes " << op.operands[0].shape << " and " << operand.shape << " differ";
+  return success();
+}
+
+static LogicalResult checkSameType(const Inference &op) {
+  return success(succeeded(op.checkSameDtype("elementwise.same-dtype", op.operands)) &&
+                 succeeded(checkSameShape(op)));
+}
+
+LogicalResult inferElementwise(Inference &op, Domain domain) {
+  if (failed(checkSameType(op)) ||
+      failed(op.checkDomain("elementwise.dtype", op.operands[0].dtype, domain)))
+    return failure();
+  op.results.push_back(op.operandTypes[0]);
+  return success();
+}
+
+LogicalResult inferCompare(Inference &op) {
+  if (failed(op.checkChoice("predicate", {"eq", "ne", "lt", "le", "gt", "ge"})) ||
+      failed(checkSameType(op)))
+    return failure();
+  return op.give(op.operands[0].shape, op.boolType());
+}
+
+LogicalResult inferSelect(Inference &op) {
+  if (op.operands[0].dtype != op.boolType())
+    return op.refuse("select.condition-dtype", "Compare it with zero first.")
+           << "the condition is " << op.operands[0].dtype << ", not bool";
+  if (failed(op.checkSameDtype("select.same-dtype", ArrayRef(op.operands).drop_front())) ||
+      failed(checkSameShape(op)))
+    return failure();
+  return op.give(op.operands[1]);
+}
+
+LogicalResult inferCast(Inference &op) { return op.give(op.operands[0].shape, op.type("dtype")); }
+
+LogicalResult inferBitcast(Inference &op) {
+  Type from = op.operands[0].dtype, to = op.type("dtype");
+  if (failed(op.checkDtype(to)))
+    return failure();
+  if (from == op.boolType() || from.getIntOrFloatBitWidth() != to.getIntOrFloatBitWidth())
+    return op.refuse("bitcast.dtype", "Choose a dtype of the same width, other than bool.")
+           << "it cannot read " << from << " as " << to;
+  return op.give(op.operands[0].shape, to);
+}
+
+//===--- Reductions -------------------------------------------------------------------------===//
+
+static Shape without(const Shape &shape, ArrayRef<int64_t> axes) {
+  Shape kept;
+  for (auto [axis, extent] : llvm::enumerate(shape))
+    if (!llvm::is_contained(axes, int64_t(axis)))
+      kept.push_back(extent);
+  return kept;
+}
+
+static LogicalResult checkAxis(const Inference &op) {
+  return op.checkAxes(op.integer("axis"), op.operands[0].rank());
+}
+
+LogicalResult inferReduce(Inference &op) {
+  const Tensor &input = op.operands[0];
+  if (failed(op.checkKind({"sum", "prod", "max", "min"})) ||
+      failed(op.checkAxes(op.integers("axes"), input.rank())))
+    return failure();
+  return op.give(without(input.shape, op.integers("axes")), input.dtype);
+}
+
+LogicalResult inferArgReduce(Inference &op) {
+  if (failed(op.checkKind({"max", "min"})) || failed(checkAxis(op)))
+    return failure();
+  const Shape &shape = op.operands[0].shape;
+  int64_t axis = op.integer("axis");
+  if (shape[axis] == 0)
+    return op.refuse("arg_reduce.empty-axis", "Pad the axis to at least one element.")
+           << "axis " << axis << " is empty, so no position is the answer";
+  return op.give(without(shape, axis), op.int64Type());
+}
+
+LogicalResult inferScan(Inference &op) {
+  if (failed(op.checkKind({"sum", "prod", "max", "min"})) || failed(checkAxis(op)))
+    return failure();
+  return op.give(op.operands[0]);
+}
+
+LogicalResult inferSort(Inference &op) {
+  if (failed(checkAxis(op)) || failed(op.give(op.operands[0])))
+    return failure();
+  return op.give(op.operands[0].shape, op.int64Type());
+}
+
+LogicalResult inferSoftmax(Inference &op) {
+  if (failed(op.checkDomain("softmax.dtype", op.operands[0].dtype, Domain::Floats)) ||
+      failed(checkAxis(op)))
+    return failure();
+  return op.give(op.operands[0]);
+}
+
+LogicalResult inferNormalize(Inference &op) {
+  if (failed(op.checkDomain("normalize.dtype", op.operands[0].dtype, Domain::Floats)) ||
+      failed(checkAxis(op)))
+    return failure();
+  if (!std::isfinite(op.real("epsilon")) || op.real("epsilon") < 0)
+    return op.refuse("normalize.epsilon", "A usual value is 1e-5.")
+           << "epsilon is negative, or not finite";
+  return op.give(op.operands[0]);
+}
+
+//===--- Contractions and windows -----------------------------------------------------------===//
+
+LogicalResult inferMatmul(Inference &op) {
+  const Tensor &lhs = op.operands[0], &rhs = op.operands[1];
+  if (failed(op.checkSameDtype("matmul.same-dtype", op.operands)) ||
+      failed(op.checkDomain("matmul.dtype", lhs.dtype, Domain::Numbers)))
+    return failure();
+  if (lhs.rank() < 2 || rhs.rank() < 2)
+    return op.refuse("matmul.rank", "Reshape a vector to one row or one column.")
+           << "it multiplies matrices, but the ranks are " << lhs.rank() << " and " << rhs.rank();
+  Shape lhsBatch = ShapeRef(lhs.shape).drop_back(2), rhsBatch = ShapeRef(rhs.shape).drop_back(2);
+  if (!rhsBatch.empty() && lhsBatch != rhsBatch)
+    return op.refuse("matmul.batch-dims", "Broadcast them to one batch.")
+           << "the batches " << lhsBatch << " and " << rhsBatch << " differ";
+  const Extent &columns = lhs.shape.back(), &rows = rhs.shape[rhs.rank() - 2];
+  if (columns != rows)
+    return op.refuse("matmul.contracting-dims", "One of them may need transposing.")
+           << "lhs has " << columns << " columns, but rhs has " << rows << " rows";
+  Shape shape = lhs.shape;
+  shape.back() = rhs.shape.back();
+  return op.give(shape, lhs.dtype);
+}
+
+/// Replaces each of `extents` by the number of places that the window takes along it.
+static LogicalResult slideWindow(const Inference &op, MutableArrayRef<Extent> extents,
+                                 ShapeRef window) {
+  ArrayRef<int64_t> strides = op.integers("strides"), dilations = op.integers("dilations");
+  size_t rank = extents.size();
+  if (window.size() != rank || strides.size() != rank || dilations.size() != rank)
+    return op.refuse("window.rank", "Give one entry for each of those dimensions.")
+           << "the window slides along " << int64_t(rank) << " dimensions, but has "
+           << int64_t(window.size()) << " sizes, " << int64_t(strides.size()) << " strides and "
+           << int64_t(dilations.size()) << " dilations";
+  for (auto [extent, size, stride, dilation] : llvm::zip(extents, window, strides, dilations)) {
+    if (size.provablyBelow(1) || stride < 1 || dilation < 1)
+      return op.refuse("window.positive", "Each must be at least 1.")
+             << "a window has size " << size << ", stride " << stride << " and dilation "
+             << dilation;
+    Extent span = (size - 1) * dilation + 1;
+    if (span != 1 && extent.provablyBelow(span))
+      return op.refuse("window.fits", "Pad the input, or use a smaller window.")
+             << "a window that spans " << span << " does not fit in an extent of " << extent;
+    extent = (extent - span).floorDiv(stride) + 1;
+  }
+  return success();
+}
+
+LogicalResult inferConv(Inference &op) {
+  const Tensor &input = op.operands[0], &weight = op.operands[1];
+  if (failed(op.checkSameDtype("conv.same-dtype", op.operands)) ||
+      failed(op.checkDomain("conv.dtype", input.dtype, Domain::Numbers)))
+    return failure();
+  if (input.rank() < 3 || input.rank() > 5 || weight.rank() != input.rank())
+    return op.refuse("conv.rank", "Each has two dimensions besides the one to three spatial ones.")
+           << "the input has rank " << input.rank() << " and the weight rank " << weight.rank();
+
+  int64_t groups = op.integer("groups");
+  const Extent &outputs = weight.shape[0];
+  if (groups < 1 || outputs.floorDiv(groups) * groups != outputs)
+    return op.refuse("conv.groups", "Choose a number of groups that divides them.")
+           << outputs << " output channels do not split into " << groups << " groups";
+  bool channelsLast = op.flag("channels_last");
+  Shape shape = input.shape;
+  Extent &channels = channelsLast ? shape.back() : shape[1];
+  if (channels != weight.shape[1] * groups)
+    return op.refuse("conv.channels", "The weight is [outputs, channels / groups, window...].")
+           << "the input has " << channels << " channels, but the weight reads " << weight.shape[1]
+           << " in each of " << groups << " groups";
+  channels = outputs;
+
+  auto spatial = MutableArrayRef(shape).slice(channelsLast ? 1 : 2, input.rank() - 2);
+  if (failed(slideWindow(op, spatial, ShapeRef(weight.shape).drop_front(2))))
+    return failure();
+  return op.give(shape, input.dtype);
+}
+
+LogicalResult inferPool(Inference &op) {
+  Tensor result = op.operands[0];
+  ArrayRef<int64_t> window = op.integers("window");
+  if (failed(op.checkKind({"sum", "max", "min"})) ||
+      failed(slideWindow(op, result.shape, Shape(window.begin(), window.end()))))
+    return failure();
+  return op.give(result);
+}
+
+LogicalResult inferAttention(Inference &op) {
+  if (failed(op.checkSameDtype("attention.same-dtype", op.operands)) ||
+      failed(op.checkDomain("attention.dtype", op.operands[0].dtype, Domain::Floats)))
+    return failure();
+  for (const Tensor &operand : op.operands)
+    if (operand.rank() != 4)
+      return op.refuse("attention.rank", "Reshape it to [batch, heads, length, depth].")
+             << "an operand has rank " << operand.rank() << ", not 4";
+
+  const Shape &query = op.operands[0].shape, &key = op.operands[1].shape;
+  const Shape &value = op.operands[2].shape;
+  if (query[0] != key[0])
+    return op.refuse("attention.batch", "Broadcast them to one batch.")
+           << "the query has a batch of " << query[0] << ", and the key of " << key[0];
+  if (query[1].floorDiv(key[1]) * key[1] != query[1])
+    return op.refuse("attention.heads", "Each key head serves equally many query heads.")
+           << key[1] << " key heads do not divide " << query[1] << " query heads";
+  if (query[3] != key[3])
+    return op.refuse("attention.depth", "Pass the key as [batch, heads, length, depth].")
+           << "the query has depth " << query[3] << ", and the key " << key[3];
+  if (ShapeRef(key).drop_back() != ShapeRef(value).drop_back())
+    return op.refuse("attention.values", "Give one value for each key.")
+           << "the key is " << key << ", but the value is " << value;
+  Shape scores = {query[0], query[1], query[2], key[2]};
+  if (op.operands.size() == 4 && op.operands[3].shape != scores)
+    return op.refuse("attention.bias", "Broadcast the bias.")
+           << "the scores are " << scores << ", but the bias is " << op.operands[3].shape;
+  if (!std::isfinite(op.real("scale")))
+    return op.refuse("attention.scale", "The usual value is 1 / sqrt(depth).")
+           << "the scale is not finite";
+  return op.give({query[0], query[1], query[2], value[3]}, op.operands[0].dtype);
+}
+
+} // namespace rabbet

@@ -1,0 +1,112 @@
+// The generated operations, tied to their rules, and the C functions that Python calls.
+
+#include "Assembly.h"
+#include "Rules.h"
+
+#include "mlir-c/IR.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "mlir/Transforms/InliningUtils.h"
+
+using namespace mlir;
+
+#define GET_OP_CLASSES
+#include "Ops.h.inc"
+
+#include "Dialect.cpp.inc"
+
+namespace rabbet {
+
+/// Infers an op's results. If `results` is `declared` already, checks it instead.
+static LogicalResult inferResults(OpChecker check, StringRef name, MLIRContext *context,
+                                  std::optional<Location> location, ValueRange operands,
+                                  DictionaryAttr attributes, RegionRange regions,
+                                  SmallVectorImpl<Type> &results, bool declared) {
+  SmallVector<Type> inferred;
+  Inference op{context,
+               name,
+               location,
+               TypeRange(operands),
+               attributes ? attributes : DictionaryAttr::get(context),
+               {regions.begin(), regions.end()},
+               declared ? inferred : results};
+  return failure(failed(check(op)) || (declared && failed(op.matchResults(results))));
+}
+
+// Base.td puts this after each op. The adaptor that ODS generates checks the kinds of attributes.
+#define RABBET_DEFINE_OP(Op, rule, least, most)                                                    \
+  static LogicalResult check##Op(Inference &op) {                                                  \
+    Location location = op.location.value_or(UnknownLoc::get(op.context));                         \
+    if (failed(Op::Adaptor(ValueRange(), op.attributes).verify(location)))                         \
+      return failure();                                                                            \
+    return op.infer(rule, least, most);                                                            \
+  }                                                                                                \
+  LogicalResult Op::inferReturnTypes(MLIRContext *context, std::optional<Location> location,       \
+                                     ValueRange operands, DictionaryAttr attributes,               \
+                                     OpaqueProperties, RegionRange regions,                        \
+                                     SmallVectorImpl<Type> &results) {                             \
+    return inferResults(check##Op, getOperationName(), context, location, operands, attributes,    \
+                        regions, results, /*declared=*/false);                                     \
+  }                                                                                                \
+  LogicalResult Op::refineReturnTypes(MLIRContext *context, std::optional<Location> location,      \
+                                      ValueRange operands, DictionaryAttr attributes,              \
+                                      OpaqueProperties, RegionRange regions,                       \
+                                      SmallVectorImpl<Type> &results) {                            \
+    return inferResults(check##Op, getOperationName(), context, location, operands, attributes,    \
+                        regions, results, /*declared=*/true);                                      \
+  }                                                                                                \
+  LogicalResult Op::verify() { return verifyPlacement(*this); }                                    \
+  ParseResult Op::parse(OpAsmParser &parser, OperationState &state) {                              \
+    return parseOp(parser, state, check##Op);                                                      \
+  }                                                                                                \
+  void Op::print(OpAsmPrinter &printer) { printOp(printer, *this); }
+
+namespace {
+struct Inliner : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final { return true; }
+  bool isLegalToInline(Region *, Region *source, bool, IRMapping &) const final {
+    return source->hasOneBlock();
+  }
+};
+} // namespace
+
+} // namespace rabbet
+
+#define GET_OP_CLASSES
+#include "Ops.cpp.inc"
+
+void rabbet::RabbetDialect::initialize() {
+  registerAttributes();
+  addOperations<
+#define GET_OP_LIST
+#include "Ops.cpp.inc"
+      >();
+  addInterfaces<Inliner>();
+}
+
+#define RABBET_EXPORT extern "C" __attribute__((visibility("default")))
+
+RABBET_EXPORT void rabbetRegisterDialect(MlirDialectRegistry registry) {
+  static_cast<DialectRegistry *>(registry.ptr)->insert<rabbet::RabbetDialect>();
+}
+
+/// Finds the bytes of a `dense` or `dense_resource` attribute, which Python's bindings hide.
+/// Returns their number, or -1 if there are none.
+RABBET_EXPORT int64_t rabbetElementsData(MlirAttribute attribute, const char **data) {
+  Attribute elements = Attribute::getFromOpaquePointer(attribute.ptr);
+  ArrayRef<char> bytes;
+  if (auto dense = dyn_cast<DenseIntOrFPElementsAttr>(elements)) {
+    bytes = dense.getRawData();
+  } else {
+    auto resource = dyn_cast<DenseResourceElementsAttr>(elements);
+    if (!resource || !resource.getRawHandle().getBlob())
+      return -1;
+    bytes = resource.getRawHandle().getBlob()->getData();
+  }
+  *data = bytes.data();
+  return bytes.size();
+}

@@ -1,0 +1,18 @@
+"""The `rabbet` MLIR dialect: its operations, types, constants and reference interpreter."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from rabbet_dialect import _native, rabbet
+
+__all__ = ["create_context", "rabbet"]
+
+
+def create_context() -> ir.Context:
+    """A single-threaded context, with this dialect and all of upstream's loaded."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    context.append_dialect_registry(_native.dialect_registry())
+    context.load_all_available_dialects()
+    return context

@@ -1,0 +1,47 @@
+"""The dialect's shared library, reached through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from pathlib import Path
+
+from mlir import ir
+
+_LIBRARY_NAME = "librabbet_dialect.so"
+
+
+def _load() -> ctypes.PyDLL:
+    # Importing `mlir` has loaded the libraries that this one links to.
+    for folder in sys.modules["rabbet_dialect"].__path__:
+        if (path := Path(folder, _LIBRARY_NAME)).exists():
+            return ctypes.PyDLL(str(path))
+    raise ImportError(f"{_LIBRARY_NAME} is not built. Run `make build`, or `pip install .`.")
+
+
+_library = _load()
+_library.rabbetRegisterDialect.argtypes = [ctypes.c_void_p]
+_library.rabbetRegisterDialect.restype = None
+_library.rabbetElementsData.argtypes = [ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)]
+_library.rabbetElementsData.restype = ctypes.c_int64
+
+# A prototype of our own, as `ctypes.pythonapi`'s is shared with the whole process.
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def dialect_registry() -> ir.DialectRegistry:
+    """A registry that holds the dialect."""
+    registry = ir.DialectRegistry()
+    pointer = _capsule_pointer(registry._CAPIPtr, b"mlir.ir.DialectRegistry._CAPIPtr")
+    _library.rabbetRegisterDialect(pointer)
+    return registry
+
+
+def elements_data(attribute: ir.Attribute) -> tuple[int, int] | None:
+    """The address and the size of a dense attribute's or a resource's bytes, if it has any."""
+    address = ctypes.c_void_p()
+    pointer = _capsule_pointer(attribute._CAPIPtr, b"mlir.ir.Attribute._CAPIPtr")
+    size = _library.rabbetElementsData(pointer, ctypes.byref(address))
+    return None if size < 0 else (address.value or 0, size)

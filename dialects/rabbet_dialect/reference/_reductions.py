@@ -1,0 +1,145 @@
+"""Reductions, contractions and windows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from rabbet_dialect.reference._elementwise import Array, Meaning, is_float, widened
+from rabbet_dialect.reference._movement import COMBINERS, Sizes
+from rabbet_runtime.errors import RequirementError
+
+
+def _identity(kind: str, dtype: np.dtype[Any]) -> float:
+    if kind in ("sum", "prod"):
+        return int(kind == "prod")
+    if is_float(dtype):
+        return -math.inf if kind == "max" else math.inf
+    if dtype == np.bool_:
+        return kind == "min"
+    return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max
+
+
+def _reduce(x: Array, *, kind: str, axes: Sizes) -> Any:
+    x = widened(x)
+    dtype = np.float64 if kind == "sum" and is_float(x.dtype) else x.dtype
+    return COMBINERS[kind].reduce(x, axes, dtype, initial=_identity(kind, x.dtype))
+
+
+def _arg_reduce(x: Array, *, kind: str, axis: int) -> Any:
+    if x.shape[axis] == 0:
+        raise RequirementError(f"axis {axis} is empty, so it has no arg{kind}")
+    return widened(x).argmax(axis) if kind == "max" else widened(x).argmin(axis)
+
+
+def _scan(x: Array, *, kind: str, axis: int) -> Array:
+    x = widened(x, np.float64 if kind == "sum" else np.float32)
+    return COMBINERS[kind].accumulate(x, axis, x.dtype)
+
+
+def _sort(x: Array, *, axis: int, descending: bool) -> tuple[Array, Array]:
+    keys = widened(x)
+    if descending:  # reversed twice, equal elements keep their order
+        backwards = np.argsort(np.flip(keys, axis), axis, kind="stable")
+        order = x.shape[axis] - 1 - np.flip(backwards, axis)
+    else:
+        order = np.argsort(keys, axis, kind="stable")
+    return np.take_along_axis(x, order, axis), order
+
+
+def _softmax(x: Array, *, axis: int) -> Any:
+    x = widened(x, np.float64)
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _normalize(x: Array, *, axis: int, epsilon: float, center: bool) -> Any:
+    x = widened(x, np.float64)
+    axes, count = tuple(range(axis, x.ndim)), math.prod(x.shape[axis:])
+    if center:
+        x = x - x.sum(axes, keepdims=True) / count
+    return x / np.sqrt(np.square(x).sum(axes, keepdims=True) / count + epsilon)
+
+
+def _matmul(lhs: Array, rhs: Array) -> Any:
+    return np.ascontiguousarray(widened(lhs)) @ np.ascontiguousarray(widened(rhs))
+
+
+def _windows(x: Array, window: Sizes, strides: Sizes, dilations: Sizes) -> Array:
+    """A view of shape [leading.., places.., window..]; the window covers the last dimensions."""
+    leading = x.ndim - len(window)
+    places, place_steps, window_steps = [], [], []
+    for extent, step, size, stride, dilation in zip(
+        x.shape[leading:], x.strides[leading:], window, strides, dilations, strict=True
+    ):
+        span = (size - 1) * dilation + 1
+        if size < 1 or span > max(extent, 1):
+            raise RequirementError(f"a window of {span} does not fit in an extent of {extent}")
+        places.append((extent - span) // stride + 1)
+        place_steps.append(step * min(stride, extent))
+        window_steps.append(step * min(dilation, extent))
+    shape = (*x.shape[:leading], *places, *window)
+    return as_strided(x, shape, (*x.strides[:leading], *place_steps, *window_steps))
+
+
+def _conv(
+    x: Array, weight: Array, *, strides: Sizes, dilations: Sizes, groups: int, channels_last: bool
+) -> Array:
+    x = widened(np.moveaxis(x, -1, 1) if channels_last else x)
+    rank, batch, outputs = x.ndim - 2, x.shape[0], weight.shape[0]
+    windows = _windows(x, weight.shape[2:], strides, dilations)
+    places = windows.shape[2 : 2 + rank]
+
+    # One product for each image and group: [outputs, channels * window] by [.., places].
+    depth = math.prod(weight.shape[1:])
+    window_first = np.moveaxis(windows, range(2, 2 + rank), range(-rank, 0))
+    patches = window_first.reshape(batch, groups, depth, math.prod(places))
+    products = _matmul(weight.reshape(groups, outputs // groups, depth), patches)
+    result: Array = products.reshape(batch, outputs, *places)
+    return np.moveaxis(result, 1, -1) if channels_last else result
+
+
+def _pool(x: Array, *, kind: str, window: Sizes, strides: Sizes, dilations: Sizes) -> Any:
+    windows = _windows(widened(x), window, strides, dilations)
+    return _reduce(windows, kind=kind, axes=tuple(range(x.ndim, 2 * x.ndim)))
+
+
+def _attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None = None,
+    *,
+    scale: float,
+    zero_masked_rows: bool,
+    causal_offset: int | None = None,
+) -> Any:
+    sharing = query.shape[1] // max(key.shape[1], 1)
+    key, value = key.repeat(sharing, axis=1), value.repeat(sharing, axis=1)
+    scores = _matmul(query, key.swapaxes(2, 3)) * scale
+    if bias is not None:
+        scores = scores + widened(bias)
+    if causal_offset is not None:
+        i, j = np.indices(scores.shape[2:], sparse=True)
+        scores = np.where(j - i <= causal_offset, scores, -np.inf)
+    result = _matmul(_softmax(scores, axis=3).astype(scores.dtype), value)
+    if zero_masked_rows:
+        return np.where(np.isneginf(scores).all(axis=3, keepdims=True), 0, result)
+    return result
+
+
+MEANINGS: dict[str, Meaning] = {
+    "reduce": _reduce,
+    "arg_reduce": _arg_reduce,
+    "scan": _scan,
+    "sort": _sort,
+    "softmax": _softmax,
+    "normalize": _normalize,
+    "matmul": _matmul,
+    "conv": _conv,
+    "pool": _pool,
+    "attention": _attention,
+}
