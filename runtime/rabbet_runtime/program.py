@@ -88,7 +88,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Slot:
-    """A piece of the arena that buffers use in turn. It has as many bytes as the largest of `sizes`.
+    """A piece of the arena that buffers use in turn. It is as large as the largest of `sizes`.
 
     A slot whose sizes name a symbol that a `ReadExtent` binds is placed anew at that step, and so
     holds nothing that is live across it.
@@ -118,8 +118,8 @@ class Launch:
     """Run a kernel over a grid: a number of tasks on the CPU, three numbers of blocks on the GPU.
 
     The kernel gets the addresses of `operands` and `results`, then `extents`, then `tensor_maps`.
-    `scratch` is bytes for each CPU thread, or of dynamic shared memory. `sources` are the ONNX nodes
-    or Python lines that the launch computes. A launch with an empty grid is skipped.
+    `scratch` is bytes for each CPU thread, or of dynamic shared memory. `sources` are the ONNX
+    nodes or Python lines that the launch computes. A launch with an empty grid is skipped.
     """
 
     kernel: int

@@ -1,0 +1,24 @@
+"""Runs programs that Rabbet has compiled. It needs neither the compiler nor MLIR nor ONNX."""
+
+from rabbet_runtime.errors import (
+    ArtifactError,
+    DeviceError,
+    Error,
+    InputError,
+    RequirementError,
+    UnsupportedError,
+)
+from rabbet_runtime.model import Model, load
+from rabbet_runtime.program import TensorSpec
+
+__all__ = [
+    "ArtifactError",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "Model",
+    "RequirementError",
+    "TensorSpec",
+    "UnsupportedError",
+    "load",
+]

@@ -1,0 +1,91 @@
+"""Turns what a caller passes into the dense, aligned arrays that kernels read, losing nothing."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from rabbet_runtime.errors import InputError
+from rabbet_runtime.memory import Array
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def as_input(name: str, value: object, dtype: np.dtype[Any]) -> Array:
+    """`value` as a row-major array of `dtype`, with no copy if it already is one.
+
+    Another dtype is accepted if every element keeps its value, but floats are never taken for
+    integers. Python's own floats have no dtype, and are rounded to `dtype`.
+    """
+    if type(value) is np.ndarray and value.dtype is dtype and dtype.kind != "b":
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
+
+    array = _as_array(name, value, dtype)
+    if array.dtype.kind == "b":
+        array = np.asarray(array.view(np.uint8) != 0)  # kernels rely on bytes of 0 and 1
+    if array.dtype.name != dtype.name:
+        array = _convert(name, array, dtype, may_round=_holds_python_numbers(value))
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _as_array(name: str, value: object, dtype: np.dtype[Any]) -> Array:
+    expected = f"input {name!r}: expected an array of {dtype.name}"
+    if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
+        raise InputError(f"{expected}, given one with masked elements; use its filled() method")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        given = f"a {type(value).__name__} that is not one"
+        raise InputError(f"{expected}, given {given} ({error})") from None
+    if not _is_float(array.dtype) and array.dtype.kind not in "biu":
+        given = array.dtype.name if array is value else f"{type(value).__name__} ({array.dtype})"
+        raise InputError(f"{expected}, given {given}")
+    return array
+
+
+def _convert(name: str, array: Array, dtype: np.dtype[Any], *, may_round: bool) -> Array:
+    mismatch = f"input {name!r}: expected {dtype.name}, given {array.dtype.name}"
+    advice = f"if that is intended, convert it first with .astype({dtype.name!r})"
+    if array.size and _is_float(array.dtype) and not _is_float(dtype):
+        raise InputError(f"{mismatch}; {advice}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+        changed = _changed(array, converted, may_round)
+    if changed.any():
+        position = np.unravel_index(np.argmax(changed), array.shape)
+        loss = f"{array[position]} would become {converted[position]}"
+        raise InputError(f"{mismatch}, in which {loss}; {advice}")
+    return converted
+
+
+def _changed(array: Array, converted: Array, may_round: bool) -> Array:
+    """Which elements the conversion has altered."""
+    if not _is_float(array.dtype):
+        # NumPy compares integers of any two types exactly, and a long double holds any of them.
+        exact = converted.astype(np.longdouble) if _is_float(converted.dtype) else converted
+        return np.asarray(exact != array)
+    if may_round:
+        return np.asarray(np.isinf(converted) & ~np.isinf(array))
+    return np.asarray((converted.astype(array.dtype) != array) & ~np.isnan(array))
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.name.startswith(("float", "bfloat"))
+
+
+def _holds_python_numbers(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) in (bool, int, float)

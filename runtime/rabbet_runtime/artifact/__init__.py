@@ -1,0 +1,93 @@
+"""Saves and loads programs as `.rabbet` files, which docs/file-format.md describes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
+
+import numpy as np
+
+from rabbet_runtime.artifact import container
+from rabbet_runtime.artifact.reader import read_manifest
+from rabbet_runtime.artifact.writer import write_manifest
+from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.memory import Bytes, advise_huge_pages, copy_together
+from rabbet_runtime.program import Program
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+def write(program: Program, path: Path, *, durable: bool = True) -> None:
+    """Write `program` to `path`, which holds either its old contents or all of the new ones.
+
+    If not `durable`, this does not wait for the disk, and a power cut may leave a damaged file.
+    """
+    destination = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(destination), f".{os.urandom(8).hex()}.partial")
+    with naming_errors(path, "write"):
+        if os.path.exists(destination):
+            _require_regular_file(destination)
+        try:
+            with open(temporary, "xb") as file:
+                file.writelines(piece.data for piece in _pieces(program))
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(temporary, destination)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+
+def read(path: Path) -> Program:
+    """Verify and read the file `path`. The program's weights are views of the mapped file."""
+    with naming_errors(path, "read"):
+        return read_manifest(*container.unwrap(_map(path)))
+
+
+def to_bytes(program: Program) -> bytes:
+    """What `write` would write."""
+    return b"".join(piece.data for piece in _pieces(program))
+
+
+def from_bytes(contents: bytes) -> Program:
+    """The inverse of `to_bytes`."""
+    (aligned,) = copy_together([np.frombuffer(contents, np.uint8)])
+    return read_manifest(*container.unwrap(aligned))
+
+
+@contextmanager
+def naming_errors(path: Path, verb: str) -> Iterator[None]:
+    """Make whatever goes wrong with the file `path` an `ArtifactError` that names it."""
+    try:
+        yield
+    except ArtifactError as error:
+        raise ArtifactError(f"{os.fspath(path)}: {error.message}") from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise ArtifactError(f"{os.fspath(path)}: cannot {verb} the file: {reason}") from error
+
+
+def _pieces(program: Program) -> list[Bytes]:
+    blobs = container.Blobs()
+    manifest = write_manifest(program, blobs)
+    return container.wrap(manifest, blobs.pieces)
+
+
+def _map(path: Path) -> Bytes:
+    _require_regular_file(path)
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            return np.empty(0, np.uint8)
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    advise_huge_pages(mapping)
+    return np.frombuffer(mapping, np.uint8)
+
+
+def _require_regular_file(path: Path) -> None:
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise ArtifactError("not a regular file; give the path of a .rabbet file")

@@ -1,0 +1,72 @@
+"""The outer layer of a `.rabbet` file: a header, a manifest, and aligned blobs of bytes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from rabbet_runtime.artifact.checksum import checksum
+from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.memory import Bytes, align
+
+MAGIC = b"\x89RABBET\n"
+VERSION = 1
+
+_FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
+_HEADER_BYTES = _FIELDS.size + 32  # the checksum follows
+
+
+class Blobs:
+    """The data section of a file that is being written."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Bytes] = []
+        self._size = 0
+
+    def add(self, blob: Bytes | bytes) -> list[int]:
+        """Append `blob`. Returns its offset in the section, and its size."""
+        piece = np.frombuffer(blob, np.uint8) if isinstance(blob, bytes) else blob
+        offset = align(self._size)
+        self.pieces += [np.zeros(offset - self._size, np.uint8), piece]
+        self._size = offset + piece.size
+        return [offset, piece.size]
+
+
+def wrap(manifest: bytes, data: Sequence[Bytes]) -> list[Bytes]:
+    """The pieces of a whole file, to be joined end to end."""
+    body = [np.frombuffer(manifest.ljust(align(len(manifest)), b"\0"), np.uint8), *data]
+    size = _HEADER_BYTES + sum(piece.size for piece in body)
+    fields = _FIELDS.pack(MAGIC, VERSION, size, len(manifest))
+    return [np.frombuffer(fields + checksum(fields, body), np.uint8), *body]
+
+
+def unwrap(file: Bytes) -> tuple[bytes, Bytes]:
+    """Verify a whole file. Returns its manifest and, with no copy, its data section."""
+    header, body = file[:_HEADER_BYTES].tobytes(), file[_HEADER_BYTES:]
+    if not header:
+        raise damaged("the file is empty")
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        raise ArtifactError("not a saved Rabbet program; make one with `rabbet compile`")
+    if len(header) < _HEADER_BYTES:
+        raise damaged(f"the file is truncated: it has only {file.size} bytes")
+    _, version, size, manifest_size = _FIELDS.unpack_from(header)
+    if version > VERSION:
+        raise too_new(f"format version {version} (this runtime reads up to version {VERSION})")
+    if file.size != size:
+        fault = "truncated" if file.size < size else "too long"
+        raise damaged(f"the file is {fault}: expected {size:,} bytes, found {file.size:,}")
+    if checksum(header[: _FIELDS.size], [body]) != header[_FIELDS.size :]:
+        raise damaged("the file is damaged: its checksum does not match")
+    return body[:manifest_size].tobytes(), body[align(manifest_size) :]
+
+
+def damaged(fault: str) -> ArtifactError:
+    """The error for a file that is not as it was written."""
+    return ArtifactError(f"{fault}; copy or compile it again")
+
+
+def too_new(feature: str) -> ArtifactError:
+    """The error for a file that uses a `feature` of a later release."""
+    return ArtifactError(f"the program is too new: it uses {feature}; upgrade Rabbet to run it")

@@ -1,0 +1,141 @@
+"""Writes a program's manifest. The keys are the file format, whatever the dataclasses call them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from rabbet_runtime.artifact.container import Blobs
+from rabbet_runtime.extent import Extent
+from rabbet_runtime.program import (
+    Branch,
+    Buffer,
+    CheckIndex,
+    Copy,
+    CpuCode,
+    CudaCode,
+    Launch,
+    Loop,
+    Program,
+    ReadExtent,
+    Require,
+    Step,
+    TensorMap,
+    TensorSpec,
+)
+
+
+def write_manifest(program: Program, blobs: Blobs) -> bytes:
+    """The JSON text that describes `program`. Its code and weights are added to `blobs`."""
+    manifest = {
+        "code": _code(program.code, blobs),
+        "inputs": [{"name": spec.name, **_type(spec)} for spec in program.inputs],
+        "outputs": [{"name": spec.name, **_type(spec)} for spec in program.outputs],
+        "kernels": [
+            {"name": kernel.name, "block": kernel.block, "flush_denormals": kernel.flush_denormals}
+            for kernel in program.kernels
+        ],
+        "weights": [blobs.add(weight) for weight in program.weights],
+        "slots": [{"sizes": _extents(slot.sizes)} for slot in program.slots],
+        "buffers": [{"space": b.space, "index": b.index, **_type(b)} for b in program.buffers],
+        "plan": _steps(program.plan),
+        "metadata": dict(program.metadata),
+    }
+    return json.dumps(manifest, separators=(",", ":")).encode()
+
+
+def _code(code: CpuCode | CudaCode, blobs: Blobs) -> dict[str, Any]:
+    if isinstance(code, CudaCode):
+        return {"target": "cuda", "arch": code.arch, "ptx": blobs.add(code.ptx.encode())}
+    return {
+        "target": "cpu",
+        "arch": code.arch,
+        "triple": code.triple,
+        "features": sorted(code.features),
+        "objects": [blobs.add(image) for image in code.objects],
+    }
+
+
+def _steps(steps: Iterable[Step]) -> list[dict[str, Any]]:
+    return [_step(step) for step in steps]
+
+
+def _step(step: Step) -> dict[str, Any]:
+    match step:
+        case Launch():
+            return {
+                "step": "launch",
+                "kernel": step.kernel,
+                "operands": step.operands,
+                "results": step.results,
+                "grid": _extents(step.grid),
+                "extents": _extents(step.extents),
+                "scratch": _extent(step.scratch),
+                "tensor_maps": [_tensor_map(tensor) for tensor in step.tensor_maps],
+                "flops": _extent(step.flops),
+                "sources": step.sources,
+            }
+        case Copy():
+            return {"step": "copy", "source": step.source, "destination": step.destination}
+        case Branch():
+            return {
+                "step": "branch",
+                "predicate": step.predicate,
+                "then": _steps(step.then_steps),
+                "else": _steps(step.else_steps),
+            }
+        case Loop():
+            return {
+                "step": "loop",
+                "condition": _steps(step.condition),
+                "predicate": step.predicate,
+                "body": _steps(step.body),
+            }
+        case ReadExtent():
+            return {
+                "step": "read_extent",
+                "buffer": step.buffer,
+                "symbol": step.symbol,
+                "sources": step.sources,
+            }
+        case Require():
+            return {
+                "step": "require",
+                "lhs": _extent(step.lhs),
+                "predicate": step.predicate,
+                "rhs": _extent(step.rhs),
+                "message": step.message,
+                "sources": step.sources,
+            }
+        case CheckIndex():
+            return {
+                "step": "check_index",
+                "buffer": step.buffer,
+                "bound": _extent(step.bound),
+                "inputs": step.inputs,
+                "sources": step.sources,
+            }
+
+
+def _tensor_map(tensor: TensorMap) -> dict[str, Any]:
+    return {
+        "buffer": tensor.buffer,
+        "dtype": tensor.dtype,
+        "dims": _extents(tensor.dims),
+        "strides": _extents(tensor.strides),
+        "box": tensor.box,
+        "swizzle": tensor.swizzle,
+    }
+
+
+def _type(tensor: TensorSpec | Buffer) -> dict[str, Any]:
+    return {"dtype": tensor.dtype, "shape": _extents(tensor.shape)}
+
+
+def _extents(extents: Iterable[Extent]) -> list[int | str]:
+    return [_extent(extent) for extent in extents]
+
+
+def _extent(extent: Extent) -> int | str:
+    return extent if isinstance(extent, int) else str(extent)

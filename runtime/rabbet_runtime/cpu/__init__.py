@@ -1,0 +1,1 @@
+"""Runs programs on this machine's CPU."""

@@ -1,0 +1,55 @@
+"""The binding to the plan interpreter and thread pool in C. It mirrors runtime/cpu/plan.h."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+
+from rabbet_runtime import cpu
+from rabbet_runtime.errors import DeviceError
+
+_LIBRARY = "librabbet_cpu.so"
+
+
+class Opcode(IntEnum):
+    """The first word of an instruction."""
+
+    STOP = 0
+    LAUNCH = 1
+    COPY = 2
+    JUMP = 3
+    JUMP_UNLESS = 4
+    REQUIRE_EQ = 5
+    REQUIRE_LE = 6
+    CHECK_INDEX = 7
+
+
+class Frame(ctypes.Structure):
+    """The state of one call."""
+
+    _fields_ = (
+        ("plan", ctypes.c_void_p),
+        ("registers", ctypes.c_void_p),
+        ("arguments", ctypes.c_void_p),
+        ("scratch", ctypes.c_void_p),
+        ("scratch_stride", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("pool_limit", ctypes.c_int64),
+        ("timers", ctypes.c_void_p),
+    )
+
+
+@cache
+def interpreter() -> Callable[[int, int], int]:
+    """`rabbet_run(frame address, position)`, which releases the GIL while it runs."""
+    for folder in cpu.__path__:
+        path = os.path.join(folder, _LIBRARY)
+        if os.path.exists(path):
+            function = ctypes.CDLL(path).rabbet_run
+            function.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+            function.restype = ctypes.c_int64
+            return function
+    raise DeviceError(f"{_LIBRARY} has not been built; install the package with pip")

@@ -1,0 +1,88 @@
+"""What the CPU and CUDA executors have in common: sizing a call, and the ways that it can fail."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from rabbet_runtime.errors import InputError, RequirementError
+from rabbet_runtime.extent import evaluate, symbols
+from rabbet_runtime.memory import Array
+from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
+from rabbet_runtime.signature import Shape, Signature
+from rabbet_runtime.sizing import Sizes, Stages
+
+_REMEMBERED_SHAPES = 256
+
+
+@dataclass(frozen=True)
+class LaunchTime:
+    """How long a launch took in one call: `seconds` in all, over the `count` times that it ran.
+
+    `start` is when it first began, in seconds after the call's first launch.
+    """
+
+    launch: Launch
+    start: float
+    seconds: float
+    count: int
+
+
+class Executor(ABC):
+    """Runs one program on one device. Any thread may call it at any time."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.signature = Signature(program.inputs)
+        self.stages = Stages(program)
+        # Not a bound method: a cycle would hold a dropped model's memory until the next collection.
+        size = partial(_size_first_stage, self.signature, self.stages)
+        self.first_sizes = lru_cache(_REMEMBERED_SHAPES)(size)
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], times: list[LaunchTime] | None = None) -> list[Array]:
+        """Compute the outputs from `signature.arrays`. With `times`, also time each launch."""
+
+    def bind(self, step: ReadExtent, value: int, values: Mapping[str, int]) -> Sizes:
+        """Size the stage that `step` begins, from the `value` that it read and the earlier ones."""
+        if value < 0:
+            message = f"the size {step.symbol!r}, computed from the inputs' values, is negative"
+            raise InputError(f"{message}: expected at least 0, given {value}", _origin(step))
+        return self.stages.binding[step.symbol].size({**values, step.symbol: value})
+
+
+def check_requirement(step: Require, values: Mapping[str, int], signature: Signature) -> None:
+    """Raise a `RequirementError` unless `step` holds for the symbols `values`."""
+    lhs, rhs = evaluate(step.lhs, values), evaluate(step.rhs, values)
+    if lhs == rhs or (step.predicate == "le" and lhs < rhs):
+        return
+    relation = "==" if step.predicate == "eq" else "<="
+    message = f"{step.message}: expected {step.lhs} {relation} {step.rhs}, given {lhs} and {rhs}"
+    where = signature.describe(symbols(step.lhs) | symbols(step.rhs), values)
+    raise RequirementError(f"{message}, where {where}" if where else message, _origin(step))
+
+
+def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputError:
+    """The error for the offending `index` that `step` found."""
+    bound = evaluate(step.bound, values)
+    names = ", ".join(map(repr, step.inputs))
+    source = f"from input{'s' * (len(step.inputs) > 1)} {names}" if names else "in the model"
+    expected = f"{-bound} to {bound - 1}" if bound else "none"
+    return InputError(
+        f"an index {source} is out of range for an axis of {bound}: "
+        f"expected {expected}, given {index}",
+        _origin(step),
+    )
+
+
+def _size_first_stage(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:
+    values = signature.solve(shapes)
+    for step in stages.input_requirements:
+        check_requirement(step, values, signature)
+    return stages.first.size(values)
+
+
+def _origin(step: CheckIndex | ReadExtent | Require) -> str | None:
+    return f"  at {', '.join(step.sources)}" if step.sources else None

@@ -1,0 +1,85 @@
+"""Host memory for weights and arenas: aligned, and on huge pages where the system allows."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rabbet_runtime.errors import DeviceError
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+
+
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    """The least multiple of `alignment` that is at least `size`."""
+    return -(-size // alignment) * alignment
+
+
+def pack(sizes: Iterable[int], alignment: int = ALIGNMENT) -> tuple[list[int], int]:
+    """Lay pieces end to end, each aligned. Returns their offsets and the total size."""
+    *offsets, total = accumulate((align(size, alignment) for size in sizes), initial=0)
+    return offsets, total
+
+
+def with_headroom(size: int) -> int:
+    """`size` and up to a quarter more, so that steadily growing shapes seldom reallocate."""
+    return align(max(size, 1), 1 << max(size.bit_length() - 3, 0))
+
+
+def address_of(array: Array) -> int:
+    """The address of the first element."""
+    return array.ctypes.data
+
+
+def allocate(size: int) -> Bytes:
+    """`size` uninitialised bytes, aligned to `ALIGNMENT`."""
+    if size < _HUGE_PAGE // 2:
+        alignment, block = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
+    else:
+        alignment, block = _HUGE_PAGE, _map_anonymous(align(size, _HUGE_PAGE) + _HUGE_PAGE)
+    start = -address_of(block) % alignment
+    return block[start : start + size]
+
+
+def copy_together(arrays: Sequence[Array]) -> tuple[Bytes, ...]:
+    """Copy `arrays`, in row-major order, into one new block. Returns each one's read-only bytes."""
+    offsets, total = pack(array.nbytes for array in arrays)
+    block = allocate(total)
+    pieces = []
+    for array, offset in zip(arrays, offsets, strict=True):
+        piece = block[offset : offset + array.nbytes]
+        piece.view(array.dtype).reshape(array.shape)[...] = array
+        piece.flags.writeable = False
+        pieces.append(piece)
+    return tuple(pieces)
+
+
+def advise_huge_pages(mapping: mmap.mmap) -> None:
+    """Ask for transparent huge pages. A system that has them turned off refuses, harmlessly."""
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+
+
+def out_of_memory(size: int) -> DeviceError:
+    """The error for a request of `size` bytes that the system refused."""
+    return DeviceError(f"out of memory: cannot allocate {size:,} bytes; try smaller inputs")
+
+
+def _map_anonymous(size: int) -> Bytes:
+    try:
+        # Private, or a forked child would compute in its parent's arena.
+        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise out_of_memory(size) from None
+    advise_huge_pages(mapping)
+    return np.frombuffer(mapping, np.uint8)

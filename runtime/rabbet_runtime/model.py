@@ -1,0 +1,124 @@
+"""`Model`: a program that is ready to be called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+from rabbet_runtime import artifact
+from rabbet_runtime.errors import DeviceError, InputError
+from rabbet_runtime.executor import Executor, LaunchTime
+from rabbet_runtime.memory import Array
+from rabbet_runtime.program import CpuCode, Program, TensorSpec
+
+Device: TypeAlias = int | Literal["sim"] | None
+
+_MAX_THREADS = 1024
+
+
+class Model:
+    """A compiled program, loaded on a device. Any number of threads may call it at once.
+
+    `device` is for CUDA programs: a GPU's index (default 0), or "sim" for the simulator. `threads`
+    is for CPU programs, and defaults to the number of cores that the process may use.
+    """
+
+    def __init__(
+        self, program: Program, *, device: Device = None, threads: int | None = None
+    ) -> None:
+        self._options = (device, threads)
+        self._executor = _create_executor(program, device, threads)
+        self._signature = self._executor.signature
+        self._output_names = [spec.name for spec in program.outputs]
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each input, in order."""
+        return self._program.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each output, in order."""
+        return self._program.outputs
+
+    @property
+    def _program(self) -> Program:
+        return self._executor.program
+
+    def __call__(self, /, *inputs: object, **named: object) -> Any:
+        """Run on inputs given by position or name. Returns one array, or a tuple of several."""
+        outputs = self._executor.run(self._signature.arrays(inputs, named))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
+        outputs = self._executor.run(self._arrays(inputs))
+        return dict(zip(self._output_names, outputs, strict=True))
+
+    def save(self, path: artifact.Path) -> None:
+        """Write the program to a `.rabbet` file, atomically."""
+        artifact.write(self._program, path)
+
+    def _profile(self, inputs: Mapping[str, object]) -> list[LaunchTime]:
+        """Run once, and return the time of each launch that ran, in the order of the plan."""
+        times: list[LaunchTime] = []
+        self._executor.run(self._arrays(inputs), times)
+        return times
+
+    def _arrays(self, inputs: Mapping[str, object]) -> list[Array]:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
+                "call the model itself to give inputs by position"
+            )
+        return self._signature.arrays((), inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (artifact.to_bytes(self._program), *self._options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"<rabbet model for {self._program.code.arch}: ({inputs}) -> ({outputs})>"
+
+
+def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:
+    """Load a `.rabbet` file. It holds native code, so trust it as you would a shared library."""
+    program = artifact.read(path)
+    with artifact.naming_errors(path, "load"):
+        return Model(program, device=device, threads=threads)
+
+
+def _unpickle(contents: bytes, device: Device, threads: int | None) -> Model:
+    return Model(artifact.from_bytes(contents), device=device, threads=threads)
+
+
+def _create_executor(program: Program, device: Device, threads: int | None) -> Executor:
+    """Each executor is imported only here, so that neither needs the other's dependencies."""
+    if threads is not None and not (_is_integer(threads) and 1 <= threads <= _MAX_THREADS):
+        raise DeviceError(f"threads must be from 1 to {_MAX_THREADS}, given {threads!r}")
+    if isinstance(program.code, CpuCode):
+        if device is not None:
+            raise DeviceError(
+                f"device={device!r} is for CUDA programs, and this one is for the CPU; "
+                'leave device out, or compile with target="cuda"'
+            )
+        from rabbet_runtime.cpu.executor import CpuExecutor
+
+        return CpuExecutor(program, threads and int(threads))
+
+    from rabbet_runtime.cuda.executor import CudaExecutor
+
+    if device == "sim":
+        from rabbet_runtime.sim import SimulatedDriver
+
+        return CudaExecutor(program, SimulatedDriver(program.code.arch), isolate=True)
+    if device is not None and not (_is_integer(device) and device >= 0):
+        raise DeviceError(f'device must be the index of a GPU or "sim", given {device!r}')
+    from rabbet_runtime.cuda.nvidia import NvidiaDriver
+
+    return CudaExecutor(program, NvidiaDriver(int(device or 0)))
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)

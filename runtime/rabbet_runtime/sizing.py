@@ -1,0 +1,146 @@
+"""Turns a program's extents into numbers, for both executors.
+
+A call learns its symbols in stages: those of the inputs at the start, then one at each
+`ReadExtent`. Every extent, slot and output belongs to the stage that binds the last of its symbols.
+Each stage has an arena of its own, so binding a symbol never moves a live buffer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rabbet_runtime.arrays import numpy_dtype
+from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.extent import Expr, Extent, evaluate, symbols
+from rabbet_runtime.memory import Array, out_of_memory
+from rabbet_runtime.program import Copy, Launch, Program, ReadExtent, Require, Step, walk
+
+
+@dataclass(eq=False)
+class Stage:
+    """What can be sized once a stage's symbols are bound. Slots and outputs are keyed by index."""
+
+    number: int
+    extents: set[Expr] = field(default_factory=set)
+    scratch: set[Extent] = field(default_factory=set)
+    slots: dict[int, tuple[Extent, ...]] = field(default_factory=dict)
+    outputs: dict[int, tuple[tuple[Extent, ...], np.dtype[Any]]] = field(default_factory=dict)
+
+    def size(self, values: Mapping[str, int]) -> Sizes:
+        """Evaluate the stage for the symbols `values`.
+
+        A size may come out negative, in a branch that is not taken or ahead of a `Require` that
+        fails. Nothing then touches that memory, so it counts as empty.
+        """
+        known = {extent: evaluate(extent, values) for extent in self.extents}
+        for extent, value in known.items():
+            if abs(value) >= 2**63:
+                raise DeviceError(f"out of memory: {extent} is {value:,}; try smaller inputs")
+
+        def size_of(extent: Extent) -> int:
+            return max(extent if isinstance(extent, int) else known[extent], 0)
+
+        return Sizes(
+            stage=self,
+            symbols=values,
+            extents=known,
+            scratch=max(map(size_of, self.scratch), default=0),
+            slots=[max(map(size_of, sizes)) for sizes in self.slots.values()],
+            outputs=[(i, tuple(map(size_of, s)), dtype) for i, (s, dtype) in self.outputs.items()],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """A stage as numbers, in the stage's own order. `symbols` has those of earlier stages too."""
+
+    stage: Stage
+    symbols: Mapping[str, int]
+    extents: Mapping[Expr, int]
+    scratch: int
+    slots: list[int]
+    outputs: list[tuple[int, tuple[int, ...], np.dtype[Any]]]
+
+    @property
+    def output_bytes(self) -> list[int]:
+        """The size of each of `outputs`."""
+        return [math.prod(shape) * dtype.itemsize for _, shape, dtype in self.outputs]
+
+
+class Stages:
+    """The stages of a program."""
+
+    def __init__(self, program: Program) -> None:
+        steps = list(walk(program.plan))
+        reads = [step.symbol for step in steps if isinstance(step, ReadExtent)]
+        self.first = Stage(0)
+        self.binding = {name: Stage(number) for number, name in enumerate(reads, start=1)}
+        self._stage_of: dict[Extent, Stage] = {}
+
+        for step in steps:
+            self._add(*_extents_of(step, program))
+            if isinstance(step, Launch):
+                self._add(step.scratch).scratch.add(step.scratch)
+        for index, slot in enumerate(program.slots):
+            self._add_together(slot.sizes).slots[index] = slot.sizes
+        for index, spec in enumerate(program.outputs):
+            self._add_together(spec.shape).outputs[index] = (spec.shape, numpy_dtype(spec.dtype))
+
+        # These are checked before anything is allocated for shapes that may be absurd.
+        self.input_requirements = [
+            step
+            for step in program.plan
+            if isinstance(step, Require) and self._add(step.lhs, step.rhs) is self.first
+        ]
+
+    def __iter__(self) -> Iterator[Stage]:
+        yield self.first
+        yield from self.binding.values()
+
+    def stage_of(self, extent: Extent) -> Stage:
+        """The stage that binds the last symbol of `extent`."""
+        if extent not in self._stage_of:
+            stages = [self.binding.get(name, self.first) for name in symbols(extent)]
+            self._stage_of[extent] = max(stages, key=lambda s: s.number, default=self.first)
+        return self._stage_of[extent]
+
+    def _add(self, *extents: Extent) -> Stage:
+        """Have each extent evaluated at its own stage. Returns the latest of those."""
+        latest = self.first
+        for extent in extents:
+            if isinstance(extent, Expr):
+                stage = self.stage_of(extent)
+                stage.extents.add(extent)
+                latest = stage if stage.number > latest.number else latest
+        return latest
+
+    def _add_together(self, extents: tuple[Extent, ...]) -> Stage:
+        """Have all of `extents` evaluated at the latest of their stages, and return it."""
+        stage = self._add(*extents)
+        stage.extents.update(extent for extent in extents if isinstance(extent, Expr))
+        return stage
+
+
+def new_output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An uninitialised array that the caller of the model will own."""
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise out_of_memory(math.prod(shape) * dtype.itemsize) from None
+
+
+def _extents_of(step: Step, program: Program) -> tuple[Extent, ...]:
+    match step:
+        case Launch():
+            mapped = [e for tensor in step.tensor_maps for e in tensor.dims + tensor.strides]
+            return (*step.grid, *step.extents, *mapped)
+        case Copy():
+            return (program.buffers[step.source].size,)
+        case Require():
+            return (step.lhs, step.rhs)
+    return ()
