@@ -1,0 +1,45 @@
+"""Passes from the rabbet dialect to itself, and the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import cast
+
+from rabbet_lowering.graph.attention import RecognizeAttention
+from rabbet_lowering.graph.inline import InlineCalls
+from rabbet_lowering.graph.layouts import AssignLayouts
+from rabbet_lowering.graph.precision import Precision, SetPrecision
+from rabbet_lowering.graph.projections import MergeProjections
+from rabbet_lowering.graph.simplify import Simplify
+from rabbet_lowering.graph.specialize import SpecializeShapes
+from rabbet_lowering.graph.traversal import RemoveDeadCode
+from rabbet_lowering.passes import Pass
+
+__all__ = [
+    "AssignLayouts",
+    "InlineCalls",
+    "MergeProjections",
+    "RecognizeAttention",
+    "RemoveDeadCode",
+    "SetPrecision",
+    "Simplify",
+    "SpecializeShapes",
+    "pipeline",
+]
+
+
+def pipeline(shapes: Mapping[str, int] | None = None, precision: str = "float32") -> list[Pass]:
+    """The passes of the `rabbet` phase.
+
+    The first `Simplify` brings the graph to the forms that the matchers look for, and each pass
+    that builds ops tidies up after itself, only if it changed something.
+    """
+    return [
+        InlineCalls(),
+        SpecializeShapes(dict(shapes or {})),
+        Simplify(),
+        RecognizeAttention(),
+        MergeProjections(),
+        AssignLayouts(),
+        SetPrecision(cast(Precision, precision)),
+    ]

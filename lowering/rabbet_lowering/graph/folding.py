@@ -1,0 +1,114 @@
+"""Constant folding through the reference interpreter, where it makes the program no larger."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from rabbet_dialect import reference
+from rabbet_dialect.types import numpy_dtype
+from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.node import ELEMENTWISE, VIEWS, Array, Node
+from rabbet_lowering.graph.rules import rule
+from rabbet_runtime.errors import InputError
+from rabbet_runtime.extent import symbols
+
+# A result of at most this many elements is always worth folding.
+SMALL = 1 << 16
+# Folded constants live as long as the context, intermediate ones too, so their total is bounded.
+_BUDGET_BYTES = 1 << 30
+# Multiply-adds and the like that the interpreter may spend on one op.
+_MAX_WORK = 1 << 28
+_MAX_BROADCAST = 1 << 22
+
+_CONTRACTIONS = frozenset({"matmul", "conv", "pool", "attention"})
+
+
+class Folder:
+    def __init__(self) -> None:
+        self._bytes_left = _BUDGET_BYTES
+
+    def fold(self, b: Builder, node: Node) -> Node | None:
+        # A broadcast constant stays one: that is how splats and biases stay small.
+        if node.kind in ("constant", "broadcast"):
+            return None
+        operands = _constant_operands(node)
+        if operands is None or not _is_static(node) or not _is_worth_folding(node, operands):
+            return None
+        if (size := _byte_size(node)) > self._bytes_left:
+            return None
+        try:
+            [result] = reference.evaluate(node.op, operands)
+        except InputError:
+            return None  # An index is out of range: an error only if the op is reached.
+        self._bytes_left -= size
+        return b.constant(result)
+
+
+def _constant_operands(node: Node) -> list[Array] | None:
+    arrays, stored = [], 0
+    for value in node.op.operands:
+        operand = Node(value)
+        array = operand.unbroadcast.array
+        if array is None or not all(isinstance(extent, int) for extent in operand.shape):
+            return None
+        stored = max(stored, array.size)
+        arrays.append(np.broadcast_to(array, cast(tuple[int, ...], operand.shape)))
+    # The interpreter may well copy a broadcast operand.
+    return arrays if all(array.size <= max(stored, _MAX_BROADCAST) for array in arrays) else None
+
+
+def _is_static(node: Node) -> bool:
+    match node.kind:
+        case "extent":
+            extents = (node.extent("value"), *node.shape)
+        case "slice":
+            extents = node.extents("starts") + node.shape
+        case "pad":
+            extents = node.extents("low") + node.shape
+        case "attention" if "causal_offset" in node.op.attributes:
+            extents = (node.extent("causal_offset"), *node.shape)
+        case _:
+            extents = node.shape
+    return not any(map(symbols, extents))
+
+
+def _byte_size(node: Node) -> int:
+    size = node.size
+    assert isinstance(size, int)
+    return size * numpy_dtype(node.element).itemsize
+
+
+def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
+    size = node.size
+    assert isinstance(size, int)
+    if node.kind in _CONTRACTIONS:
+        return size <= SMALL and size * max(array.size for array in operands) <= _MAX_WORK
+    if size <= SMALL:
+        return True
+    # Kernels read a weight through its views and widening casts, and pack it themselves.
+    if node.kind in VIEWS:
+        return False
+    stored = [_byte_size(operand.unbroadcast) for operand in node.operands]
+    limit = max(stored) if node.kind in ELEMENTWISE else sum(stored)
+    return _byte_size(node) <= limit
+
+
+@rule("constant")
+def _splat_as_broadcast(b: Builder, node: Node) -> Node | None:
+    """All splats take one form, a broadcast scalar, which the rules for broadcasts keep small."""
+    array = node.array
+    if array is None or array.ndim == 0 or array.size == 0 or not _is_splat(array):
+        return None
+    return b.broadcast(b.constant(np.array(array[(0,) * array.ndim])), node.shape)
+
+
+def _is_splat(array: Array) -> bool:
+    if not any(array.strides):
+        return True
+    if array.size > SMALL:
+        return False
+    # By bits, so that 0.0 and -0.0 differ.
+    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    return bool(bits[0] == bits[-1] and (bits == bits[0]).all())

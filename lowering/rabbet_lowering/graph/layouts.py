@@ -1,0 +1,174 @@
+"""Puts channels last in every convolution, and in the ops between convolutions.
+
+Each convolution is wrapped in two transposes. The one after it then sinks through its readers,
+in one forward sweep, until it meets the one before the next convolution and cancels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+from mlir import ir
+
+from rabbet_dialect import rabbet
+from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.node import ELEMENTWISE, Node, padded
+from rabbet_lowering.graph.simplify import Simplify
+from rabbet_lowering.graph.traversal import find_nodes
+from rabbet_lowering.passes import Pass, register
+
+# Axis i of the stored tensor is axis `order[i]` of the tensor that the graph asked for.
+Order = tuple[int, ...]
+# The op of a node redone on stored operands, and the order of its result; or None if it cannot be.
+Sunk = tuple[Node, Order] | None
+T = TypeVar("T")
+
+
+@register
+@dataclass(frozen=True)
+class AssignLayouts(Pass):
+    """Make every convolution channels-last, and sink the transposes until they cancel."""
+
+    name: ClassVar[str] = "rabbet-assign-layouts"
+
+    def run(self, module: ir.Module) -> None:
+        if all(conv.flag("channels_last") for conv in find_nodes(module, {"conv"})):
+            return
+        orders: dict[Node, Order] = {}  # Of the transposes that are on their way down.
+        for node in find_nodes(module, _SINKS):
+            order = next((orders[x] for x in node.operands if x in orders), None)
+            if order is None and node.kind != "conv":
+                continue
+            b = Builder(node.op)
+            if sunk := _SINKS[node.kind](b, node, order or ()):
+                stored, order = sunk
+                result = b.transpose(stored, _inverse(order))
+                node.value.replace_all_uses_with(result.value)
+                if result != stored:
+                    orders[result] = order
+        Simplify().run(module)
+
+
+def _inverse(order: Sequence[int]) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _in_order(values: Sequence[T], order: Order) -> tuple[T, ...]:
+    return tuple(values[axis] for axis in order)
+
+
+def _stored(b: Builder, x: Node, order: Order) -> Node:
+    if x.kind == "transpose":
+        return b.transpose(x.input, _in_order(x.integers("permutation"), order))
+    return b.transpose(x, order)
+
+
+def _conv(b: Builder, node: Node, _: Order) -> Sunk:
+    if node.flag("channels_last"):
+        return None
+    image, weight = node.operands
+    order = (0, *range(2, node.rank), 1)
+    # Padding stays next to the convolution, whose kernel reads through it.
+    stored = _pad(b, image, order)[0] if image.kind == "pad" else _stored(b, image, order)
+    return b.rebuild(node, stored, weight, channels_last=ir.BoolAttr.get(True)), order
+
+
+def _elementwise(b: Builder, node: Node, order: Order) -> Sunk:
+    return b.rebuild(node, *(_stored(b, x, order) for x in node.operands)), order
+
+
+def _transpose(b: Builder, node: Node, order: Order) -> Sunk:
+    permutation = node.integers("permutation")
+    return _stored(b, node.input, order), tuple(permutation.index(axis) for axis in order)
+
+
+def _broadcast(b: Builder, node: Node, order: Order) -> Sunk:
+    added = node.rank - len(order)
+    result_order = (*range(added), *(axis + added for axis in order))
+    stored = _stored(b, node.input, order)
+    return b.broadcast(stored, _in_order(node.shape, result_order)), result_order
+
+
+def _pad(b: Builder, node: Node, order: Order) -> tuple[Node, Order]:
+    x, value = node.operands
+    low, high = (_in_order(node.extents(side), order) for side in ("low", "high"))
+    interior = _in_order(node.integers("interior"), order)
+    return b.pad(_stored(b, x, order), value, low, high, interior), order
+
+
+def _slice(b: Builder, node: Node, order: Order) -> Sunk:
+    starts, sizes = (_in_order(node.extents(name), order) for name in ("starts", "sizes"))
+    strides = _in_order(node.integers("strides"), order)
+    return b.slice(_stored(b, node.input, order), starts, sizes, strides), order
+
+
+def _along_axis(b: Builder, node: Node, order: Order) -> tuple[Node, Order]:
+    axis = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), order.index(node.integer("axis")))
+    return b.rebuild(node, *(_stored(b, x, order) for x in node.operands), axis=axis), order
+
+
+def _along_axes(b: Builder, node: Node, order: Order) -> tuple[Node, Order]:
+    axes = ir.DenseI64ArrayAttr.get(sorted(order.index(axis) for axis in node.integers("axes")))
+    return b.rebuild(node, _stored(b, node.input, order), axes=axes), order
+
+
+def _without(order: Order, dropped: Sequence[int]) -> Order:
+    kept = [axis for axis in order if axis not in dropped]
+    return tuple(sorted(kept).index(axis) for axis in kept)
+
+
+def _reduce(b: Builder, node: Node, order: Order) -> Sunk:
+    return _along_axes(b, node, order)[0], _without(order, node.integers("axes"))
+
+
+def _arg_reduce(b: Builder, node: Node, order: Order) -> Sunk:
+    return _along_axis(b, node, order)[0], _without(order, [node.integer("axis")])
+
+
+def _pool(b: Builder, node: Node, order: Order) -> Sunk:
+    lists = {
+        name: ir.DenseI64ArrayAttr.get(_in_order(node.integers(name), order))
+        for name in ("window", "strides", "dilations")
+    }
+    return b.rebuild(node, _stored(b, node.input, order), **lists), order
+
+
+def _normalize(b: Builder, node: Node, order: Order) -> Sunk:
+    axis = node.integer("axis")
+    return _elementwise(b, node, order) if min(order[axis:]) == axis else None
+
+
+def _gather(b: Builder, node: Node, order: Order) -> Sunk:
+    """One list of positions along one axis, as resizing an image takes."""
+    table, *indices = node.operands
+    axis = node.integer("batch_dims")
+    if len(indices) != 1 or node.rank != table.rank or len(order) != table.rank:
+        return None
+    positions = indices[0].unbroadcast
+    if any(extent != 1 for extent in padded(positions.shape, axis + 1)[:-1]):
+        return None
+    stored, before = _stored(b, table, order), order.index(axis)
+    positions = b.reshape(positions, positions.shape[-1:])
+    positions = b.broadcast(positions, (*stored.shape[:before], node.shape[axis]))
+    return b.create(rabbet.GatherOp, stored, [positions], batch_dims=before), order
+
+
+_SINKS: dict[str, Callable[[Builder, Node, Order], Sunk]] = {
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    "conv": _conv,
+    "transpose": _transpose,
+    "broadcast": _broadcast,
+    "pad": _pad,
+    "slice": _slice,
+    "reverse": _along_axes,
+    "concat": _along_axis,
+    "softmax": _along_axis,
+    "scan": _along_axis,
+    "reduce": _reduce,
+    "arg_reduce": _arg_reduce,
+    "pool": _pool,
+    "normalize": _normalize,
+    "gather": _gather,
+}

@@ -1,0 +1,151 @@
+"""A tensor of the rabbet dialect together with the op that makes it, as patterns want to see it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from rabbet_dialect.constants import to_array
+from rabbet_dialect.types import dtype_name, extent_of, extents_of, shape_of
+from rabbet_runtime.extent import Extent, product
+
+Shape = tuple[Extent, ...]
+Array = np.ndarray[Any, Any]
+
+UNARY = frozenset(
+    {"neg", "abs", "not", "floor", "round", "sqrt"}
+    | {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
+)
+BINARY = frozenset(
+    {"add", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2"}
+    | {"and", "or", "xor", "shift_left", "shift_right"}
+)
+ELEMENTWISE = UNARY | BINARY | {"compare", "select", "cast", "bitcast"}
+# Ops that a kernel reads through by index arithmetic alone.
+VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse"})
+FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+
+
+class Node:
+    """A view of an SSA value. Operands and users are read afresh, since rewrites change them."""
+
+    __slots__ = ("_owner", "_shape", "kind", "value")
+
+    def __init__(self, value: ir.Value[Any], owner: ir.OpView | ir.Block | None = None) -> None:
+        self.value = value
+        self._shape: Shape | None = None
+        self._owner = value.owner if owner is None else owner
+        # The op's name without the dialect's prefix.
+        self.kind: str = (
+            "argument"
+            if isinstance(self._owner, ir.Block)
+            else self._owner.operation.name.removeprefix("rabbet.")
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    @property
+    def op(self) -> ir.OpView:
+        assert not isinstance(self._owner, ir.Block), "a block's argument has no op"
+        return self._owner
+
+    @property
+    def operands(self) -> list[Node]:
+        return [Node(value) for value in self.op.operands]
+
+    @property
+    def input(self) -> Node:
+        """The first operand."""
+        return Node(self.op.operands[0])
+
+    @property
+    def users(self) -> list[ir.OpView]:
+        """The op of each use, so an op that reads this value twice appears twice."""
+        return [use.owner for use in self.value.uses]
+
+    @property
+    def only_user(self) -> Node | None:
+        """The result of the one op that uses this value once, if that is all its uses."""
+        uses = iter(self.value.uses)
+        first = next(uses, None)
+        if first is None or next(uses, None) is not None or len(first.owner.results) != 1:
+            return None
+        return Node(first.owner.result)
+
+    @property
+    def shape(self) -> Shape:
+        if self._shape is None:
+            self._shape = shape_of(self.value.type)
+        return self._shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Extent:
+        return product(self.shape)
+
+    @property
+    def element(self) -> ir.Type:
+        return ir.ShapedType(self.value.type).element_type
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.element)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in FLOATS
+
+    def integer(self, name: str) -> int:
+        return ir.IntegerAttr(self.op.attributes[name]).value
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return tuple(ir.DenseI64ArrayAttr(self.op.attributes[name]))
+
+    def extent(self, name: str) -> Extent:
+        return extent_of(self.op.attributes[name])
+
+    def extents(self, name: str) -> Shape:
+        return extents_of(self.op.attributes[name])
+
+    def number(self, name: str) -> float:
+        return ir.FloatAttr(self.op.attributes[name]).value
+
+    def flag(self, name: str) -> bool:
+        return ir.BoolAttr(self.op.attributes[name]).value
+
+    def text(self, name: str) -> str:
+        return ir.StringAttr(self.op.attributes[name]).value
+
+    @property
+    def array(self) -> Array | None:
+        """The elements of a constant."""
+        return to_array(self.op.attributes["value"]) if self.kind == "constant" else None
+
+    @property
+    def unbroadcast(self) -> Node:
+        """What this value is a broadcast of, or else itself."""
+        return self.input if self.kind == "broadcast" else self
+
+    @property
+    def splat(self) -> float | None:
+        """The one value of a constant scalar or of its broadcast, as a Python number."""
+        source = self.unbroadcast
+        array = source.array
+        if array is None or array.size != 1:
+            return None
+        number: float = array.item()
+        return number
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """`shape` with the leading ones that broadcasting to `rank` would give it."""
+    return (1,) * (rank - len(shape)) + shape

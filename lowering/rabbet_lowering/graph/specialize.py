@@ -1,0 +1,102 @@
+"""Gives symbols fixed values throughout a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar
+
+from mlir import ir
+
+from rabbet_dialect.diagnostics import as_verify_error
+from rabbet_dialect.module import entry_function
+from rabbet_dialect.types import (
+    extent_attr,
+    extent_of,
+    extents_of,
+    shape_attr,
+    shape_of,
+    tensor_type,
+)
+from rabbet_lowering.graph.traversal import blocks_of
+from rabbet_lowering.passes import Pass, register
+from rabbet_runtime.extent import Extent, substitute, symbols
+
+# The attributes that hold a list of extents, and those that hold one.
+_SHAPE_ATTRIBUTES = {
+    "rabbet.broadcast": ("shape",),
+    "rabbet.reshape": ("shape",),
+    "rabbet.slice": ("starts", "sizes"),
+    "rabbet.pad": ("low", "high"),
+}
+_EXTENT_ATTRIBUTES = {
+    "rabbet.iota": ("size",),
+    "rabbet.extent": ("value",),
+    "rabbet.attention": ("causal_offset",),
+    "rabbet.require": ("lhs", "rhs"),
+}
+
+
+@register
+@dataclass(frozen=True)
+class SpecializeShapes(Pass):
+    """Fix named dimensions of the inputs. The others stay free."""
+
+    name: ClassVar[str] = "rabbet-specialize-shapes"
+    shapes: Mapping[str, int] = field(default_factory=dict)
+
+    def run(self, module: ir.Module) -> None:
+        free = symbols_in(entry_function(module).operation)
+        values = {name: value for name, value in self.shapes.items() if name in free}
+        if not values:
+            return
+        substitute_symbols(module.operation, values)
+        try:
+            module.operation.verify()
+        except ir.MLIRError as error:
+            raise as_verify_error(error) from None
+
+
+def symbols_in(function: ir.Operation) -> set[str]:
+    """The symbols in the types of a function's arguments."""
+    arguments = function.regions[0].blocks[0].arguments
+    return {
+        name for value in arguments for extent in shape_of(value.type) for name in symbols(extent)
+    }
+
+
+def substitute_symbols(root: ir.Operation, values: Mapping[str, Extent]) -> None:
+    """Replace symbols in every type and attribute under `root`, in place."""
+
+    @cache
+    def new_type(old: ir.Type) -> ir.Type:
+        shape = tuple(substitute(extent, values) for extent in shape_of(old))
+        return tensor_type(shape, ir.ShapedType(old).element_type)
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        for value in _defined_values(op):
+            value.set_type(new_type(value.type))
+        _substitute_attributes(op, values)
+        if op.name == "func.func":
+            old = ir.FunctionType(ir.TypeAttr(op.attributes["function_type"]).value)
+            new = ir.FunctionType.get([*map(new_type, old.inputs)], [*map(new_type, old.results)])
+            op.attributes["function_type"] = ir.TypeAttr.get(new)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+
+
+def _defined_values(op: ir.Operation) -> Iterator[ir.Value[Any]]:
+    yield from op.results
+    for block in blocks_of(op.opview):
+        yield from block.arguments
+
+
+def _substitute_attributes(op: ir.Operation, values: Mapping[str, Extent]) -> None:
+    for name in _SHAPE_ATTRIBUTES.get(op.name, ()):
+        extents = extents_of(op.attributes[name])
+        op.attributes[name] = shape_attr(tuple(substitute(extent, values) for extent in extents))
+    for name in _EXTENT_ATTRIBUTES.get(op.name, ()):
+        if name in op.attributes:
+            op.attributes[name] = extent_attr(substitute(extent_of(op.attributes[name]), values))

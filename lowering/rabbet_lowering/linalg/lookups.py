@@ -1,0 +1,96 @@
+"""Gather and scatter, whose indices come from data and so must be checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rabbet_dialect import rabbet
+from rabbet_lowering.emit.scalar import Val, apply, maximum, minimum, select
+from rabbet_lowering.graph.node import Node
+from rabbet_lowering.linalg.movement import loop_index, read, zero
+from rabbet_lowering.linalg.numbers import convert, integer_range, is_unsigned, signless
+from rabbet_lowering.linalg.reductions import accumulate
+from rabbet_lowering.linalg.rewriter import (
+    Access,
+    Rewriter,
+    Tensor,
+    element_of,
+    index_of,
+    loops,
+    pattern,
+)
+from rabbet_runtime.extent import Extent, is_nonnegative
+
+# What `rabbet.check_index` takes for "no index was out of range".
+_NONE, _HIGHEST = integer_range("i64")
+
+
+def _as_i64(index: Val, element: str) -> Val:
+    """Saturating, so that a huge unsigned index does not pass for a negative one."""
+    if element == "ui64":
+        return apply("arith.minui", index, _HIGHEST)
+    return convert(index, element, "i64")
+
+
+def _size(bound: Extent) -> Val:
+    return index_of(bound).convert("index_cast", "i64")
+
+
+def _is_in_range(indices: Node, bound: Extent) -> bool:
+    if (array := indices.array) is None:
+        return False
+    return is_nonnegative(bound - int(array.max()) - 1) and is_nonnegative(bound + int(array.min()))
+
+
+def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
+    if 0 in indices.shape:
+        return
+    while indices.kind == "broadcast":
+        indices = indices.input
+    if _is_in_range(indices, bound):
+        return
+
+    def offending(index: Val) -> Val:
+        index, size = _as_i64(index, element_of(indices.value)), _size(bound)
+        return select((index >= -size) & (index < size), _NONE, maximum(index, _NONE + 1))
+
+    source = Access(indices.value, loops(indices.rank))
+    worst = accumulate(r, "max", [source], offending, (), "i64", indices.rank)
+    rabbet.CheckIndexOp(worst, bound=bound, loc=r.location, ip=r.ip)
+
+
+def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:
+    bounds = node.input.shape[node.integer("batch_dims") :]
+    for tensor, bound in zip(indices, bounds, strict=False):
+        _check(r, tensor, bound)
+
+
+def _position(index: Val, bound: Extent) -> Val:
+    """Wrap a negative index, and clamp one that is out of range."""
+    wide, size = _as_i64(signless(index), index.element), _size(bound)
+    if not is_unsigned(index.element):
+        wide = select(wide < 0, wide + size, wide)
+    return maximum(minimum(wide, size - 1), 0).convert("index_cast", "index")
+
+
+@pattern("gather")
+def _gather(r: Rewriter, node: Node) -> Tensor:
+    table, *indices = node.operands
+    batch_dims, index_rank = node.integer("batch_dims"), indices[0].rank
+
+    def body(*arguments: Val) -> Val:
+        if 0 in table.shape:
+            return zero(element_of(node.value))
+        batch = [loop_index(axis) for axis in range(batch_dims)]
+        picked = list(map(_position, arguments[:-1], table.shape[batch_dims:]))
+        rest = [loop_index(axis) for axis in range(index_rank, node.rank)]
+        return read(table.value, batch + picked + rest)
+
+    _check_all(r, node, indices)
+    inputs = [Access(tensor.value, loops(index_rank)) for tensor in indices]
+    return r.generic(inputs, r.empty(node.value.type), body)
+
+
+@pattern("scatter")
+def _scatter(r: Rewriter, node: Node) -> None:
+    _check_all(r, node, node.operands[2:])

@@ -1,0 +1,193 @@
+"""The table of patterns, and the builders for the few forms that they may produce."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from rabbet_dialect import rabbet
+from rabbet_dialect.types import shape_of, tensor_type
+from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.graph.node import Node, Shape, padded
+from rabbet_lowering.linalg.numbers import signless, stored_as
+from rabbet_runtime.extent import Extent
+
+Tensor = ir.Value
+Body = Callable[..., Val]
+# A pattern gives the value that replaces its op's result, or None to keep the op.
+Pattern = Callable[["Rewriter", Node], Tensor | None]
+
+PATTERNS: dict[str, Pattern] = {}
+
+
+def pattern(*kinds: str) -> Callable[[Pattern], Pattern]:
+    """Convert the ops of these kinds with the decorated function."""
+
+    def add(function: Pattern) -> Pattern:
+        PATTERNS.update({f"rabbet.{kind}": function for kind in kinds})
+        return function
+
+    return add
+
+
+@dataclass(frozen=True)
+class Access:
+    """An input of a generic, and its indices in terms of the loops."""
+
+    tensor: Tensor
+    indices: Sequence[ir.AffineExpr]
+
+
+def loops(count: int) -> list[ir.AffineExpr]:
+    return [ir.AffineDimExpr.get(position) for position in range(count)]
+
+
+def element_of(tensor: Tensor) -> str:
+    return str(ir.ShapedType(tensor.type).element_type)
+
+
+def index_of(extent: Extent) -> Val:
+    """An extent as an index, at the current insertion point."""
+    if isinstance(extent, int):
+        return constant(extent, "index")
+    return Val(rabbet.DimOp(value=extent).result, "index")
+
+
+class Rewriter:
+    """Builds the replacements for the ops of one block, each in front of the op it replaces."""
+
+    def __init__(self, templates: dict[Hashable, ir.Operation]) -> None:
+        self.templates = templates
+        self._empties: dict[ir.Type, Tensor] = {}
+        self._shapes: dict[Shape, Tensor] = {}
+
+    def move_to(self, op: ir.OpView, kind: str) -> None:
+        self.ip = ir.InsertionPoint(op)
+        self.location = op.location
+        self._kind = kind
+
+    def create(
+        self,
+        name: str,
+        results: Sequence[ir.Type],
+        operands: Sequence[ir.Value[Any]],
+        regions: int = 0,
+        **attributes: ir.Attribute,
+    ) -> ir.Operation:
+        return ir.Operation.create(
+            name, results, operands, attributes, regions=regions, loc=self.location, ip=self.ip
+        )
+
+    def empty(self, type_: ir.Type) -> Tensor:
+        if (known := self._empties.get(type_)) is None:
+            with self.ip:
+                sizes = [index_of(n).ir for n in shape_of(type_) if not isinstance(n, int)]
+            known = self._empties[type_] = self.create("tensor.empty", [type_], sizes).result
+        return known
+
+    def fill(self, shape: Shape, element: str, value: float) -> Tensor:
+        type_ = tensor_type(shape, ir_type(element))
+        with self.ip:
+            scalar = stored_as(constant(value, element.removeprefix("u")), element)
+        operands = [scalar.ir, self.empty(type_)]
+        op = self.create("linalg.fill", [type_], operands, 1, **_segments(1))
+        block = op.regions[0].blocks.append(scalar.ir.type, scalar.ir.type)
+        ir.Operation.create("linalg.yield", [], [block.arguments[0]], ip=ir.InsertionPoint(block))
+        return op.result
+
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if shape not in self._shapes:
+            with self.ip:
+                sizes = [index_of(extent).ir for extent in shape]
+            vector = ir.RankedTensorType.get([len(shape)], ir.IndexType.get())
+            self._shapes[shape] = self.create("tensor.from_elements", [vector], sizes).result
+        type_ = tensor_type(shape, ir.ShapedType(tensor.type).element_type)
+        return self.create("tensor.reshape", [type_], [tensor, self._shapes[shape]]).result
+
+    def generic(
+        self,
+        inputs: Sequence[Access],
+        init: Tensor,
+        body: Body,
+        reduction_loops: int = 0,
+        tag: str | None = None,
+    ) -> Tensor:
+        """A generic whose first loops are the result's axes. `body` gets the block's arguments."""
+        rank = len(shape_of(init.type))
+        count = rank + reduction_loops
+        accesses = [*inputs, Access(init, loops(rank))]
+        maps = [ir.AffineMap.get(count, 0, list(access.indices)) for access in accesses]
+        attributes = {
+            "indexing_maps": ir.ArrayAttr.get([ir.AffineMapAttr.get(map_) for map_ in maps]),
+            "iterator_types": self._iterators(rank, reduction_loops),
+            "rabbet.op": ir.StringAttr.get(tag or self._kind),
+        }
+        operands = [access.tensor for access in accesses]
+        op = self.create(
+            "linalg.generic", [init.type], operands, 1, **attributes, **_segments(len(inputs))
+        )
+        elements = [ir.ShapedType(operand.type).element_type for operand in operands]
+        block = op.regions[0].blocks.append(*elements)
+        with ir.InsertionPoint(block):
+            result = body(*(Val(argument, str(argument.type)) for argument in block.arguments))
+            ir.Operation.create("linalg.yield", [], [result.ir])
+        return op.result
+
+    def elementwise(
+        self, body: Body, inputs: Sequence[Tensor], element: str, tag: str | None = None
+    ) -> Tensor:
+        """`body` sees and returns integers without their signedness."""
+        shape = shape_of(inputs[0].type)
+
+        def compute(*arguments: Val) -> Val:
+            return stored_as(body(*map(signless, arguments[:-1])), element)
+
+        accesses = [Access(tensor, loops(len(shape))) for tensor in inputs]
+        init = self.empty(tensor_type(shape, ir_type(element)))
+        return self.generic(accesses, init, compute, tag=tag)
+
+    def view(self, source: Access, shape: Shape) -> Tensor:
+        element = ir.ShapedType(source.tensor.type).element_type
+        return self.generic([source], self.empty(tensor_type(shape, element)), lambda x, _: x)
+
+    def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor:
+        source = shape_of(tensor.type)
+        indices = [
+            loop if extent == full else ir.AffineConstantExpr.get(0)
+            for loop, extent, full in zip(
+                loops(len(shape)), padded(source, len(shape)), shape, strict=True
+            )
+        ]
+        return self.view(Access(tensor, indices[len(shape) - len(source) :]), shape)
+
+    def repeated(self, node: Node, key: Hashable, build: Callable[[], Tensor]) -> Tensor:
+        """Build one generic on the node's operands, or copy the last that had this key and types.
+
+        A copy takes a fraction of the time, and long graphs repeat a few forms.
+        """
+        operands = list(node.op.operands)
+        type_ = node.value.type
+        key = (node.kind, key, type_, *(operand.type for operand in operands))
+        if (template := self.templates.get(key)) is None:
+            result = build()
+            self.templates[key] = result.owner.operation
+            return result
+        operands.append(self.empty(type_))
+        copy = template.clone(self.ip)
+        copy.location = self.location
+        slots = copy.operands
+        for position, operand in enumerate(operands):
+            slots[position] = operand
+        return copy.result
+
+    @staticmethod
+    def _iterators(parallel: int, reduction: int) -> ir.Attribute:
+        kinds = ["parallel"] * parallel + ["reduction"] * reduction
+        return ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{k}>") for k in kinds])
+
+
+def _segments(inputs: int) -> dict[str, Any]:
+    return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([inputs, 1])}
