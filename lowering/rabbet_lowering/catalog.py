@@ -9,8 +9,8 @@ from typing import Any
 
 from rabbet_lowering.passes import REGISTRY, Pass
 
-# The modules that register passes, in the order of the phases.
-_MODULES = ("graph", "linalg", "fusion", "cpu", "gpu", "compiler")
+# The modules that register passes, with the back ends last.
+_MODULES = ("compiler", "graph", "linalg", "fusion", "cpu", "gpu")
 
 
 def find(name: str) -> type[Pass] | None:

@@ -1,4 +1,4 @@
-"""Takes a module through the phases: to the text of any one of them, or to a program."""
+"""Takes a module through the phases: to any one of them, or to a program."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from mlir import ir
 
+from rabbet_dialect.module import check_program
 from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.passes import Pass, register
@@ -20,11 +21,11 @@ _TEXT_PHASES = ("asm", "ptx")
 
 def lower(
     module: ir.Module, settings: Settings, to: str, observer: pipeline.Observer | None = None
-) -> str:
-    """The text of the phase `to`. `module` is left as it was."""
+) -> ir.Module | str:
+    """The phase `to`: a new module, or text for "asm" and "ptx". `module` is left as it was."""
     lowered = pipeline.run(module, _passes_to(to, module, settings), observer)
     if to not in _TEXT_PHASES:
-        return str(lowered)
+        return lowered
     with pipeline.reading(lowered, CheckCodegen(settings.target, settings.arch), observer):
         return _assembly(lowered, settings)
 
@@ -124,6 +125,8 @@ class _Lowering(pipeline.Pipeline):
         check_choice("precision", self.precision, phases.PRECISIONS)
 
     def passes_to(self, phase: str, module: ir.Module) -> list[Pass]:
+        if phase_of(module) is None:
+            check_program(module)
         target = phases.target_of(phase) or "cpu"
         return _passes_to(phase, module, Settings(target, self.arch, self.precision, self.shapes))
 

@@ -18,10 +18,11 @@ from typing import NoReturn
 
 from mlir import _mlir_libs, ir
 
-from rabbet import __version__
+from rabbet import __version__, _mlir_text
 from rabbet._cli import diagnostics
 from rabbet._cli.diagnostics import Diagnostic
 from rabbet._cli.exits import exit_status
+from rabbet._sources import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
 from rabbet_lowering import catalog, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError
@@ -29,7 +30,6 @@ from rabbet_lowering.passes import Pass
 from rabbet_runtime.errors import Error
 
 _SPLIT_MARKER = "// -----"
-_BYTECODE_MAGIC = b"ML\xefR"
 _SWITCHES = {
     "split-input-file": f"process each part between '{_SPLIT_MARKER}' lines on its own",
     "verify-diagnostics": "check diagnostics against the expected-error comments of the input",
@@ -71,13 +71,19 @@ def _main(argv: Sequence[str]) -> int:
 
     is_piped = arguments.file == "-"
     data = sys.stdin.buffer.read() if is_piped else Path(arguments.file).read_bytes()
-    text = "" if data.startswith(_BYTECODE_MAGIC) else data.decode("utf-8-sig", "replace")
+    text = ""
+    if not data.startswith(MLIR_BYTECODE_MAGIC):
+        _mlir_text.check_depth(data)
+        text = _mlir_text.as_utf8(data).decode(errors="replace")
     with create_context():
         passes = _passes(arguments, flags, text)
     if arguments.dump_pass_pipeline:
         print(pipeline_syntax.to_text(passes), file=sys.stderr)
 
-    session = _Session(arguments, passes, "<stdin>" if is_piped else arguments.file)
+    # Only a file that MLIR reads itself gets its name into the locations.
+    is_whole_file = not (is_piped or arguments.split_input_file) and Path(arguments.file).is_file()
+    is_whole_file &= _mlir_text.as_utf8(data) == data
+    session = _Session(arguments, passes, "<stdin>" if is_piped else arguments.file, is_whole_file)
     parts = _split(text) if arguments.split_input_file and text else [text or data]
     outputs = [session.process(part) for part in parts]
     if arguments.mlir_timing:
@@ -172,7 +178,10 @@ def _print_upstream_passes() -> None:
 class _Session:
     """Runs one pipeline on each part of the input, and keeps what is reported at the end."""
 
-    def __init__(self, arguments: argparse.Namespace, passes: list[Pass], name: str) -> None:
+    def __init__(
+        self, arguments: argparse.Namespace, passes: list[Pass], name: str, is_whole_file: bool
+    ) -> None:
+        self.is_whole_file = is_whole_file
         self.arguments = arguments
         self.passes = passes
         self.name = name
@@ -201,7 +210,11 @@ class _Session:
     def _transform(self, source: str | bytes, found: list[Diagnostic]) -> bytes:
         try:
             with self._timed("Parser"):
-                module = self._parse(source)
+                module = (
+                    ir.Module.parseFile(self.name)
+                    if self.is_whole_file
+                    else ir.Module.parse(source)
+                )
             pipeline.run_in_place(module, self.passes, lambda step: self._observe(step, module))
         except ir.MLIRError as error:
             found.extend(diagnostics.of_error(error))
@@ -213,12 +226,6 @@ class _Session:
             with self._timed("Output"):
                 return self._serialize(module)
         return b""
-
-    def _parse(self, source: str | bytes) -> ir.Module:
-        # Only a module that MLIR reads itself gets the file's name into its locations.
-        if self.arguments.split_input_file or not Path(self.name).is_file():
-            return ir.Module.parse(source)
-        return ir.Module.parseFile(self.name)
 
     def _explain(self, failure: pipeline.PassFailure) -> list[Diagnostic]:
         cause, name = failure.__cause__, pipeline_syntax.label(failure.passes[-1])

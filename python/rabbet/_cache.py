@@ -1,0 +1,128 @@
+"""The disk cache: whole programs, and small notes that let a warm start skip the importer.
+
+An entry is one file, named by the hash of all that it depends on. It is written under another
+name and then renamed, so processes need no lock. The cache is only ever a shortcut: an entry that
+is damaged is a miss, and a folder that cannot be written is no error.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rabbet_lowering.errors import OptionError
+from rabbet_runtime import artifact
+from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.program import Program
+
+DEFAULT_MEGABYTES = 8192
+
+# Only files named like this are ever removed, as the folder may be shared with other things.
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(rabbet|note)|(?P<unfinished>\.[0-9a-f]{16}\.partial)")
+_ABANDONED_SECONDS = 3600
+_BLOCK_BYTES = 4096
+
+
+def key(*parts: object) -> str:
+    """The name of the entry that depends on `parts`, which are JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A folder that holds at most `limit` bytes, and drops what was used least recently."""
+
+    folder: Path
+    limit: int
+
+    @classmethod
+    def from_environment(cls) -> Cache:
+        folder = os.environ.get("RABBET_CACHE_DIR")
+        if not folder:
+            import platformdirs
+
+            folder = platformdirs.user_cache_dir("rabbet")
+        megabytes = os.environ.get("RABBET_CACHE_MB") or str(DEFAULT_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise OptionError(f"RABBET_CACHE_MB must be a number of megabytes, not {megabytes!r}")
+        return cls(Path(os.path.expanduser(folder)).absolute(), int(megabytes) << 20)
+
+    def program(self, key: str) -> Program | None:
+        """The program stored under `key`, mapped from its file."""
+        path = self.folder / f"{key}.rabbet"
+        try:
+            program = artifact.load_program(path)
+        except ArtifactError:
+            return None
+        _mark_used(path)
+        return program
+
+    def store_program(self, key: str, program: Program) -> None:
+        if sum(weight.nbytes for weight in program.weights) >= self.limit:
+            return
+        with contextlib.suppress(OSError, ArtifactError):
+            self._create()
+            artifact.save_program(program, self.folder / f"{key}.rabbet", durable=False)
+            self._trim()
+
+    def note(self, key: str) -> Any:
+        """The JSON value stored under `key`, or None."""
+        path = self.folder / f"{key}.note"
+        try:
+            checksum, _, text = path.read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        if checksum != _checksum(text):
+            return None
+        _mark_used(path)
+        return json.loads(text)
+
+    def store_note(self, key: str, value: object) -> None:
+        text = json.dumps(value).encode()
+        unfinished = self.folder / f".{os.urandom(8).hex()}.partial"
+        with contextlib.suppress(OSError):
+            self._create()
+            try:
+                unfinished.write_bytes(_checksum(text) + b"\n" + text)
+                unfinished.replace(self.folder / f"{key}.note")
+            finally:
+                unfinished.unlink(missing_ok=True)
+
+    def _create(self) -> None:
+        # Entries hold native code, so nobody else may put one there.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _trim(self) -> None:
+        entries = []
+        for entry in os.scandir(self.folder):
+            if match := _ENTRY.fullmatch(entry.name):
+                # Another process may be trimming too.
+                with contextlib.suppress(OSError):
+                    status = entry.stat()
+                    if not match["unfinished"]:
+                        size = max(status.st_size, _BLOCK_BYTES)
+                        entries.append((status.st_mtime_ns, size, entry.path))
+                    elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                        os.unlink(entry.path)
+        total = 0
+        for _, size, path in sorted(entries, reverse=True):
+            total += size
+            if total > self.limit:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+
+def _checksum(text: bytes) -> bytes:
+    return hashlib.sha256(text).hexdigest().encode()
+
+
+def _mark_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)

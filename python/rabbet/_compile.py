@@ -1,0 +1,74 @@
+"""`compile`, `lower` and `load`: the ways from a source or a saved file to something that runs."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from rabbet._builds import Builder, Obstacle, Variant
+from rabbet._cache import Cache
+from rabbet._model import Model
+from rabbet._options import Device, Options, Placement, resolve
+from rabbet._sources import OnnxSource, SourceLike, identify
+from rabbet_lowering import phases
+from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_runtime import artifact
+from rabbet_runtime.program import Program
+
+
+def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
+    """Compile a model.
+
+    Args:
+        source: a path (`.onnx`, `.onnxtxt`, `.mlir`), the bytes of an ONNX or MLIR file, an
+            `onnx.ModelProto`, a `Graph`, or the module that `passes.run` returned.
+        target: "cpu", "cuda", or the default "auto": what `arch` or `device` implies, else CUDA
+            where there is a GPU, else the CPU.
+        arch: "sm_75" or later, or LLVM's name of a CPU. The default is this machine's. A model for
+            another machine can be saved, though not run.
+        device: the index of a GPU, or "sim" for the simulator.
+        shapes: sizes for named dimensions, such as `{"batch_size": 1}`. The others stay free.
+        threads: CPU threads. The default is as many as the process may use.
+        precision: "float32" (the default: the model's own types), "tf32", "float16" or "bfloat16".
+        cache: whether to keep the program on disk, under `RABBET_CACHE_DIR` or the user's cache
+            folder. The default is True.
+    """
+    settings, placement = resolve(options)
+    cache = Cache.from_environment() if options.get("cache", True) else None
+    builder = Builder(identify(source), settings, cache)
+    general = builder.program(Variant())
+    if not isinstance(builder.source, OnnxSource):
+        return Model(general, placement)
+    if isinstance(general, Program):
+        builder.source.close()
+    return Model(general, placement, builder)
+
+
+def lower(
+    source: SourceLike, to: str, *, weights: bool | None = None, **options: Unpack[Options]
+) -> str:
+    """The text of a model in the phase `to`. Takes the options of `compile`, and needs no GPU.
+
+    The phases are "rabbet", "linalg" and "kernels"; then "vector", "llvm" and "asm" for the CPU, or
+    "gpu", "nvvm" and "ptx" for CUDA. `compile` accepts the text of the first three, if it has
+    the `weights`. By default it has them when they come to 4 MB or less.
+    """
+    check_choice("phase", to, phases.ALL_PHASES)
+    implied = phases.target_of(to)
+    if implied and options.get("target", "auto") == "auto":
+        options["target"] = implied
+    settings, _ = resolve(options, will_run=False)
+    if implied not in (None, settings.target):
+        route = ", ".join(phases.PHASES[settings.target])
+        raise OptionError(f"the target {settings.target!r} has no phase {to!r}: it has {route}")
+    text = Builder(identify(source), settings).text(to, weights)
+    if isinstance(text, Obstacle):
+        raise text.error("to print")
+    return text
+
+
+def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:
+    """Open a file that `Model.save` wrote. It holds native code, so trust it like a library."""
+    placement = Placement(device, threads)
+    program = artifact.load_program(path)
+    with artifact.naming_errors(path, "load"):
+        return Model(program, placement)

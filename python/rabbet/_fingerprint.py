@@ -1,0 +1,101 @@
+"""Hashes of what a cached program depends on: files, this build of the compiler, and this CPU."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import os
+import platform
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from rabbet import _cache
+
+_OUR_PACKAGES = ("rabbet", "rabbet_dialect", "rabbet_lowering", "rabbet_runtime")
+# One file of each library that shapes the generated code. An upgrade replaces it.
+_LIBRARY_FILES = {"llvmlite": "__init__.py", "mlir": "ir.py", "onnx": "__init__.py"}
+_CPU_FIELDS = ("model name", "flags", "cache size", "Features", "CPU implementer", "CPU part")
+
+_SMALL_FILE_BYTES = 1 << 22
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
+# Longer than the coarsest timestamps of any file system.
+_SETTLED_SECONDS = 2.5
+
+
+def of_file(path: Path, cache: _cache.Cache) -> str:
+    """The hash of a file's content.
+
+    Hashing a model takes longer than the rest of a warm start. So, as git's index does, the cache
+    remembers the hash for as long as the file shows no sign of a write.
+    """
+    if not path.is_file():
+        raise FileNotFoundError(path)
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        # A file that was written just now can be written again within the same tick of its clock.
+        is_settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
+        if status.st_size < _SMALL_FILE_BYTES or not is_settled:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        key = _cache.key("file", _identity(status), _sample(file, status.st_size))
+        digest: str | None = cache.note(key)
+        if digest is None:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            cache.store_note(key, digest)
+        return digest
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    """What changes whenever a file is written or replaced."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _sample(file: BinaryIO, size: int) -> str:
+    """Tells files apart in read-only images, whose inodes and timestamps may all be alike."""
+    offsets = range(0, size, size // _SAMPLES)
+    pieces = (os.pread(file.fileno(), _SAMPLE_BYTES, offset) for offset in offsets)
+    return hashlib.sha256(b"".join(pieces)).hexdigest()
+
+
+@functools.cache
+def of_compiler() -> str:
+    """Changes with each edit, rebuild or upgrade of Rabbet, or of a library that it uses."""
+    paths = [
+        os.path.join(root, name)
+        for package in _OUR_PACKAGES
+        for folder in _folders(package)
+        for root, _, names in os.walk(folder)
+        for name in names
+        if name.endswith((".py", ".so"))
+    ]
+    for package, name in _LIBRARY_FILES.items():
+        paths.extend(os.path.join(folder, name) for folder in _folders(package))
+    return _cache.key(sorted(_stamps(paths)))
+
+
+def _folders(package: str) -> list[str]:
+    spec = importlib.util.find_spec(package)
+    return list(spec.submodule_search_locations or ()) if spec else []
+
+
+def _stamps(paths: list[str]) -> Iterator[tuple[str, int, int]]:
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except OSError:
+            continue
+        yield path, status.st_size, status.st_mtime_ns
+
+
+@functools.cache
+def of_this_cpu() -> str:
+    """Keeps apart the programs of unlike machines that share a home folder."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            first_processor = file.read(1 << 13).partition("\n\n")[0]
+    except OSError:
+        return _cache.key(platform.machine(), platform.node())
+    lines = [line for line in first_processor.splitlines() if line.startswith(_CPU_FIELDS)]
+    return _cache.key(platform.machine(), lines)

@@ -1,0 +1,143 @@
+"""`Model`: what `compile` and `load` return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import rabbet_runtime
+from rabbet._builds import Builder, Obstacle
+from rabbet._options import Placement
+from rabbet._specialise import Specialiser
+from rabbet_runtime import artifact
+from rabbet_runtime.errors import ArtifactError, DeviceError, Error, InputError, RequirementError
+from rabbet_runtime.memory import Array
+from rabbet_runtime.program import Program, TensorSpec
+
+if TYPE_CHECKING:
+    from rabbet_runtime.executor import LaunchTime
+
+_Result = TypeVar("_Result")
+
+
+class Model:
+    """A compiled model. Any number of threads may call it at once, and it can be pickled.
+
+    Nearly always, one program serves every call. When an ONNX model cannot be compiled without
+    knowing more of its inputs, it is compiled at each call that is new in that respect.
+    """
+
+    def __init__(
+        self, general: Program | Obstacle, placement: Placement, builder: Builder | None = None
+    ) -> None:
+        self._general = general
+        self._placement = placement
+        self._builder = builder
+        self._specialiser = builder and Specialiser(builder, partial(_place, placement))
+        self._placed: rabbet_runtime.Model | None = None
+        if isinstance(general, Program):
+            try:
+                self._placed = _place(placement, general)
+            except (ArtifactError, DeviceError):
+                # It can still be saved. Running it tries again, and so raises this error.
+                if not placement.may_be_foreign:
+                    raise
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each input that must be given, in order."""
+        return self._described.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each output, in order."""
+        return self._described.outputs
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
+                "call the model itself to give inputs by position"
+            )
+        return self._dispatch(_run, (), inputs)
+
+    def __call__(self, /, *inputs: object, **named: object) -> Any:
+        """Run on inputs given by position or name. Returns one array, or a tuple of several."""
+        return self._dispatch(_call, inputs, named)
+
+    def save(self, path: artifact.Path) -> None:
+        """Write the program to a `.rabbet` file, atomically, for `load` to open."""
+        if isinstance(self._general, Obstacle):
+            raise self._general.error("to save")
+        artifact.save_program(self._general, path)
+
+    def _profile(self, inputs: Mapping[str, object]) -> tuple[Program, list[LaunchTime]]:
+        """Run once. Returns the program that served the call, and the time of each launch."""
+        return self._dispatch(lambda m, _, named: (m._program, m._profile(named)), (), inputs)
+
+    @property
+    def _described(self) -> Program | Specialiser:
+        described = self._general if isinstance(self._general, Program) else self._specialiser
+        assert described is not None
+        return described
+
+    def _dispatch(
+        self,
+        action: Callable[[rabbet_runtime.Model, Sequence[object], Mapping[str, object]], _Result],
+        positional: Sequence[object],
+        named: Mapping[str, object],
+    ) -> _Result:
+        """Apply `action` to the most general program that can serve the call."""
+        specialiser = self._specialiser
+        try:
+            if isinstance(self._general, Program) and not (
+                specialiser and specialiser.overrides(named)
+            ):
+                self._placed = self._placed or _place(self._placement, self._general)
+                return action(self._placed, positional, named)
+            assert specialiser is not None
+            variant, inputs = specialiser.select(positional, named, exact=False)
+            return action(variant, (), inputs)
+        except RequirementError as error:
+            # The requirement may be the importer's assumption, and not the model's own.
+            if specialiser is None:
+                raise
+            try:
+                variant, inputs = specialiser.select(positional, named, exact=True)
+            except Error as reason:
+                raise error from (None if isinstance(reason, InputError) else reason)
+        return action(variant, (), inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        general = self._general
+        saved = artifact.to_bytes(general) if isinstance(general, Program) else general
+        return _unpickle, (saved, self._placement, self._builder)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        general = self._general
+        kind = f"for {general.code.arch}" if isinstance(general, Program) else "compiled on use"
+        return f"<rabbet.Model {kind}: ({inputs}) -> ({outputs})>"
+
+
+def _place(placement: Placement, program: Program) -> rabbet_runtime.Model:
+    return rabbet_runtime.Model(program, device=placement.device, threads=placement.threads)
+
+
+def _run(
+    model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
+) -> dict[str, Array]:
+    return model.run(named)
+
+
+def _call(
+    model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
+) -> Any:
+    return model(*positional, **named)
+
+
+def _unpickle(saved: bytes | Obstacle, placement: Placement, builder: Builder | None) -> Model:
+    general = artifact.from_bytes(saved) if isinstance(saved, bytes) else saved
+    return Model(general, placement, builder)

@@ -1,0 +1,145 @@
+"""Checks the options of `compile`, and settles those that were left to this machine."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, TypeAlias, TypedDict
+
+from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.phases import DEFAULT_GPU_ARCH, PHASES, PRECISIONS, Settings
+from rabbet_runtime.errors import DeviceError
+
+Device: TypeAlias = int | Literal["sim"] | None
+
+TARGETS = ("auto", *PHASES)
+
+# Compute capabilities from Turing on. From Hopper on, "a" adds instructions of that one alone.
+_GPU_ARCHS = (
+    *(f"sm_{number}" for number in (75, 80, 86, 87, 89)),
+    *(f"sm_{number}{suffix}" for number in (90, 100, 103, 110, 120, 121) for suffix in ("", "a")),
+)
+_MAX_THREADS = 1024
+_MAX_EXTENT = 2**63 - 1
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `compile`, for functions that pass them on."""
+
+    target: str
+    arch: str | None
+    device: Device
+    shapes: Mapping[str, int] | None
+    threads: int | None
+    precision: str
+    cache: bool
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a program runs. One that `may_be_foreign` can be saved even if it cannot run here."""
+
+    device: Device = None
+    threads: int | None = None
+    may_be_foreign: bool = False
+
+    def __post_init__(self) -> None:
+        device, threads = self.device, self.threads
+        if device not in (None, "sim") and not _is_integer_in(device, 0, _MAX_EXTENT):
+            raise OptionError(f"device must be the index of a GPU or 'sim', not {device!r}")
+        if threads is not None and not _is_integer_in(threads, 1, _MAX_THREADS):
+            raise OptionError(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
+
+
+def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Placement]:
+    """What to generate and where to run it. Unless it `will_run`, CUDA needs no GPU."""
+    for name in options:
+        check_choice("option", name, Options.__annotations__)
+    arch, device = options.get("arch"), options.get("device")
+    placement = Placement(device, options.get("threads"), arch is not None and device is None)
+    precision = options.get("precision", "float32")
+    check_choice("precision", precision, PRECISIONS)
+    if not isinstance(options.get("cache", True), bool):
+        raise OptionError("cache must be True or False; RABBET_CACHE_DIR says where it is")
+
+    target = _target(options.get("target", "auto"), arch, device)
+    if target == "cuda" and arch is None:
+        arch = _default_gpu_arch(device, will_run)
+    return Settings(target, arch, precision, _shapes(options.get("shapes"))), placement
+
+
+def _target(target: str, arch: str | None, device: Device) -> str:
+    check_choice("target", target, TARGETS)
+    if arch is not None and not (isinstance(arch, str) and arch):
+        raise OptionError(f"arch must be a name, such as 'sm_80' or 'znver3', not {arch!r}")
+    is_gpu_arch = arch is not None and re.match(r"(?i)sm_?\d|compute_", arch) is not None
+    if target == "auto":
+        is_cuda = is_gpu_arch or device is not None or (arch is None and _has_usable_gpu())
+        target = "cuda" if is_cuda else "cpu"
+    if target == "cpu" and device is not None:
+        raise OptionError(f"device={device!r} is a GPU, but the target is 'cpu': leave one out")
+    if target == "cpu" and is_gpu_arch:
+        raise OptionError(f"arch={arch!r} is a GPU's, but the target is 'cpu': leave one out")
+    if target == "cuda" and arch is not None:
+        check_choice("arch for the target 'cuda':", arch, _GPU_ARCHS)
+    return target
+
+
+def _shapes(shapes: Mapping[str, int] | None) -> dict[str, int]:
+    if shapes is None:
+        return {}
+    example = "such as {'batch_size': 1}"
+    if not isinstance(shapes, Mapping):
+        raise OptionError(f"shapes must be a dict of sizes by dimension name, {example}")
+    for name, size in shapes.items():
+        if not isinstance(name, str) or not _is_integer_in(size, 0, _MAX_EXTENT):
+            raise OptionError(
+                f"shapes has {name!r}: {size!r}, but takes the name of a dimension and a size "
+                f"of 0 or more, {example}"
+            )
+    return {name: int(size) for name, size in shapes.items()}
+
+
+def _default_gpu_arch(device: Device, will_run: bool) -> str:
+    if device == "sim" or (not will_run and device is None and not _has_usable_gpu()):
+        return DEFAULT_GPU_ARCH
+    try:
+        return _arch_of_gpu(int(device or 0))
+    except DeviceError as error:
+        advice = (
+            f'To compile for a GPU that is not here, give its arch, such as "{DEFAULT_GPU_ARCH}".'
+        )
+        raise DeviceError(f"{error.message}\n{advice}") from None
+
+
+def _arch_of_gpu(index: int) -> str:
+    from rabbet_runtime.cuda.nvidia import NvidiaDriver
+
+    driver = NvidiaDriver(index)
+    major, minor = driver.compute_capability
+    if (major, minor) == (9, 0):
+        return "sm_90a"
+    # A GPU runs the PTX of any older one, so one that is newer than this list still works.
+    older = [a for a in _GPU_ARCHS if a[3:].isdecimal() and int(a[3:]) <= 10 * major + minor]
+    if not older:
+        raise DeviceError(
+            f"{driver.name} is sm_{major}{minor}; Rabbet needs {_GPU_ARCHS[0]} or later"
+        )
+    return older[-1]
+
+
+def _has_usable_gpu() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Far quicker than importing the bindings to find none.
+        _arch_of_gpu(0)
+    except (OSError, DeviceError):
+        return False
+    return True
+
+
+def _is_integer_in(value: object, least: int, most: int) -> bool:
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    return is_integer and least <= value <= most  # type: ignore[operator]

@@ -1,0 +1,229 @@
+"""What can be compiled: a graph or MLIR module in memory, MLIR text, or an ONNX model.
+
+Telling them apart and hashing them imports neither MLIR nor ONNX, and so neither does a cache hit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rabbet import _cache, _fingerprint
+from rabbet_lowering.errors import OptionError
+from rabbet_runtime.errors import ModelError
+from rabbet_runtime.extent import symbols
+from rabbet_runtime.program import TensorSpec
+
+if TYPE_CHECKING:
+    import onnx
+    from mlir import ir
+
+    from rabbet._graph import Graph
+    from rabbet.onnx._model import OnnxModel
+
+SourceLike: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph | ir.Module"
+
+MLIR_BYTECODE_MAGIC = b"ML\xefR"
+_MLIR_SUFFIXES = (".mlir", ".mlirbc")
+_MLIR_TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#|module\b|func\.func\b|"builtin\.module")')
+
+
+def identify(source: SourceLike) -> MlirSource | OnnxSource:
+    """The kind of source that `source` is."""
+    if isinstance(source, str | os.PathLike):
+        path = _checked_path(source)
+        return MlirSource(path) if path.suffix.lower() in _MLIR_SUFFIXES else OnnxSource(path)
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        is_mlir = data.startswith(MLIR_BYTECODE_MAGIC) or _MLIR_TEXT.match(data)
+        return MlirSource(data) if is_mlir else OnnxSource(data)
+    if _is_instance(source, "rabbet._graph", "Graph"):
+        return MlirSource(source.module, is_checked=True)  # type: ignore[union-attr]
+    if _is_instance(source, "mlir.ir", "Module"):
+        return MlirSource(source)
+    if _is_instance(source, "onnx", "ModelProto"):
+        return OnnxSource(_snapshot(source))
+    raise OptionError(
+        f"cannot compile a {type(source).__name__}: give a path (.onnx, .onnxtxt or .mlir), "
+        "bytes, an onnx.ModelProto or a rabbet.Graph"
+    )
+
+
+def free_dimensions(specs: Iterable[TensorSpec]) -> list[str]:
+    """The names in the shapes of `specs`, sorted."""
+    return sorted({name for spec in specs for extent in spec.shape for name in symbols(extent)})
+
+
+def check_dimensions(names: Iterable[str], inputs: Iterable[TensorSpec]) -> None:
+    """Refuse a name in `shapes` that is not a free dimension of the model's `inputs`."""
+    known = free_dimensions(inputs)
+    for name in names:
+        if name not in known:
+            has = f"its free dimensions are {', '.join(known)}" if known else "it has no free ones"
+            raise OptionError(f"the model's inputs have no dimension named {name!r}: {has}")
+
+
+class MlirSource:
+    """A module, or the text or bytecode of one. A `Graph`'s `is_checked` already."""
+
+    def __init__(self, content: Path | bytes | ir.Module, *, is_checked: bool = False) -> None:
+        self.is_checked = is_checked
+        self._name = str(content) if isinstance(content, Path) else None
+        self._content = _read(content) if isinstance(content, Path) else content
+
+    def digest(self, cache: _cache.Cache) -> str:
+        if isinstance(self._content, bytes):
+            # The file's name is in the locations, which a program keeps.
+            return _cache.key(self._name, hashlib.sha256(self._content).hexdigest())
+        hasher = _Hasher()
+        self._content.operation.write_bytecode(hasher)
+        return hasher.hash.hexdigest()
+
+    def open(self) -> ir.Module:
+        from rabbet import _mlir_text
+
+        if isinstance(self._content, bytes):
+            return _mlir_text.parse(self._content, self._name)
+        return self._content
+
+
+class _Hasher:
+    """A file that only hashes what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
+
+
+class OnnxSource:
+    """An ONNX model. It is opened again for each specialisation, so it must not change."""
+
+    def __init__(self, content: Path | bytes | onnx.ModelProto) -> None:
+        self._content = content.absolute() if isinstance(content, Path) else content
+        self._identities: dict[Path, tuple[int, ...] | None] = {}
+        self._digest: str | None = None
+        self._opened: OnnxModel | None = None
+        self._optional_names: Sequence[str] | None = None
+        if isinstance(self._content, Path):
+            self._watch(self._content)
+
+    def digest(self, cache: _cache.Cache) -> str | None:
+        """The hash of the model and its external data, or None if it cannot be hashed."""
+        if self._digest is None and isinstance(self._content, Path | bytes):
+            try:
+                self._digest = self._hash(self._content, cache)
+            except OSError:
+                return None  # Opening it will say what is wrong.
+        return self._digest
+
+    def optional_names(self) -> Sequence[str]:
+        """The initializers that are listed as inputs."""
+        if self._optional_names is None:
+            self.open()
+        return self._optional_names or ()
+
+    def open(self) -> OnnxModel:
+        """The parsed model, which stays open until `close`."""
+        if self._opened is None:
+            from rabbet.onnx._model import open_model
+
+            self.check_unchanged()
+            self._opened = open_model(self._content)
+            self._optional_names = [spec.name for spec in self._opened.optional_inputs]
+            for path in self._opened.external_files:
+                self._watch(Path(path))
+        return self._opened
+
+    def close(self) -> None:
+        self._opened = None
+
+    def check_unchanged(self) -> None:
+        for path, identity in self._identities.items():
+            if _identity(path) != identity:
+                raise ModelError(f"{path} has changed or gone since it was given to compile()")
+
+    def _watch(self, path: Path) -> None:
+        self._identities.setdefault(path, _identity(path))
+
+    def _hash(self, content: Path | bytes, cache: _cache.Cache) -> str:
+        if isinstance(content, bytes):
+            own, folder = hashlib.sha256(content).hexdigest(), Path()
+        else:
+            own, folder = _fingerprint.of_file(content, cache), content.parent
+        # Only the importer can say which files a model uses, so the cache remembers its answer.
+        key = _cache.key("contents", _fingerprint.of_compiler(), own)
+        contents = cache.note(key)
+        if contents is None:
+            external = [os.path.relpath(path, folder) for path in self.open().external_files]
+            contents = {"external": external, "optional": self._optional_names}
+            self.check_unchanged()
+            cache.store_note(key, contents)
+        self._optional_names = contents["optional"]
+        paths = [folder / name for name in contents["external"]]
+        if paths and isinstance(content, bytes):
+            raise FileNotFoundError(paths[0])
+        for path in paths:
+            self._watch(path)
+        return _cache.key(own, [_fingerprint.of_file(path, cache) for path in paths])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None}
+
+
+def _identity(path: Path) -> tuple[int, ...] | None:
+    """Changes when a file is rewritten, but not when another machine mounts it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that nobody else has."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _snapshot(model: Any) -> bytes | onnx.ModelProto:
+    """Bytes, which later edits of `model` cannot reach, unless it is past protobuf's 2 GB."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        return model  # type: ignore[no-any-return]
+
+
+def _checked_path(source: str | os.PathLike[str]) -> Path:
+    name = os.fsdecode(source)
+    if "\n" in name:
+        raise OptionError("a string must be a path: give MLIR text as bytes, with text.encode()")
+    path = Path(name)
+    if path.suffix.lower() == ".rabbet":
+        raise ModelError(f"{path} is compiled already: open it with rabbet.load()")
+    try:
+        is_file = stat.S_ISREG(path.stat().st_mode)
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+    if not is_file:
+        raise ModelError(f"{path} is a folder or a device: give the path of the model's file")
+    return path
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError | ValueError) -> ModelError:
+    return ModelError(f"{path} cannot be read: {getattr(error, 'strerror', error)}")

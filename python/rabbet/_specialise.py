@@ -1,0 +1,132 @@
+"""Compiles an ONNX model again for a call that no single program of it can serve.
+
+Such a call gives axes or a target shape as an input's values, decides a broadcast, breaks an
+assumption that holds for usual sizes, or overrides an initializer. Each variant knows only as much
+of the call as the importer asks for, so that it serves as many later calls as it can.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from rabbet._builds import Builder, Obstacle, Variant
+from rabbet._sources import OnnxSource
+from rabbet_runtime import Model
+from rabbet_runtime.arrays import as_input, numpy_dtype
+from rabbet_runtime.errors import (
+    InputError,
+    ModelError,
+    RequirementError,
+    UnsupportedError,
+    VerifyError,
+)
+from rabbet_runtime.extent import substitute
+from rabbet_runtime.memory import Array
+from rabbet_runtime.program import Program, TensorSpec
+from rabbet_runtime.signature import Signature
+
+MAX_VARIANTS = 16
+"""How many variants of a model stay in memory. The disk cache may have the others."""
+
+# Obstacles and refusals are small, and each saves a run of the importer.
+_MAX_VERDICTS = 1024
+
+_Verdict: TypeAlias = Obstacle | str
+
+
+class Specialiser:
+    """The variants of one model. Threads that race for a new one may both compile it."""
+
+    def __init__(self, builder: Builder, place: Callable[[Program], Model]) -> None:
+        assert isinstance(builder.source, OnnxSource)
+        self._source = builder.source
+        self._builder = builder
+        self._place = place
+        self._models: dict[str, Model] = {}
+        self._verdicts: dict[str, _Verdict] = {}
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._with_fixed_shapes(self._source.open().inputs)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._with_fixed_shapes(self._source.open().outputs)
+
+    def overrides(self, names: Mapping[str, object]) -> bool:
+        """Whether any of `names` is an initializer that the model lists as an input."""
+        return any(name in names for name in self._source.optional_names())
+
+    def select(
+        self, positional: Sequence[object], named: Mapping[str, object], *, exact: bool
+    ) -> tuple[Model, dict[str, Array]]:
+        """The variant for a call, and its inputs. If `exact`, it has no free dimension at all."""
+        model, required = self._source.open(), self.inputs
+        optional = {spec.name: spec for spec in model.optional_inputs if spec.name in named}
+        others = {name: value for name, value in named.items() if name not in optional}
+        arrays = Signature(required).arrays(positional, others)
+        inputs = {spec.name: array for spec, array in zip(required, arrays, strict=True)}
+        inputs |= {name: _override(spec, named[name]) for name, spec in optional.items()}
+        ranked = [spec for spec in required if spec.name not in model.unranked]
+        sizes = Signature(ranked).solve([inputs[spec.name].shape for spec in ranked])
+
+        overridden = {name: inputs[name].shape for name in (*optional, *model.unranked)}
+        variant = Variant(sizes if exact else {}, {}, overridden)
+        while isinstance(found := self._find(variant), Obstacle):
+            variant = _past(found, variant, sizes, inputs)
+        if isinstance(found, str):
+            given = ", ".join(f"{name!r} {array.shape}" for name, array in inputs.items())
+            error = InputError if exact else RequirementError
+            raise error(f"the model cannot run on the inputs {given}: {found}")
+        return found, inputs
+
+    def _find(self, variant: Variant) -> Model | _Verdict:
+        # Taken out and put back, so that each dict stays in the order of use.
+        key = variant.key()
+        found = self._models.pop(key, None) or self._verdicts.pop(key, None) or self._make(variant)
+        if isinstance(found, Model):
+            self._models[key] = found
+        else:
+            self._verdicts[key] = found
+        for stale in list(self._models)[:-MAX_VARIANTS]:
+            self._models.pop(stale, None)
+        for stale in list(self._verdicts)[:-_MAX_VERDICTS]:
+            self._verdicts.pop(stale, None)
+        return found
+
+    def _make(self, variant: Variant) -> Model | _Verdict:
+        try:
+            program = self._builder.program(variant)
+        except (VerifyError, ModelError) as error:
+            self._source.check_unchanged()
+            return str(error)
+        return program if isinstance(program, Obstacle) else self._place(program)
+
+    def _with_fixed_shapes(self, specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+        fixed = self._builder.settings.shapes
+        return tuple(
+            dataclasses.replace(spec, shape=tuple(substitute(e, fixed) for e in spec.shape))
+            for spec in specs
+        )
+
+
+def _override(spec: TensorSpec, value: object) -> Array:
+    array = as_input(spec.name, value, numpy_dtype(spec.dtype))
+    Signature([spec]).solve([array.shape])
+    return array
+
+
+def _past(
+    obstacle: Obstacle, variant: Variant, sizes: Mapping[str, int], inputs: Mapping[str, Array]
+) -> Variant:
+    """`variant`, with what `obstacle` needs to know of the call."""
+    shapes = {n: sizes[n] for n in obstacle.symbols if n in sizes and n not in variant.shapes}
+    # Copied, as the program may keep them as constants.
+    values = {n: np.array(inputs[n]) for n in obstacle.inputs if n not in variant.values}
+    if not shapes and not values:
+        raise UnsupportedError(f"{obstacle}, which the inputs do not settle")
+    return Variant({**variant.shapes, **shapes}, {**variant.values, **values}, variant.overridden)

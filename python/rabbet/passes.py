@@ -1,0 +1,97 @@
+"""Run pass pipelines from Python, and add passes and patterns of your own.
+
+    @passes.pattern(passes.dialect.NegOp)
+    def cancel_negations(op):
+        inner = op.input.owner
+        return inner.input if isinstance(inner, passes.dialect.NegOp) else None
+
+    module = passes.run(graph, cancel_negations, "rabbet-simplify, func.func(cse)")
+    model = rabbet.compile(module)
+
+docs/passes.md lists the passes that a pipeline can name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from mlir import ir, rewrite
+
+from rabbet._builds import Builder, Obstacle, Variant
+from rabbet._sources import MlirSource, SourceLike, identify
+from rabbet_dialect import rabbet as dialect
+from rabbet_dialect.constants import to_array, to_attribute
+from rabbet_lowering import pipeline, pipeline_syntax
+from rabbet_lowering.errors import OptionError
+from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phases import Settings
+
+__all__ = ["Pass", "dialect", "pattern", "register", "run", "to_array", "to_attribute"]
+
+_Replacement: TypeAlias = "ir.Value[Any] | Sequence[ir.Value[Any]] | None"
+
+
+def run(source: SourceLike, *steps: str | Pass) -> ir.Module:
+    """A new module: `source` after each of `steps`. `rabbet.compile` accepts it.
+
+    `source` is anything that `rabbet.compile` takes, or MLIR of any dialect, and is left as it was.
+    A step is a pass, or text as `rabbet-opt --pass-pipeline` takes it. A pass that fails, or
+    leaves invalid IR, raises a `CompilerError` with the path of a reproducer.
+    """
+    module = _module_of(source)
+    with module.context:
+        passes = [each for step in steps for each in _passes_of(step)]
+    return pipeline.run(module, passes)
+
+
+def pattern(root: type[ir.OpView] | str) -> Callable[[Callable[[Any], _Replacement]], Pass]:
+    """A decorator: make a pass that rewrites each op of the class, or the name, `root`.
+
+    The function gets the op, and returns the values that replace its results, or None to leave it.
+    Ops that it builds go before that op, and take its location. The pass repeats until nothing
+    changes. It is registered under the function's name, with dashes for underscores.
+    """
+
+    def make_pass(function: Callable[[Any], _Replacement]) -> Pass:
+        def apply(op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+            with rewriter.ip, op.location:
+                values = function(op)
+            if values is not None:
+                rewriter.replace_op(op, [values] if isinstance(values, ir.Value) else list(values))
+            return values is None  # As in MLIR, true is failure.
+
+        @dataclass(frozen=True)
+        class Pattern(Pass):
+            __doc__ = function.__doc__ or f"Apply the pattern {function.__name__}."
+            name: ClassVar[str] = function.__name__.replace("_", "-")
+
+            def run(self, module: ir.Module) -> None:
+                patterns = rewrite.RewritePatternSet()
+                patterns.add(root, apply)
+                rewrite.apply_patterns_and_fold_greedily(module, patterns.freeze())
+
+        return register(Pattern)()
+
+    return make_pass
+
+
+def _module_of(source: SourceLike) -> ir.Module:
+    identified = identify(source)
+    if isinstance(identified, MlirSource):
+        return identified.open()
+    opened = Builder(identified, Settings("cpu")).open(Variant())
+    if isinstance(opened, Obstacle):
+        raise opened.error("to transform")
+    return opened[0]
+
+
+def _passes_of(step: str | Pass) -> list[Pass]:
+    if isinstance(step, str):
+        return pipeline_syntax.parse(step)
+    if not isinstance(step, Pass):
+        raise OptionError(
+            f"a step must be an instance of a Pass or a pipeline's text, not {step!r}"
+        )
+    return [step]
