@@ -43,6 +43,7 @@ class Scope:
     insertion_point: ir.InsertionPoint
     parent: Scope | None = None  # the scope whose values this one may use
     depth: int = 0
+    height: int = 0  # how many levels of regions and calls it holds
     symbols: set[str] = field(default_factory=set)
     uncommitted: list[ir.Operation] = field(default_factory=list)
 
@@ -156,6 +157,8 @@ def transact(name: str, arguments: tuple[Any, ...], build: Callable[[], R]) -> R
             raise
         kind, message = _kind_and_message(error)
 
+    if message.startswith("["):
+        message = f"'{name}' op {message}"
     # Raised out here, the error has no cause that would keep Rabbet's frames alive.
     if graph is not None and graph._label is not None:
         raise kind(message, f"  at {graph._label}")

@@ -67,7 +67,13 @@ class Graph:
             problem = f"{min(taken)!r} already names a size that depends on data"
             raise shape_error("input.extents", problem, "choose another name")
         input_type = tensor_type(extents, element_type(name_of(as_dtype(dtype))))
-        self._inputs[name] = self._block.add_argument(input_type, ir.Location.current)
+        argument = self._block.add_argument(input_type, ir.Location.current)
+        try:  # the dialect checks a type when an op reads it
+            rabbet.ReshapeOp(argument, shape=extents).erase()
+        except BaseException:
+            self._block.erase_argument(len(self._inputs))
+            raise
+        self._inputs[name] = argument
         self._input_symbols |= names
         self._signature_is_stale = True
         return Tensor(self, self._scope, self._inputs[name])

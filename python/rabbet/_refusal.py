@@ -21,4 +21,4 @@ def usage_error(rule: str, problem: str, fix: str) -> VerifyError:
 
 
 def _message(rule: str, problem: str, fix: str) -> str:
-    return f"[{rule}] {problem}; {fix}"
+    return f"[{rule}] {problem}. {fix[0].upper()}{fix[1:]}."

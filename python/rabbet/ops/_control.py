@@ -35,6 +35,15 @@ R = TypeVar("R")
 MAX_DEPTH = 32
 
 
+@dataclass(frozen=True)
+class _Traced:
+    """What a traced body gives, and how many levels of regions it takes, its own included."""
+
+    results: list[Tensor]
+    structure: Structure
+    levels: int
+
+
 @operation
 def cond(
     predicate: Tensor, then_fn: Callable[..., R], else_fn: Callable[..., R], /, *operands: Any
@@ -45,14 +54,14 @@ def cond(
     tuples, lists and dicts of tensors, alike in structure, shape and dtype.
     """
     with _scaffold(2) as regions:
-        results, structure = _trace(regions[0], [], lambda _: call_user(then_fn, *operands))
-        _, other = _trace(regions[1], [], lambda _: call_user(else_fn, *operands))
-        _check_alike("cond.results", "one branch", structure, "the other", other)
-        op = ir.Operation.create("rabbet.cond", _types(results), [predicate._value], regions=2)
+        then = _trace(regions[0], [], lambda _: call_user(then_fn, *operands))
+        other = _trace(regions[1], [], lambda _: call_user(else_fn, *operands))
+        _check_alike("cond.branches", "one branch", then.structure, "the other", other.structure)
+        op = ir.Operation.create("rabbet.cond", _types(then.results), [predicate._value], regions=2)
         outputs = _complete(op, regions)
     for output in outputs:
         known(output.shape)
-    return cast(R, structure.fill(outputs))
+    return cast(R, then.structure.fill(outputs))
 
 
 @operation
@@ -73,10 +82,10 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], init: A
         return call
 
     with _scaffold(2) as regions:
-        _, test = _trace(regions[0], inits, on_state(cond_fn))
+        test = _trace(regions[0], inits, on_state(cond_fn)).structure
         _check_alike("while_loop.condition", "a predicate", Structure(), "the condition", test)
-        _, step = _trace(regions[1], inits, on_state(body_fn))
-        _check_alike("while_loop.state", "the initial state", structure, "the body", step)
+        step = _trace(regions[1], inits, on_state(body_fn)).structure
+        _check_alike("while_loop.carried", "the initial state", structure, "the body", step)
         operands = [tensor._value for tensor in inits]
         op = ir.Operation.create("rabbet.while_loop", _types(inits), operands, regions=2)
         return structure.fill(_complete(op, regions))
@@ -106,13 +115,11 @@ def _trace(
     like: Sequence[Tensor],
     body: Callable[[list[Tensor]], Any],
     is_function: bool = False,
-) -> tuple[list[Tensor], Structure]:
-    """Fill `region` with a block whose arguments are like `like`, and which gives `body`'s result."""
+) -> _Traced:
+    """Fill `region` with a block that takes tensors like `like`, and gives `body`'s result."""
     graph = current_graph()
     outer = graph._scope
-    if outer.depth == MAX_DEPTH:
-        problem = f"branches, loops and functions nest at most {MAX_DEPTH} deep"
-        raise usage_error("region.depth", problem, "flatten them; a function cannot call itself")
+    _nest(outer, 1)
     block = ir.Block.create_at_start(region, _types(like), [ir.Location.current] * len(like))
     scope = Scope(ir.InsertionPoint(block), None if is_function else outer, outer.depth + 1)
     scope.symbols = {name for x in like for extent in x.shape for name in symbols(extent)}
@@ -123,7 +130,16 @@ def _trace(
         for result in results:
             check_usable(result)
         (func.ReturnOp if is_function else rabbet.YieldOp)([result._value for result in results])
-    return results, structure
+    _nest(outer, scope.height + 1)
+    return _Traced(results, structure, scope.height + 1)
+
+
+def _nest(scope: Scope, levels: int) -> None:
+    """Note that `scope` holds `levels` of regions. A call counts as its callee, once inlined."""
+    if scope.depth + levels > MAX_DEPTH:
+        problem = f"branches, loops and functions nest at most {MAX_DEPTH} deep"
+        raise usage_error("region.depth", problem, "flatten them; a function cannot call itself")
+    scope.height = max(scope.height, levels)
 
 
 def _types(tensors: Sequence[Tensor]) -> list[ir.Type]:
@@ -142,6 +158,7 @@ class _Callee:
 
     definition: func.FuncOp
     structure: Structure
+    levels: int
 
 
 def function(body: Callable[P, R], /) -> Callable[P, R]:
@@ -169,6 +186,7 @@ def function(body: Callable[P, R], /) -> Callable[P, R]:
         if key not in graph._functions:
             graph._functions[key] = _define(name, tensors, traced)
         callee: _Callee = graph._functions[key]
+        _nest(graph._scope, callee.levels)
         op = func.CallOp(callee.definition, [tensor._value for tensor in tensors])
         results = adopt(op)
         for result in results:
@@ -189,10 +207,10 @@ def _define(name: str, like: Sequence[Tensor], body: Callable[[list[Tensor]], An
     end = ir.InsertionPoint(graph._module.body)
     definition = func.FuncOp(unique, (_types(like), []), visibility="private", ip=end)
     try:
-        results, structure = _trace(definition.body, like, body, is_function=True)
+        traced = _trace(definition.body, like, body, is_function=True)
     except BaseException:
         definition.erase()
         raise
-    signature = ir.FunctionType.get(_types(like), _types(results))
+    signature = ir.FunctionType.get(_types(like), _types(traced.results))
     definition.attributes["function_type"] = ir.TypeAttr.get(signature)
-    return _Callee(definition, structure)
+    return _Callee(definition, traced.structure, traced.levels)

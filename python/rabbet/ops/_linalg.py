@@ -20,7 +20,7 @@ from rabbet_runtime.extent import Extent, is_nonnegative, product
 
 @operation
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """`x1 @ x2`. Leading axes broadcast; a vector is a row on the left and a column on the right."""
+    """`x1 @ x2`. Leading axes broadcast. A vector is a row on the left, a column on the right."""
     lhs = reshaped(x1, (1, *x1.shape)) if x1.ndim == 1 else x1
     rhs = reshaped(x2, (*x2.shape, 1)) if x2.ndim == 1 else x2
     batch = common_shape(lhs.shape[:-2], rhs.shape[:-2])

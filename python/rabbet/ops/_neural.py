@@ -82,7 +82,7 @@ def layer_norm(
     axis: int = -1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the axes from `axis` to the last."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the axes from `axis` on."""
     return _affine(prim.normalize(x, as_axis(axis, x.ndim), eps, center=True), weight, bias)
 
 
@@ -90,7 +90,7 @@ def layer_norm(
 def rms_norm(
     x: Tensor, /, weight: Tensor | None = None, *, axis: int = -1, eps: float = 1e-5
 ) -> Tensor:
-    """`x / sqrt(mean(x * x) + eps) * weight`, over the axes from `axis` to the last."""
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the axes from `axis` on."""
     return _affine(prim.normalize(x, as_axis(axis, x.ndim), eps, center=False), weight, None)
 
 
