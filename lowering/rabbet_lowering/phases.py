@@ -69,7 +69,7 @@ def _to_linalg(settings: Settings) -> list[Pass]:
 def _to_kernels(settings: Settings) -> list[Pass]:
     from rabbet_lowering.fusion import FuseKernels
 
-    return [FuseKernels()]
+    return [FuseKernels(inline_padding=settings.target != "cpu")]
 
 
 def _to_vector(settings: Settings) -> list[Pass]:

@@ -25,7 +25,7 @@ from rabbet_runtime.extent import Extent, is_nonnegative
 _NONE, _HIGHEST = integer_range("i64")
 
 
-def _as_i64(index: Val, element: str) -> Val:
+def as_i64(index: Val, element: str) -> Val:
     """Saturating, so that a huge unsigned index does not pass for a negative one."""
     if element == "ui64":
         return apply("arith.minui", index, _HIGHEST)
@@ -51,7 +51,7 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
         return
 
     def offending(index: Val) -> Val:
-        index, size = _as_i64(index, element_of(indices.value)), _size(bound)
+        index, size = as_i64(index, element_of(indices.value)), _size(bound)
         return select((index >= -size) & (index < size), _NONE, maximum(index, _NONE + 1))
 
     source = Access(indices.value, loops(indices.rank))
@@ -67,7 +67,7 @@ def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:
 
 def _position(index: Val, bound: Extent) -> Val:
     """Wrap a negative index, and clamp one that is out of range."""
-    wide, size = _as_i64(signless(index), index.element), _size(bound)
+    wide, size = as_i64(signless(index), index.element), _size(bound)
     if not is_unsigned(index.element):
         wide = select(wide < 0, wide + size, wide)
     return maximum(minimum(wide, size - 1), 0).convert("index_cast", "index")

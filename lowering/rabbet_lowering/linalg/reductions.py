@@ -28,10 +28,10 @@ from rabbet_lowering.linalg.rewriter import (
     pattern,
 )
 
-_COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
-def _identity(kind: str, element: str) -> float:
+def identity_of(kind: str, element: str) -> float:
     lowest, highest = (-math.inf, math.inf) if is_float(element) else integer_range(element)
     return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind]
 
@@ -47,8 +47,8 @@ def accumulate(
 ) -> Tensor:
     """Combine `term(*inputs)` over the last loops. For halves the result is f32."""
     element = computed_in(element)
-    combine = scalar_op(_COMBINERS[kind], element)
-    identity = _identity(kind, element)
+    combine = scalar_op(COMBINERS[kind], element)
+    identity = identity_of(kind, element)
 
     def only_term(*operands: Val) -> Val:
         return combine(constant(identity, element.removeprefix("u")), term(*operands))

@@ -1,0 +1,108 @@
+"""The few calls that we need of LLVM's C API, in the library that MLIR has already loaded.
+
+ctypes releases the GIL, and each compilation has its own LLVM context, so threads run in parallel.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+from collections.abc import Callable
+from contextlib import ExitStack
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "ContextCreate": (c_void_p,),
+    "ContextDispose": (None, c_void_p),
+    "CreateMemoryBufferWithMemoryRangeCopy": (c_void_p, c_char_p, c_size_t, c_char_p),
+    "CreatePassBuilderOptions": (c_void_p,),
+    "CreateTargetDataLayout": (c_void_p, c_void_p),
+    "CreateTargetMachine": (c_void_p, c_void_p, c_char_p, c_char_p, c_char_p, c_int, c_int, c_int),
+    "DisposeMemoryBuffer": (None, c_void_p),
+    "DisposePassBuilderOptions": (None, c_void_p),
+    "DisposeTargetData": (None, c_void_p),
+    "DisposeTargetMachine": (None, c_void_p),
+    "GetBufferSize": (c_size_t, c_void_p),
+    "GetBufferStart": (c_void_p, c_void_p),
+    "GetErrorMessage": (c_char_p, c_void_p),
+    "GetHostCPUFeatures": (c_char_p,),
+    "GetHostCPUName": (c_char_p,),
+    "GetTargetFromTriple": (c_int, c_char_p, c_void_p, c_void_p),
+    "ParseIRInContext": (c_int, c_void_p, c_void_p, c_void_p, c_void_p),
+    "RunPasses": (c_void_p, c_void_p, c_char_p, c_void_p, c_void_p),
+    "SetModuleDataLayout": (None, c_void_p, c_void_p),
+    "SetTarget": (None, c_void_p, c_char_p),
+    "TargetMachineEmitToMemoryBuffer": (c_int, c_void_p, c_void_p, c_int, c_void_p, c_void_p),
+}
+_OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 2, 2, 0
+
+
+def _root() -> Path:
+    spec = importlib.util.find_spec("llvm")
+    assert spec is not None and spec.submodule_search_locations
+    return Path(next(iter(spec.submodule_search_locations)))
+
+
+def tool(name: str) -> Path:
+    return _root() / "bin" / name
+
+
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    library = ctypes.CDLL(str(_root() / "lib" / "libLLVM.so"))
+    for target in ("X86", "AArch64"):
+        for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
+            library[f"LLVMInitialize{target}{part}"]()
+    return {
+        name: ctypes.CFUNCTYPE(*signature)((f"LLVM{name}", library))
+        for name, signature in _SIGNATURES.items()
+    }
+
+
+def _call(name: str, *arguments: object) -> Any:
+    return _functions()[name](*arguments)
+
+
+def host_cpu() -> tuple[str, frozenset[str]]:
+    """This CPU's name and features."""
+    features = _call("GetHostCPUFeatures").decode().split(",")
+    return _call("GetHostCPUName").decode(), frozenset(f[1:] for f in features if f.startswith("+"))
+
+
+def compile_ir(text: str, triple: str, cpu: str, passes: str, *, as_text: bool) -> bytes:
+    """LLVM IR, optimised by `passes`, as an object file or as assembly."""
+    message, target, module, output = c_char_p(), c_void_p(), c_void_p(), c_void_p()
+
+    def checked(name: str, *arguments: object) -> None:
+        if _call(name, *arguments):
+            raise RuntimeError(f"LLVM{name}: {(message.value or b'').decode()}")
+
+    with ExitStack() as stack:
+
+        def owned(handle: object, dispose: str) -> object:
+            stack.callback(_call, dispose, handle)
+            return handle
+
+        checked("GetTargetFromTriple", triple.encode(), byref(target), byref(message))
+        settings = b"", _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
+        machine = _call("CreateTargetMachine", target, triple.encode(), cpu.encode(), *settings)
+        owned(machine, "DisposeTargetMachine")
+        context = owned(_call("ContextCreate"), "ContextDispose")  # it owns the module
+        source = text.encode()
+        buffer = _call("CreateMemoryBufferWithMemoryRangeCopy", source, len(source), b"kernel")
+        checked("ParseIRInContext", context, buffer, byref(module), byref(message))
+        _call("SetTarget", module, triple.encode())
+        layout = owned(_call("CreateTargetDataLayout", machine), "DisposeTargetData")
+        _call("SetModuleDataLayout", module, layout)
+
+        options = owned(_call("CreatePassBuilderOptions"), "DisposePassBuilderOptions")
+        if error := _call("RunPasses", module, passes.encode(), machine, options):
+            raise RuntimeError(f"LLVMRunPasses: {_call('GetErrorMessage', error).decode()}")
+        kind = 0 if as_text else 1
+        results = byref(message), byref(output)
+        checked("TargetMachineEmitToMemoryBuffer", machine, module, kind, *results)
+        owned(output, "DisposeMemoryBuffer")
+        return ctypes.string_at(_call("GetBufferStart", output), _call("GetBufferSize", output))

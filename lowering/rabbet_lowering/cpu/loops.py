@@ -1,0 +1,192 @@
+"""Schedules for kernels that are bound by memory: elementwise work, reductions and fibres.
+
+The one choice is which loops the vector lanes run along. If they run along parallel loops, each
+lane computes a point of its own. If along reduced loops, they share a row and combine at its end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from rabbet_lowering.cpu.task import TASK_ELEMENTS, Task, narrowed
+from rabbet_lowering.emit.scalar import Val, fold_lanes, select
+from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
+from rabbet_lowering.kernel.packing import pack
+from rabbet_lowering.kernel.reader import Reader, combiner
+from rabbet_lowering.kernel.serial import compute_point
+from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+# A reduction keeps this many registers of accumulators, to hide the latency of its adds.
+_ACCUMULATORS = 4
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """Lanes along the loops `axes`, taken as one."""
+
+    axes: range
+    width: int
+
+
+def schedule_loops(task: Task) -> None:
+    """Handles any kernel of linalg ops."""
+    kernel = task.kernel
+    parallel = kernel.frame.parallel
+    if kernel.anchor.role is Role.CONTRACTION:
+        _pack_depthwise_weight(task)
+    direction = _choose(task)
+    if direction.axes.stop > len(parallel):
+        with task.share(product(parallel), product(kernel.reduced)) as row:
+            _Row(task, unflatten(row, parallel), direction).compute()
+        return
+
+    def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
+        compute_point(task, outer + inner, lanes)
+
+    outer, inner = parallel[: direction.axes.start], parallel[direction.axes.start :]
+    _spread(task, outer, inner, direction.width, product(kernel.reduced), compute)
+
+
+def schedule_fibres(task: Task) -> None:
+    fibres = Fibres.of(task.kernel)
+    width = task.machine.lanes(task.kernel.anchor.element) if fibres.vectorises else 1
+    width = narrowed(width, product(fibres.after))
+
+    def compute(before: Index, after: Index, lanes: Lanes) -> None:
+        compute_fibre(task, before, after, lanes)
+
+    _spread(task, fibres.before, fibres.after, width, product(fibres.along), compute)
+
+
+def _spread(
+    task: Task,
+    outer: Shape,
+    inner: Shape,
+    width: int,
+    work: Extent,
+    compute: Callable[[Index, Index, Lanes], None],
+) -> None:
+    """Call `compute` on every point, with the lanes along `inner`. Each point costs `work`."""
+    columns = product(inner)
+    vectors = TASK_ELEMENTS // (width * (work if isinstance(work, int) and work else 64))
+    chunk = width * max(1, vectors)
+    chunks = ceildiv(columns, chunk)
+    elements = min(columns, chunk) if isinstance(columns, int) else ceildiv(columns, chunks)
+    with task.share(product(outer) * chunks, elements * work) as item:
+        *row, number = unflatten(item, (*outer, chunks))
+        start, count = task.piece(number, chunk, columns)
+
+        def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
+            compute(tuple(row), unflatten(start + position, inner), lanes)
+
+        task.sweep(count, width, step)
+
+
+def _choose(task: Task) -> _Direction:
+    """The first direction in which all accesses are contiguous, or else the least scattered."""
+    best, fewest = _Direction(range(0), 1), None
+    for direction in _directions(task):
+        scattered = task.count_scattered(direction.axes, direction.width)
+        if fewest is None or scattered < fewest:
+            best, fewest = direction, scattered
+        if scattered == 0:
+            break
+    return best
+
+
+def _directions(task: Task) -> Iterator[_Direction]:
+    """Longer runs of loops first, as they leave fewer remainders; wider vectors first."""
+    kernel = task.kernel
+    shape, rank = kernel.frame.parallel + kernel.reduced, len(kernel.frame.parallel)
+    native = task.machine.lanes(kernel.anchor.element)
+    widths = (native * _ACCUMULATORS, native) if kernel.anchors else (native,)
+    for first, stop in ((0, rank), (rank, len(shape))):
+        for start in (axis for axis in range(first, stop) if shape[axis] != 1):
+            count = product(shape[start:stop])
+            for width in widths:
+                is_long = not isinstance(count, int) or count % width == 0 or count > 4 * width
+                if width == native or is_long:
+                    yield _Direction(range(start, stop), narrowed(width, count))
+
+
+def _pack_depthwise_weight(task: Task) -> None:
+    """Lanes will run across channels, so put each tap's weights for all channels side by side."""
+    anchor = task.kernel.anchor
+    weight, loops = anchor.operands[1], anchor.maps[1].plain_loops
+    channels = [i for i, loop in enumerate(loops) if loop is not None and loop < len(anchor.shape)]
+    channels = [axis for axis in channels if weight.shape[axis] != 1]
+    if anchor.label == "conv" and len(channels) == 1 and isinstance(weight.shape[channels[0]], int):
+        axes = [axis for axis in range(len(loops)) if axis not in channels] + channels
+        pack(task, weight, axes, 0, task.machine.lanes(anchor.element) * _ACCUMULATORS)
+
+
+class _Row:
+    """One row of a reduction: a pass over it for each stage, and a last one to store it."""
+
+    def __init__(self, task: Task, row: Index, direction: _Direction) -> None:
+        self._task, self._row, self._width = task, row, direction.width
+        cut = direction.axes.start - len(row)
+        self._outer, self._inner = task.kernel.reduced[:cut], task.kernel.reduced[cut:]
+        self._known: dict[Tensor, Val] = {}
+        self._kept = task.kernel.shared_rows(_is_worth_keeping)
+        length = product(task.kernel.reduced)
+        self._buffers = {tensor: task.scratch(tensor.element, length) for tensor in self._kept}
+
+    def compute(self) -> None:
+        task, kernel = self._task, self._task.kernel
+        for number, stage in enumerate(kernel.stages):
+            self._reduce(number, stage)
+        task.store(task.reader(known=self._known), self._row, kernel.point_results)
+
+        def store(reader: Reader, point: Index, _: list[Val]) -> list[Val]:
+            task.store(reader, point, kernel.row_results)
+            return []
+
+        if kernel.row_results:
+            self._traverse(len(kernel.stages), store, [])
+
+    def _reduce(self, number: int, stage: list[Tensor]) -> None:
+        def accumulate(reader: Reader, point: Index, totals: list[Val]) -> list[Val]:
+            updated = []
+            for anchor, total in zip(stage, totals, strict=True):
+                term = reader.term(anchor, point)
+                if reader.lanes.mask is not None:
+                    term = select(reader.lanes.mask, term, reader.identity(anchor))
+                updated.append(combiner(anchor)(total, term))
+            return updated
+
+        start = [self._task.reader().identity(anchor).broadcast(self._width) for anchor in stage]
+        for anchor, total in zip(stage, self._traverse(number, accumulate, start), strict=True):
+            self._known[anchor] = fold_lanes(combiner(anchor), total)
+
+    def _traverse(
+        self, number: int, visit: Callable[[Reader, Index, list[Val]], list[Val]], start: list[Val]
+    ) -> list[Val]:
+        """Pass `number` over the row, which reloads what earlier passes kept, and keeps its own."""
+        task = self._task
+
+        def step(position: Extent, lanes: Lanes, carried: list[Val]) -> list[Val]:
+            column = nest.index + unflatten(position, self._inner)
+            point, offset = self._row + column, flatten(column, task.kernel.reduced)
+            reader = task.reader(lanes, self._known)
+            for tensor, (first, placed) in self._kept.items():
+                index = task.kernel.frame.at(placed, point)
+                if first < number:
+                    reader.seen[tensor, index] = self._buffers[tensor].load(offset, lanes)
+            for tensor, (first, placed) in self._kept.items():
+                if first == number:
+                    value = reader.read(tensor, task.kernel.frame.at(placed, point))
+                    self._buffers[tensor].store(offset, value, lanes)
+            return visit(reader, point, carried)
+
+        with task.indices.loops(self._outer, start) as nest:
+            nest.carried = task.sweep(product(self._inner), self._width, step, nest.carried)
+        return nest.carried
+
+
+def _is_worth_keeping(tensor: Tensor) -> bool:
+    return tensor.role is Role.MAP and (not tensor.is_cheap or bool(tensor.extracted))

@@ -1,0 +1,85 @@
+"""What the schedules know about a CPU."""
+
+from __future__ import annotations
+
+import platform
+import subprocess
+from dataclasses import dataclass, replace
+from functools import cache
+
+from rabbet_lowering.cpu import libllvm
+from rabbet_lowering.emit.scalar import bits
+from rabbet_lowering.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Code is tuned for the CPU `name`, but uses only the instructions of the `baseline`.
+
+    So a saved program runs on every CPU of its class, and `features` says exactly what it needs.
+    """
+
+    name: str
+    triple: str
+    baseline: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    vector_registers: int
+    l2_bytes: int
+
+    def lanes(self, element: str) -> int:
+        """How many elements fill a register. Narrow ones count as 32 bits, which they widen to."""
+        return self.vector_bytes * 8 // max(32, bits(element))
+
+
+def _x86(baseline: str, features: str, vector_bytes: int, registers: int, l2: int) -> Machine:
+    triple = "x86_64-unknown-linux-gnu"
+    return Machine(baseline, triple, baseline, tuple(features.split()), vector_bytes, registers, l2)
+
+
+_V2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt"
+_V3 = f"{_V2} avx avx2 bmi bmi2 f16c fma lzcnt movbe"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+
+# Best first, each with what shows in the probe's assembly if a CPU belongs to it.
+_CLASSES = {
+    "x86_64": {
+        "vpaddw\t%zmm": _x86("x86-64-v4", _V4, 64, 32, 1 << 20),
+        "vpaddw\t%ymm": _x86("x86-64-v3", _V3, 32, 16, 1 << 19),
+        "pcmpgtq": _x86("x86-64-v2", _V2, 16, 16, 1 << 18),
+        "paddw": _x86("x86-64", "sse2", 16, 16, 1 << 18),
+    },
+    "aarch64": {
+        ".8h": Machine(
+            "generic", "aarch64-unknown-linux-gnu", "generic", ("neon",), 16, 32, 1 << 20
+        )
+    },
+}
+_PROBE = """
+define <32 x i16> @add(<32 x i16> %a, <32 x i16> %b) { %c = add <32 x i16> %a, %b ret <32 x i16> %c }
+define <2 x i1> @greater(<2 x i64> %a, <2 x i64> %b) { %c = icmp sgt <2 x i64> %a, %b ret <2 x i1> %c }
+"""
+
+
+@cache
+def describe(arch: str | None = None) -> Machine:
+    """The CPU that LLVM calls `arch`, or this one."""
+    host = platform.machine()
+    if arch in (None, "native"):
+        name, features = libllvm.host_cpu()
+        for machine in _CLASSES.get(host, {}).values():
+            if features.issuperset(machine.features):
+                return replace(machine, name=machine.baseline if name == "generic" else name)
+        raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
+
+    for family in sorted(_CLASSES, key=lambda family: family != host):
+        # In a process of its own, since LLVM aborts on some names.
+        command = [str(libllvm.tool("llc")), f"-mtriple={family}", f"-mcpu={arch}", "-o", "-"]
+        probe = subprocess.run(command, input=_PROBE, capture_output=True, text=True, check=False)
+        for sign, machine in _CLASSES[family].items():
+            if probe.returncode == 0 and not probe.stderr and sign in probe.stdout:
+                return replace(machine, name=arch)
+    raise OptionError(
+        f"unknown arch {arch!r}: give LLVM's name of an x86-64 or AArch64 CPU, "
+        "such as x86-64-v3, znver4, sapphirerapids or neoverse-n1"
+    )

@@ -1,0 +1,104 @@
+"""Gives each kernel the schedule that suits its anchor, and a module of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mlir import ir
+from mlir.dialects import builtin, func
+
+from rabbet_lowering.cpu.attention import schedule_attention
+from rabbet_lowering.cpu.contraction import schedule_contraction, suits_tiles
+from rabbet_lowering.cpu.loops import schedule_fibres, schedule_loops
+from rabbet_lowering.cpu.machine import Machine, describe
+from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
+from rabbet_lowering.emit.scalar import Val, create, from_lanes, ir_type
+from rabbet_lowering.kernel.emitter import parameter_types
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.reader import Expansions
+from rabbet_lowering.kernel.tensor import Role
+from rabbet_lowering.passes import Pass, register
+
+# LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
+_LIBM = {
+    ("expm1", "f32"): "expm1f",
+    ("expm1", "f64"): "expm1",
+    ("log1p", "f32"): "log1pf",
+    ("log1p", "f64"): "log1p",
+    ("erf", "f64"): "erf",
+}
+
+
+@register
+@dataclass(frozen=True)
+class ScheduleCpu(Pass):
+    """Turn each kernel into loops over vectors, for the CPU `arch` (default: this machine's)."""
+
+    name: ClassVar[str] = "rabbet-schedule-cpu"
+    arch: str | None = None
+
+    def run(self, module: ir.Module) -> None:
+        machine = describe(self.arch)
+        launches = Launches(module)
+        for kernel in launches.kernels():
+            with ir.InsertionPoint(module.body), kernel.anchor.value.location:
+                code = builtin.ModuleOp()
+                code.attributes["rabbet.arch"] = ir.StringAttr.get(self.arch or "")
+                task = _emit(kernel, code.body, machine)
+            is_heavy = kernel.flops != 0
+            declaration = launches.declare(kernel, (task.count,), task.scratch_bytes, task.packings)
+            if is_heavy:  # a denormal can slow a multiply-add a hundredfold
+                declaration.attributes["rabbet.flush_denormals"] = ir.UnitAttr.get()
+
+
+def _schedule_for(task: Task) -> Callable[[Task], None]:
+    match task.kernel.anchor.role:
+        case Role.CONTRACTION if suits_tiles(task):
+            return schedule_contraction
+        case Role.ATTENTION:
+            return schedule_attention
+        case Role.FIBRE:
+            return schedule_fibres
+    return schedule_loops
+
+
+def _emit(kernel: Kernel, code: ir.Block, machine: Machine) -> Task:
+    types = [*parameter_types(kernel), ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
+    function = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code))
+    block = function.add_entry_block()
+    with ir.InsertionPoint(block):
+        task = Task(kernel, block, _expansions(code), machine)
+        if not kernel.is_empty:
+            _schedule_for(task)(task)
+        func.ReturnOp([])
+
+    types = [argument.type for argument in block.arguments]  # packing may have changed some
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+    noalias = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
+    tags = [noalias if isinstance(t, ir.MemRefType) else ir.DictAttr.get({}) for t in types]
+    function.arg_attrs = ir.ArrayAttr.get(tags)
+    return task
+
+
+def _expansions(code: ir.Block) -> Expansions:
+    declared: set[str] = set()
+
+    def call_by_lane(name: str) -> Callable[[Val], Val]:
+        def expand(x: Val) -> Val:
+            if name not in declared:
+                declared.add(name)
+                signature = [ir_type(x.element)], [ir_type(x.element)]
+                start = ir.InsertionPoint.at_block_begin(code)
+                func.FuncOp(name, signature, visibility="private", ip=start)
+            callee = ir.FlatSymbolRefAttr.get(name)
+            lanes = [x.lane(i).ir for i in range(x.lanes)]
+            return from_lanes([create("func.call", [v], x.element, callee=callee) for v in lanes])
+
+        return expand
+
+    libm = {(f"math.{op}", type_, type_): call_by_lane(name) for (op, type_), name in _LIBM.items()}
+    return {**FLOAT32_FUNCTIONS, **BFLOAT16_CONVERSIONS, **libm}

@@ -1,0 +1,111 @@
+"""A CPU kernel is a function that does one task. This is what its schedules build it from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from mlir import ir
+from mlir.dialects import memref
+
+from rabbet_lowering.cpu.machine import Machine
+from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.scalar import Val, ir_type
+from rabbet_lowering.kernel.emitter import Emitter
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.layout import Index, unflatten
+from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
+from rabbet_lowering.kernel.reader import Expansions
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+CACHE_LINE = 64
+
+# Elements of light work in a task: enough to hide the cost of taking it, few enough to share out.
+TASK_ELEMENTS = 4096
+
+Step: TypeAlias = Callable[[Extent, Lanes, list[Val]], Sequence[Val] | None]
+
+
+class Task(Emitter):
+    """The block's last two arguments are the task's number and the thread's scratch memory."""
+
+    def __init__(
+        self, kernel: Kernel, block: ir.Block, expansions: Expansions, machine: Machine
+    ) -> None:
+        super().__init__(kernel, block, expansions)
+        self.machine = machine
+        self.count: Extent = 0
+        self.scratch_bytes: Extent = 0
+        *_, self._number, self._scratch = block.arguments
+
+    def split(self, *counts: Extent) -> Index:
+        """Make one task for each index into `counts`, and return this task's."""
+        self.count = product(counts)
+        number = self.indices.variable(Val(self._number, "index"), self.count or None)
+        return unflatten(number, counts)
+
+    def piece(self, number: Extent, size: Extent, total: Extent) -> tuple[Extent, Extent]:
+        """The start and the length of piece `number`, of those of `size` that cover `total`."""
+        if ceildiv(total, size) == 1:
+            return 0, total
+        start = number * size
+        return start, size if total % size == 0 else self.indices.minimum(total - start, size)
+
+    @contextmanager
+    def share(self, items: Extent, elements_each: Extent) -> Iterator[Extent]:
+        """Spread independent items over the tasks, and loop over this task's."""
+        per_task = TASK_ELEMENTS // (elements_each + 1) + 1
+        (number,) = self.split(ceildiv(items, per_task))
+        start, count = self.piece(number, per_task, items)
+        with self.indices.loops([count]) as nest:
+            yield self.named(start + nest.index[0], items)
+
+    def named(self, index: Extent, bound: Extent) -> Extent:
+        """`index` as one symbol, which records that it is below `bound`."""
+        return self.indices.variable(self.indices.emit(index), bound)
+
+    def scratch(self, element: str, size: Extent) -> Buffer:
+        """A buffer that is private to the task."""
+        start = self.scratch_bytes
+        self.scratch_bytes += ceildiv(size * element_bytes(element), CACHE_LINE) * CACHE_LINE
+        dynamic = ir.ShapedType.get_dynamic_size()
+        end = self.indices.emit(self.scratch_bytes).ir
+        everything = memref.reinterpret_cast(
+            ir.MemRefType.get([dynamic], ir_type("i8")),
+            self._scratch,
+            [],
+            [end],
+            [],
+            [0],
+            [dynamic],
+            [1],
+        )
+        type_ = ir.MemRefType.get([dynamic], ir_type(storage_element(element)))
+        view = memref.view(
+            type_, everything, self.indices.emit(start).ir, [self.indices.emit(size).ir]
+        )
+        return Buffer(self.indices, view, element, CACHE_LINE)
+
+    def sweep(
+        self, count: Extent, width: int, step: Step, carried: Sequence[Val] = ()
+    ) -> list[Val]:
+        """Call `step(position, lanes, carried)` on whole vectors, then on a masked remainder."""
+        lanes, whole = Lanes(width), count // width
+        if whole != 0:
+            with self.indices.loops([whole], carried) as nest:
+                position = nest.index[0] * width + lanes.lane
+                nest.carried = list(step(position, lanes, nest.carried) or ())
+            carried = nest.carried
+
+        def remainder() -> Sequence[Val]:
+            masked = self.indices.within(whole * width, count, width)
+            return step(whole * width + lanes.lane, masked, list(carried)) or ()
+
+        return branch(self.indices.less(whole * width, count), remainder, lambda: carried)
+
+
+def narrowed(width: int, count: Extent) -> int:
+    """`width`, or the first power of two that holds `count` if that is less."""
+    return min(width, 1 << max(count - 1, 0).bit_length()) if isinstance(count, int) else width

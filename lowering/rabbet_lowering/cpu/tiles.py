@@ -1,0 +1,226 @@
+"""The register tile, which all matrix multiplication on the CPU is made of.
+
+A tile's accumulators fill the vector registers. At each step along the reduction it loads one row
+of a *panel*, a strip of the right operand as wide as the tile, and multiplies it by one scalar of
+the left operand for each of its own rows. Panels are contiguous; the left operand is read in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from rabbet_lowering.cpu.machine import Machine
+from rabbet_lowering.cpu.task import Task, narrowed
+from rabbet_lowering.emit.control import branch, when
+from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index, Shape, flatten
+from rabbet_lowering.kernel.memory import Buffer
+from rabbet_runtime.extent import Extent, ceildiv
+
+_UNROLL = 4
+
+Source: TypeAlias = Callable[[Extent, Index, Lanes], Val]
+"""An operand's elements, by (row or column, index along the reduction, lanes)."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    element: str
+    rows: int
+    vectors: int
+    lanes: int
+
+    @staticmethod
+    def choose(machine: Machine, element: str, rows: Extent, columns: Extent) -> Tile:
+        """Six rows, and as many vectors as leave registers for a panel's row and one scalar."""
+        height = min(rows, 6) if isinstance(rows, int) else 6
+        lanes = narrowed(machine.lanes(element), columns)
+        vectors = 4 if 4 * (height + 1) < machine.vector_registers else 2
+        return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def positions(self, start: Extent = 0) -> list[Extent]:
+        """The columns of each of a row's vectors."""
+        return [start + v * self.lanes + Lanes(self.lanes).lane for v in range(self.vectors)]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows of one tile. Those past `count` repeat the last, and their results are ignored."""
+
+    number: Extent
+    first: Extent
+    count: Extent
+    rows: Index
+    is_short: Val | bool
+
+
+@contextmanager
+def bands(task: Task, tile: Tile, start: Extent, count: Extent) -> Iterator[Band]:
+    """Loop over the tiles that cover `count` rows.
+
+    The last one or two may be two rows short. That wastes at most one row, with only two sizes of
+    tile to compile.
+    """
+    indices = task.indices
+    tiles = ceildiv(count, tile.rows)
+    with indices.loops([tiles]) as nest:
+        (number,) = nest.index
+        if count % tile.rows == 0:
+            first = start + number * tile.rows
+            yield Band(number, first, tile.rows, tuple(first + r for r in range(tile.rows)), False)
+            return
+        shorts_before = indices.emit(number - tiles + (tiles * tile.rows - count) // 2)
+        is_short = shorts_before >= 0
+        saved = maximum(shorts_before - maximum(shorts_before - indices.emit(number), 0), 0) * 2
+        offset = indices.variable(indices.emit(number * tile.rows) - saved)
+        height = indices.variable(select(is_short, indices.emit(tile.rows - 2), tile.rows))
+        valid = indices.minimum(count - offset, height)
+        last = start + count - 1
+        rows = tuple(indices.minimum(last, start + offset + r) for r in range(tile.rows))
+        yield Band(number, start + offset, valid, rows, is_short)
+
+
+def multiply(
+    task: Task,
+    tile: Tile,
+    band: Band,
+    depth: Shape,
+    lhs: Source,
+    rhs: Source,
+    store: Callable[[int, Extent, Val], None],
+    each_step: Callable[[Index], None] = lambda _: None,
+) -> None:
+    """One tile of a product. `rhs` is asked for columns of the panel.
+
+    `store(row, columns, values)` gets the results, by row and columns within the tile.
+    """
+    lanes, scalar = Lanes(tile.lanes), Lanes()
+
+    def accumulate(totals: list[Val], at: Index) -> list[Val]:
+        panel = [rhs(column, at, lanes) for column in tile.positions()]
+        updated = []
+        for r in range(len(totals) // tile.vectors):
+            factor = lhs(r, at, scalar).broadcast(tile.lanes)
+            updated += [fma(factor, b, totals[r * tile.vectors + v]) for v, b in enumerate(panel)]
+        return updated
+
+    def emit(height: int) -> list[Val]:
+        *outer, inner = depth
+        unroll = inner if isinstance(inner, int) and 0 < inner < 2 * _UNROLL else _UNROLL
+        zeros = [constant(0, tile.element, tile.lanes)] * (height * tile.vectors)
+        with task.indices.loops(outer, zeros) as nest:
+            with task.indices.loops([inner // unroll], nest.carried) as main:
+                each_step((*nest.index, main.index[0] * unroll))
+                for k in range(unroll):
+                    main.carried = accumulate(
+                        main.carried, (*nest.index, main.index[0] * unroll + k)
+                    )
+            nest.carried = main.carried
+            if inner % unroll != 0:
+                with task.indices.loops([inner % unroll], nest.carried) as rest:
+                    at = (*nest.index, inner // unroll * unroll + rest.index[0])
+                    rest.carried = accumulate(rest.carried, at)
+                nest.carried = rest.carried
+        for r in range(height):
+            for v, column in enumerate(tile.positions()):
+                store(r, column, nest.carried[r * tile.vectors + v])
+        return []
+
+    branch(band.is_short, lambda: emit(tile.rows - 2), lambda: emit(tile.rows))
+
+
+def across(
+    task: Task, tile: Tile, start: Extent, columns: Extent, visit: Callable[[Extent, Lanes], None]
+) -> None:
+    """Call `visit(columns within the panel, lanes)` on a panel's columns that are below `columns`."""
+    lanes = Lanes(tile.lanes)
+
+    def whole() -> list[Val]:
+        for position in tile.positions():
+            visit(position, lanes)
+        return []
+
+    def partial() -> list[Val]:
+        count = task.indices.minimum(columns - start, tile.columns)
+        with task.indices.loops([ceildiv(count, tile.lanes)]) as nest:
+            offset = task.named(nest.index[0], tile.vectors) * tile.lanes
+            visit(offset + lanes.lane, task.indices.within(offset, count, tile.lanes))
+        return []
+
+    is_even = columns % tile.columns == 0
+    branch(is_even or task.indices.less(start + tile.columns - 1, columns), whole, partial)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Panels in scratch memory, for a right operand that is not known at compile time."""
+
+    task: Task
+    tile: Tile
+    buffer: Buffer
+    shape: Shape  # the number of panels, then the reduction's loops
+
+    @staticmethod
+    def allocate(task: Task, tile: Tile, count: Extent, depth: Shape) -> Panels:
+        size = flatten((count, *(0 for _ in depth)), (count, *depth)) * tile.columns
+        return Panels(task, tile, task.scratch(tile.element, size), (count, *depth))
+
+    def source(self, panel: Extent) -> Source:
+        return lambda column, at, lanes: self.buffer.load(self._offset(panel, at, column), lanes)
+
+    def _offset(self, panel: Extent, at: Index, column: Extent) -> Extent:
+        return flatten((panel, *at), self.shape) * self.tile.columns + column
+
+    def fill(self, panel: Extent, start: Extent, columns: Extent, source: Source) -> None:
+        """Copy the source's columns from `start` on. Whatever lies past `columns` becomes 0."""
+        tile, lanes = self.tile, Lanes(self.tile.lanes)
+        with self.task.indices.loops(self.shape[1:]) as nest:
+
+            def copy(column: Extent, on: Lanes) -> None:
+                value = source(start + column, nest.index, on)
+                self.buffer.store(self._offset(panel, nest.index, column), value, lanes)
+
+            with when(columns % tile.columns != 0):
+                for column in tile.positions():
+                    zero = constant(0, tile.element)
+                    self.buffer.store(self._offset(panel, nest.index, column), zero, lanes)
+            across(self.task, tile, start, columns, copy)
+
+    def fill_transposed(
+        self, panel: Extent, start: Extent, columns: Extent, source: Source
+    ) -> None:
+        """The same for a source that is contiguous along the reduction, in whole vectors."""
+        task, width = self.task, self.tile.lanes
+        lanes, (*outer, inner) = Lanes(width), self.shape[1:]
+        with task.indices.loops([self.tile.vectors]) as vector:
+            offset = vector.index[0] * width
+            picked = [task.indices.minimum(start + offset + i, columns - 1) for i in range(width)]
+            with task.indices.loops([*outer, inner // width]) as nest:
+                at, first = nest.index[:-1], nest.index[-1] * width
+                block = [
+                    source(c, (*at, first + lanes.lane), lanes).broadcast(width) for c in picked
+                ]
+                for k, row in enumerate(_transposed(block)):
+                    self.buffer.store(
+                        self._offset(panel, (*at, first + k), offset + lanes.lane), row, lanes
+                    )
+
+
+def _transposed(rows: list[Val]) -> list[Val]:
+    """Transpose a square by swapping its off-diagonal blocks, then theirs, and so on."""
+    rows, n = list(rows), len(rows)
+    for block in (n >> shift for shift in range(1, n.bit_length())):
+        upper = [n + i - block if i & block else i for i in range(n)]
+        lower = [n + i if i & block else i + block for i in range(n)]
+        for r in (r for r in range(n) if not r & block):
+            a, b = rows[r], rows[r + block]
+            rows[r], rows[r + block] = shuffle(a, b, upper), shuffle(a, b, lower)
+    return rows

@@ -1,0 +1,179 @@
+"""Turns each group into a function, and the block that held the groups into a list of calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mlir import ir
+from mlir.dialects import func
+
+from rabbet_dialect.module import entry_function
+from rabbet_lowering.fusion.grouping import Group, Grouping
+from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
+from rabbet_lowering.passes import Pass, register
+
+
+@register
+@dataclass(frozen=True)
+class FuseKernels(Pass):
+    """Fuse linalg ops into kernels, make each kernel a function, and merge those that are equal.
+
+    With `inline_padding` off, the padded input of a convolution is stored, not computed as read.
+    """
+
+    name: ClassVar[str] = "rabbet-fuse-kernels"
+    inline_padding: bool = True
+
+    def run(self, module: ir.Module) -> None:
+        entry = entry_function(module)
+        self._fuse(entry.regions[0].blocks[0], _KernelTable(entry.operation))
+
+    def _fuse(self, block: ir.Block, table: _KernelTable) -> None:
+        for op in block.operations:
+            if op.operation.name in ("scf.if", "scf.while"):
+                for region in op.regions:
+                    self._fuse(region.blocks[0], table)
+        _hoist_requirements(block)
+        graph = TensorGraph(block)
+        grouping = Grouping(graph, inline_padding=self.inline_padding)
+
+        terminator = graph.operations[-1]
+        replacements: list[tuple[ir.Value, ir.Value]] = []
+        for step in grouping.steps:
+            if isinstance(step, Group):
+                results = [tensor.value for tensor in reversed(step.results)]
+                outline = _Outline(graph, grouping, step, results)
+                with ir.InsertionPoint(terminator), outline.location:
+                    replacements += zip(results, table.call(outline).results, strict=True)
+            elif step != terminator:
+                step.move_before(terminator)
+        for old, new in replacements:
+            old.replace_all_uses_with(new)
+        for op, tensors in reversed(list(zip(graph.operations, graph.results, strict=True))):
+            if tensors or _is_unused_value(op):
+                op.erase()
+
+
+def _hoist_requirements(block: ir.Block) -> None:
+    """Check conditions as soon as their symbols are known, since fusion moves work earlier."""
+    first: ir.Operation | None = None
+    for op in [view.operation for view in block.operations]:
+        if op.name == "rabbet.bind":
+            first = None
+        elif op.name != "rabbet.require":
+            first = first or op
+        elif first is not None:
+            op.move_before(first)
+
+
+def _is_unused_value(op: ir.Operation) -> bool:
+    return not op.regions and len(op.results) == 1 and next(iter(op.result.uses), None) is None
+
+
+class _Outline:
+    """What a group's function holds: its `arguments`, then its `operations`, producers first.
+
+    Both are in the order of a walk from the results, so equal groups give equal text.
+    """
+
+    def __init__(
+        self, graph: TensorGraph, grouping: Grouping, group: Group, results: list[ir.Value]
+    ) -> None:
+        self.results = results
+        self.arguments: dict[ir.Value, None] = {}
+        self.operations: list[tuple[ir.Operation, Tensor | None]] = []
+
+        defined: set[ir.Value] = set()
+        pending = [(value, False) for value in reversed(results)]
+        while pending:
+            value, is_ready = pending.pop()
+            tensor = graph[value] if _holds_data(value) else None
+            if tensor is not None and (
+                tensor.role is Role.STORED or grouping.stored_by.get(tensor, group) is not group
+            ):
+                self.arguments[value] = None
+            elif value not in defined:
+                op = ir.OpResult(value).owner.operation
+                if is_ready:
+                    self.operations.append((op, tensor))
+                    defined.update(op.results)
+                else:
+                    needs = [*op.operands, *(tensor.captured if tensor else ())]
+                    pending += [(value, True), *((need, False) for need in reversed(needs))]
+
+    @property
+    def _computed(self) -> list[Tensor]:
+        tensors = [t for _, t in self.operations if t and t.role is not Role.SPLAT]
+        return [tensor for tensor in tensors if tensor.role is not Role.VIEW] or tensors
+
+    @property
+    def location(self) -> ir.Location:
+        sources = dict.fromkeys(tensor.value.location for tensor in self._computed)
+        return ir.Location.fused(list(sources)) if sources else self.results[0].location
+
+    @property
+    def stem(self) -> str:
+        """The start of the kernel's name: its anchor, and the first other things that it does."""
+        ranked = sorted(self._computed, key=lambda tensor: tensor.role not in ANCHORS)
+        labels = dict.fromkeys(t.label for t in ranked if t.label.isidentifier())
+        return "_".join(list(labels)[:3]) or "kernel"
+
+    def build(self, name: str) -> func.FuncOp:
+        inputs = [value.type for value in self.arguments]
+        outputs = [value.type for value in self.results]
+        function = func.FuncOp(name, (inputs, outputs), visibility="private")
+        function.attributes["rabbet.kernel"] = ir.UnitAttr.get()
+        if inputs:
+            function.arg_attrs = ir.ArrayAttr.get([_argument_tags(v) for v in self.arguments])
+        block = function.add_entry_block()
+        renamed = dict(zip(self.arguments, block.arguments, strict=True))
+        with ir.InsertionPoint(block):
+            for op, tensor in self.operations:
+                clone = op.clone().operation
+                users = [clone]
+                if tensor is not None and tensor.captured:
+                    users += nested_operations(clone.regions[0].blocks[0], set())
+                for user in users:
+                    for position, operand in enumerate(user.operands):
+                        user.operands[position] = renamed.get(operand, operand)
+                renamed.update(zip(op.results, clone.results, strict=True))
+            func.ReturnOp([renamed[value] for value in self.results])
+        return function
+
+
+def _holds_data(value: ir.Value) -> bool:
+    """False for scalars, and for the list of sizes that `tensor.reshape` takes."""
+    type_ = value.type
+    return isinstance(type_, ir.RankedTensorType) and not isinstance(
+        type_.element_type, ir.IndexType
+    )
+
+
+def _argument_tags(value: ir.Value) -> ir.DictAttr:
+    """A schedule may lay a constant out as it likes."""
+    is_constant = isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"
+    return ir.DictAttr.get({"rabbet.constant": ir.UnitAttr.get()} if is_constant else {})
+
+
+class _KernelTable:
+    """The module's kernels, by their text."""
+
+    def __init__(self, entry: ir.Operation) -> None:
+        self._entry = entry
+        self._names: dict[object, str] = {}
+
+    def call(self, outline: _Outline) -> func.CallOp:
+        with ir.InsertionPoint(self._entry):
+            function = outline.build(outline.stem)
+        text = function.get_asm(use_local_scope=True, assume_verified=True)
+        if text in self._names:
+            function.erase()
+        else:
+            name = f"{outline.stem}_{len(self._names)}"
+            if name == ir.StringAttr(self._entry.attributes["sym_name"]).value:
+                name += "_kernel"
+            function.attributes["sym_name"] = ir.StringAttr.get(name)
+            self._names[text] = name
+        types = [value.type for value in outline.results]
+        return func.CallOp(types, self._names[text], list(outline.arguments))

@@ -1,0 +1,56 @@
+"""The sizes and options of an attention anchor, for the schedules that compute it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from rabbet_dialect.types import extent_of
+from rabbet_lowering.emit.scalar import Val, select
+from rabbet_lowering.kernel.indices import Indices
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, floordiv
+
+
+@dataclass(frozen=True)
+class Attention:
+    query: Tensor  # [batch, heads, queries, depth]
+    key: Tensor  # [batch, key heads, keys, depth]
+    value: Tensor  # [batch, key heads, keys, value depth]
+    bias: Tensor | None  # [batch, heads, queries, keys]
+    scale: float
+    causal_offset: Extent | None  # query i sees the keys up to i + offset
+    zero_masked_rows: bool
+
+    @staticmethod
+    def of(anchor: Tensor) -> Attention:
+        assert anchor.op is not None
+        options = anchor.op.attributes
+        query, key, value, *bias = anchor.operands
+        return Attention(
+            query,
+            key,
+            value,
+            bias[0] if bias else None,
+            ir.FloatAttr(options["scale"]).value,
+            extent_of(options["causal_offset"]) if "causal_offset" in options else None,
+            ir.BoolAttr(options["zero_masked_rows"]).value,
+        )
+
+    @property
+    def keys(self) -> Extent:
+        return self.key.shape[2]
+
+    def key_head(self, head: Extent) -> Extent:
+        """The head of `key` and `value` that a head of `query` uses."""
+        return floordiv(head, floordiv(self.query.shape[1], self.key.shape[1]))
+
+    def normaliser(self, indices: Indices, total: Val) -> Val:
+        """What scales a row's weighted sum, given the sum of its weights.
+
+        That sum is 0 if every score was -inf. The row is then NaN, as 0 times infinity, unless
+        zeros were asked for or there are no keys at all.
+        """
+        gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
+        return select(gives_zeros, 0, 1 / total)

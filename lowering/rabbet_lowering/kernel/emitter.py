@@ -1,0 +1,83 @@
+"""The function that a schedule fills: its buffers, its extents, and where its results go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from mlir import ir
+
+from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_lowering.kernel.memory import from_parameter, parameter_type
+from rabbet_lowering.kernel.packing import Packing
+from rabbet_lowering.kernel.reader import Expansions, Memory, Reader
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, product
+
+
+def parameter_types(kernel: Kernel) -> list[ir.Type]:
+    """Operands, results, extents: how a kernel's parameters begin on every target."""
+    buffers = [parameter_type(t.element, t.size) for t in kernel.arguments + kernel.results]
+    return [*buffers, *(ir_type("i64") for _ in kernel.symbols)]
+
+
+class Emitter:
+    """Made at the start of a block whose arguments begin with `parameter_types(kernel)`."""
+
+    def __init__(
+        self, kernel: Kernel, block: ir.Block, expansions: Expansions, alignment: int = 1
+    ) -> None:
+        self.kernel = kernel
+        tensors = kernel.arguments + kernel.results
+        parameters = list(block.arguments)
+        extents = zip(kernel.symbols, parameters[len(tensors) :], strict=False)
+        self.indices = Indices(
+            {name: Val(value, "i64").convert("index_cast", "index") for name, value in extents}
+        )
+        buffers = {
+            tensor: from_parameter(self.indices, parameter, tensor.element, tensor.size, alignment)
+            for tensor, parameter in zip(tensors, parameters, strict=False)
+        }
+        self.memory = Memory(kernel.graph, self.indices, expansions, buffers)
+        self.packings: dict[Tensor, Packing] = {}
+
+    def reader(self, lanes: Lanes = SCALAR, known: Mapping[Tensor, Val] | None = None) -> Reader:
+        return Reader(self.memory, lanes, known or {})
+
+    def store(self, reader: Reader, point: Index, results: Iterable[Tensor] | None = None) -> None:
+        """Run the epilogue: compute and store the results' elements at this point of the frame."""
+        for result in self.kernel.results if results is None else results:
+            index = self.result_index(result, point)
+            offset = flatten(index, result.shape)
+            reader.offsets.append(offset)
+            self.memory.buffers[result].store(offset, reader.read(result, index), reader.lanes)
+
+    def result_index(self, result: Tensor, point: Index) -> Index:
+        return self.kernel.frame.at(self.kernel.frame.placed[result], point)
+
+    def count_scattered(self, axes: range, width: int) -> int:
+        """How many accesses are not contiguous, if `width` lanes run along these loops as one.
+
+        The loops are the frame's parallel ones, then the reduced. It finds out by emitting the
+        kernel's body into a draft.
+        """
+        kernel, lanes = self.kernel, Lanes(width)
+        shape = kernel.frame.parallel + kernel.reduced
+        draft = ir.Operation.create("scf.execute_region", regions=1)
+        with ir.InsertionPoint(draft.regions[0].blocks.append()):
+            run = shape[axes.start : axes.stop]
+            position = self._unknown([-(-product(run) // width)])[0] * width + lanes.lane
+            before, after = self._unknown(shape[: axes.start]), self._unknown(shape[axes.stop :])
+            point = before + unflatten(position, run) + after
+            reader = self.reader(lanes, {a: constant(0, a.element) for a in kernel.anchors})
+            for anchor in kernel.anchors:
+                reader.term(anchor, point)
+            self.store(reader, point)
+        draft.erase()
+        steps = map(self.indices.progression, reader.offsets)
+        return sum(step is None or step[1] not in (0, 1) for step in steps)
+
+    def _unknown(self, shape: Sequence[Extent]) -> Index:
+        return tuple(self.indices.variable(constant(0, "index"), n or None) for n in shape)

@@ -1,0 +1,172 @@
+"""Scan, sort and scatter. Each is many independent fibres, and is sequential along a fibre."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from rabbet_lowering.emit.control import repeat, when
+from rabbet_lowering.emit.scalar import Val, compare, constant, is_float, minimum, select
+from rabbet_lowering.kernel.emitter import Emitter
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.layout import Index, Shape, flatten
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.linalg.elementwise import scalar_op
+from rabbet_lowering.linalg.lookups import as_i64
+from rabbet_lowering.linalg.numbers import computed_in, is_unsigned
+from rabbet_lowering.linalg.reductions import COMBINERS, identity_of
+from rabbet_lowering.linalg.rewriter import element_of
+from rabbet_runtime.extent import Extent
+
+
+@dataclass(frozen=True)
+class Fibres:
+    """There is a fibre for each index into `before` and `after`, the axes around the ones it runs along."""
+
+    before: Shape
+    along: Shape
+    after: Shape
+    vectorises: bool  # whether lanes may hold fibres that differ only in `after`
+
+    @staticmethod
+    def of(kernel: Kernel) -> Fibres:
+        anchor = kernel.anchor
+        is_scatter = anchor.label == "scatter"
+        start = ir.IntegerAttr(_option(anchor, "batch_dims" if is_scatter else "axis")).value
+        stop = start + (len(anchor.operands) - 2 if is_scatter else 1)
+        shape = anchor.shape
+        return Fibres(shape[:start], shape[start:stop], shape[stop:], anchor.label != "sort")
+
+
+def compute_fibre(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    _EMITTERS[emitter.kernel.anchor.label](emitter, before, after, lanes)
+
+
+def _option(anchor: Tensor, name: str) -> ir.Attribute:
+    assert anchor.op is not None
+    return anchor.op.attributes[name]
+
+
+def _combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
+    kind = ir.StringAttr(_option(anchor, "kind")).value
+    return scalar_op(COMBINERS[kind], computed_in(element_of(anchor.value)))
+
+
+def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    anchor = emitter.kernel.anchor
+    wide = computed_in(anchor.element)
+    kind = ir.StringAttr(_option(anchor, "kind")).value
+    # Negative zero is the identity of a sum that keeps the sign of a first -0.
+    first = -0.0 if kind == "sum" else identity_of(kind, element_of(anchor.value))
+    start = [constant(first, wide, lanes.width)]
+    with emitter.indices.loops(Fibres.of(emitter.kernel).along, start) as nest:
+        reader, index = emitter.reader(lanes), before + nest.index + after
+        term = reader.convert(reader.read(anchor.operands[0], index), wide)
+        nest.carried = [_combiner(anchor)(nest.carried[0], term)]
+        total = reader.convert(nest.carried[0], anchor.element)
+        emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
+
+
+def _scatter(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    anchor, indices = emitter.kernel.anchor, emitter.indices
+    source, updates, *positions = anchor.operands
+    result, along = emitter.memory.buffers[anchor], Fibres.of(emitter.kernel).along
+    with indices.loops(along) as nest:
+        index = before + nest.index + after
+        result.store(flatten(index, anchor.shape), emitter.reader(lanes).read(source, index), lanes)
+
+    with indices.loops(positions[0].shape[len(before) :]) as nest:
+        reader, at = emitter.reader(lanes), before + nest.index
+        is_inside = constant(1, "i1")
+        target: Index = ()
+        for tensor, extent in zip(positions, along, strict=True):
+            size = indices.emit(extent).convert("index_cast", "i64")
+            given = as_i64(reader.read(tensor, at), element_of(tensor.value))
+            wrapped = select(given < 0, given + size, given)
+            is_inside &= compare("ult", wrapped, size)
+            target += (indices.variable(wrapped.convert("index_cast", "index")),)
+        with when(is_inside):
+            offset = flatten(before + target + after, anchor.shape)
+            value = reader.read(updates, at + after)
+            if ir.StringAttr(_option(anchor, "kind")).value != "set":
+                wide = computed_in(anchor.element)
+                old, new = (reader.convert(v, wide) for v in (result.load(offset, lanes), value))
+                value = reader.convert(_combiner(anchor)(old, new), anchor.element)
+            result.store(offset, value, lanes)
+
+
+def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    """Heapsort, in the results themselves. Ties go by position, so the sort is stable."""
+    indices = emitter.indices
+    heap = _Heap(emitter, before, after)
+    (count,) = Fibres.of(emitter.kernel).along
+    with indices.loops([count]) as nest:
+        value = emitter.reader().read(heap.values.operands[0], before + nest.index + after)
+        position = indices.emit(nest.index[0])
+        heap.put(position, (value, position.convert("index_cast", "i64")))
+
+    # The first steps build the heap. Each later one moves its top behind it, and mends it.
+    with indices.loops([count // 2 + count]) as nest:
+        removed = indices.emit(nest.index[0] - count // 2)
+        is_building = removed < 0
+        end = select(is_building, indices.emit(count), indices.emit(count - 1) - removed)
+        with when(~is_building):
+            heap.swap(indices.emit(0), end)
+        heap.sift(select(is_building, -1 - removed, 0), end)
+
+
+class _Heap:
+    """One fibre of a sort's two results, as pairs of a value and its first position."""
+
+    def __init__(self, emitter: Emitter, before: Index, after: Index) -> None:
+        self._emitter, self._before, self._after = emitter, before, after
+        self.values = emitter.kernel.anchors[0]
+        self._buffers = [emitter.memory.buffers[result] for result in emitter.kernel.anchors]
+
+    def _offset(self, position: Val) -> Extent:
+        index = (*self._before, self._emitter.indices.variable(position), *self._after)
+        return flatten(index, self.values.shape)
+
+    def get(self, position: Val) -> tuple[Val, ...]:
+        offset = self._offset(position)
+        return tuple(buffer.load(offset) for buffer in self._buffers)
+
+    def put(self, position: Val, pair: tuple[Val, ...]) -> None:
+        offset = self._offset(position)
+        for buffer, value in zip(self._buffers, pair, strict=True):
+            buffer.store(offset, value)
+
+    def swap(self, a: Val, b: Val) -> None:
+        first, second = self.get(a), self.get(b)
+        self.put(a, second)
+        self.put(b, first)
+
+    def sift(self, root: Val, end: Val) -> None:
+        def descend(state: list[Val]) -> list[Val]:
+            left = state[0] * 2 + 1
+            right = minimum(left + 1, end - 1)
+            child = select(self._precedes(left, right), right, left)
+            sinks = self._precedes(state[0], child)
+            with when(sinks):
+                self.swap(state[0], child)
+            return [select(sinks, child, end)]
+
+        repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
+
+    def _precedes(self, a: Val, b: Val) -> Val:
+        (x, x_position), (y, y_position) = self.get(a), self.get(b)
+        if ir.BoolAttr(_option(self.values, "descending")).value:
+            x, y = y, x
+        return self._is_less(x, y) | (~self._is_less(y, x) & (x_position < y_position))
+
+    def _is_less(self, x: Val, y: Val) -> Val:
+        if not is_float(x.element):
+            return compare("ult" if is_unsigned(element_of(self.values.value)) else "lt", x, y)
+        x, y = (self._emitter.reader().convert(v, computed_in(v.element)) for v in (x, y))
+        return (x < y) | (x.eq(x) & y.ne(y))
+
+
+_EMITTERS = {"scan": _scan, "scatter": _scatter, "sort": _sort}

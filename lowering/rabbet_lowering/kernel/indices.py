@@ -1,0 +1,166 @@
+"""Indices inside a kernel. They stay expressions, where they simplify, until an address is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add, mul
+
+from mlir import ir
+
+from rabbet_lowering.emit.control import Loop
+from rabbet_lowering.emit.scalar import Val, apply, constant, maximum, minimum, select
+from rabbet_lowering.kernel.layout import Index
+from rabbet_runtime.extent import (
+    Atom,
+    Extent,
+    Quotient,
+    floordiv,
+    from_terms,
+    is_nonnegative,
+    sorted_terms,
+    substitute,
+    symbol,
+    symbols,
+)
+
+_LANE = "%lane"
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """How many elements are handled at once. If there is a `mask`, at least one lane is on."""
+
+    width: int = 1
+    mask: Val | None = None
+
+    @property
+    def lane(self) -> Extent:
+        """The number of each lane, for use in an index."""
+        return symbol(_LANE, self.width) if self.width > 1 else 0
+
+
+SCALAR = Lanes()
+
+
+@dataclass
+class Nest:
+    """The current iteration of some loops, and the values carried from one to the next."""
+
+    index: Index = ()
+    carried: list[Val] = field(default_factory=list)
+
+
+class Indices:
+    """The IR value behind each symbol: the kernel's extents, its loop counters, indices from data."""
+
+    def __init__(self, extents: Mapping[str, Val]) -> None:
+        self._values = dict(extents)
+        self._varying = {_LANE}
+
+    def variable(self, value: Val, bound: Extent | None = None) -> Extent:
+        """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""
+        if bound == 1:
+            return 0
+        name = f"%v{len(self._values)}"
+        self._values[name] = value
+        if value.lanes > 1:
+            self._varying.add(name)
+        return symbol(name, bound)
+
+    def minimum(self, a: Extent, b: Extent) -> Extent:
+        """The smaller of two non-negative extents. It is known not to exceed `b`."""
+        if is_nonnegative(b - a):
+            return a
+        if is_nonnegative(a - b):
+            return b
+        return self.variable(minimum(self.emit(a), self.emit(b)), b + 1)
+
+    @contextmanager
+    def loops(self, counts: Sequence[Extent], carried: Sequence[Val] = ()) -> Iterator[Nest]:
+        """Nested loops, outermost first. Assign to `carried` in the body; it holds the results."""
+        nest = Nest(carried=list(carried))
+        with ExitStack() as stack:
+            for count in counts:
+                nest.index += (0 if count == 1 else stack.enter_context(self._loop(count, nest)),)
+            yield nest
+
+    @contextmanager
+    def _loop(self, count: Extent, nest: Nest) -> Iterator[Extent]:
+        with Loop(self.emit(0), self.emit(count), nest.carried) as loop:
+            nest.carried = loop.carried
+            yield self.variable(loop.counter, count if count != 0 else None)
+            loop.carried = nest.carried
+        nest.carried = loop.carried
+
+    def is_uniform(self, extent: Extent) -> bool:
+        """Whether every lane has the same value."""
+        return self._varying.isdisjoint(symbols(extent))
+
+    def progression(self, extent: Extent) -> tuple[Extent, Extent] | None:
+        """(start, stride), if the lanes' values are evenly spaced."""
+        if self.is_uniform(extent):
+            return extent, 0
+        steps, rest = {}, {}
+        for monomial, coefficient in sorted_terms(extent):
+            others = tuple(a for a in monomial if isinstance(a, Quotient) or a.name != _LANE)
+            if len(others) == len(monomial) - 1:
+                steps[others] = coefficient
+            else:
+                rest[monomial] = coefficient
+        start, stride = from_terms(rest), from_terms(steps)
+        return (start, stride) if self.is_uniform(start) and self.is_uniform(stride) else None
+
+    def less(self, a: Extent, b: Extent, lanes: Lanes = SCALAR) -> Val | bool:
+        """`a < b`: a bool if that is provable, and a scalar if all lanes must agree."""
+        slack = b - a - 1
+        if is_nonnegative(slack) or is_nonnegative(-slack - 1):
+            return is_nonnegative(slack)
+        if not self.is_uniform(slack) and self.is_uniform(floordiv(slack, lanes.width)):
+            return self.emit(substitute(slack, {_LANE: 0})) >= 0
+        return self.emit(a) < self.emit(b)
+
+    def within(self, start: Extent, stop: Extent, width: int) -> Lanes:
+        """The lanes from `start` on, with those masked off that reach `stop`. `start < stop`."""
+        lanes = Lanes(width)
+        if width == 1 or is_nonnegative(stop - start - width):
+            return lanes
+        # Comparing 32-bit lanes gives the mask in the form that a masked float access takes.
+        count = self.emit(self.minimum(stop - start, width)).convert("index_cast", "i32")
+        return Lanes(width, _steps(width, "i32") < count)
+
+    def emit(self, extent: Extent) -> Val:
+        """The value of `extent`: a vector if it differs between lanes."""
+        terms = []
+        for monomial, coefficient in sorted_terms(extent) or [((), 0)]:
+            factors = [self._emit_atom(atom) for atom in monomial]
+            if coefficient != 1 or not factors:
+                factors.append(constant(coefficient, "index"))
+            terms.append(reduce(mul, factors))
+        total: Val = reduce(add, terms)
+        return total
+
+    def _emit_atom(self, atom: Atom) -> Val:
+        if not isinstance(atom, Quotient):
+            if atom.name == _LANE and isinstance(atom.bound, int):
+                return _steps(atom.bound, "index")
+            return self._values[atom.name]
+        dividend, divisor = atom.dividend, atom.divisor
+        if isinstance(divisor, int) and divisor & (divisor - 1) == 0:
+            return self.emit(dividend) >> divisor.bit_length() - 1
+        is_unsigned = is_nonnegative(dividend) and is_nonnegative(divisor)
+        op = "arith.divui" if is_unsigned else "arith.floordivsi"
+        if isinstance(divisor, int):
+            return apply(op, self.emit(dividend), divisor)
+        by = self.emit(divisor)
+        safe = maximum(by, 1) if is_nonnegative(divisor) else select(by.eq(0), 1, by)
+        return select(by.eq(0), 0, apply(op, self.emit(dividend), safe))
+
+
+def _steps(width: int, element: str) -> Val:
+    """The vector 0, 1, 2, ..."""
+    value = ir.Attribute.parse(f"dense<{list(range(width))}> : vector<{width}x{element}>")
+    op = ir.Operation.create("arith.constant", [value.type], attributes={"value": value})
+    return Val(op.result, element, width)

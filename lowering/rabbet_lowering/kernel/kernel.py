@@ -1,0 +1,125 @@
+"""A kernel function, analysed: its anchors, its frame, and the passes that its reductions need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from mlir import ir
+
+from rabbet_dialect.types import extent_of
+from rabbet_lowering.kernel.frame import Frame
+from rabbet_lowering.kernel.layout import Index, Shape, reshape_index
+from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
+from rabbet_runtime.extent import Extent, product, symbols
+
+
+class Kernel:
+    """What a schedule knows. `anchor` is the first anchor, or else the one result."""
+
+    def __init__(self, function: ir.Operation) -> None:
+        self.function = function
+        self.name = ir.StringAttr(function.attributes["sym_name"]).value
+        self._block = function.regions[0].blocks[0]
+        self.graph = TensorGraph(self._block)
+        self.arguments = [self.graph[argument] for argument in self._block.arguments]
+        self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
+        self.tensors = [tensor for results in self.graph.results for tensor in results]
+        self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
+        self.anchor = (self.anchors or self.results)[0]
+
+        self.frame = Frame(self.anchor)
+        for tensor in self.tensors:
+            dependent = [source for source in tensor.sources if source in self.frame.placed]
+            if tensor is not self.anchor and (dependent or tensor.role is Role.ROW):
+                self.frame.place(tensor, dependent)
+
+    @property
+    def is_empty(self) -> bool:
+        return all(result.size == 0 for result in self.results)
+
+    @property
+    def reduced(self) -> Shape:
+        """The loops that the anchors reduce over, after the frame's parallel ones."""
+        return self.anchor.loops[len(self.anchor.shape) :]
+
+    @property
+    def point_results(self) -> list[Tensor]:
+        """The results that have one element for each element of the anchor."""
+        return [result for result in self.results if result.size == self.anchor.size]
+
+    @property
+    def row_results(self) -> list[Tensor]:
+        """The results that have a whole row for each, as a softmax has."""
+        return [result for result in self.results if result.size != self.anchor.size]
+
+    @cached_property
+    def stages(self) -> list[list[Tensor]]:
+        """The reductions by pass over the row: each needs only those of earlier passes."""
+        stages: list[list[Tensor]] = []
+        passes_before: dict[Tensor, int] = {}
+        for tensor in self.tensors:
+            count = max((passes_before.get(source, 0) for source in tensor.sources), default=0)
+            if tensor.initial is not None:
+                if count == len(stages):
+                    stages.append([])
+                stages[count].append(tensor)
+                count += 1
+            passes_before[tensor] = count
+        return stages
+
+    def shared_rows(self, worth: Callable[[Tensor], bool]) -> dict[Tensor, tuple[int, Index]]:
+        """The rows that a later pass needs again, of those `worth` keeping.
+
+        Each comes with the pass that first computes it, and its index in terms of the frame.
+        Storing the row results counts as a last pass.
+        """
+        if not self.frame.reduced:
+            return {}
+        roots = [[(r.operands[0], r.maps[0](self.frame.point)) for r in s] for s in self.stages]
+        roots.append([(result, self.frame.placed[result]) for result in self.row_results])
+        first: dict[Tensor, tuple[int, Index]] = {}
+        shared = {}
+        for stage, pending in enumerate(roots):
+            visited = set()
+            while pending:
+                tensor, index = pending.pop()
+                if first.setdefault(tensor, (stage, index))[0] < stage and worth(tensor):
+                    shared[tensor] = first[tensor]
+                elif tensor not in visited:
+                    visited.add(tensor)
+                    pending += _same_elements(tensor, index)
+        return shared
+
+    def is_constant(self, argument: Tensor) -> bool:
+        if "arg_attrs" not in self.function.attributes:
+            return False
+        tags = ir.ArrayAttr(self.function.attributes["arg_attrs"])[self.arguments.index(argument)]
+        return "rabbet.constant" in ir.DictAttr(tags)
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        """The symbols whose values the kernel takes as arguments."""
+        extents = [n for tensor in self.arguments + self.tensors for n in tensor.shape]
+        for op in nested_operations(self._block, set()):
+            if op.name == "rabbet.dim":
+                extents.append(extent_of(op.attributes["value"]))
+            elif op.name == "rabbet.attention" and "causal_offset" in op.attributes:
+                extents.append(extent_of(op.attributes["causal_offset"]))
+        return sorted({name for extent in extents for name in symbols(extent)})
+
+    @property
+    def flops(self) -> Extent:
+        """Multiplies and adds of the contractions; other work is not counted."""
+        if self.anchor.role is Role.ATTENTION:
+            query, _, value = self.anchor.operands[:3]
+            scores = product(query.shape[:3]) * value.shape[2]
+            return 2 * scores * (query.shape[3] + value.shape[3])
+        return 2 * product(self.anchor.loops) if self.anchor.role is Role.CONTRACTION else 0
+
+
+def _same_elements(tensor: Tensor, index: Index) -> Iterator[tuple[Tensor, Index]]:
+    """The operands that have one element for each of this tensor's, with that element's index."""
+    if tensor.is_elementwise or tensor.is_reshape:
+        for operand in tensor.operands:
+            yield operand, reshape_index(index, tensor.shape, operand.shape)

@@ -1,0 +1,110 @@
+"""Loads and stores at symbolic offsets, each in the widest form that its offset allows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import memref, vector
+
+from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type
+from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
+from rabbet_runtime.extent import Extent, terms_of
+
+
+def storage_element(element: str) -> str:
+    return "i8" if element == "i1" else element
+
+
+def element_bytes(element: str) -> int:
+    return bits(storage_element(element)) // 8
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A one-dimensional memref, whose start is aligned to `alignment` bytes or to its element."""
+
+    indices: Indices
+    memref: ir.Value
+    element: str
+    alignment: int = 1
+
+    def load(self, offset: Extent, lanes: Lanes = SCALAR) -> Val:
+        """The elements at `offset`: a scalar, if all lanes read the same one."""
+        value = self._load(offset, lanes)
+        return value.ne(0) if self.element == "i1" else value
+
+    def _load(self, offset: Extent, lanes: Lanes) -> Val:
+        element, width, mask = storage_element(self.element), lanes.width, lanes.mask
+        type_ = ir_type(element, width)
+        match self.indices.progression(offset):
+            case start, 0:
+                return Val(memref.load(self.memref, self._at(start)), element)
+            case start, 1 if mask is None:
+                aligned = self.alignment_of(start)
+                loaded = vector.load(type_, self.memref, self._at(start), alignment=aligned)
+            case start, 1 if mask is not None:
+                zero = constant(0, element, width).ir
+                loaded = vector.maskedload(type_, self.memref, self._at(start), mask.ir, zero)
+            case start, stride if mask is None:
+                return from_lanes([self._load(start + i * stride, SCALAR) for i in range(width)])
+            case _:
+                zero = constant(0, element, width).ir
+                loaded = vector.gather(type_, self.memref, *self._scattered(offset, lanes), zero)
+        return Val(loaded, element, width)
+
+    def store(self, offset: Extent, value: Val, lanes: Lanes = SCALAR) -> None:
+        if self.element == "i1":
+            value = value.convert("extui", "i8")
+        value, mask = value.broadcast(lanes.width), lanes.mask
+        match self.indices.progression(offset):
+            case start, 0:
+                memref.store(value.lane(0).ir, self.memref, self._at(start))
+            case start, 1 if mask is None:
+                aligned = self.alignment_of(start)
+                vector.store(value.ir, self.memref, self._at(start), alignment=aligned)
+            case start, 1 if mask is not None:
+                vector.maskedstore(self.memref, self._at(start), mask.ir, value.ir)
+            case start, stride if mask is None:
+                for i in range(lanes.width):
+                    memref.store(value.lane(i).ir, self.memref, self._at(start + i * stride))
+            case _:
+                vector.scatter(None, self.memref, *self._scattered(offset, lanes), value.ir)
+
+    def prefetch(self, offset: Extent, locality: int) -> None:
+        """Ask for a cache line, which need not lie within the buffer. Locality 3 is the nearest."""
+        memref.prefetch(self.memref, self._at(offset), False, locality, True)
+
+    def alignment_of(self, offset: Extent) -> int:
+        """The bytes that the address of `offset` is certain to be a multiple of."""
+        size = element_bytes(self.element)
+        return max(size, math.gcd(self.alignment, *(c * size for c in terms_of(offset).values())))
+
+    def _at(self, offset: Extent) -> list[ir.Value]:
+        return [self.indices.emit(offset).ir]
+
+    def _scattered(self, offset: Extent, lanes: Lanes) -> tuple[list[ir.Value], ir.Value, ir.Value]:
+        mask = constant(1, "i1", lanes.width) if lanes.mask is None else lanes.mask
+        return self._at(0), self.indices.emit(offset).ir, mask.ir
+
+
+def parameter_type(element: str, size: Extent) -> ir.MemRefType:
+    """The type under which a buffer is passed as a bare pointer, which takes a static shape."""
+    return ir.MemRefType.get([size] if isinstance(size, int) else [], _stored_type(element))
+
+
+def from_parameter(
+    indices: Indices, parameter: ir.Value, element: str, size: Extent, alignment: int = 1
+) -> Buffer:
+    """The buffer that was passed as `parameter_type(element, size)`."""
+    if not isinstance(size, int):
+        dynamic = ir.ShapedType.get_dynamic_size()
+        type_ = ir.MemRefType.get([dynamic], _stored_type(element))
+        sizes = [indices.emit(size).ir]
+        parameter = memref.reinterpret_cast(type_, parameter, [], sizes, [], [0], [dynamic], [1])
+    return Buffer(indices, parameter, element, alignment)
+
+
+def _stored_type(element: str) -> ir.Type:
+    return ir_type(storage_element(element))

@@ -1,0 +1,287 @@
+"""The one question that schedules ask: what is this tensor at these indices?
+
+The answer composes the producers' indexing maps and inlines their bodies, down to loads from the
+kernel's arguments. So a schedule never knows what was fused around its anchor.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from mlir import ir
+from mlir.dialects import vector
+
+from rabbet_dialect.types import extent_of
+from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.scalar import Val, apply, constant, create, ir_type, select
+from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
+from rabbet_lowering.kernel.layout import Index, flatten, reshape_index
+from rabbet_lowering.kernel.memory import Buffer
+from rabbet_lowering.kernel.tensor import Role, Tensor, TensorGraph
+from rabbet_runtime.extent import Extent, floordiv
+
+Expansions: TypeAlias = Mapping[tuple[str, str, str], Callable[..., Val]]
+"""A target's own code for scalar ops, by (op name, operand element, result element)."""
+
+Loader: TypeAlias = Callable[[Index, Lanes], Val]
+
+_Item: TypeAlias = Val | Extent  # a body's value; a Python bool for a comparison that is proved
+
+_INDEX_OPS: dict[str, Callable[[Extent, Extent], Extent]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.divui": floordiv,
+    "arith.remui": lambda a, b: a - floordiv(a, b) * b,
+}
+_CAST = "builtin.unrealized_conversion_cast"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What all readers in one kernel share."""
+
+    graph: TensorGraph
+    indices: Indices
+    expansions: Expansions
+    buffers: dict[Tensor, Buffer]
+    loaders: dict[Tensor, Loader] = field(default_factory=dict)  # for what a schedule has moved
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Emits reads at the insertion point. It reuses its values, so keep it to one block.
+
+    `known` holds the anchors' elements at the current point, which the schedule has computed.
+    """
+
+    memory: Memory
+    lanes: Lanes = SCALAR
+    known: Mapping[Tensor, Val] = field(default_factory=dict)
+    seen: dict[tuple[Tensor, Index], Val] = field(default_factory=dict)
+    offsets: list[Extent] = field(default_factory=list)  # of every load so far
+
+    def read(self, tensor: Tensor, index: Index) -> Val:
+        """The elements at `index`: a scalar, if they are the same in every lane."""
+        if tensor in self.known:
+            return self.known[tensor]
+        if (tensor, index) in self.seen:
+            return self.seen[tensor, index]
+        if tensor.size == 0:  # in code that never runs
+            value = constant(0, tensor.element)
+        elif tensor in self.memory.loaders:
+            value = self.memory.loaders[tensor](index, self.lanes)
+        elif tensor.role is Role.STORED:
+            self.offsets.append(flatten(index, tensor.shape))
+            value = self.memory.buffers[tensor].load(self.offsets[-1], self.lanes)
+        elif tensor.role is Role.SPLAT:
+            value = _splat_value(tensor)
+        elif tensor.role is Role.VIEW and (source := view_source(self.memory, tensor, index)):
+            value = self.read(*source)
+        else:
+            value = self._run(tensor, index, _yielded(tensor.body)[0])
+        self.seen[tensor, index] = value
+        return value
+
+    def operand(self, anchor: Tensor, position: int, loops: Index) -> Val:
+        """A factor of a contraction at one point of its loops, in the accumulator's type."""
+        value = self.read(anchor.operands[position], anchor.maps[position](loops))
+        return self.convert(value, anchor.element)
+
+    def term(self, anchor: Tensor, loops: Index) -> Val:
+        """What one point of a reduction's loops contributes to the accumulator."""
+        return self._run(anchor, loops, _combining_op(anchor).operands[1])
+
+    def identity(self, anchor: Tensor) -> Val:
+        """The value that a reduction starts from."""
+        assert anchor.initial is not None
+        return _splat_value(anchor.initial)
+
+    def convert(self, value: Val, element: str) -> Val:
+        """Widen a half to float32, or round a float32 to a half."""
+        if value.element == element:
+            return value
+        return self.apply("arith.extf" if element == "f32" else "arith.truncf", [value], element)
+
+    def apply(self, name: str, operands: list[Val], element: str, **attrs: ir.Attribute) -> Val:
+        """An elementwise op, in the target's own expansion if it has one."""
+        expand = self.memory.expansions.get((name, operands[0].element, element))
+        return expand(*operands) if expand else apply(name, *operands, element=element, **attrs)
+
+    def _run(self, tensor: Tensor, loops: Index, wanted: ir.Value) -> Val:
+        values: dict[ir.Value, _Item] = {}
+        arguments = tensor.body.arguments
+        for argument, operand, at in zip(arguments, tensor.operands, tensor.maps, strict=False):
+            values[argument] = self.read(operand, at(loops))
+        body = _Body(self.memory, loops, values, self)
+        for op in tensor.body.operations:
+            if wanted in values:
+                break
+            if tensor.initial is None or arguments[-1] not in list(op.operands):
+                body.step(op.operation)
+        return body.value(wanted)
+
+
+def combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
+    """The associative op of a reduction."""
+    name = _combining_op(anchor).name
+    return lambda a, b: apply(name, a, b)
+
+
+def view_source(memory: Memory, view: Tensor, index: Index) -> tuple[Tensor, Index] | None:
+    """The element that a view shows at `index`, if it shows another tensor's. Emits nothing."""
+    if view.is_reshape:
+        return view.operands[0], reshape_index(index, view.shape, view.operands[0].shape)
+    shown = _yielded(view.body)[0]
+    if view.operands and shown == view.body.arguments[0]:
+        return view.operands[0], view.maps[0](index)
+    if view.extracted and _producer(shown).name == "tensor.extract":
+        body = _Body(memory, index, {}, None)
+        return view.extracted[0], tuple(map(body.extent, list(_producer(shown).operands)[1:]))
+    return None
+
+
+def locate(memory: Memory, tensor: Tensor, index: Index) -> tuple[Tensor, Extent] | None:
+    """The argument and the offset in it, if reading this element is nothing but a load."""
+    while tensor.role is Role.VIEW and (source := view_source(memory, tensor, index)):
+        tensor, index = source
+    return (tensor, flatten(index, tensor.shape)) if tensor.role is Role.STORED else None
+
+
+@dataclass(frozen=True)
+class _Body:
+    """One evaluation of a generic's body. Values of type `index` stay expressions."""
+
+    memory: Memory
+    loops: Index
+    values: dict[ir.Value, _Item]
+    reader: Reader | None
+
+    def item(self, value: ir.Value) -> _Item:
+        if value not in self.values:  # defined outside the body, or asked for out of order
+            self.step(_producer(value))
+        return self.values[value]
+
+    def extent(self, value: ir.Value) -> Extent:
+        item = self.item(value)
+        return self.memory.indices.variable(item) if isinstance(item, Val) else item
+
+    def value(self, value: ir.Value) -> Val:
+        item = self.item(value)
+        if isinstance(item, bool):
+            return constant(item, "i1")
+        return item if isinstance(item, Val) else self.memory.indices.emit(item)
+
+    def step(self, op: ir.Operation) -> None:
+        if op.name == "scf.if":
+            self.values.update(zip(op.results, self._choose(op), strict=True))
+        elif len(op.results) == 1:
+            self.values[op.result] = self._compute(op)
+
+    def _compute(self, op: ir.Operation) -> _Item:
+        name, operands, element = op.name, list(op.operands), str(op.result.type)
+        if name == "linalg.index":
+            return self.loops[ir.IntegerAttr(op.attributes["dim"]).value]
+        if name == "rabbet.dim":
+            return extent_of(op.attributes["value"])
+        if name == "arith.constant" and element == "index":
+            return ir.IntegerAttr(op.attributes["value"]).value
+        if name == "arith.constant":
+            return create(name, [], element, value=op.attributes["value"])
+        if name == _CAST:
+            return self.item(operands[0])
+        if name in _INDEX_OPS and element == "index":
+            return _INDEX_OPS[name](*map(self.extent, operands))
+
+        assert self.reader is not None
+        if name == "tensor.extract":
+            index = tuple(map(self.extent, operands[1:]))
+            return self.reader.read(self.memory.graph[operands[0]], index)
+        if name == "arith.cmpi" and str(operands[0].type) == "index":
+            return self._compare(op, self.reader.lanes)
+        if name == "arith.andi" and element == "i1":
+            return _both(self._condition(operands[0]), self._condition(operands[1]))
+        attributes = {key: op.attributes[key] for key in op.attributes}
+        result = self.reader.apply(name, [self.value(v) for v in operands], element, **attributes)
+        return self.memory.indices.variable(result) if element == "index" else result
+
+    def _condition(self, value: ir.Value) -> Val | bool:
+        item = self.item(value)
+        return item if isinstance(item, Val) else bool(item)
+
+    def _compare(self, op: ir.Operation, lanes: Lanes) -> Val | bool:
+        a, b = map(self.extent, op.operands)
+        less = self.memory.indices.less
+        eq, _, lt, le, gt, ge = range(6)
+        predicate = ir.IntegerAttr(op.attributes["predicate"]).value
+        if predicate == eq:
+            return _both(less(a, b + 1, lanes), less(b, a + 1, lanes))
+        return less(*{lt: (a, b), le: (a, b + 1), gt: (b, a), ge: (b, a + 1)}[predicate], lanes)
+
+    def _choose(self, op: ir.Operation) -> list[Val]:
+        """An `scf.if` becomes a branch, or two masked halves if the lanes may disagree."""
+        assert self.reader is not None
+        lanes, condition = self.reader.lanes, self._condition(op.operands[0])
+        then, otherwise = (region.blocks[0] for region in op.regions)
+        if isinstance(condition, bool) or condition.lanes == 1:
+            return branch(
+                condition, lambda: self._enter(then, lanes), lambda: self._enter(otherwise, lanes)
+            )
+        zeros = [constant(0, str(r.type).removeprefix("u")) for r in op.results]
+
+        def masked(block: ir.Block, on: Val) -> list[Val]:
+            mask = on if lanes.mask is None else on & lanes.mask
+            if len(block.operations) == 1:
+                return self._enter(block, lanes)
+            some = Val(vector.reduction(ir_type("i1"), vector.CombiningKind.OR, mask.ir), "i1")
+            return branch(some, lambda: self._enter(block, Lanes(lanes.width, mask)), lambda: zeros)
+
+        sides = zip(masked(then, condition), masked(otherwise, ~condition), strict=True)
+        return [select(condition, a, b) for a, b in sides]
+
+    def _enter(self, block: ir.Block, lanes: Lanes) -> list[Val]:
+        assert self.reader is not None
+        reader = replace(self.reader, lanes=lanes, seen=dict(self.reader.seen))
+        inner = replace(self, values=dict(self.values), reader=reader)
+        for op in block.operations:
+            inner.step(op.operation)
+        return [inner.value(value) for value in _yielded(block)]
+
+
+def _both(a: Val | bool, b: Val | bool) -> Val | bool:
+    if isinstance(a, bool):
+        return a and b
+    return _both(b, a) if isinstance(b, bool) else a & b
+
+
+def _producer(value: ir.Value) -> ir.Operation:
+    return ir.OpResult(value).owner.operation
+
+
+def _yielded(block: ir.Block) -> list[ir.Value]:
+    return list(block.operations[len(block.operations) - 1].operands)
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    is_cast = isinstance(value, ir.OpResult) and _producer(value).name == _CAST
+    return _producer(value).operands[0] if is_cast else value
+
+
+def _combining_op(anchor: Tensor) -> ir.Operation:
+    return _producer(_uncast(_yielded(anchor.body)[0]))
+
+
+def _splat_value(tensor: Tensor) -> Val:
+    assert tensor.op is not None
+    if tensor.op.name == "tensor.empty":
+        return constant(0, tensor.element)
+    if tensor.op.name == "linalg.fill":
+        value = _producer(_uncast(tensor.op.operands[0])).attributes["value"]
+    else:
+        value = ir.DenseElementsAttr(tensor.op.attributes["value"]).get_splat_value()
+    if isinstance(value, ir.IntegerAttr):
+        return constant(value.value, tensor.element)
+    return create("arith.constant", [], tensor.element, value=value)
