@@ -43,13 +43,14 @@ class Rule<string ruleName, string ruleText> {
 def Rabbet_CommonRules {
   list<Rule> rules = [
     Rule<"op.operand-count", "The op has as many operands as its signature says.">,
+    Rule<"op.unknown-attribute", "An attribute is one of the op's own, or has a dot in its name.">,
     Rule<"op.tensor", "Operands and results are ranked tensors.">,
     Rule<"op.dtype", "Elements are `i1`, `i8` to `i64`, `ui8` to `ui64`, `f16`, `bf16`, `f32` or `f64`.">,
     Rule<"op.named-extents", "A type with a `?` has a `#rabbet.shape` that is symbolic exactly there and agrees elsewhere. A static type has no encoding.">,
     Rule<"op.negative-extent", "No extent of a tensor is provably negative.">,
     Rule<"op.rank-limit", "A tensor has at most 32 dimensions.">,
     Rule<"op.element-limit", "The product of a tensor's constant, non-zero extents is at most 2^47.">,
-    Rule<"op.extent-limit", "An extent has 64-bit coefficients, at most 64 terms, at most 32 factors in a term, divisions at most 16 deep, and at most 4,096 characters.">,
+    Rule<"op.extent-limit", "An extent has 64-bit coefficients, at most 64 terms besides its constant, at most 32 factors in a term, divisions at most 16 deep, and at most 4,096 characters in its factors.">,
     Rule<"op.axis", "An axis is at least 0 and less than the rank.">,
     Rule<"op.repeated-axis", "A list of axes names none twice.">,
     Rule<"op.choice", "A `kind` or a `predicate` is one of those that the op lists.">,

@@ -1,4 +1,5 @@
-// Contractions and windows. Sums of `f16` and `bf16` accumulate in `f32`.
+// Contractions and windows
+// Sums of `f16` and `bf16` accumulate in `f32`.
 
 def Rabbet_MatmulOp : Rabbet_Op<"matmul", "inferMatmul"> {
   let summary = "The matrix product";

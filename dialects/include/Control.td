@@ -1,4 +1,5 @@
-// Control flow, symbols and checks. Calls are `func.call`.
+// Control flow, symbols and checks
+// Calls are `func.call`.
 
 defvar regionRules = [
   Rule<"region.block", "A region is one block, which ends in `yield`.">,

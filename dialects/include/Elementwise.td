@@ -1,4 +1,4 @@
-// Elementwise operations.
+// Elementwise
 
 defvar sameShape = Rule<"elementwise.same-shape", "The operands have one shape: nothing broadcasts.">;
 defvar sameDtype = Rule<"elementwise.same-dtype", "The operands have one dtype: nothing is promoted.">;

@@ -42,6 +42,7 @@ public:
   Refusal &operator<<(StringRef words);
   Refusal &operator<<(const Extent &extent);
   Refusal &operator<<(const Shape &shape);
+  Refusal &operator<<(mlir::StringAttr quoted);
   Refusal &operator<<(mlir::Type type);
   Refusal &operator<<(mlir::TypeRange types);
   Refusal &operator<<(int64_t number);
@@ -64,8 +65,10 @@ public:
   llvm::SmallVectorImpl<mlir::Type> &results;
   std::vector<Tensor> operands = {};
 
-  /// Runs `rule`, if there are `least` to `most` (or -1) operands and all are tensors.
-  LogicalResult infer(LogicalResult (*rule)(Inference &), int least, int most);
+  /// Runs `rule`, if there are `least` to `most` (or -1) operands, all tensors, and no attributes
+  /// but the `known` ones.
+  LogicalResult infer(LogicalResult (*rule)(Inference &), int least, int most,
+                      ArrayRef<StringRef> known);
   /// Checks that `declared` is what was inferred.
   LogicalResult matchResults(mlir::TypeRange declared) const;
 

@@ -1,4 +1,4 @@
-// Making and moving data.
+// Making and moving data
 
 def Rabbet_ConstantOp : Rabbet_Op<"constant", "inferConstant"> {
   let summary = "A tensor that is known at compile time";

@@ -1,4 +1,4 @@
-// Every operation of the dialect. Each file is a section of the reference page.
+// Every operation of the dialect. Each file is a section of docs/ops.md, headed by its comment.
 
 include "Base.td"
 

@@ -1,4 +1,5 @@
-// Reductions, scans and sorting. Sums of `f16` and `bf16` accumulate in `f32`.
+// Reductions, scans and sorting
+// Sums of `f16` and `bf16` accumulate in `f32`.
 
 def Rabbet_ReduceOp : Rabbet_Op<"reduce", "inferReduce"> {
   let summary = "Combines the elements along `axes`, and drops those axes";

@@ -204,11 +204,11 @@ static ParseResult parseAttributes(AsmParser &parser, OperationState &state) {
 
 static void printAttributeValue(OpAsmPrinter &printer, Kind kind, Attribute value) {
   auto integer = dyn_cast<IntegerAttr>(value);
-  if (kind == Kind::Extent) {
+  if (kind == Kind::Extent && isa<ExtentAttr>(value)) {
     printer << cast<ExtentAttr>(value).getValue().str();
-  } else if (kind == Kind::Shape) {
+  } else if (kind == Kind::Shape && isa<ShapeAttr>(value)) {
     printer << str(cast<ShapeAttr>(value).getExtents());
-  } else if (kind == Kind::Integers) {
+  } else if (kind == Kind::Integers && isa<DenseI64ArrayAttr>(value)) {
     printer << '[';
     llvm::interleaveComma(cast<DenseI64ArrayAttr>(value).asArrayRef(), printer);
     printer << ']';
@@ -299,8 +299,12 @@ ParseResult parseOp(OpAsmParser &parser, OperationState &state, OpChecker check)
   for (const std::unique_ptr<Region> &region : state.regions)
     regions.push_back(region.get());
   MLIRContext *context = parser.getContext();
-  Inference op{context,      state.name.getStringRef(),               state.location,
-               operandTypes, state.attributes.getDictionary(context), regions,
+  Inference op{context,
+               state.name.getStringRef(),
+               state.location,
+               operandTypes,
+               state.attributes.getDictionary(context),
+               regions,
                state.types};
   return failure(failed(check(op)) || (declared && failed(op.matchResults(*declared))));
 }
@@ -313,7 +317,8 @@ static void printTypes(OpAsmPrinter &printer, TypeRange types, bool inParenthese
 
 static void printSignature(OpAsmPrinter &printer, Operation *op) {
   TypeRange operands = op->getOperandTypes(), results = op->getResultTypes();
-  bool isUniform = results.size() == 1 && size_t(llvm::count(operands, results[0])) == operands.size();
+  bool isUniform =
+      results.size() == 1 && size_t(llvm::count(operands, results[0])) == operands.size();
   if (op->getNumRegions() == 0 && (isUniform || results.empty())) {
     TypeRange types = isUniform ? results : operands;
     printer << (types.empty() ? "" : " : ");

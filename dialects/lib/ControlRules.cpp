@@ -66,10 +66,10 @@ LogicalResult inferWhileLoop(Inference &op) {
     return op.refuse("while_loop.condition", "Give only the predicate.")
            << "the condition gives " << verdict;
   if (failed(checkPredicate(op, verdict[0])) ||
-      failed(op.checkSameTypes("while_loop.carried", "while_loop.carried-dtype",
-                               "A carried value keeps its type; pad one that grows to its final size.",
-                               "the body takes ", op.operandTypes, ", but gives ",
-                               yielded(op.regions[1]))))
+      failed(op.checkSameTypes(
+          "while_loop.carried", "while_loop.carried-dtype",
+          "A carried value keeps its type; pad one that grows to its final size.",
+          "the body takes ", op.operandTypes, ", but gives ", yielded(op.regions[1]))))
     return failure();
   llvm::append_range(op.results, op.operandTypes);
   return success();
@@ -216,7 +216,8 @@ static bool isFirstOfOurs(Operation *op) {
       if (holdsOurs(*earlier))
         return false;
     unsigned position = op->getParentRegion()->getRegionNumber();
-    if (isOurs(parent) || llvm::any_of(parent->getRegions().take_front(position), holdsOurs<Region>))
+    if (isOurs(parent) ||
+        llvm::any_of(parent->getRegions().take_front(position), holdsOurs<Region>))
       return false;
   }
   return true;

@@ -19,7 +19,7 @@ using namespace mlir;
 
 namespace rabbet {
 
-/// Infers an op's results. If `results` is `declared` already, checks it instead.
+/// Fills in `results`, or, if they are `declared`, checks them.
 static LogicalResult inferResults(OpChecker check, StringRef name, MLIRContext *context,
                                   std::optional<Location> location, ValueRange operands,
                                   DictionaryAttr attributes, RegionRange regions,
@@ -41,7 +41,7 @@ static LogicalResult inferResults(OpChecker check, StringRef name, MLIRContext *
     Location location = op.location.value_or(UnknownLoc::get(op.context));                         \
     if (failed(Op::Adaptor(ValueRange(), op.attributes).verify(location)))                         \
       return failure();                                                                            \
-    return op.infer(rule, least, most);                                                            \
+    return op.infer(rule, least, most, Op::getAttributeNames());                                   \
   }                                                                                                \
   LogicalResult Op::inferReturnTypes(MLIRContext *context, std::optional<Location> location,       \
                                      ValueRange operands, DictionaryAttr attributes,               \

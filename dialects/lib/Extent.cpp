@@ -320,7 +320,9 @@ bool Extent::isNonNegative(int &steps) const {
 
   // The longest quotient cannot be part of another.
   AtomPointer atom;
-  auto rank = [](const AtomPointer &a) { return std::pair(a->text.size(), llvm::StringRef(a->text)); };
+  auto rank = [](const AtomPointer &a) {
+    return std::pair(a->text.size(), llvm::StringRef(a->text));
+  };
   for (const auto &[monomial, coefficient] : terms)
     for (const AtomPointer &factor : monomial.factors)
       if (factor->isQuotient() && (!atom || rank(factor) > rank(atom)))

@@ -35,6 +35,11 @@ Refusal &Refusal::operator<<(const Extent &extent) { return *this << extent.str(
 Refusal &Refusal::operator<<(const Shape &shape) { return *this << str(shape); }
 Refusal &Refusal::operator<<(int64_t number) { return *this << std::to_string(number); }
 
+Refusal &Refusal::operator<<(StringAttr quoted) {
+  llvm::raw_string_ostream(text) << Attribute(quoted);
+  return *this;
+}
+
 Refusal &Refusal::operator<<(Type type) {
   llvm::raw_string_ostream(text) << type;
   return *this;
@@ -64,7 +69,8 @@ static bool isFloat(Type type) {
 }
 static bool isInteger(Type type) {
   auto integer = dyn_cast<IntegerType>(type);
-  return integer && !integer.isSigned() && llvm::is_contained({8u, 16u, 32u, 64u}, integer.getWidth());
+  return integer && !integer.isSigned() &&
+         llvm::is_contained({8u, 16u, 32u, 64u}, integer.getWidth());
 }
 
 Type Inference::boolType() const { return IntegerType::get(context, 1); }
@@ -142,12 +148,19 @@ LogicalResult Inference::give(const Shape &shape, Type dtype) {
 
 //===--- Running a rule ---------------------------------------------------------------------===//
 
-LogicalResult Inference::infer(LogicalResult (*rule)(Inference &), int least, int most) {
+LogicalResult Inference::infer(LogicalResult (*rule)(Inference &), int least, int most,
+                               ArrayRef<StringRef> known) {
+  for (NamedAttribute attribute : attributes) {
+    StringRef key = attribute.getName();
+    if (!key.contains('.') && !llvm::is_contained(known, key))
+      return refuse("op.unknown-attribute", "Its attributes are [" + llvm::join(known, ", ") + "].")
+             << "it has no attribute " << attribute.getName();
+  }
   int64_t count = operandTypes.size();
   if (count < least || (most >= 0 && count > most)) {
     StringRef limit = least == most ? "" : count < least ? "at least " : "at most ";
     return refuse("op.operand-count", "See the op's reference page.")
-           << "it takes " << limit << int64_t(count < least ? least : most) << " operands, not "
+           << "it takes " << limit << int64_t(count < least ? least : most) << " operand(s), not "
            << count;
   }
   operands.resize(count);
@@ -224,7 +237,8 @@ LogicalResult Inference::checkAxes(ArrayRef<int64_t> axes, int64_t rank) const {
       return refuse("op.axis", "Count axes from 0, and stay below the rank.")
              << "a tensor of rank " << rank << " has no axis " << axis;
     if (seen[axis])
-      return refuse("op.repeated-axis", "Name each axis once.") << "axis " << axis << " is repeated";
+      return refuse("op.repeated-axis", "Name each axis once.")
+             << "axis " << axis << " is repeated";
     seen[axis] = true;
   }
   return success();
@@ -234,10 +248,8 @@ LogicalResult Inference::checkChoice(StringRef attribute, ArrayRef<StringRef> ch
   StringRef choice = string(attribute);
   if (llvm::is_contained(choices, choice))
     return success();
-  std::string shown;
-  llvm::raw_string_ostream(shown) << StringAttr::get(context, choice);
   return refuse("op.choice", "Use one of: " + llvm::join(choices, ", ") + ".")
-         << "there is no " << attribute << " " << shown;
+         << "there is no " << attribute << " " << StringAttr::get(context, choice);
 }
 
 LogicalResult Inference::checkKind(ArrayRef<StringRef> choices) const {

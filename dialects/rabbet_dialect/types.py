@@ -65,7 +65,8 @@ def numpy_dtype(element: ir.Type) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # slow to import, and seldom needed
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def _unknown_dtype(name: str) -> DTypeError:

@@ -47,7 +47,11 @@ def _pad(x: Array, value: Array, *, low: Sizes, high: Sizes, interior: Sizes) ->
 
 def _positions(x: Array, indices: tuple[Array, ...], batch_dims: int) -> tuple[Array, ...]:
     """NumPy's index for what a gather reads: a grid over the batch, then the checked indices."""
-    positions = list(np.indices(indices[0].shape, sparse=True)[:batch_dims] if batch_dims else ())
+    shape = indices[0].shape
+    positions: list[Array] = [
+        np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
+        for axis, size in enumerate(shape[:batch_dims])
+    ]
     for index, extent in zip(indices, x.shape[batch_dims:], strict=False):
         outside = index[(index < -extent) | (index >= extent)]
         if outside.size:
