@@ -54,11 +54,13 @@ class Obstacle:
         needs += [f"the rank of the input {name!r}" for name in self.ranks]
         return f"{self.node} needs {' and '.join(needs)} at compile time"
 
-    def error(self, purpose: str) -> OptionError:
+    def error(self, purpose: str, *, as_flags: bool = False) -> OptionError:
         """Why there is no single program for `purpose`, and how to get one."""
         steps = [f"make {name!r} an initializer of the model" for name in self.inputs]
         steps += [f"declare the shape of {name!r} in the model" for name in self.ranks]
-        if self.symbols:
+        if self.symbols and as_flags:
+            steps.insert(0, "give " + " ".join(f"--shape {name}=N" for name in self.symbols))
+        elif self.symbols:
             sizes = ", ".join(f"{name!r}: N" for name in self.symbols)
             steps.insert(0, f"compile it with shapes={{{sizes}}}")
         fix = " and ".join(steps)

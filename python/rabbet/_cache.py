@@ -58,7 +58,7 @@ class Cache:
         """The program stored under `key`, mapped from its file."""
         path = self.folder / f"{key}.rabbet"
         try:
-            program = artifact.load_program(path)
+            program = artifact.read(path)
         except ArtifactError:
             return None
         _mark_used(path)
@@ -69,7 +69,7 @@ class Cache:
             return
         with contextlib.suppress(OSError, ArtifactError):
             self._create()
-            artifact.save_program(program, self.folder / f"{key}.rabbet", durable=False)
+            artifact.write(program, self.folder / f"{key}.rabbet", durable=False)
             self._trim()
 
     def note(self, key: str) -> Any:

@@ -69,6 +69,6 @@ def lower(
 def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:
     """Open a file that `Model.save` wrote. It holds native code, so trust it like a library."""
     placement = Placement(device, threads)
-    program = artifact.load_program(path)
+    program = artifact.read(path)
     with artifact.naming_errors(path, "load"):
         return Model(program, placement)

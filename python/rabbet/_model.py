@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import rabbet_runtime
 from rabbet._builds import Builder, Obstacle
@@ -14,9 +14,6 @@ from rabbet_runtime import artifact
 from rabbet_runtime.errors import ArtifactError, DeviceError, Error, InputError, RequirementError
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import Program, TensorSpec
-
-if TYPE_CHECKING:
-    from rabbet_runtime.executor import LaunchTime
 
 _Result = TypeVar("_Result")
 
@@ -71,11 +68,11 @@ class Model:
         """Write the program to a `.rabbet` file, atomically, for `load` to open."""
         if isinstance(self._general, Obstacle):
             raise self._general.error("to save")
-        artifact.save_program(self._general, path)
+        artifact.write(self._general, path)
 
-    def _profile(self, inputs: Mapping[str, object]) -> tuple[Program, list[LaunchTime]]:
-        """Run once. Returns the program that served the call, and the time of each launch."""
-        return self._dispatch(lambda m, _, named: (m._program, m._profile(named)), (), inputs)
+    def _serving(self, inputs: Mapping[str, object]) -> rabbet_runtime.Model:
+        """Run once, and return the loaded program that served the call."""
+        return self._dispatch(_run_and_identify, (), inputs)
 
     @property
     def _described(self) -> Program | Specialiser:
@@ -130,6 +127,13 @@ def _run(
     model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
 ) -> dict[str, Array]:
     return model.run(named)
+
+
+def _run_and_identify(
+    model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
+) -> rabbet_runtime.Model:
+    model.run(named)
+    return model
 
 
 def _call(

@@ -5,6 +5,7 @@ Telling them apart and hashing them imports neither MLIR nor ONNX, and so neithe
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rabbet import _cache, _fingerprint
 from rabbet_lowering.errors import OptionError
+from rabbet_runtime.artifact.container import MAGIC
 from rabbet_runtime.errors import ModelError
 from rabbet_runtime.extent import symbols
 from rabbet_runtime.program import TensorSpec
@@ -53,6 +55,16 @@ def identify(source: SourceLike) -> MlirSource | OnnxSource:
         f"cannot compile a {type(source).__name__}: give a path (.onnx, .onnxtxt or .mlir), "
         "bytes, an onnx.ModelProto or a rabbet.Graph"
     )
+
+
+def is_saved_program(path: Path) -> bool:
+    """Whether `path` is meant to be a `.rabbet` file, by its name or by its first bytes."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(MAGIC)) == MAGIC:
+                    return True
+    return path.suffix.lower() == ".rabbet"
 
 
 def free_dimensions(specs: Iterable[TensorSpec]) -> list[str]:
@@ -207,7 +219,7 @@ def _checked_path(source: str | os.PathLike[str]) -> Path:
     if "\n" in name:
         raise OptionError("a string must be a path: give MLIR text as bytes, with text.encode()")
     path = Path(name)
-    if path.suffix.lower() == ".rabbet":
+    if is_saved_program(path):
         raise ModelError(f"{path} is compiled already: open it with rabbet.load()")
     try:
         is_file = stat.S_ISREG(path.stat().st_mode)

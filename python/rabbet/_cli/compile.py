@@ -1,0 +1,60 @@
+"""`rabbet compile`: save a model as a .rabbet file, or print one phase of its compilation."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from rabbet._builds import Obstacle, Variant
+from rabbet._cli import flags, text
+from rabbet._compile import lower
+from rabbet_lowering.errors import OptionError
+from rabbet_lowering.phases import ALL_PHASES
+from rabbet_runtime import artifact
+from rabbet_runtime.program import CudaCode
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, metavar="FILE", help="the .rabbet file, or the text of --emit")
+    add("--emit", choices=ALL_PHASES, metavar="PHASE", help=f"one of {', '.join(ALL_PHASES)}")
+    description = "whether --emit prints the weights; default: if they come to 4 MB or less"
+    add("--weights", action=argparse.BooleanOptionalAction, help=description)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    output: Path | None = arguments.output
+    if output and output.exists() and arguments.model.exists() and output.samefile(arguments.model):
+        raise OptionError(f"-o {output} would overwrite the model itself")
+    if arguments.emit and output:
+        output.write_text(_phase(arguments), encoding="utf-8")
+    elif arguments.emit:
+        sys.stdout.write(_phase(arguments))
+    elif output:
+        _save(arguments, output)
+    else:
+        raise OptionError("give -o OUT.rabbet to save the program, or --emit PHASE to print it")
+    return 0
+
+
+def _phase(arguments: argparse.Namespace) -> str:
+    saved = flags.saved_program(arguments)
+    if saved is None:
+        options = flags.options(arguments)
+        return lower(arguments.model, arguments.emit, weights=arguments.weights, **options)
+    if arguments.emit == "ptx" and isinstance(saved.code, CudaCode):
+        return saved.code.ptx
+    raise OptionError(f"{arguments.model} is compiled already, and has no {arguments.emit} phase")
+
+
+def _save(arguments: argparse.Namespace, output: Path) -> None:
+    saved = flags.saved_program(arguments)
+    if saved and arguments.shape:
+        raise OptionError(f"{arguments.model} is compiled already, and --shape cannot change it")
+    program = saved or flags.builder(arguments).program(Variant())
+    if isinstance(program, Obstacle):
+        raise program.error("to save", as_flags=True)
+    artifact.write(program, output)
+    size = text.quantity(output.stat().st_size, "B")
+    print(f"{output}: {len(program.kernels)} kernels for {program.code.arch}, {size}")

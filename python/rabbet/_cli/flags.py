@@ -1,0 +1,114 @@
+"""The argument MODEL, and the options of `compile` as flags, which every subcommand takes."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from rabbet._builds import Builder
+from rabbet._cache import Cache
+from rabbet._compile import compile
+from rabbet._model import Model
+from rabbet._options import TARGETS, Device, Options, Placement, resolve
+from rabbet._sources import check_dimensions, identify, is_saved_program
+from rabbet_lowering.errors import OptionError
+from rabbet_lowering.phases import PRECISIONS
+from rabbet_runtime import artifact
+from rabbet_runtime.program import Program
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help=".onnx, .onnxtxt, .mlir or .rabbet"
+    )
+    add = parser.add_argument_group("compilation").add_argument
+    add(
+        "--target",
+        choices=TARGETS,
+        default="auto",
+        help="default: cuda if there is a GPU, else cpu",
+    )
+    add("--arch", help="sm_75 or later, or LLVM's name of a CPU; default: this machine's")
+    add("--device", type=_device, help="the index of a GPU, or sim for the simulator")
+    add("--threads", type=int, metavar="N", help="default: as many as the process may use")
+    add("--precision", choices=PRECISIONS, help="default: float32, the model's own types")
+    add("--no-cache", action="store_true", help="neither read nor write the disk cache")
+    add_sizes(parser, "--shape", "fix a named dimension; may be repeated")
+
+
+def add_sizes(parser: argparse.ArgumentParser, flag: str, description: str) -> None:
+    """Add a flag that collects pairs of a dimension's name and its size."""
+    parser.add_argument(
+        flag, type=_sizes, action="extend", default=[], metavar="NAME=N", help=description
+    )
+
+
+def as_dict(sizes: list[tuple[str, int]]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name, size in sizes:
+        if found.setdefault(name, size) != size:
+            raise OptionError(f"{name!r} is given two sizes, {found[name]} and {size}")
+    return found
+
+
+def options(arguments: argparse.Namespace) -> Options:
+    return Options(
+        target=arguments.target,
+        arch=arguments.arch,
+        device=arguments.device,
+        shapes=as_dict(arguments.shape),
+        threads=arguments.threads,
+        precision=arguments.precision or "float32",
+        cache=not arguments.no_cache,
+    )
+
+
+def open_model(arguments: argparse.Namespace) -> Model:
+    """MODEL, ready to run."""
+    program = saved_program(arguments)
+    if program is None:
+        return compile(arguments.model, **options(arguments))
+    with artifact.naming_errors(arguments.model, "load"):
+        return Model(program, Placement(arguments.device, arguments.threads))
+
+
+def builder(arguments: argparse.Namespace) -> Builder:
+    """What compiles MODEL, for commands that do not run it and so need no GPU."""
+    settings, _ = resolve(options(arguments), will_run=False)
+    cache = None if arguments.no_cache else Cache.from_environment()
+    return Builder(identify(arguments.model), settings, cache)
+
+
+def saved_program(arguments: argparse.Namespace) -> Program | None:
+    """MODEL, if it is compiled already. Then `--shape` only sizes random inputs."""
+    if not is_saved_program(arguments.model):
+        return None
+    program = artifact.read(arguments.model)
+    agreement = {
+        "--target": arguments.target in ("auto", program.target),
+        "--arch": arguments.arch in (None, program.code.arch),
+        "--precision": arguments.precision is None,
+    }
+    for flag, agrees in agreement.items():
+        if not agrees:
+            raise OptionError(
+                f"{arguments.model} is compiled already, for {program.target} "
+                f"({program.code.arch}), and {flag} cannot change that"
+            )
+    check_dimensions(as_dict(arguments.shape), program.inputs)
+    return program
+
+
+def _device(text: str) -> Device:
+    if text == "sim":
+        return "sim"
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected the index of a GPU or sim, given {text!r}")
+    return int(text)
+
+
+def _sizes(text: str) -> list[tuple[str, int]]:
+    pairs = [entry.rpartition("=") for entry in text.split(",")]
+    if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch_size=1, given {text!r}")
+    return [(name.strip(), int(size)) for name, _, size in pairs]

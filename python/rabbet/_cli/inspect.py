@@ -1,0 +1,120 @@
+"""`rabbet inspect`: show a model's signature, free dimensions, kernels and memory."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator, Mapping, Sequence
+
+from rabbet._builds import Builder, Obstacle, Variant
+from rabbet._cli import flags, inputs, text
+from rabbet._cli.work import work_of
+from rabbet._sources import OnnxSource, check_dimensions, free_dimensions
+from rabbet_runtime import memory
+from rabbet_runtime.program import CpuCode, Program, Require, TensorSpec, walk
+from rabbet_runtime.sizing import Stages
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_sizes(parser, "--size", "count work and memory at this size of a free dimension")
+    add = parser.add_argument
+    add("--all-sources", action="store_true", help="list every source node of each kernel")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
+    program = flags.saved_program(arguments)
+    if program is not None:
+        check_dimensions(given, program.inputs)
+        _print_signature(program.inputs, program.outputs, {})
+    else:
+        program = _compile_and_describe(flags.builder(arguments), fixed, given)
+    if program is not None:
+        sizes = inputs.sample_sizes(program.inputs, given)
+        _print_program(program, sizes, arguments.all_sources)
+    return 0
+
+
+def _compile_and_describe(
+    builder: Builder, fixed: Mapping[str, int], given: Mapping[str, int]
+) -> Program | None:
+    """Print what is known before there are kernels. Returns the program, if there can be one."""
+    reasons = {name: f"fixed at {size} by --shape" for name, size in fixed.items()}
+    if not isinstance(builder.source, OnnxSource):
+        program = builder.program(Variant())
+        assert isinstance(program, Program)
+        check_dimensions(given.keys() - fixed.keys(), program.inputs)
+        _print_signature(program.inputs, program.outputs, reasons)
+        return program
+
+    model = builder.source.open()
+    check_dimensions(given, model.inputs)
+    if unsupported := model.unsupported():
+        text.section("Inputs", model.inputs)
+        text.section("Outputs", model.outputs)
+        text.section("Unsupported operators", unsupported)
+        return None
+    # The importer stops at each obstacle, so the next shows only once that one has its sizes.
+    sizes, forced = inputs.sample_sizes(model.inputs, given), dict[str, int]()
+    while isinstance(result := builder.program(Variant(forced)), Obstacle):
+        names = [name for name in result.symbols if name in sizes and name not in forced]
+        for name in names:
+            forced[name] = sizes[name]
+            reasons[name] = f"specialised for each size, because of {result.node}"
+        if result.inputs or not names:
+            break
+    is_general = isinstance(result, Program) and not forced
+    described = result if isinstance(result, Program) and is_general else model
+    _print_signature(described.inputs, described.outputs, reasons)
+    if model.optional_inputs:
+        text.section("Optional inputs", model.optional_inputs)
+    text.section("Unsupported operators", [])
+    if isinstance(result, Obstacle):
+        text.section("Kernels", [f"compiled on first use: {result}"])
+        return None
+    if forced:
+        print(f"What follows is the variant for {text.sizes(forced.items())}.")
+    return result
+
+
+def _print_signature(
+    inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], reasons: Mapping[str, str]
+) -> None:
+    text.section("Inputs", inputs)
+    text.section("Outputs", outputs)
+    names = sorted({*free_dimensions(inputs), *reasons})
+    text.section("Dimensions", [f"{name}: {reasons.get(name, 'free')}" for name in names])
+
+
+def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool) -> None:
+    if requirements := list(dict.fromkeys(_requirements(program))):
+        text.section("Checked on each call", requirements)
+    at = f", at {text.sizes(sizes.items())}" if sizes else ""
+    rows = []
+    for launch in program.launches:
+        work = work_of(launch, program, sizes)
+        amounts = text.quantity(work.flops, "FLOP"), text.quantity(work.bytes, "B")
+        sources = text.sources(launch.sources, show_all=all_sources)
+        rows.append((program.kernels[launch.kernel].name, *amounts, sources))
+    title = f"Kernels ({len(program.kernels)} in {len(rows)} launches, for {program.code.arch}{at})"
+    heading = ("kernel", "work", "traffic", "sources")
+    text.section(title, text.table(heading, rows, "<>><") if rows else [])
+    text.section(f"Memory{at}", _memory(program, sizes))
+
+
+def _requirements(program: Program) -> Iterator[str]:
+    for step in walk(program.plan):
+        if isinstance(step, Require):
+            relation = "==" if step.predicate == "eq" else "<="
+            yield f"{step.lhs} {relation} {step.rhs}: {step.message}"
+
+
+def _memory(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:
+    code, stages = program.code, Stages(program)
+    first = stages.first.size(sizes)
+    code_bytes = sum(map(len, code.objects)) if isinstance(code, CpuCode) else len(code.ptx)
+    later = ", and more for sizes that depend on data" if stages.binding else ""
+    yield f"weights: {text.quantity(sum(weight.size for weight in program.weights), 'B')}"
+    yield f"code: {text.quantity(code_bytes, 'B')}"
+    yield f"arena: {text.quantity(memory.pack(first.slots)[1], 'B')}{later}"
+    owner = "thread" if isinstance(code, CpuCode) else "block"
+    yield f"scratch: {text.quantity(first.scratch, 'B')} for each {owner}"

@@ -1,0 +1,37 @@
+"""How much a launch computes and moves, for inputs of given sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rabbet_runtime.extent import Extent, evaluate, product, symbols
+from rabbet_runtime.program import ITEM_SIZES, Launch, Program
+
+
+@dataclass(frozen=True)
+class Work:
+    """An amount is None where it depends on a size that only the inputs' values decide."""
+
+    flops: int | None
+    bytes: int | None
+
+
+def work_of(launch: Launch, program: Program, sizes: Mapping[str, int]) -> Work:
+    """Bytes count each operand and result once, which is the least that memory must deliver."""
+    flops = _value(launch.flops, sizes)
+    buffers = [program.buffers[index] for index in (*launch.results, *set(launch.operands))]
+    counts = [_value(product(buffer.shape), sizes) for buffer in buffers]
+    known = [count for count in counts if count is not None]
+    if len(known) < len(counts):
+        return Work(flops, None)
+    if "gather" in program.kernels[launch.kernel].name:
+        # A look-up reads only the rows of its table that it returns.
+        most = max(known[: len(launch.results)], default=0)
+        known = [min(count, most) for count in known]
+    widths = [ITEM_SIZES[buffer.dtype] for buffer in buffers]
+    return Work(flops, sum(count * width for count, width in zip(known, widths, strict=True)))
+
+
+def _value(extent: Extent, sizes: Mapping[str, int]) -> int | None:
+    return max(evaluate(extent, sizes), 0) if symbols(extent) <= sizes.keys() else None
