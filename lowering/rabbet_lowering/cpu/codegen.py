@@ -25,7 +25,8 @@ _CONVERSION = """builtin.module(
 # The schedules have already tiled, unrolled and vectorised, so LLVM only tidies up.
 _OPTIMISATION = """function(
     early-cse, instcombine<no-verify-fixpoint>, simplifycfg, reassociate,
-    loop-mssa(loop-rotate, licm), early-cse<memssa>, instcombine<no-verify-fixpoint>, simplifycfg)"""
+    loop-mssa(loop-rotate, licm), early-cse<memssa>, instcombine<no-verify-fixpoint>,
+    simplifycfg)"""
 
 
 @register

@@ -22,7 +22,7 @@ _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
 
 def suits_tiles(task: Task) -> bool:
-    """Tiles need columns to fill lanes, and either reuse of the panels or panels made in advance."""
+    """Tiles need columns to fill the lanes, and panels that are reused or made in advance."""
     contraction = Contraction(task)
     is_narrow = isinstance(contraction.columns, int) and contraction.columns < 3
     if is_narrow or 0 in contraction.depth:

@@ -56,8 +56,14 @@ _CLASSES = {
     },
 }
 _PROBE = """
-define <32 x i16> @add(<32 x i16> %a, <32 x i16> %b) { %c = add <32 x i16> %a, %b ret <32 x i16> %c }
-define <2 x i1> @greater(<2 x i64> %a, <2 x i64> %b) { %c = icmp sgt <2 x i64> %a, %b ret <2 x i1> %c }
+define <32 x i16> @add(<32 x i16> %a, <32 x i16> %b) {
+  %c = add <32 x i16> %a, %b
+  ret <32 x i16> %c
+}
+define <2 x i1> @greater(<2 x i64> %a, <2 x i64> %b) {
+  %c = icmp sgt <2 x i64> %a, %b
+  ret <2 x i1> %c
+}
 """
 
 

@@ -140,7 +140,7 @@ def multiply(
 def across(
     task: Task, tile: Tile, start: Extent, columns: Extent, visit: Callable[[Extent, Lanes], None]
 ) -> None:
-    """Call `visit(columns within the panel, lanes)` on a panel's columns that are below `columns`."""
+    """Call `visit(columns within the panel, lanes)` on those that are below `columns`."""
     lanes = Lanes(tile.lanes)
 
     def whole() -> list[Val]:

@@ -189,7 +189,7 @@ def apply(name: str, *operands: Operand, element: str | None = None, **attrs: ir
 
 
 def compare(predicate: str, lhs: Operand, rhs: Operand) -> Val:
-    """eq, ne, lt, le, gt or ge as in Python, where only `ne` holds for NaN; or ult, ule, ugt, uge."""
+    """eq, ne, lt, le, gt, ge as in Python (only `ne` holds for NaN), or ult, ule, ugt, uge."""
     a, b = unify(lhs, rhs)
     if is_float(a.element):
         name, code = "arith.cmpf", _FLOAT_PREDICATES[predicate]

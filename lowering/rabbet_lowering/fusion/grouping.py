@@ -178,9 +178,9 @@ class Grouping:
             step = min([*steps, self._needed_by.get(tensor, float("inf")), len(self._ordered) - 1])
             group = Group(int(step), size=1)
             self._feeders[group.step].append(group)
-        elif tensor.role is not Role.FIBRE and tensor not in self._needed_by:
-            if all(access.group is group for access in accesses):
-                return group
+        is_private = tensor not in self._needed_by and all(a.group is group for a in accesses)
+        if is_private and tensor.role is not Role.FIBRE:
+            return group
         group.results.append(tensor)
         self.stored_by[tensor] = group
         return group

@@ -1,1 +1,1 @@
-"""What the schedules of every target share: a kernel's structure, and "this tensor at these indices"."""
+"""What all targets' schedules share: a kernel's structure, and the means to read its tensors."""

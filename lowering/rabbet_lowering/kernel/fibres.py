@@ -24,7 +24,7 @@ from rabbet_runtime.extent import Extent
 
 @dataclass(frozen=True)
 class Fibres:
-    """There is a fibre for each index into `before` and `after`, the axes around the ones it runs along."""
+    """One fibre for each index into `before` and `after`, the axes around those it runs `along`."""
 
     before: Shape
     along: Shape

@@ -1,4 +1,4 @@
-"""Indices inside a kernel. They stay expressions, where they simplify, until an address is needed."""
+"""Indices inside a kernel. They stay expressions, and simplify, until a value is needed."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Nest:
 
 
 class Indices:
-    """The IR value behind each symbol: the kernel's extents, its loop counters, indices from data."""
+    """The IR value behind each symbol: extents, loop counters, and indices read from data."""
 
     def __init__(self, extents: Mapping[str, Val]) -> None:
         self._values = dict(extents)

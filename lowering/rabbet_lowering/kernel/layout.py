@@ -58,7 +58,7 @@ def reshape_index(index: Index, source: Shape, target: Shape) -> Index:
 
 
 def stride_along(offset: Extent, loop: Extent) -> Extent | None:
-    """How far `offset` moves with each step of `loop`, a symbol or 0, if that is always the same."""
+    """How far `offset` moves with each step of `loop`, a symbol or 0, if that is constant."""
     name = symbol_name(loop)
     if name is None:
         return 0

@@ -184,11 +184,11 @@ class _Body:
     def _compute(self, op: ir.Operation) -> _Item:
         name, operands, element = op.name, list(op.operands), str(op.result.type)
         if name == "linalg.index":
-            return self.loops[ir.IntegerAttr(op.attributes["dim"]).value]
+            return self.loops[int(ir.IntegerAttr(op.attributes["dim"]).value)]
         if name == "rabbet.dim":
             return extent_of(op.attributes["value"])
         if name == "arith.constant" and element == "index":
-            return ir.IntegerAttr(op.attributes["value"]).value
+            return int(ir.IntegerAttr(op.attributes["value"]).value)
         if name == "arith.constant":
             return create(name, [], element, value=op.attributes["value"])
         if name == _CAST:

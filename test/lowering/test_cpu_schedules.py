@@ -1,0 +1,176 @@
+"""Each CPU schedule against NumPy, at the sizes where tiles, blocks and vectors end."""
+
+import itertools
+import platform
+
+import numpy as np
+import pytest
+
+import rabbet
+from rabbet import ops
+from rabbet_lowering.cpu import describe
+
+RNG = np.random.default_rng(0)
+
+# This machine's own class, and one with narrower vectors and no fused multiply-add.
+ARCHS = [None, "x86-64-v2"] if platform.machine() == "x86_64" else [None]
+
+
+def normal(*shape, dtype=np.float32):
+    return RNG.standard_normal(shape).astype(dtype)
+
+
+def compiled(function, *shapes, dtype="float32", **options):
+    graph = rabbet.Graph("schedule")
+    inputs = [graph.input(f"x{i}", shape, dtype) for i, shape in enumerate(shapes)]
+    graph.output("y", function(*inputs))
+    return rabbet.compile(graph, target="cpu", threads=2, **options)
+
+
+def assert_close(got, expected, tolerance=2e-5):
+    assert got.shape == expected.shape
+    scale = np.abs(expected).max(initial=1)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale)
+
+
+def softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("depth", "columns"), [(64, 48), (67, 45), (5, 3), (1500, 70)])
+def test_packed_product_at_any_number_of_rows(depth, columns, arch):
+    weight, bias = normal(depth, columns), normal(columns)
+
+    def layer(x):
+        return ops.relu(x @ x.graph.constant(weight) + x.graph.constant(bias))
+
+    model = compiled(layer, ("rows", depth), arch=arch)
+    for rows in [*range(15), 128, 239, 241, 500]:
+        x = normal(rows, depth)
+        assert_close(model(x), np.maximum(x @ weight + bias, 0))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 7, 12, 250])
+def test_packed_product_at_a_fixed_number_of_rows(rows):
+    weight, x = normal(77, 33), normal(rows, 33)
+    model = compiled(lambda x: x @ ops.matrix_transpose(x.graph.constant(weight)), x.shape)
+    assert_close(model(x), x @ weight.T)
+
+
+def test_product_with_every_extent_free():
+    model = compiled(lambda a, b: a @ b, ("b", "m", "k"), ("b", "k", "n"))
+    for m, k, n in itertools.product([0, 1, 9], [0, 1, 6, 8], [0, 1, 8, 16, 25]):
+        a, b = normal(2, m, k), normal(2, k, n)
+        assert_close(model(a, b), a @ b)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 13])
+@pytest.mark.parametrize("depth", [16, 19])
+def test_product_with_a_transposed_operand(rows, depth):
+    a, b = normal(rows, depth), normal(21, depth)
+    model = compiled(lambda a, b: a @ ops.matrix_transpose(b), a.shape, b.shape)
+    assert_close(model(a, b), a @ b.T)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_quantised_weight_stays_narrow(rows, tmp_path):
+    weight, scale = RNG.integers(-127, 128, (512, 500), dtype=np.int8), normal(500)
+
+    def layer(x):
+        constant = x.graph.constant
+        return (x * 2) @ (ops.astype(constant(weight), "float32") * constant(scale))
+
+    model, x = compiled(layer, (rows, 512)), normal(rows, 512)
+    assert_close(model(x), (x * 2) @ (weight * scale))
+    model.save(tmp_path / "layer.rabbet")
+    assert (tmp_path / "layer.rabbet").stat().st_size < 2 * weight.size
+
+
+def test_weight_that_is_also_read_elsewhere_is_not_repacked():
+    weight, x = normal(20, 20), normal(20, 20)
+
+    def layer(x):
+        shared = x.graph.constant(weight)
+        return x @ shared + shared
+
+    assert_close(compiled(layer, x.shape)(x), x @ weight + weight)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
+def test_integer_product_is_exact(dtype):
+    a, b = (RNG.integers(0, 127, shape).astype(dtype) for shape in [(13, 40), (40, 21)])
+    model = compiled(lambda a: a @ a.graph.constant(b), a.shape, dtype=dtype)
+    np.testing.assert_array_equal(model(a), a @ b)
+
+
+def convolve(x, weight, stride, groups):
+    x = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (2, 3))
+    parts = zip(np.split(windows, groups, 1), np.split(weight, groups), strict=True)
+    results = [np.einsum("nchwij,ocij->nohw", w, k, dtype=np.float64) for w, k in parts]
+    return np.concatenate(results, 1)[:, :, ::stride, ::stride]
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(
+    ("channels", "outputs", "stride", "groups"),
+    [(3, 20, 2, 1), (64, 72, 1, 1), (12, 18, 1, 3), (40, 40, 2, 40), (6, 12, 1, 6)],
+)
+def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
+    weight = normal(outputs, channels // groups, 3, 3)
+
+    def layer(x):
+        return ops.conv(x, x.graph.constant(weight), stride=stride, padding=1, groups=groups)
+
+    model = compiled(layer, ("n", channels, "h", "w"), arch=arch)
+    for n, h, w in [(1, 1, 1), (2, 7, 10), (1, 20, 17)]:
+        x = normal(n, channels, h, w)
+        assert_close(model(x), convolve(x, weight, stride, groups))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_softmax_along_any_axis(axis):
+    model = compiled(lambda x: ops.softmax(x, axis=axis), ("a", "b", "c"))
+    for shape in [(1, 1, 1), (3, 33, 8), (2, 5, 4100), (70, 2, 31)]:
+        x = normal(*shape) * 10
+        assert_close(model(x), softmax(x, axis))
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("depth", "value_depth"), [(32, 32), (5, 21)])
+def test_attention_at_any_length(depth, value_depth, causal, arch):
+    def attend(q, k, v, bias):
+        return ops.attention(q, k, v, mask=bias, causal=causal, scale=0.3)
+
+    shapes = [(2, 4, "n", depth), (2, 2, "n", depth), (2, 2, "n", value_depth), ("n", "n")]
+    model = compiled(attend, *shapes, arch=arch)
+    for n in [1, 7, 16, 41, 250]:
+        q, k, v, bias = (normal(*(n if e == "n" else e for e in shape)) for shape in shapes)
+        scores = q @ np.repeat(k, 2, 1).swapaxes(2, 3) * 0.3 + bias
+        scores = np.where(np.tri(n, dtype=bool) | (not causal), scores, -np.inf)
+        assert_close(model(q, k, v, bias), softmax(scores) @ np.repeat(v, 2, 1))
+
+
+def test_result_does_not_depend_on_the_thread_count():
+    weight, x = normal(300, 200), normal(130, 300)
+    graph = rabbet.Graph("threads")
+    graph.output("y", ops.softmax(graph.input("x", x.shape, "float32") @ graph.constant(weight)))
+    one, three = (rabbet.compile(graph, target="cpu", threads=n)(x) for n in (1, 3))
+    np.testing.assert_array_equal(one, three)
+
+
+@pytest.mark.parametrize(
+    ("arch", "baseline"),
+    [("znver3", "x86-64-v3"), ("sapphirerapids", "x86-64-v4"), ("neoverse-n1", "generic")],
+)
+def test_named_cpu_is_put_in_its_class(arch, baseline):
+    assert describe(arch).baseline == baseline
+
+
+@pytest.mark.parametrize("arch", ["pentium-pro-max", "i386", "help"])
+def test_unknown_cpu_is_refused(arch):
+    with pytest.raises(rabbet.Error, match="unknown arch"):
+        describe(arch)

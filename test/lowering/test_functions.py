@@ -1,0 +1,57 @@
+"""The compiler's own float32 functions and bfloat16 conversions, against NumPy in float64."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import rabbet
+from rabbet import ops
+
+REFERENCES = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+ULP = {"exp": 2, "log": 2, "tanh": 7, "erf": 7}
+EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, 88.72, 88.73, -103.9, -104.0, 3e38]
+
+
+def apply(function, x, target):
+    graph = rabbet.Graph("function")
+    graph.output("y", function(graph.input("x", x.shape, x.dtype)))
+    return rabbet.compile(graph, **target)(x)
+
+
+def samples(count):
+    """Bit patterns spread over all floats, then values where the functions bend, then the edges."""
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 2**32, count, dtype=np.uint32).view(np.float32)
+    ranges = [rng.uniform(-limit, limit, count) for limit in (1, 10, 105)]
+    return np.concatenate([patterns, *ranges, EDGES], dtype=np.float32, casting="same_kind")
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_error_in_ulp(name, target):
+    x = samples(20_000)
+    with np.errstate(all="ignore"):
+        exact = REFERENCES[name](x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    got = apply(getattr(ops, name), x, target)
+
+    is_ordinary = np.isfinite(rounded) & (exact != 0)
+    np.testing.assert_array_equal(got[~is_ordinary], rounded[~is_ordinary])
+    np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(exact[exact == 0]))
+    errors = np.abs(got[is_ordinary] - exact[is_ordinary]) / np.spacing(abs(rounded[is_ordinary]))
+    assert errors.max() <= ULP[name]
+
+
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_saturates_at_exactly_one(name, target):
+    x = np.geomspace(10, 3e38, 500, dtype=np.float32)
+    assert (apply(getattr(ops, name), np.concatenate([x, -x]), target) ** 2 == 1).all()
+
+
+def test_bfloat16_rounds_to_nearest_even(target):
+    ties = (np.arange(2**16, dtype=np.uint32) << 16 | 0x8000).view(np.float32)
+    x = np.concatenate([ties, samples(2000)])
+    got = apply(lambda x: ops.astype(ops.astype(x, "bfloat16"), "float32"), x, target)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(got, x.astype(ml_dtypes.bfloat16).astype(np.float32))
