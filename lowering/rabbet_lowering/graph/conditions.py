@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from rabbet_dialect import rabbet
-from rabbet_dialect.types import extent_of
+from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.graph.node import Node, Shape
 from rabbet_runtime.extent import Extent, is_nonnegative
 
@@ -32,6 +31,16 @@ class Condition:
             ir.StringAttr(attributes["predicate"]).value,
         )
 
+    def check_before(self, op: ir.OpView) -> None:
+        attributes = {
+            "lhs": extent_attr(self.lhs),
+            "rhs": extent_attr(self.rhs),
+            "predicate": ir.StringAttr.get(self.predicate),
+            "message": ir.StringAttr.get(self.message),
+        }
+        ip = ir.InsertionPoint(op)
+        ir.Operation.create("rabbet.require", [], [], attributes, loc=op.location, ip=ip)
+
 
 class Facts:
     """The conditions that have been checked on the way to some point of a block."""
@@ -54,14 +63,7 @@ class Facts:
             return
         for condition in _CONDITIONS[node.kind](node):
             if self.learn(condition):
-                rabbet.RequireOp(
-                    lhs=condition.lhs,
-                    rhs=condition.rhs,
-                    predicate=condition.predicate,
-                    message=condition.message,
-                    loc=node.op.location,
-                    ip=ir.InsertionPoint(node.op),
-                )
+                condition.check_before(node.op)
 
     def _knows(self, claim: Extent) -> bool:
         if claim in self._nonnegative:

@@ -61,11 +61,11 @@ class InlineCalls(Pass):
 
 
 def _name(function: ir.OpView) -> str:
-    return ir.StringAttr(function.attributes["sym_name"]).value
+    return str(ir.StringAttr(function.attributes["sym_name"]).value)
 
 
 def _callee(call: ir.OpView) -> str:
-    return ir.FlatSymbolRefAttr(call.attributes["callee"]).value
+    return str(ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
 
 
 def _calls(function: ir.OpView) -> list[ir.OpView]:
@@ -144,4 +144,4 @@ def replace_with_block(op: ir.OpView, block: ir.Block) -> list[ir.OpView]:
     for result, value in zip(op.results, terminator.operands, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
-    return moved
+    return list(moved)

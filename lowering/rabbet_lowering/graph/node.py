@@ -105,7 +105,7 @@ class Node:
         return self.dtype in FLOATS
 
     def integer(self, name: str) -> int:
-        return ir.IntegerAttr(self.op.attributes[name]).value
+        return int(ir.IntegerAttr(self.op.attributes[name]).value)
 
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(ir.DenseI64ArrayAttr(self.op.attributes[name]))
@@ -117,13 +117,13 @@ class Node:
         return extents_of(self.op.attributes[name])
 
     def number(self, name: str) -> float:
-        return ir.FloatAttr(self.op.attributes[name]).value
+        return float(ir.FloatAttr(self.op.attributes[name]).value)
 
     def flag(self, name: str) -> bool:
-        return ir.BoolAttr(self.op.attributes[name]).value
+        return bool(ir.BoolAttr(self.op.attributes[name]).value)
 
     def text(self, name: str) -> str:
-        return ir.StringAttr(self.op.attributes[name]).value
+        return str(ir.StringAttr(self.op.attributes[name]).value)
 
     @property
     def array(self) -> Array | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rabbet_dialect import rabbet
+from rabbet_dialect.types import extent_attr
 from rabbet_lowering.emit.scalar import Val, apply, maximum, minimum, select
 from rabbet_lowering.graph.node import Node
 from rabbet_lowering.linalg.movement import loop_index, read, zero
@@ -56,7 +56,7 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
 
     source = Access(indices.value, loops(indices.rank))
     worst = accumulate(r, "max", [source], offending, (), "i64", indices.rank)
-    rabbet.CheckIndexOp(worst, bound=bound, loc=r.location, ip=r.ip)
+    r.create("rabbet.check_index", [], [worst], bound=extent_attr(bound))
 
 
 def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:

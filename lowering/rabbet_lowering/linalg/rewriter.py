@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from mlir import ir
 
-from rabbet_dialect import rabbet
-from rabbet_dialect.types import shape_of, tensor_type
-from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_dialect.types import extent_attr, shape_of, tensor_type
+from rabbet_lowering.emit.scalar import Val, constant, create, ir_type
 from rabbet_lowering.graph.node import Node, Shape, padded
 from rabbet_lowering.linalg.numbers import signless, stored_as
 from rabbet_runtime.extent import Extent
 
-Tensor = ir.Value
+Tensor: TypeAlias = ir.Value
 Body = Callable[..., Val]
 # A pattern gives the value that replaces its op's result, or None to keep the op.
 Pattern = Callable[["Rewriter", Node], Tensor | None]
@@ -53,7 +52,7 @@ def index_of(extent: Extent) -> Val:
     """An extent as an index, at the current insertion point."""
     if isinstance(extent, int):
         return constant(extent, "index")
-    return Val(rabbet.DimOp(value=extent).result, "index")
+    return create("rabbet.dim", [], "index", value=extent_attr(extent))
 
 
 class Rewriter:
