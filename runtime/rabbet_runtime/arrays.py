@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,7 @@ from rabbet_runtime.memory import Array
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import_module("ml_dtypes")  # which teaches NumPy the name
     return np.dtype(name)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 def align(size: int, alignment: int = ALIGNMENT) -> int:
@@ -43,10 +43,10 @@ def address_of(array: Array) -> int:
 
 def allocate(size: int) -> Bytes:
     """`size` uninitialised bytes, aligned to `ALIGNMENT`."""
-    if size < _HUGE_PAGE // 2:
+    if size < HUGE_PAGE // 2:
         alignment, block = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
     else:
-        alignment, block = _HUGE_PAGE, _map_anonymous(align(size, _HUGE_PAGE) + _HUGE_PAGE)
+        alignment, block = HUGE_PAGE, _map_anonymous(align(size, HUGE_PAGE) + HUGE_PAGE)
     start = -address_of(block) % alignment
     return block[start : start + size]
 
@@ -62,6 +62,26 @@ def copy_together(arrays: Sequence[Array]) -> tuple[Bytes, ...]:
         piece.flags.writeable = False
         pieces.append(piece)
     return tuple(pieces)
+
+
+def in_chunks(pieces: Iterable[Bytes], size: int) -> Iterator[Bytes]:
+    """`pieces` joined and cut again every `size` bytes. A chunk is valid until the next one.
+
+    Only the chunks that straddle pieces, and the last, are copies.
+    """
+    partial, filled = np.empty(size, np.uint8), 0
+    for piece in pieces:
+        while piece.size:
+            taken, piece = piece[: size - filled], piece[size - filled :]
+            if taken.size == size:
+                yield taken
+                continue
+            partial[filled : filled + taken.size] = taken
+            filled = (filled + taken.size) % size
+            if not filled:
+                yield partial
+    if filled:
+        yield partial[:filled]
 
 
 def advise_huge_pages(mapping: mmap.mmap) -> None:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from rabbet_runtime.arrays import as_input, numpy_dtype
 from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
-from rabbet_runtime.extent import Expr, evaluate, symbol_name, symbols
+from rabbet_runtime.extent import Expr, Quotient, evaluate, symbol_name, symbols
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import TensorSpec
 
@@ -100,13 +100,13 @@ class Signature:
             solved = len(chosen)
             for axis in pending:
                 unknown = [name for name in axis.symbols if name not in chosen]
-                if len(unknown) == 1:
+                if len(unknown) == 1 and unknown[0] not in _rounded_symbols(axis.extent):
                     chosen[unknown[0]] = axis
             pending = [axis for axis in pending if not axis.symbols <= chosen.keys()]
             if len(chosen) == solved:
                 raise UnsupportedError(
                     f"{self._place(pending[0])} is {pending[0].extent}, and the shapes of the "
-                    "inputs do not tell its symbols apart; fix one of them with shapes="
+                    "inputs do not determine its symbols; fix them with shapes="
                 )
         return chosen
 
@@ -126,6 +126,12 @@ class Signature:
 
     def _place(self, axis: _Axis) -> str:
         return f"axis {axis.axis} of input {self._names[axis.input]!r}"
+
+
+def _rounded_symbols(extent: Expr) -> set[str]:
+    """The symbols inside a division, which the value of `extent` cannot pin down."""
+    quotients = [atom for term in extent.terms for atom in term if isinstance(atom, Quotient)]
+    return {name for q in quotients for name in symbols(q.dividend) | symbols(q.divisor)}
 
 
 def _check_constant_extents(spec: TensorSpec, shape: Shape) -> None:

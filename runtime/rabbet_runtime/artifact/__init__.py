@@ -15,7 +15,7 @@ from rabbet_runtime.artifact import container
 from rabbet_runtime.artifact.reader import read_manifest
 from rabbet_runtime.artifact.writer import write_manifest
 from rabbet_runtime.errors import ArtifactError
-from rabbet_runtime.memory import Bytes, advise_huge_pages, copy_together
+from rabbet_runtime.memory import HUGE_PAGE, Bytes, advise_huge_pages, copy_together, in_chunks
 from rabbet_runtime.program import Program
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -33,7 +33,9 @@ def write(program: Program, path: Path, *, durable: bool = True) -> None:
             _require_regular_file(destination)
         try:
             with open(temporary, "xb") as file:
-                file.writelines(piece.data for piece in _pieces(program))
+                # Written in whole huge pages, the file can be cached and then mapped in them too.
+                for chunk in in_chunks(_pieces(program), HUGE_PAGE):
+                    file.write(chunk.data)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

@@ -9,11 +9,11 @@ of a rectangle. This finds accidents; it is no defence against forgery.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from rabbet_runtime.memory import Bytes
+from rabbet_runtime.memory import Bytes, in_chunks
 
 _ROWS, _COLUMNS = 64, 512
 _TILE_BYTES = _ROWS * _COLUMNS * 8
@@ -22,26 +22,10 @@ _TILE_BYTES = _ROWS * _COLUMNS * 8
 def checksum(header: bytes, body: Iterable[Bytes]) -> bytes:
     """32 bytes that depend on `header` and on the pieces of `body`, joined end to end."""
     digest = hashlib.sha256(header)
-    for tile in _tiles(body):
+    for tile in in_chunks(body, _TILE_BYTES):
+        if tile.size < _TILE_BYTES:
+            tile = np.concatenate([tile, np.zeros(_TILE_BYTES - tile.size, np.uint8)])
         words = tile.view("<u8").reshape(_ROWS, _COLUMNS)
         digest.update(np.add.reduce(words, axis=1).tobytes())
         digest.update(np.add.reduce(words, axis=0).tobytes())
     return digest.digest()
-
-
-def _tiles(pieces: Iterable[Bytes]) -> Iterator[Bytes]:
-    """Whole tiles, the last padded with zeros. Only those that straddle pieces are copied."""
-    partial, filled = np.empty(_TILE_BYTES, np.uint8), 0
-    for piece in pieces:
-        while piece.size:
-            taken, piece = piece[: _TILE_BYTES - filled], piece[_TILE_BYTES - filled :]
-            if taken.size == _TILE_BYTES:
-                yield taken
-                continue
-            partial[filled : filled + taken.size] = taken
-            filled = (filled + taken.size) % _TILE_BYTES
-            if not filled:
-                yield partial
-    if filled:
-        partial[filled:] = 0
-        yield partial

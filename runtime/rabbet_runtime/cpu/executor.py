@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class _Workspace:
             return
         offsets, total = memory.pack(sizes.slots)
         base = self._arenas[number].reserve(total)
-        values = [*sizes.extents.values(), *[base + offset for offset in offsets]]
+        values: list[Any] = [*sizes.extents.values(), *[base + offset for offset in offsets]]
         self.registers[self._starts[number] : self._starts[number] + len(values)] = values
         if sizes.scratch > self.frame.scratch_stride:
             stride = memory.align(sizes.scratch, 2 * memory.ALIGNMENT)  # lines are fetched in pairs
