@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 from mlir import ir
 
+import rabbet
 from rabbet._origin import Origin, user_frame
 from rabbet._refusal import shape_error, usage_error
 from rabbet._shapes import Shape, as_shape
@@ -120,14 +122,20 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     An array given for a parameter annotated `Tensor` becomes a constant.
     """
     parameters = inspect.signature(function).parameters.values()
-    tensors = {p.name for p in parameters if p.annotation in ("Tensor", "Tensor | None")}
+    annotations: dict[str | None, object] = {p.name: p.annotation for p in parameters}
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     name = function.__qualname__ if "." in function.__qualname__ else f"ops.{function.__name__}"
 
     def converted(parameter: str | None, value: Any) -> Any:
-        if parameter not in tensors or value is None or isinstance(value, Tensor):
-            return value
-        return current_graph().constant(value)
+        annotation = annotations.get(parameter)
+        wants_tensor = annotation == "Tensor" or (
+            annotation == "Tensor | None" and value is not None
+        )
+        return (
+            current_graph().constant(value)
+            if wants_tensor and not isinstance(value, Tensor)
+            else value
+        )
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         names = iter(positional)
@@ -210,11 +218,10 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 
 
 def _graph_of(arguments: tuple[Any, ...], operands: list[Tensor]) -> Graph:
-    graph: Graph
-    for graph in arguments:
-        if hasattr(type(graph), "_at"):
-            return graph
-    graph = operands[0].graph if operands else default_graph.get()  # type: ignore[assignment]
+    for argument in arguments:
+        if isinstance(argument, rabbet.Graph):
+            return argument
+    graph = operands[0].graph if operands else default_graph.get()
     if graph is None:
         raise usage_error(
             "graph.known",
@@ -231,10 +238,12 @@ def _describe(value: object) -> str:
         return f"{value.dtype} array of shape {value.shape}"
     if isinstance(value, tuple | list):
         items = [_describe(item) for item in value[:8]] + ["..."] * (len(value) > 8)
-        return f"({', '.join(items)})"
-    if isinstance(value, dict) or hasattr(type(value), "_at"):
+        return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    if isinstance(value, dict):
+        return _describe(list(value.values()))
+    if isinstance(value, rabbet.Graph):
         return ""
-    return getattr(value, "__name__", None) or repr(value)
+    return getattr(value, "__name__", None) or reprlib.repr(value)
 
 
 @contextmanager

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import math
+import reprlib
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rabbet._refusal import dtype_error
+from rabbet._refusal import dtype_error, shape_error
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
@@ -30,11 +31,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
             return _named(dtype if isinstance(dtype, str) else name_of(np.dtype(dtype)))
     except (TypeError, ValueError, SyntaxError):
         pass
-    raise dtype_error("dtype.known", f"tensors cannot have the dtype {dtype!r}", _use_one())
-
-
-def _use_one() -> str:
-    return f"use one of {', '.join(NAMES)}"
+    problem = f"tensors cannot have the dtype {dtype!r}"
+    raise dtype_error("dtype.known", problem, f"use one of {', '.join(NAMES)}")
 
 
 @functools.cache
@@ -113,12 +111,17 @@ def _is_in_float_range(value: Scalar, dtype: DType) -> bool:
 
 def private_copy(value: object, dtype: DTypeLike | None) -> Array:
     """A read-only array of `value` that shares no memory with it."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        problem = "the nested lists differ in length"
+        raise shape_error("constant.regular", problem, "pad them to one shape") from None
+    if array.dtype.kind in "OSUc":
+        problem = f"{reprlib.repr(value)} is not made of real numbers that fit in 64 bits"
+        raise dtype_error("constant.numbers", problem, "pass a tensor, a number or an array")
     if dtype is None:
         is_untyped_float = array.dtype == np.float64 and not hasattr(value, "dtype")
         dtype = "float32" if is_untyped_float else array.dtype
-    elif array.dtype.kind in "OSUc":
-        as_dtype(array.dtype)
     if isinstance(value, int) and is_integer(as_dtype(dtype)):
         array = fit_scalar(value, as_dtype(dtype))
     copy = np.array(array, as_dtype(dtype), order="C")

@@ -14,13 +14,13 @@ from mlir.dialects import func
 from numpy.typing import ArrayLike, DTypeLike
 
 from rabbet._builder import Scope, default_graph, emit, known, operation
-from rabbet._dtypes import Array, as_dtype, name_of, private_copy
+from rabbet._dtypes import Array, DType, as_dtype, name_of, private_copy
 from rabbet._refusal import shape_error, usage_error
-from rabbet._shapes import ExtentLike, ShapeLike, as_shape
+from rabbet._shapes import ExtentLike, Shape, ShapeLike, as_shape
 from rabbet._tensor import Tensor
 from rabbet_dialect import create_context, rabbet, reference
 from rabbet_dialect.constants import to_attribute
-from rabbet_dialect.types import element_type, tensor_type
+from rabbet_dialect.types import dtype_name, element_type, shape_of, tensor_type
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import Extent, symbol, symbols
 
@@ -43,6 +43,7 @@ class Graph:
         self._input_symbols: set[str] = set()
         self._bound_symbols: dict[str, None] = {}  # in order, so that the newest can be undone
         self._functions: dict[Hashable, Any] = {}
+        self._types: dict[ir.Type, tuple[Shape, DType]] = {}
         self._serial = itertools.count(1)
         self._tokens: list[Token[Graph | None]] = []
         with ir.Location.unknown(self._context):
@@ -69,7 +70,7 @@ class Graph:
         input_type = tensor_type(extents, element_type(name_of(as_dtype(dtype))))
         argument = self._block.add_argument(input_type, ir.Location.current)
         try:  # the dialect checks a type when an op reads it
-            rabbet.ReshapeOp(argument, shape=extents).erase()
+            rabbet.ReshapeOp(argument, shape=extents).erase()  # type: ignore[no-untyped-call]
         except BaseException:
             self._block.erase_argument(len(self._inputs))
             raise
@@ -173,6 +174,13 @@ class Graph:
             yield
         finally:
             self._label = outer
+
+    def _shape_and_dtype(self, tensor_type: ir.Type) -> tuple[Shape, DType]:
+        found = self._types.get(tensor_type)
+        if found is None:
+            dtype = as_dtype(dtype_name(ir.RankedTensorType(tensor_type).element_type))
+            found = self._types[tensor_type] = shape_of(tensor_type), dtype
+        return found
 
     def _check_top_level(self, what: str) -> None:
         if self._scope.depth:

@@ -61,6 +61,7 @@ class Origin:
         lines = [f"  at {innermost}"]
         if innermost.source:
             lines.append(f"    {innermost.source}")
+        callers = [frame for frame in callers if not frame.file.startswith(_PACKAGE)]
         lines += [f"  called from {frame}" for frame in callers[:_CALLERS_SHOWN]]
         return "\n".join(lines)
 

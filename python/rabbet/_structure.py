@@ -50,17 +50,17 @@ class Structure:
 def flatten(value: object) -> tuple[list[Any], Structure]:
     """The leaves of `value` in order, and its structure. A dict's are in the order of its keys."""
     leaves: list[Any] = []
+    return leaves, _visit(value, leaves)
 
-    def visit(node: object) -> Structure:
-        if isinstance(node, dict):
-            keys = tuple(sorted(node, key=repr))
-            return Structure(dict, keys, tuple(visit(node[key]) for key in keys))
-        if isinstance(node, tuple | list):
-            return Structure(type(node), (), tuple(map(visit, node)))
-        leaves.append(node)
-        return Structure()
 
-    return leaves, visit(value)
+def _visit(node: object, leaves: list[Any]) -> Structure:
+    if isinstance(node, dict):
+        keys = tuple(sorted(node, key=repr))
+        return Structure(dict, keys, tuple(_visit(node[key], leaves) for key in keys))
+    if isinstance(node, tuple | list):
+        return Structure(type(node), (), tuple(_visit(item, leaves) for item in node))
+    leaves.append(node)
+    return Structure()
 
 
 def static_key(value: object) -> Hashable:

@@ -10,11 +10,10 @@ from mlir import ir
 from numpy.typing import DTypeLike
 
 import rabbet
-from rabbet._dtypes import Array, DType, Scalar, as_dtype
+from rabbet._dtypes import Array, DType, Scalar
 from rabbet._origin import Origin
 from rabbet._refusal import shape_error, usage_error
 from rabbet._shapes import Shape, ShapeLike
-from rabbet_dialect.types import dtype_name, shape_of
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Expr, Extent, product
 
@@ -51,9 +50,7 @@ class Tensor:
 
     def __init__(self, graph: Graph, scope: Scope, value: ir.Value[Any]) -> None:
         # Read now: the value is gone if the region that holds it is refused.
-        tensor_type = ir.RankedTensorType(value.type)
-        self.shape = shape_of(tensor_type)
-        self.dtype = as_dtype(dtype_name(tensor_type.element_type))
+        self.shape, self.dtype = graph._shape_and_dtype(value.type)
         self.graph = graph
         self._scope = scope
         self._value = value

@@ -53,7 +53,7 @@ class Span:
             return _clamped(offset if step > 0 else extent - 1 - offset, extent)
 
         start, stop = position(key.start, 0), position(key.stop, extent)
-        if is_nonnegative(start - stop):
+        if stop == 0 or start == extent or is_nonnegative(start - stop):
             return Span(0, 0)
         size = ceildiv(stop - start, abs(step))
         for small, large in ((0, start), (0, size), (stop, extent)):

@@ -31,7 +31,7 @@ EMPTY = {**SIZES, "n": 0}
 
 @dataclass(frozen=True)
 class Operand:
-    """`values` is "random", "few" (so with ties and zeros), "edges" or "indices" (for 3 or more)."""
+    """`values` is "random", "few" (with ties and zeros), "edges" or "indices" (from -3 to 2)."""
 
     shape: str
     values: str = "random"
@@ -46,15 +46,15 @@ class Operand:
             return np.resize(edge_values(dtype), shape)
         if self.values == "indices":
             return rng.integers(0 if dtype.kind == "u" else -3, 3, shape).astype(dtype)
-        if self.values == "few" or dtype == bool:
-            return rng.integers(0, 2 if dtype == bool else 3, shape).astype(dtype)
+        if self.values == "few" or dtype.kind == "b":
+            return rng.integers(0, 2 if dtype.kind == "b" else 3, shape).astype(dtype)
         if dtype.kind in "iu":
             return rng.integers(0 if dtype.kind == "u" else -99, 100, shape).astype(dtype)
         return rng.standard_normal(shape).astype(dtype)
 
 
 def edge_values(dtype):
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.array([False, True])
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

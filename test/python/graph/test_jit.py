@@ -1,0 +1,83 @@
+"""`rabbet.jit` traces and compiles once for each signature."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import rabbet
+from rabbet import ops
+
+
+def test_a_jitted_function_takes_and_gives_arrays(target):
+    @rabbet.jit(**target)
+    def attend(q, k, v):
+        """Attention."""
+        return ops.softmax(q @ ops.permute_dims(k, (0, 2, 1)) * 0.125, axis=-1) @ v
+
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 5, 8), np.float32)
+    weights = np.exp(q @ k.mT * 0.125)
+    assert_allclose(attend(q, k, v=v), weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
+    assert (attend.__name__, attend.__doc__) == ("attend", "Attention.")
+
+
+def test_it_is_traced_once_for_each_signature():
+    traces = []
+
+    @rabbet.jit
+    def scale(x, factor):
+        traces.append((x.shape, x.dtype, factor))
+        return x * factor
+
+    for _ in range(2):
+        assert scale(np.float32([1, 2]), 2).tolist() == [2, 4]
+        assert scale(np.float32([3, 4]), 2).tolist() == [6, 8]
+        assert scale(np.int32([5]), 2).tolist() == [10]
+        assert not np.signbit(scale(np.float32([1]), 0.0))
+        assert np.signbit(scale(np.float32([1]), -0.0))
+    assert len(traces) == 4
+    with pytest.raises(rabbet.DTypeError):
+        scale(np.int32([5]), 2.0)
+
+
+def test_arguments_and_results_may_be_nested():
+    @rabbet.jit
+    def step(layer, x):
+        return {"y": x * layer["w"] + layer["b"][0], "rest": (x, ops.arange(2))}
+
+    result = step({"w": np.float32(2), "b": [np.float32([1, 2])]}, np.float32([3, 4]))
+    assert result["y"].tolist() == [7, 10]
+    assert [part.tolist() for part in result["rest"]] == [[3, 4], [0, 1]]
+
+
+def test_threads_share_one_trace():
+    traces = []
+    double = rabbet.jit(lambda x: traces.append(1) or x + x)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(double, np.arange(8, dtype=np.int32))
+    assert ([int(result) for result in results], traces) == ([0, 2, 4, 6, 8, 10, 12, 14], [1])
+
+
+def test_a_jitted_method_joins_the_graph_that_calls_it():
+    class Layer:
+        @rabbet.jit
+        def forward(self, x):
+            return x + 1
+
+    g = rabbet.Graph()
+    g.output("y", Layer().forward(g.constant(2)))
+    assert g.evaluate()["y"] == 3
+
+
+def test_the_graph_can_be_seen_without_compiling():
+    assert "rabbet.exp" in str(rabbet.jit(ops.exp).graph(np.zeros(2, np.float32)))
+
+
+def test_branching_on_a_tensor_is_refused():
+    @rabbet.jit
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    with pytest.raises(rabbet.VerifyError, match=r"ops\.cond"):
+        magnitude(np.float32(1))
