@@ -203,6 +203,12 @@ def test_a_large_weight_is_not_copied_to_fold_a_view_or_a_widening(c):
     assert found["transpose"]
 
 
+def test_a_wide_concat_becomes_a_tree(c):
+    pieces = [c.input(1), c.input(2), c.input(3)]
+    found = c.optimize(ops.concat([pieces[i * i % 7 % 3] for i in range(1100)]))
+    assert max(len(op.operands) for op in found["concat"]) == 32
+
+
 def conv(x, weight):
     return p.conv(x, weight, [1, 1], [1, 1])
 

@@ -10,6 +10,9 @@ from rabbet_lowering.graph.node import Node, Shape, padded
 from rabbet_lowering.graph.rules import rule
 from rabbet_runtime.extent import Extent, is_nonnegative, product
 
+# Each piece of a concat is a parameter of its kernel, and a GPU has room for only so many.
+_MAX_PIECES = 32
+
 
 @rule("broadcast", "reshape")
 def _same_shape(b: Builder, node: Node) -> Node | None:
@@ -167,18 +170,13 @@ def _slice_of_one_piece(b: Builder, node: Node) -> Node | None:
     axis = x.integer("axis")
     starts, strides = list(node.extents("starts")), node.integers("strides")
     span = (node.shape[axis] - 1) * strides[axis] + 1
-    for value in x.op.operands[:_MAX_PIECES_SEARCHED]:
+    for piece in x.operands:
         if not is_nonnegative(starts[axis]):
             break
-        piece = Node(value)
         if is_nonnegative(piece.shape[axis] - starts[axis] - span):
             return b.slice(piece, starts, node.shape, strides)
         starts[axis] -= piece.shape[axis]
     return None
-
-
-# Searching all of a concat for each of its slices would take quadratic time.
-_MAX_PIECES_SEARCHED = 64
 
 
 @rule("pad")
@@ -206,6 +204,15 @@ def _empty_pieces(b: Builder, node: Node) -> Node | None:
     if len(pieces) == 1:
         return pieces[0]
     return b.concat(pieces, axis) if len(pieces) < len(node.op.operands) else None
+
+
+@rule("concat")
+def _many_pieces(b: Builder, node: Node) -> Node | None:
+    pieces, axis = node.operands, node.integer("axis")
+    if len(pieces) <= _MAX_PIECES:
+        return None
+    starts = range(0, len(pieces), _MAX_PIECES)
+    return b.concat([b.concat(pieces[at : at + _MAX_PIECES], axis) for at in starts], axis)
 
 
 @rule("reduce")
