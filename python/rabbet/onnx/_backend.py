@@ -1,0 +1,184 @@
+"""Rabbet behind `onnx.backend.base.Backend`, the interface that ONNX's own test suite drives."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+import rabbet
+from rabbet.onnx import _schemas, _types
+from rabbet.onnx._model import item_name
+from rabbet_runtime.errors import DeviceError, InputError
+
+_TARGETS = {"CPU": "cpu", "CUDA": "cuda"}
+
+
+class Backend(base.Backend):
+    """Compiles ONNX models for the device "CPU", "CUDA" or "CUDA:N"."""
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
+        """Compile `model`. The options are those of `rabbet.compile`.
+
+        "CUDA:sim" is the simulator. `rtol` and `atol`, which ONNX's test runner passes, are ignored.
+        """
+        kind, _, index = device.partition(":")
+        if device == "sim":
+            kind, index = "CUDA", device
+        if kind not in _TARGETS or not (index in ("", "sim") or index.isdecimal()):
+            raise DeviceError(f"there is no device {device!r}; use CPU, CUDA, CUDA:N or CUDA:sim")
+        chosen: dict[str, Any] = {"target": _TARGETS[kind]}
+        if kind == "CUDA" and index:
+            chosen["device"] = index if index == "sim" else int(index)
+        given = {key: value for key, value in options.items() if key not in ("rtol", "atol")}
+        return Prepared(model, chosen | given)
+
+    @classmethod
+    def run_model(
+        cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any
+    ) -> tuple[Any, ...]:
+        """Compile `model`, and run it once."""
+        return cls.prepare(model, device, **options).run(inputs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: object = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node, at `opset_version` or else the newest, on an array for each named input."""
+        names = [name for name in node.input if name]
+        feeds = {name: np.asarray(value) for name, value in _by_name(names, inputs).items()}
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ]
+        results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        opset = options.pop("opset_version", _schemas.newest_opset(node.domain) or 1)
+        model = helper.make_model(
+            helper.make_graph([node], "node", declared, results),
+            opset_imports=[helper.make_opsetid(node.domain, opset)],
+        )
+        return cls.run_model(model, feeds, device, **options)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        """Whether models can run on `device` on this machine."""
+        identity = helper.make_node("Identity", ["x"], ["y"])
+        try:
+            cls.run_node(identity, [np.zeros(1, np.float32)], device, cache=False)
+        except DeviceError:
+            return False
+        return True
+
+
+class Prepared(base.BackendRep):
+    """A compiled model. One with sequence or optional inputs compiles for each structure it meets."""
+
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        self._model = model
+        self._options = options
+        self._structured = [v for v in model.graph.input if _is_structured(v.type)]
+        self._compiled: dict[Hashable, Any] = {}
+        if not self._structured:
+            self._compiled[()] = self._compile(model)
+
+    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+        """Run on a list or a dict of arrays. A sequence is a list, and an empty optional None."""
+        graph = self._model.graph
+        defaults = {tensor.name for tensor in graph.initializer}
+        names = sorted((value.name for value in graph.input), key=lambda name: name in defaults)
+        feeds = _by_name(names, inputs)
+        given = {value.name: feeds.pop(value.name, None) for value in self._structured}
+        structure = tuple(
+            len(x) if isinstance(x, list) else x is None or "" for x in given.values()
+        )
+        key = tuple(map(repr, structure))
+        if key not in self._compiled:
+            self._compiled[key] = self._compile(_with_plain_inputs(self._model, given))
+        for name, value in given.items():
+            feeds |= _flattened(name, value)
+        results = self._compiled[key].run({name: _carried(x) for name, x in feeds.items()})
+        outputs = base.namedtupledict("Outputs", [value.name for value in graph.output])
+        return tuple.__new__(outputs, [_restored(value, results) for value in graph.output])
+
+    def _compile(self, model: onnx.ModelProto) -> Any:
+        return rabbet.compile(model, **self._options)
+
+
+def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+    if len(values) > len(names):
+        raise InputError(f"the model takes the inputs {list(names)}, but got {len(values)} values")
+    return dict(zip(names, values, strict=False))
+
+
+def _is_structured(declared: onnx.TypeProto) -> bool:
+    return declared.WhichOneof("value") in ("sequence_type", "optional_type")
+
+
+def _content(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """A type without the optional around it."""
+    return declared.optional_type.elem_type if declared.HasField("optional_type") else declared
+
+
+def _flattened(name: str, value: Any) -> dict[str, Any]:
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    return {item_name(name, position): item for position, item in enumerate(items)}
+
+
+def _with_plain_inputs(model: onnx.ModelProto, given: Mapping[str, Any]) -> onnx.ModelProto:
+    """A copy of `model` that takes the tensors of the `given` inputs, and puts them together."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.input[:]
+    for value in model.graph.input:
+        if value.name not in given:
+            copy.graph.input.append(value)
+            continue
+        content, names = _content(value.type), list(_flattened(value.name, given[value.name]))
+        is_sequence = content.HasField("sequence_type")
+        element = (
+            content.sequence_type.elem_type if is_sequence else content
+        ).tensor_type.elem_type
+        copy.graph.input.extend(helper.make_tensor_value_info(n, element, None) for n in names)
+        if given[value.name] is None and not value.type.HasField("optional_type"):
+            raise InputError(f"the input {value.name!r} is missing")
+        if given[value.name] is None or not is_sequence:
+            node = helper.make_node("Optional", names, [value.name], type=content)
+        elif names:
+            node = helper.make_node("SequenceConstruct", names, [value.name])
+        else:
+            node = helper.make_node("SequenceEmpty", [], [value.name], dtype=element)
+        copy.graph.node.append(node)
+    return copy
+
+
+def _carried(value: Any) -> Any:
+    """An array of a narrow type in the dtype that carries it; anything else as it is."""
+    dtype = getattr(value, "dtype", None)
+    for element, carrier in _types.NARROW.items():
+        if isinstance(dtype, np.dtype) and dtype == _types.exact_dtype(element):
+            return value.astype(carrier)
+    return value
+
+
+def _restored(declared: onnx.ValueInfoProto, results: Mapping[str, Any]) -> Any:
+    """An output in the form and the dtype that the model declares."""
+    if declared.name in results:
+        element, array = _content(declared.type).tensor_type.elem_type, results[declared.name]
+        return array.astype(_types.exact_dtype(element)) if element in _types.NARROW else array
+    items = []
+    while (name := item_name(declared.name, len(items))) in results:
+        items.append(results[name])
+    return None if not items and declared.type.HasField("optional_type") else items

@@ -1,0 +1,159 @@
+"""Slices, splits and pads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rabbet import ops
+from rabbet._shapes import as_axes, as_axis
+from rabbet._tensor import Tensor
+from rabbet.onnx._arithmetic import at_least, choose, grows, is_at_least, maximum, minimum
+from rabbet.onnx._node import Node, check_length, scalar
+from rabbet.onnx._table import converter
+from rabbet.ops import _primitives as prim
+from rabbet.ops._operands import sliced
+from rabbet_runtime.errors import ShapeError
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative
+
+_TRUNCATING = 256
+"""A fixed index from here up is taken to lie past the end of a free axis, as in `x[:512]`."""
+
+_UNCLAMPED = "a slice is taken to lie within its axis"
+
+
+@converter("Slice")
+def _slice(
+    node: Node,
+    x: Tensor,
+    starts: Tensor | None = None,
+    ends: Tensor | None = None,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    firsts = node["starts"] if starts is None else node.entries(starts)
+    lasts = node["ends"] if ends is None else node.entries(ends)
+    listed = node.get("axes", range(len(firsts))) if axes is None else node.integers(axes)
+    strides = [1] * len(firsts) if steps is None else node.integers(steps)
+    for name, values in {"ends": lasts, "axes": listed, "steps": strides}.items():
+        check_length(values, name, len(firsts))
+    for axis, first, last, step in zip(
+        as_axes(listed, x.ndim), firsts, lasts, strides, strict=True
+    ):
+        x = _slice_axis(node, x, axis, first, last, step)
+    return x
+
+
+def _slice_axis(
+    node: Node, x: Tensor, axis: int, first: Extent | Tensor, last: Extent | Tensor, step: int
+) -> Tensor:
+    if step == 0:
+        raise ShapeError("a slice cannot have a step of 0")
+    size = x.shape[axis]
+    if step > 0 and (row := _loop_row(node, first, last)) is not None:
+        node.sizes.require(row + 1, "<=", size, _UNCLAMPED)
+        return sliced(x, axis, row, 1)
+    if step > 0:
+        start, end = _boundary(node, first, size, 0, 0), _boundary(node, last, size, 0, 0)
+    else:
+        x = prim.reverse(x, [axis])
+        start = size - _boundary(node, first, size, 1, 1)
+        end = size - _boundary(node, last, size, 1, 0)
+    span = node.sizes.at_least_zero(end - start, _UNCLAMPED)
+    stride = min(abs(step), 2**31)
+    count = ceildiv(span, stride)
+    return sliced(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else stride)
+
+
+def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Extent | None:
+    """The `i` of `x[i : i + 1]` in a loop, whose trips all need a result of one shape."""
+    if isinstance(first, Tensor) or isinstance(last, Tensor) or node.sizes.is_free(first):
+        return None
+    return first if last - first == 1 and is_nonnegative(first) else None
+
+
+def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, least: int) -> Extent:
+    """`index` counted from the front, plus `shift`, clamped to between `least` and `size`."""
+    if isinstance(index, Tensor):
+        position = ops.clip(index, -size - 1, size)
+        position = ops.where(position < 0, position + size, position) + shift
+        return node.evaluator.bind(ops.clip(position, least, size), "boundary")
+
+    is_far = isinstance(index, int) and abs(index) >= _TRUNCATING
+    if is_at_least(index, 0) is None and node.sizes.is_free(index):
+        low, high = (0, index) if grows(index) else (index, -1)
+        node.sizes.require(low, "<=", high, "an index is taken to keep its sign")
+        edge = index + shift + (0 if grows(index) else size)
+    else:
+        edge = choose(at_least(index, 0), index, index + size) + shift
+    if not node.sizes.is_free(edge, size):
+        return minimum(maximum(edge, least), size)
+    edge = _guessed_maximum(node, least, edge, first_wins=is_far)
+    return -_guessed_maximum(node, -size, -edge, first_wins=is_far and edge != least)
+
+
+def _guessed_maximum(node: Node, a: Extent, b: Extent, first_wins: bool) -> Extent:
+    """The larger of two extents; if that depends on the inputs, the one that is likely to be."""
+    if is_at_least(a, b) is None and is_at_least(b, a) is None:
+        small, large = (b, a) if first_wins else (a, b)
+        node.sizes.require(small, "<=", large, _UNCLAMPED)
+        return large
+    return a if is_at_least(a, b) or is_at_least(b, a) is False else b
+
+
+@converter("Split")
+def _split(node: Node, x: Tensor, split: Tensor | None = None) -> list[Tensor]:
+    axis, count = as_axis(node.get("axis", 0), x.ndim), len(node.operation.outputs)
+    lengths = node.get("split") if split is None else node.extents(split)
+    if not lengths:
+        if node.get("num_outputs", count) != count:
+            raise ShapeError(f"num_outputs is {node['num_outputs']}, but it has {count} outputs")
+        length = ceildiv(x.shape[axis], count)
+        last = x.shape[axis] - length * (count - 1) if node.version >= 18 else length
+        lengths = [*[length] * (count - 1), last]
+    return pieces(node, x, axis, check_length(lengths, "split", count))
+
+
+def pieces(node: Node, x: Tensor, axis: int, lengths: Sequence[Extent]) -> list[Tensor]:
+    """`x` cut into consecutive slices of `lengths`."""
+    node.sizes.require(sum(lengths), "==", x.shape[axis], "the pieces must add up to the axis")
+    start: Extent = 0
+    parts = []
+    for length in lengths:
+        parts.append(sliced(x, axis, start, length))
+        start += length
+    return parts
+
+
+@converter("Pad")
+def _pad(
+    node: Node,
+    x: Tensor,
+    pads: Tensor | None = None,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+) -> Tensor:
+    listed = as_axes(None if axes is None else node.integers(axes), x.ndim)
+    amounts = node.get("pads", node.get("paddings")) if pads is None else node.extents(pads)
+    check_length(amounts, "pads", 2 * len(listed))
+    widths: list[tuple[Extent, Extent]] = [(0, 0)] * x.ndim
+    for axis, low, high in zip(listed, amounts, amounts[len(listed) :], strict=False):
+        x, widths[axis] = cropped(node, x, axis, low, high)
+    is_given = value is not None and value.size != 0
+    fill = (
+        scalar(value)
+        if value is not None and is_given
+        else node.table(node.get("value", 0), x.dtype)
+    )
+    mode: Any = node.choice("mode", {m: m for m in ("constant", "edge", "reflect", "wrap")})
+    return ops.pad(x, widths, mode, constant_values=fill) if x.ndim else x
+
+
+def cropped(
+    node: Node, x: Tensor, axis: int, low: Extent, high: Extent
+) -> tuple[Tensor, tuple[Extent, Extent]]:
+    """`x` less what the negative ones of two pads take away, and the pads that are left to add."""
+    what = "a pad is taken not to be negative"
+    before, after = node.sizes.at_least_zero(low, what), node.sizes.at_least_zero(high, what)
+    size = x.shape[axis] + (low - before) + (high - after)
+    return sliced(x, axis, before - low, size), (before, after)

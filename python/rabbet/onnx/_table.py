@@ -1,0 +1,40 @@
+"""The table of converters: for each ONNX operator, the function that builds it from primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rabbet.onnx._values import Value
+
+Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
+
+
+@dataclass(frozen=True)
+class Converter:
+    """`build(node, *inputs)` gives a node's output, or its outputs. An omitted input is None."""
+
+    build: Callable[..., Value | Sequence[Value]]
+    limit: str
+
+
+CONVERTERS: dict[str, Converter] = {}
+"""By operator, with its domain in front unless that is the default one."""
+
+WITHOUT_BODY = frozenset({"Bernoulli"})
+"""Other operators are expanded from ONNX's function bodies. These ones' need random numbers."""
+
+OLDEST_OPSET = 7
+
+
+def converter(*operators: str, limit: str = "") -> Callable[[Build], Build]:
+    """Register a converter for every version of `operators`. `limit` goes on the support page."""
+
+    def register(build: Build) -> Build:
+        for operator in operators:
+            assert operator not in CONVERTERS, operator
+            CONVERTERS[operator] = Converter(build, limit)
+        return build
+
+    return register
