@@ -19,7 +19,7 @@ from rabbet_dialect._entry import (
     input_signature,
     output_names,
 )
-from rabbet_dialect.constants import to_array
+from rabbet_dialect.constants import is_resource, to_array
 from rabbet_dialect.diagnostics import as_verify_error, origin_of
 from rabbet_dialect.types import attribute_values, shape_of
 from rabbet_runtime import extent
@@ -141,8 +141,7 @@ def _check_constant(op: ir.OpView) -> None:
         array = to_array(value)
     except VerifyError as error:
         raise _at(op, error) from None
-    is_resource = isinstance(value, ir.DenseResourceElementsAttr)
-    if is_resource and array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+    if array.dtype == bool and is_resource(value) and array.view(np.uint8).max(initial=0) > 1:
         raise _at(op, VerifyError(f"{value} holds other bytes than 0 and 1. Correct them."))
 
 

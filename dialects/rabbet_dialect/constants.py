@@ -76,6 +76,15 @@ def to_array(attribute: ir.Attribute) -> NDArray[Any]:
     return data.view(dtype).reshape(tensor.shape)
 
 
+def is_resource(attribute: ir.Attribute) -> bool:
+    """Whether this is a `dense_resource`. `isinstance` cannot tell: they are never downcast."""
+    try:
+        ir.DenseResourceElementsAttr(attribute)
+    except ValueError:
+        return False
+    return True
+
+
 def _is_one_value(array: NDArray[Any]) -> bool:
     steps = zip(array.shape, array.strides, strict=True)
     return array.size > 0 and all(size == 1 or stride == 0 for size, stride in steps)

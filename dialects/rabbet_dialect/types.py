@@ -144,7 +144,7 @@ def _python_value(attribute: ir.Attribute) -> Any:
             return attribute.value
         case ir.DenseI64ArrayAttr():
             return tuple(attribute)
-        case ir.DenseElementsAttr() | ir.DenseResourceElementsAttr():
+        case ir.DenseElementsAttr():
             return attribute
     text = str(attribute)
     if text.startswith("#rabbet.shape<"):
