@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from rabbet_lowering.cpu.task import Task
-from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
+from rabbet_lowering.cpu.tiles import Band, Panels, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes, maximum, minimum, select
 from rabbet_lowering.kernel.attention import Attention
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
@@ -119,7 +119,9 @@ class _Head:
                 offset = r * self._pitch + panel * tile.columns + column
                 self._scores.store(offset, value, Lanes(tile.lanes))
 
-            lhs: Source = lambda r, at, lanes: queries.load(r * self._depth + at[0])  # noqa: E731
+            def lhs(r: int, at: Index) -> Val:
+                return queries.load(r * self._depth + at[0])
+
             multiply(task, tile, band, (self._depth,), lhs, self._keys.source(panel), store)
 
     def _softmax(self, r: Extent, query: Extent, visible: Extent) -> None:
@@ -164,7 +166,7 @@ class _Head:
         task, tile, results = self._task, self._value_tile, self._results
         whole = Lanes(tile.lanes)
 
-        def weight(r: Extent, at: Index, lanes: Lanes) -> Val:
+        def weight(r: int, at: Index) -> Val:
             return self._scores.load(r * self._pitch + at[0])
 
         def keep(r: int, column: Extent, value: Val) -> None:

@@ -6,11 +6,11 @@ A task multiplies a block of rows, sized to stay in the L2 cache, by a few panel
 
 from __future__ import annotations
 
-from rabbet_lowering.cpu.task import CACHE_LINE, Task
+from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
-from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -114,25 +114,22 @@ class _Product:
         return copy.source(0)
 
     def _multiply(self, band: Band, panel: Extent, lhs: Source, rhs: Source) -> None:
-        task, tile = self._task, self._tile
-        rows = [task.named(row, self._of.rows) for row in band.rows]
+        task, of, tile = self._task, self._of, self._tile
+        rows = [task.named(row, of.rows) for row in band.rows]
 
         def store(r: int, column: Extent, value: Val) -> None:
             self._results.store(r * tile.columns + column, value, Lanes(tile.lanes))
 
-        def prefetch(at: Index) -> None:
-            """Fetch the next panel while this one is in use, a quarter of it with each tile."""
-            if self._weight is None or self._of.batch:
-                return
-            line = CACHE_LINE // element_bytes(self._weight.element)
-            step = flatten((panel + 1, *at), (1, *self._of.depth)) * tile.columns
-            task.memory.buffers[self._weight].prefetch(step + band.number % 4 * line, locality=2)
+        def ahead(at: Index) -> Extent:
+            return flatten((panel + 1, *at), (1, *of.depth)) * tile.columns
 
-        def left(r: Extent, at: Index, lanes: Lanes) -> Val:
-            assert isinstance(r, int)
-            return lhs(rows[r], at, lanes)
-
-        multiply(task, tile, band, self._of.depth, left, rhs, store, prefetch)
+        is_streamed = self._weight is not None and not of.batch
+        upcoming = (
+            (task.memory.buffers[self._weight], ahead) if self._weight and is_streamed else None
+        )
+        multiply(
+            task, tile, band, of.depth, lambda r, at: lhs(rows[r], at, SCALAR), rhs, store, upcoming
+        )
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the tile in memory, so that its code is there only once."""

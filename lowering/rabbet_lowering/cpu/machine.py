@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import subprocess
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ class Machine:
     vector_bytes: int
     vector_registers: int
     l2_bytes: int
+    cores: int = 8  # the fewest tasks to make, where more tasks mean more work
 
     def lanes(self, element: str) -> int:
         """How many elements fill a register. Narrow ones count as 32 bits, which they widen to."""
@@ -75,7 +77,8 @@ def describe(arch: str | None = None) -> Machine:
         name, features = libllvm.host_cpu()
         for machine in _CLASSES.get(host, {}).values():
             if features.issuperset(machine.features):
-                return replace(machine, name=machine.baseline if name == "generic" else name)
+                name = machine.baseline if name == "generic" else name
+                return replace(machine, name=name, cores=len(os.sched_getaffinity(0)))
         raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
 
     for family in sorted(_CLASSES, key=lambda family: family != host):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from mlir import ir
@@ -14,6 +15,7 @@ from rabbet_lowering.cpu.contraction import schedule_contraction, suits_tiles
 from rabbet_lowering.cpu.loops import schedule_fibres, schedule_loops
 from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.cpu.winograd import best_filtering, schedule_winograd
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.scalar import Val, create, from_lanes, ir_type
 from rabbet_lowering.kernel.emitter import parameter_types
@@ -57,6 +59,8 @@ class ScheduleCpu(Pass):
 
 def _schedule_for(task: Task) -> Callable[[Task], None]:
     match task.kernel.anchor.role:
+        case Role.CONTRACTION if filtering := best_filtering(task):
+            return partial(schedule_winograd, filtering=filtering)
         case Role.CONTRACTION if suits_tiles(task):
             return schedule_contraction
         case Role.ATTENTION:

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.cpu.task import Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
-from rabbet_lowering.kernel.memory import Buffer
+from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent, ceildiv
 
 _UNROLL = 4
@@ -93,22 +93,32 @@ def multiply(
     tile: Tile,
     band: Band,
     depth: Shape,
-    lhs: Source,
+    lhs: Callable[[int, Index], Val],
     rhs: Source,
     store: Callable[[int, Extent, Val], None],
-    each_step: Callable[[Index], None] = lambda _: None,
+    upcoming: tuple[Buffer, Callable[[Index], Extent]] | None = None,
 ) -> None:
-    """One tile of a product. `rhs` is asked for columns of the panel.
+    """One tile of a product. Rows and columns, as the callbacks get them, count within the tile.
 
-    `store(row, columns, values)` gets the results, by row and columns within the tile.
+    `upcoming` says where each row of the next panel lies. It is fetched while this one is in use,
+    a share of it with each band, so that weights stream from memory at an even rate.
     """
-    lanes, scalar = Lanes(tile.lanes), Lanes()
+    lanes = Lanes(tile.lanes)
+
+    def prefetch(at: Index) -> None:
+        if upcoming is not None:
+            buffer, row = upcoming
+            line = CACHE_LINE // element_bytes(buffer.element)
+            count = max(tile.columns // line, 1)
+            share = band.number % _UNROLL * count
+            for i in range(count):
+                buffer.prefetch(row(at) + (share + i) * line, locality=2)
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
         panel = [rhs(column, at, lanes) for column in tile.positions()]
         updated = []
         for r in range(len(totals) // tile.vectors):
-            factor = lhs(r, at, scalar).broadcast(tile.lanes)
+            factor = lhs(r, at).broadcast(tile.lanes)
             updated += [fma(factor, b, totals[r * tile.vectors + v]) for v, b in enumerate(panel)]
         return updated
 
@@ -118,7 +128,7 @@ def multiply(
         zeros = [constant(0, tile.element, tile.lanes)] * (height * tile.vectors)
         with task.indices.loops(outer, zeros) as nest:
             with task.indices.loops([inner // unroll], nest.carried) as main:
-                each_step((*nest.index, main.index[0] * unroll))
+                prefetch((*nest.index, main.index[0] * unroll))
                 for k in range(unroll):
                     main.carried = accumulate(
                         main.carried, (*nest.index, main.index[0] * unroll + k)
@@ -138,14 +148,21 @@ def multiply(
 
 
 def across(
-    task: Task, tile: Tile, start: Extent, columns: Extent, visit: Callable[[Extent, Lanes], None]
+    task: Task,
+    tile: Tile,
+    start: Extent,
+    columns: Extent,
+    visit: Callable[[Extent, Lanes], None],
+    *,
+    unrolled: bool = True,
 ) -> None:
     """Call `visit(columns within the panel, lanes)` on those that are below `columns`."""
     lanes = Lanes(tile.lanes)
 
     def whole() -> list[Val]:
-        for position in tile.positions():
-            visit(position, lanes)
+        with task.indices.loops([1 if unrolled else tile.vectors]) as nest:
+            for position in tile.positions() if unrolled else tile.positions()[:1]:
+                visit(nest.index[0] * tile.lanes + position, lanes)
         return []
 
     def partial() -> list[Val]:

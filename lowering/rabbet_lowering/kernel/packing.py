@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,10 @@ class Packing:
         panels = -(-self.shape[-1] // self.panel)
         return (*self.shape[: self.outer], panels, *self.shape[self.outer : -1], self.panel)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.packed_shape)
+
     def offset(self, index: Sequence[Extent]) -> Extent:
         """Where the view's element at `index` is stored."""
         *leading, column = (0 if n == 1 else i for i, n in zip(index, self.shape, strict=True))
@@ -63,7 +67,12 @@ class Packing:
 
 
 def pack(
-    emitter: Emitter, operand: Tensor, axes: Sequence[int], outer: int, panel: int
+    emitter: Emitter,
+    operand: Tensor,
+    axes: Sequence[int],
+    outer: int,
+    panel: int,
+    kind: Callable[..., Packing] = Packing,
 ) -> Tensor | None:
     """Lay out the constant behind `operand` with these of its axes in turn, if there is one.
 
@@ -85,9 +94,9 @@ def pack(
     if not isinstance(start, int) or len(shape) != len(axes) or 0 in shape:
         return None
 
-    packing = emitter.packings[argument] = Packing(start, shape, strides, outer, panel)
+    packing = emitter.packings[argument] = kind(start, shape, strides, outer, panel)
     buffer = replace(emitter.memory.buffers[argument], alignment=64)
-    buffer.memref.set_type(parameter_type(argument.element, math.prod(packing.packed_shape)))
+    buffer.memref.set_type(parameter_type(argument.element, packing.size))
     emitter.memory.buffers[argument] = buffer
     unpacked = replace(emitter.memory, loaders=dict(emitter.memory.loaders))
 

@@ -1,0 +1,263 @@
+"""3×3 convolutions by Winograd's method, where that is faster than multiplying directly.
+
+The image is cut into overlapping square patches. Patches and filters are transformed, multiplied
+point by point, and transformed back. Summed over the channels, each point is a matrix product,
+with a row for each patch.
+
+The transforms mix a patch's pixels, so an infinity or a NaN would reach outputs that should not
+see it. A patch whose result is not finite is therefore computed again, directly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rabbet_lowering.cpu.task import CACHE_LINE, Task
+from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
+from rabbet_lowering.cpu.toom_cook import FILTERINGS, Filtering
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.scalar import Val, constant, fold_lanes
+from rabbet_lowering.kernel.contraction import Contraction
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
+from rabbet_lowering.kernel.packing import Packing
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_BLOCK_PATCHES = 30
+_TYPICAL_SIDE = 28  # what the cost model takes a symbolic height or width to be
+
+# The cost model counts vector multiply-adds. These are what else there is, in the same unit.
+_COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
+_COST_OF_WEIGHT_BYTE = 0.5  # streamed from memory
+
+
+def best_filtering(task: Task) -> Filtering | None:
+    """The cheapest variant for the anchor, if it is such a convolution and one is worth it."""
+    anchor, lanes = task.kernel.anchor, task.machine.lanes("f32")
+    if anchor.label != "conv" or len(anchor.shape) != 4 or anchor.element != "f32":
+        return None
+    n, y, x, _, i, j, c = loops = any_index(anchor.loops, "w")
+    contraction = Contraction(task)
+    if anchor.maps[0](loops) != (n, y + i, x + j, c) or contraction.depth[:2] != (3, 3):
+        return None
+    channels, outputs = contraction.depth[2], contraction.columns
+    if not (contraction.has_constant_rhs and contraction.is_plain(1)):
+        return None
+    if not isinstance(channels, int) or not isinstance(outputs, int) or channels % lanes:
+        return None
+
+    images = anchor.shape[0] if isinstance(anchor.shape[0], int) else 1
+    sides = [side if isinstance(side, int) else _TYPICAL_SIDE for side in anchor.shape[1:3]]
+
+    def cost(filtering: Filtering | None) -> float:
+        side, points = (filtering.outputs, filtering.inputs**2) if filtering else (1, 9)
+        patches = images * math.prod(-(-extent // side) for extent in sides)
+        multiplying = patches * channels * outputs / lanes
+        streaming = channels * outputs * 4 * _COST_OF_WEIGHT_BYTE
+        transforming = patches * (channels + outputs) / lanes * _COST_OF_TRANSFORM
+        return points * (max(multiplying, streaming) + (transforming if filtering else 0))
+
+    best = min(FILTERINGS, key=cost)
+    return best if cost(best) < 0.8 * cost(None) else None
+
+
+def schedule_winograd(task: Task, filtering: Filtering) -> None:
+    _Convolution(task, filtering).compute()
+
+
+@dataclass(frozen=True)
+class _BothForms(Packing):
+    """The filters as they are, then transformed: [panels, points, channels, panel]."""
+
+    filtering: Filtering
+
+    @property
+    def transformed_start(self) -> int:
+        return super().size
+
+    @property
+    def size(self) -> int:
+        return super().size // 9 * (9 + self.filtering.inputs**2)
+
+    def __call__(self, constant: NDArray[Any]) -> NDArray[Any]:
+        direct = super().__call__(constant)
+        matrix = np.kron(self.filtering.filter_matrix, self.filtering.filter_matrix)
+        packed = np.empty(self.size, direct.dtype)
+        packed[: direct.size] = direct
+        panels = self.packed_shape[0]
+        transformed = packed[direct.size :].reshape(panels, len(matrix), -1)
+        with np.errstate(all="ignore"):
+            for source, target in zip(direct.reshape(panels, 9, -1), transformed, strict=True):
+                target[...] = matrix @ source
+        return packed
+
+
+class _Convolution:
+    def __init__(self, task: Task, filtering: Filtering) -> None:
+        self._task, self._filtering = task, filtering
+        self._anchor = anchor = task.kernel.anchor
+        images, height, width, self._outputs = anchor.shape
+        self._channels = task.kernel.reduced[2]
+        side = filtering.outputs
+        self._grid: Shape = (images, ceildiv(height, side), ceildiv(width, side))
+        patches = product(self._grid)
+        self._tile = tile = Tile.choose(task.machine, "f32", patches, self._outputs)
+        self._points = filtering.inputs**2
+
+        weight = Contraction(task).pack_rhs(tile.columns, partial(_BothForms, filtering=filtering))
+        assert weight is not None and isinstance(packing := task.packings[weight], _BothForms)
+        self._weights, self._weights_start = task.memory.buffers[weight], packing.transformed_start
+
+        # Each group of panels transforms the patches anew, so there are only as many as cores need.
+        blocks = ceildiv(patches, _BLOCK_PATCHES)
+        self._panels = ceildiv(self._outputs, tile.columns)
+        groups = task.machine.cores // math.gcd(
+            task.machine.cores, blocks if isinstance(blocks, int) else 1
+        )
+        block_patches, group_panels = ceildiv(patches, blocks), ceildiv(self._panels, groups)
+        counts = ceildiv(patches, block_patches), ceildiv(self._panels, group_panels)
+        block, group = task.split(*counts)
+        self._first, self._count = task.piece(block, block_patches, patches)
+        self._first_panel, self._panel_count = task.piece(group, group_panels, self._panels)
+
+        # A line of padding keeps a patch's points out of each other's cache sets.
+        self._input_pitch = block_patches * self._channels + CACHE_LINE // 4
+        self._product_pitch = (block_patches + tile.rows + 1) * tile.columns
+        self._inputs = task.scratch("f32", self._points * self._input_pitch)
+        self._products = task.scratch("f32", self._points * self._product_pitch)
+        self._square = task.scratch("f32", self._points * task.machine.lanes("f32"))
+        self._results = task.scratch("f32", side * side * tile.lanes)
+
+    def compute(self) -> None:
+        task = self._task
+        with task.indices.loops([self._count]) as nest:
+            self._transform_patch(nest.index[0])
+        with task.indices.loops([self._panel_count]) as panels:
+            panel = task.named(self._first_panel + panels.index[0], self._panels)
+            with task.indices.loops([self._points]) as nest:
+                self._multiply(panel, nest.index[0])
+            with task.indices.loops([self._count]) as nest:
+                start = panel * self._tile.columns
+                finish = partial(self._finish_patch, nest.index[0], start)
+                across(task, self._tile, start, self._outputs, finish, unrolled=False)
+
+    def _corner(self, patch: Extent) -> Index:
+        """The image, row and column at which a patch of the block begins."""
+        number = self._task.named(self._first + patch, product(self._grid))
+        image, *corner = unflatten(number, self._grid)
+        return image, *(position * self._filtering.outputs for position in corner)
+
+    def _transform(
+        self,
+        transform: Callable[[Sequence[Val]], list[Val]],
+        lanes: Lanes,
+        read: Callable[[Extent, int], Val],
+        write: Callable[[int, Extent, Val], None],
+    ) -> None:
+        """Transform each row of a square, and then each column."""
+        loops, side = self._task.indices.loops, self._filtering.inputs
+
+        def offset(row: Extent, column: Extent) -> Extent:
+            return (row * side + column) * lanes.width + lanes.lane
+
+        with loops([side]) as nest:
+            row = transform([read(nest.index[0], column) for column in range(side)])
+            for column, value in enumerate(row):
+                self._square.store(offset(nest.index[0], column), value, lanes)
+        with loops([len(row)]) as nest:
+            values = [self._square.load(offset(i, nest.index[0]), lanes) for i in range(side)]
+            for i, value in enumerate(transform(values)):
+                write(i, nest.index[0], value)
+
+    def _transform_patch(self, patch: Extent) -> None:
+        task, image = self._task, self._anchor.operands[0]
+        lanes, side = Lanes(task.machine.lanes("f32")), self._filtering.inputs
+        n, top, left = self._corner(patch)
+        # A patch that overhangs repeats the edge, which reaches only outputs that are dropped.
+        columns = [task.indices.minimum(left + j, image.shape[2] - 1) for j in range(side)]
+        with task.indices.loops([self._channels // lanes.width]) as nest:
+            channel = nest.index[0] * lanes.width + lanes.lane
+
+            def read(i: Extent, j: int) -> Val:
+                row = task.indices.minimum(top + i, image.shape[1] - 1)
+                return task.reader(lanes).read(image, (n, row, columns[j], channel))
+
+            def write(i: int, j: Extent, value: Val) -> None:
+                offset = (i * side + j) * self._input_pitch + patch * self._channels + channel
+                self._inputs.store(offset, value, lanes)
+
+            self._transform(self._filtering.transform_input, lanes, read, write)
+
+    def _multiply(self, panel: Extent, point: Extent) -> None:
+        task, tile = self._task, self._tile
+        shape = (self._panels, self._points, self._channels, tile.columns)
+
+        def weight(column: Extent, at: Index, ahead: int = 0) -> Extent:
+            return self._weights_start + flatten((panel, point + ahead, at[0], column), shape)
+
+        with bands(task, tile, 0, self._count) as band:
+
+            def lhs(r: int, at: Index) -> Val:
+                offset = point * self._input_pitch + band.rows[r] * self._channels + at[0]
+                return self._inputs.load(offset)
+
+            def rhs(column: Extent, at: Index, lanes: Lanes) -> Val:
+                return self._weights.load(weight(column, at), lanes)
+
+            def store(r: int, column: Extent, value: Val) -> None:
+                offset = point * self._product_pitch + (band.first + r) * tile.columns + column
+                self._products.store(offset, value, Lanes(tile.lanes))
+
+            def ahead(at: Index) -> Extent:
+                return weight(0, at, ahead=1)
+
+            multiply(task, tile, band, (self._channels,), lhs, rhs, store, (self._weights, ahead))
+
+    def _finish_patch(self, patch: Extent, start: Extent, column: Extent, lanes: Lanes) -> None:
+        """Transform one vector of a patch's products back, and run the epilogue on its pixels."""
+        task, anchor, side = self._task, self._anchor, self._filtering.outputs
+        whole, indices = Lanes(lanes.width), task.indices
+
+        def offset(i: Extent, j: Extent) -> Extent:
+            return (i * side + j) * whole.width + whole.lane
+
+        def read(i: Extent, j: int) -> Val:
+            point = i * self._filtering.inputs + j
+            at = point * self._product_pitch + patch * self._tile.columns + column
+            return self._products.load(at, whole)
+
+        def write(i: int, j: Extent, value: Val) -> None:
+            self._results.store(offset(i, j), value, whole)
+
+        self._transform(self._filtering.transform_output, whole, read, write)
+        pixels = [self._results.load(offset(*divmod(k, side)), whole) for k in range(side * side)]
+        total = _balanced_sum(pixels)
+        is_spoilt = fold_lanes(Val.__add__, total * 0).ne(0)
+
+        n, top, left = self._corner(patch)
+        counts = [
+            indices.minimum(anchor.shape[1] - top, side),
+            indices.minimum(anchor.shape[2] - left, side),
+        ]
+        with when(is_spoilt), indices.loops(counts) as nest:
+            point = (n, top + nest.index[0], left + nest.index[1], start + column)
+            with indices.loops(task.kernel.reduced, [constant(0, "f32", whole.width)]) as taps:
+                term = task.reader(lanes).term(anchor, point + taps.index)
+                taps.carried = [taps.carried[0] + term]
+            self._results.store(offset(*nest.index), taps.carried[0], whole)
+        with indices.loops(counts) as nest:
+            point = (n, top + nest.index[0], left + nest.index[1], start + column)
+            value = self._results.load(offset(*nest.index), whole)
+            task.store(task.reader(lanes, {anchor: value}), point)
+
+
+def _balanced_sum(values: Sequence[Val]) -> Val:
+    half = len(values) // 2
+    return _balanced_sum(values[:half]) + _balanced_sum(values[half:]) if half else values[0]
