@@ -1,0 +1,137 @@
+"""Tells a wrong result from one that rounding explains.
+
+A compiler may reassociate sums, fuse multiply-adds and approximate functions, and a later floor,
+comparison or cancellation can make much of the last bit. So when a result departs from the
+reference, the reference is run many more times with each inexact op's operands and results
+nudged by a few ulp. The departure is a fault only if those runs do not scatter as widely.
+"""
+
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+import rabbet
+from rabbet_dialect.reference import _interpreter
+
+ULPS = 4
+RUNS = (8, 100)
+
+_ARITHMETIC = "add sub mul div pow atan2 exp expm1 log log1p tanh erf sin cos softmax normalize"
+_INEXACT = {f"rabbet.{name}" for name in f"{_ARITHMETIC} matmul conv attention".split()}
+_COMBINING = {f"rabbet.{name}" for name in ("reduce", "scan", "pool", "scatter")}
+_EITHER_ZERO = _INEXACT | _COMBINING | {"rabbet.max", "rabbet.min"}
+
+
+def is_float(array):
+    return array.dtype.kind not in "biu"
+
+
+def _noise(dtype):
+    """A half is computed in float32, and then is off by its last place at most."""
+    return float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize == 2 else ULPS)
+
+
+def _nudged(rng, array):
+    if not is_float(array):
+        return array
+    factor = 1 + _noise(array.dtype) * rng.uniform(-1, 1, array.shape)
+    limits, wide = ml_dtypes.finfo(array.dtype), array.astype(float)
+    is_subnormal = (abs(wide) < float(limits.tiny)) & (wide != 0)
+    grain = float(limits.smallest_subnormal) * rng.integers(-2, 3, array.shape) * is_subnormal
+    return np.asarray(np.where(is_subnormal, wide + grain, wide * factor)).astype(array.dtype)
+
+
+def _with_any_zero(rng, array):
+    if not is_float(array):
+        return array
+    return np.where((array == 0) & (rng.random(array.shape) < 0.5), -array, array)
+
+
+def _with_any_nan(rng, array):
+    if not is_float(array):
+        return array
+    bits = np.dtype(f"uint{8 * array.itemsize}")
+    nans = np.array(np.nan, array.dtype).view(bits) | rng.integers(
+        0, np.iinfo(bits).max, array.shape, bits
+    )
+    return np.where(np.isnan(array), nans, array.view(bits)).view(array.dtype)
+
+
+def _noisy(rng, evaluate):
+    def noisy_evaluate(op, operands, symbols):
+        name = op.operation.name
+        is_inexact = name in _INEXACT or (
+            name in _COMBINING and op.attributes["kind"].value in ("sum", "prod")
+        )
+        if name == "rabbet.bitcast":
+            operands = [_with_any_nan(rng, np.asarray(operands[0]))]
+        if is_inexact:
+            operands = [_nudged(rng, np.asarray(x)) for x in operands]
+        results = evaluate(op, operands, symbols)
+        if is_inexact:
+            results = [_nudged(rng, x) for x in results]
+        return [_with_any_zero(rng, x) for x in results] if name in _EITHER_ZERO else results
+
+    return noisy_evaluate
+
+
+def _scatter(graph, inputs, runs):
+    """The outputs of `runs` noisy runs; None for a run in which the noise made an index bad."""
+    rng = np.random.default_rng(runs)
+    with mock.patch.object(_interpreter, "evaluate", _noisy(rng, _interpreter.evaluate)):
+        return [outcome(graph.evaluate, inputs) for _ in range(runs)]
+
+
+def outcome(run, inputs):
+    """The outputs, or None if the inputs are refused."""
+    try:
+        return run(inputs)
+    except rabbet.InputError:
+        return None
+
+
+def _explained(actual, samples):
+    """For each element, whether it is as near to the first sample as the others are."""
+    samples = np.stack(samples)
+    if not is_float(actual):
+        return (samples != samples[0]).any(0) | (actual == samples[0])
+    tiny = float(ml_dtypes.finfo(actual.dtype).tiny)
+    actual, samples = actual.astype(float), samples.astype(float)
+    is_same = (samples == samples[0]) | (np.isnan(samples) & np.isnan(samples[0]))
+    spread = np.nan_to_num(np.where(is_same, 0, abs(samples - samples[0])), nan=np.inf).max(0)
+    slack = 3 * spread + tiny * (samples.shape[0] > 1)
+    is_near = abs(actual - samples[0]) <= slack
+    is_wild = spread >= np.finfo(float).max
+    return is_wild | is_near | (actual == samples[0]) | (np.isnan(actual) & np.isnan(samples[0]))
+
+
+def _departure(actual, samples):
+    if any(sample is None for sample in samples):
+        return None
+    if actual is None:
+        return "the inputs are refused, but the reference takes them"
+    for name, expected in samples[0].items():
+        arrays = [sample[name] for sample in samples]
+        if any(array.shape != expected.shape for array in arrays):
+            continue
+        if (actual[name].shape, actual[name].dtype) != (expected.shape, expected.dtype):
+            return f"{name} is {actual[name].dtype}{actual[name].shape}, not {expected.shape}"
+        if not (explained := _explained(actual[name], arrays)).all():
+            where = tuple(np.argwhere(~explained)[0].tolist())
+            counted = f"{np.sum(~explained)} of {explained.size} differ"
+            return f"{name}{list(where)} is {actual[name][where]}, not {expected[where]}; {counted}"
+    return None
+
+
+def fault(graph, inputs, expected, actual):
+    """How `actual` departs from the reference's `expected`, beyond what rounding explains.
+
+    Where the reference refuses the inputs, anything goes: the op that objects may be dead code.
+    """
+    with np.errstate(all="ignore"):
+        found = _departure(actual, [expected])
+        for runs in RUNS:
+            if found:
+                found = _departure(actual, [expected, *_scatter(graph, inputs, runs)])
+        return found
