@@ -50,6 +50,10 @@ def phase_of(module: ir.Module) -> str | None:
 
 
 def _passes_to(end: str, module: ir.Module, settings: Settings) -> list[Pass]:
+    if settings.target == "cpu" and settings.arch:
+        from rabbet_lowering import cpu
+
+        cpu.describe(settings.arch)  # Refuses an unknown one, even if `end` comes before its use.
     start, route = phase_of(module), PHASES[settings.target]
     if start is not None:
         if start not in route[: route.index(end) + 1]:

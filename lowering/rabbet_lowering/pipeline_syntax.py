@@ -112,6 +112,8 @@ def _parse_under(anchors: tuple[str, ...], element: str) -> list[Pass]:
     if cls is None:
         return [_upstream(anchors, element)]
     step = _instantiate(cls, options or "")
+    if anchors[-1:] == ("func.func",) and name in catalog.FUNCTION_PASSES:
+        anchors = anchors[:-1]
     for anchor in anchors:
         if anchor not in _MODULE_ANCHORS:
             raise OptionError(f"'{name}' runs on a whole module: move it out of '{anchor}(...)'")

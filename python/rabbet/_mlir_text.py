@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import codecs
-import itertools
 import re
 
 from mlir import ir
 
 from rabbet._sources import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
-from rabbet_dialect.constants import to_array
+from rabbet_dialect.constants import is_resource, to_array
 from rabbet_dialect.diagnostics import as_verify_error, origin_of
 from rabbet_dialect.module import check_program
+from rabbet_dialect.text import screen
 from rabbet_lowering.compiler import phase_of
 from rabbet_lowering.phases import COMMON_PHASES
 from rabbet_runtime.errors import ModelError
 
-# MLIR's parser recurses at each bracket, and would overflow the stack without a word.
-MAX_BRACKET_DEPTH = 256
 PRINTED_WEIGHT_BYTES = 4 << 20
 
-_BRACKET = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//[^\n]*|->|[<>]=|([(\[{<])|([)\]}>])')
 _MISFIT = re.compile(r"\[[a-z_]+\.[a-z-]+\]|' op |doesn't match|different type|incompatible")
 _ELISION_NOTE = "// The weights are left out. To compile this text, print it with them.\n"
 
@@ -33,26 +30,19 @@ def as_utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def check_depth(text: bytes) -> None:
-    """Refuse text whose brackets nest too deeply to parse."""
-    steps = (bool(match[1]) - bool(match[2]) for match in _BRACKET.finditer(text))
-    if max(itertools.accumulate(steps), default=0) > MAX_BRACKET_DEPTH:
-        raise ModelError(f"the text's brackets nest more than {MAX_BRACKET_DEPTH} deep")
-
-
 def parse(data: bytes, path: str | None = None) -> ir.Module:
     """The module in `data`, which is the content of the file `path` if there is one."""
     text = as_utf8(data)
     if not text.strip():
         raise ModelError(f"{path or 'the MLIR text'} is empty")
     if not text.startswith(MLIR_BYTECODE_MAGIC):
-        check_depth(text)
+        screen(text)
     try:
         # Only a file that MLIR reads itself gets its name into the locations.
         if path and text == data:
             return ir.Module.parseFile(path, create_context())
         return ir.Module.parse(text, create_context())
-    except UnicodeDecodeError:
+    except (UnicodeDecodeError, RuntimeError):  # The bindings could not decode a diagnostic.
         raise ModelError(f"{path or 'the text'} is neither valid MLIR nor UTF-8") from None
     except ir.MLIRError as error:
         first = next(iter(error.error_diagnostics), None)
@@ -87,10 +77,8 @@ def _weight_bytes(module: ir.Module) -> int:
     resources = set()
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in ("rabbet.constant", "arith.constant"):
-            value = op.attributes["value"]
-            if isinstance(value, ir.DenseResourceElementsAttr):
-                resources.add(value)
+        if op.name in ("rabbet.constant", "arith.constant") and is_resource(op.attributes["value"]):
+            resources.add(op.attributes["value"])
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)

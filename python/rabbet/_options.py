@@ -68,6 +68,8 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
     target = _target(options.get("target", "auto"), arch, device)
     if target == "cuda" and arch is None:
         arch = _default_gpu_arch(device, will_run)
+    elif will_run and device not in (None, "sim"):
+        _arch_of_gpu(int(device))  # If it is not there, say so before compiling.
     return Settings(target, arch, precision, _shapes(options.get("shapes"))), placement
 
 
@@ -104,7 +106,7 @@ def _shapes(shapes: Mapping[str, int] | None) -> dict[str, int]:
 
 
 def _default_gpu_arch(device: Device, will_run: bool) -> str:
-    if device == "sim" or (not will_run and device is None and not _has_usable_gpu()):
+    if device == "sim" or not (will_run or device is not None or _has_usable_gpu()):
         return DEFAULT_GPU_ARCH
     try:
         return _arch_of_gpu(int(device or 0))

@@ -25,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     output: Path | None = arguments.output
-    if output and output.exists() and arguments.model.exists() and output.samefile(arguments.model):
-        raise OptionError(f"-o {output} would overwrite the model itself")
+    flags.check_output(output, arguments.model)
     if arguments.emit and output:
         output.write_text(_phase(arguments), encoding="utf-8")
     elif arguments.emit:

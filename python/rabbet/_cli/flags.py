@@ -51,6 +51,11 @@ def as_dict(sizes: list[tuple[str, int]]) -> dict[str, int]:
     return found
 
 
+def check_output(output: Path | None, model: Path) -> None:
+    if output and output.exists() and model.exists() and output.samefile(model):
+        raise OptionError(f"writing {output} would overwrite the model itself")
+
+
 def options(arguments: argparse.Namespace) -> Options:
     return Options(
         target=arguments.target,

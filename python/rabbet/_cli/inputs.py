@@ -14,6 +14,7 @@ import numpy as np
 from rabbet._cli import flags
 from rabbet._model import Model
 from rabbet._sources import check_dimensions, free_dimensions
+from rabbet_lowering.errors import OptionError
 from rabbet_runtime.arrays import numpy_dtype
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import evaluate, symbol_name, symbols
@@ -36,6 +37,8 @@ def with_inputs(
     model: Model, arguments: argparse.Namespace, action: Callable[[dict[str, Array]], _Result]
 ) -> tuple[dict[str, Array], _Result]:
     """The inputs that the flags ask for, and the result of `action`, which runs the model."""
+    if arguments.inputs and arguments.size:
+        raise OptionError("--size is for random inputs, so it cannot be combined with --inputs")
     if arguments.inputs:
         inputs = read(arguments.inputs, model.inputs)
         return inputs, action(inputs)

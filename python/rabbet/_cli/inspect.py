@@ -86,8 +86,8 @@ def _print_signature(
 
 
 def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool) -> None:
-    if requirements := list(dict.fromkeys(_requirements(program))):
-        text.section("Checked on each call", requirements)
+    if requirements := [step.message for step in walk(program.plan) if isinstance(step, Require)]:
+        text.section("Checked on each call", dict.fromkeys(requirements))
     at = f", at {text.sizes(sizes.items())}" if sizes else ""
     rows = []
     for launch in program.launches:
@@ -99,13 +99,6 @@ def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool
     heading = ("kernel", "work", "traffic", "sources")
     text.section(title, text.table(heading, rows, "<>><") if rows else [])
     text.section(f"Memory{at}", _memory(program, sizes))
-
-
-def _requirements(program: Program) -> Iterator[str]:
-    for step in walk(program.plan):
-        if isinstance(step, Require):
-            relation = "==" if step.predicate == "eq" else "<="
-            yield f"{step.lhs} {relation} {step.rhs}: {step.message}"
 
 
 def _memory(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:

@@ -24,6 +24,7 @@ from rabbet._cli.diagnostics import Diagnostic
 from rabbet._cli.exits import exit_status
 from rabbet._sources import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
+from rabbet_dialect.text import screen
 from rabbet_lowering import catalog, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.passes import Pass
@@ -73,7 +74,6 @@ def _main(argv: Sequence[str]) -> int:
     data = sys.stdin.buffer.read() if is_piped else Path(arguments.file).read_bytes()
     text = ""
     if not data.startswith(MLIR_BYTECODE_MAGIC):
-        _mlir_text.check_depth(data)
         text = _mlir_text.as_utf8(data).decode(errors="replace")
     with create_context():
         passes = _passes(arguments, flags, text)
@@ -210,6 +210,8 @@ class _Session:
     def _transform(self, source: str | bytes, found: list[Diagnostic]) -> bytes:
         try:
             with self._timed("Parser"):
+                if isinstance(source, str):
+                    screen(source.encode())
                 module = (
                     ir.Module.parseFile(self.name)
                     if self.is_whole_file

@@ -27,9 +27,9 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]], align: str) 
 
 
 def quantity(amount: float | None, unit: str) -> str:
-    """Such as "12.3 MB". An amount that is not known is a question mark."""
-    if amount is None:
-        return "?"
+    """Such as "12.3 MB". An amount that is not known is a question mark, and none is a dash."""
+    if not amount:
+        return "?" if amount is None else "-"
     for scale, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if amount >= scale:
             return f"{amount / scale:.1f} {prefix}{unit}"

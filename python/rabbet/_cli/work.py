@@ -28,7 +28,8 @@ def work_of(launch: Launch, program: Program, sizes: Mapping[str, int]) -> Work:
     if "gather" in program.kernels[launch.kernel].name:
         # A look-up reads only the rows of its table that it returns.
         most = max(known[: len(launch.results)], default=0)
-        known = [min(count, most) for count in known]
+        is_table = [not buffer.dtype.startswith(("int", "uint")) for buffer in buffers]
+        known = [min(n, most) if table else n for n, table in zip(known, is_table, strict=True)]
     widths = [ITEM_SIZES[buffer.dtype] for buffer in buffers]
     return Work(flops, sum(count * width for count, width in zip(known, widths, strict=True)))
 

@@ -1,0 +1,138 @@
+"""Models that no single program can serve are compiled on first use, behind the same interface."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import rabbet
+from rabbet import _specialise
+from rabbet_lowering import compiler
+
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+SUM_OVER_GIVEN_AXES = """(float[n, 3, 4] x, int64[1] axes) => (float[a, b] y) {
+    y = ReduceSum <keepdims = 0> (x, axes)
+}"""
+# Which axes are squeezed, and so the rank of the result, depends on the size.
+SQUEEZE_ALL = "(float[n, 3] x, float[m] z) => (float[] y, float[m] w) { y = Squeeze(x) w = Neg(z) }"
+ADD_TWO_LENGTHS = "(float[n] a, float[m] b) => (float[k] y) { y = Add(a, b) }"
+WITH_DEFAULT = "(float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }"
+
+
+def parse(text):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> model {text}')
+
+
+def compile_text(text, **options):
+    return rabbet.compile(parse(text), **{"target": "cpu", "cache": False, **options})
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """Grows by one each time that the compiler runs."""
+    calls, build = [], compiler.build
+    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
+    return calls
+
+
+def test_a_variant_fixes_only_what_it_must(target, builds):
+    model = compile_text(SUM_OVER_GIVEN_AXES, **target)
+    assert [str(spec) for spec in model.inputs] == ["x: float32[n, 3, 4]", "axes: int64[1]"]
+    assert [spec.name for spec in model.outputs] == ["y"]
+    axes = np.zeros(1, np.int64)
+    for axis, x in [(1, X), (2, X), (1, X[:1]), (2, X[:1])]:
+        axes[0] = axis
+        assert np.array_equal(model(x, axes), x.sum(axis))
+        assert np.array_equal(model.run({"axes": [axis], "x": x})["y"], x.sum(axis))
+    assert len(builds) == 2
+
+
+def test_a_size_that_decides_a_rank(builds):
+    model = compile_text(SQUEEZE_ALL)
+    assert model(X[0, :1, :3], floats(1))[0].shape == (3,)
+    assert model(X[0, :2, :3], floats(1))[0].shape == (2, 3)
+    assert model(X[0, :2, :3], floats(1, 2))[1].tolist() == [-1, -2]
+    assert len(builds) == 2
+
+
+def test_saving_says_which_shapes_to_give(tmp_path):
+    with pytest.raises(rabbet.Error, match=r"Squeeze.*shapes=\{'n': N\}"):
+        compile_text(SQUEEZE_ALL).save(tmp_path / "m.rabbet")
+    with pytest.raises(rabbet.Error, match="values of the input 'axes'"):
+        rabbet.lower(parse(SUM_OVER_GIVEN_AXES), to="linalg")
+    compile_text(SQUEEZE_ALL, shapes={"n": 1}).save(tmp_path / "m.rabbet")
+    assert rabbet.load(tmp_path / "m.rabbet")(X[0, :1, :3], floats(1, 2))[0].tolist() == [0, 1, 2]
+
+
+def test_a_broken_assumption_is_not_the_callers_fault(target):
+    model = compile_text(ADD_TWO_LENGTHS, **target)
+    assert model(floats(1, 2), floats(10, 20)).tolist() == [11, 22]
+    assert model(floats(1, 2), floats(10)).tolist() == [11, 12]
+    assert model(floats(1), floats(10, 20, 30)).tolist() == [11, 21, 31]
+    with pytest.raises(rabbet.InputError, match=r"'a'.*'b'|'b'.*'a'"):
+        model(floats(1, 2), floats(10, 20, 30))
+    assert model(floats(1), floats(2)).tolist() == [3]
+
+
+def test_invalid_inputs_are_input_errors():
+    model = compile_text(SUM_OVER_GIVEN_AXES)
+    with pytest.raises(rabbet.InputError, match="missing input 'axes'"):
+        model(X)
+    with pytest.raises(rabbet.InputError, match="'x': expected shape"):
+        model(X[0], [0])
+    with pytest.raises(rabbet.InputError, match="'axes'"):
+        model(X, [7])
+    assert np.array_equal(model(X, [0]), X.sum(0))
+
+
+def test_an_initializer_that_is_an_input_can_be_overridden(builds):
+    model = compile_text(WITH_DEFAULT)
+    assert [spec.name for spec in model.inputs] == ["x"]
+    assert model(floats(1, 1, 2), w=floats(5, 6, 7)).tolist() == [5, 6, 14]
+    assert model.run({"x": floats(1, 1, 2), "w": floats(8, 8, 8)})["y"].tolist() == [8, 8, 16]
+    assert model(floats(1, 1, 2)).tolist() == [1, 2, 6]
+    assert len(builds) == 2
+    with pytest.raises(rabbet.InputError, match="'w'"):
+        model(floats(1, 1, 2), w=floats(1, 2))
+
+
+def test_an_input_of_unknown_rank():
+    model = compile_text("(float[] x) => (float[] y) { y = Neg(x) }")
+    for x in (X, X[0], X[0, 0, 1]):
+        assert np.array_equal(model(x), -x)
+
+
+def test_variants_are_bounded_and_the_disk_cache_backs_them(builds, monkeypatch, tmp_path):
+    monkeypatch.setattr(_specialise, "MAX_VARIANTS", 2)
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    for cache, compiles in [(False, 4), (True, 3)]:
+        builds.clear()
+        model = compile_text(SUM_OVER_GIVEN_AXES, cache=cache)
+        for axis in (0, 1, 0, 2, 0, 1):
+            assert np.array_equal(model(X, [axis]), X.sum(axis))
+        assert len(builds) == compiles
+
+
+def test_it_pickles_and_serves_many_threads():
+    model = pickle.loads(pickle.dumps(compile_text(SUM_OVER_GIVEN_AXES)))
+    axes = [0, 1, 2] * 8
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda axis: model(X, [axis]), axes))
+    assert all(np.array_equal(y, X.sum(axis)) for y, axis in zip(results, axes, strict=True))
+
+
+def test_a_source_that_has_changed_is_never_mixed_in(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(parse(WITH_DEFAULT), path)
+    model = rabbet.compile(path, target="cpu")
+    onnx.save(parse(WITH_DEFAULT.replace("Mul(x, w)", "Sum(x, w, w)")), path)
+    assert model(floats(1, 1, 2)).tolist() == [1, 2, 6]
+    with pytest.raises(rabbet.ModelError, match="has changed"):
+        model(floats(1, 1, 2), w=floats(5, 6, 7))
