@@ -19,7 +19,7 @@ from rabbet_lowering.linalg.rewriter import (
     loops,
     pattern,
 )
-from rabbet_runtime.extent import Extent, is_nonnegative
+from rabbet_runtime.extent import Extent, is_nonnegative, product
 
 # What `rabbet.check_index` takes for "no index was out of range".
 _NONE, _HIGHEST = integer_range("i64")
@@ -43,7 +43,8 @@ def _is_in_range(indices: Node, bound: Extent) -> bool:
 
 
 def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
-    if 0 in indices.shape:
+    count = product(indices.shape)
+    if count == 0:
         return
     while indices.kind == "broadcast":
         indices = indices.input
@@ -52,7 +53,10 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
 
     def offending(index: Val) -> Val:
         index, size = as_i64(index, element_of(indices.value)), _size(bound)
-        return select((index >= -size) & (index < size), _NONE, maximum(index, _NONE + 1))
+        is_fine = (index >= -size) & (index < size)
+        if count != product(indices.shape) and not is_nonnegative(count - 1):
+            is_fine = is_fine | (_size(count) <= 0)  # broadcast to nothing, it is never used
+        return select(is_fine, _NONE, maximum(index, _NONE + 1))
 
     source = Access(indices.value, loops(indices.rank))
     worst = accumulate(r, "max", [source], offending, (), "i64", indices.rank)
