@@ -17,11 +17,17 @@ MAX_DEPTH = 2
 UNARY = {
     **dict.fromkeys(["neg", "abs"], NUMBERS),
     **dict.fromkeys(["exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos"], FLOATS),
-    "floor": FLOATS, "round": FLOATS, "not_": BITS,
+    "floor": FLOATS,
+    "round": FLOATS,
+    "not_": BITS,
 }
 BINARY = {
     **dict.fromkeys(["add", "mul", "sub", "div", "rem", "pow"], NUMBERS),
-    "max": ALL, "min": ALL, "atan2": FLOATS, "shift_left": INTEGERS, "shift_right": INTEGERS,
+    "max": ALL,
+    "min": ALL,
+    "atan2": FLOATS,
+    "shift_left": INTEGERS,
+    "shift_right": INTEGERS,
     **dict.fromkeys(["and_", "or_", "xor"], BITS),
 }
 KINDS = ("sum", "max", "min", "prod")
