@@ -15,6 +15,7 @@ _BRACKET = re.compile(rb"->|[<>]=|([(\[{<])|([)\]}>])")
 _MINUS_SIGNS = re.compile(rb"(?:-\s*){%d}" % MAX_BRACKET_DEPTH)
 _DIMENSIONS = re.compile(rb"<\s*(?:\[?[0-9?]++\]?\s*x\s*)++")
 _LITERAL = re.compile(rb"\b(?:dense|sparse)\s*<([^>]*+)(?:>([^>\n]*+))?")
+_ARRAY_OF_INDEX = re.compile(rb"\barray\s*<\s*index\b")
 _UNALIGNED_RESOURCE = re.compile(rb':\s*"0x00000000')
 
 # Where a fault is, as the text before it, and what it is.
@@ -56,6 +57,8 @@ def _literals(code: bytes) -> _Faults:
             yield code[: match.start()], "a constant has pairs for elements, but is not complex"
         if b'"' in elements and elements.strip(b'", \t\r\n'):
             yield code[: match.start()], "a constant has strings among its elements"
+    for match in _ARRAY_OF_INDEX.finditer(code):
+        yield code[: match.start()], "an array's elements have no width; write i64 for index"
 
 
 def _resources(text: bytes) -> _Faults:

@@ -1,5 +1,8 @@
 """What MLIR's verifier lets through but Rabbet cannot compile is refused, at its line."""
 
+import re
+from pathlib import Path
+
 import pytest
 from mlir import ir
 
@@ -159,6 +162,7 @@ def test_the_deepest_nesting_is_accepted_in_either_syntax(context):
         ("dense<1.0> : tensor<4611686018427387904 x 3 x f32>", "2^63 elements"),
         ("dense<[(1, 2), (3, 4)]> : tensor<2xi32>", "pairs"),
         ('dense<["a", "b"]> : tensor<2xi32>', "strings"),
+        ("array<index: 0>", "no width"),
         ('{-# dialect_resources: {builtin: {w: "0x0000000001"}} #-}', "alignment"),
     ],
     ids=lambda value: value[:20],
@@ -173,3 +177,11 @@ def test_text_that_would_abort_the_parser_is_screened_out(text, words):
 def test_screening_passes_strings_comments_and_valid_literals():
     screen(b'"' + b"(" * 999 + b'" // ' + b"<" * 999)
     screen(b'dense<"0x00000000"> : tensor<1xf32>, dense<(1.0, 2.0)> : tensor<2xcomplex<f32>>')
+
+
+def test_the_manuals_examples_are_programs(context):
+    manual = (Path(__file__).parents[2] / "docs/dialect.md").read_text()
+    examples = re.findall(r"```mlir\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    for example in examples:
+        check_program(ir.Module.parse(example))
