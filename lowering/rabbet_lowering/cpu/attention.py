@@ -10,7 +10,7 @@ import math
 
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Tile, across, bands, multiply
-from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes, maximum, minimum, select
+from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes, select
 from rabbet_lowering.kernel.attention import Attention
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index
@@ -58,7 +58,7 @@ class _Head:
         self._copy_keys_and_values()
         start, count = task.piece(self._block, _BLOCK_QUERIES, self._queries)
         with bands(task, self._score_tile, start, count) as band:
-            visible = self._visible(band.first + band.count - 1)
+            visible = self._of.visible(task.indices, band.first + band.count - 1)
             self._score(band, visible)
             with task.indices.loops([band.count]) as nest:
                 query = task.named(band.first + nest.index[0], self._queries)
@@ -72,15 +72,6 @@ class _Head:
         head = self._of.key_head(self._head) if is_shared else self._head
         reader = self._task.reader(lanes)
         return reader.convert(reader.read(tensor, (self._batch, head, *index)), self._element)
-
-    def _visible(self, query: Extent) -> Extent:
-        """How many keys `query` sees."""
-        if self._of.causal_offset is None:
-            return self._of.keys
-        indices = self._task.indices
-        end = indices.emit(query + self._of.causal_offset + 1)
-        count = maximum(minimum(end, indices.emit(self._of.keys)), 0)
-        return indices.variable(count, self._of.keys + 1)
 
     def _copy_keys_and_values(self) -> None:
         of, loops = self._of, self._task.indices.loops
@@ -141,7 +132,7 @@ class _Head:
             scores.store(row + key, score, whole)
             return [_larger(score, top[0])]
 
-        seen = self._visible(query)
+        seen = of.visible(task.indices, query)
         lowest = constant(-math.inf, self._element, width)
         top = fold_lanes(_larger, task.sweep(seen, width, adjust, [lowest])[0])
         top = select(top.eq(-math.inf), 0, top)

@@ -14,7 +14,7 @@ from rabbet_lowering.emit.scalar import Val, fold_lanes, select
 from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
-from rabbet_lowering.kernel.packing import pack
+from rabbet_lowering.kernel.packing import pack_depthwise_weight
 from rabbet_lowering.kernel.reader import Reader, combiner
 from rabbet_lowering.kernel.serial import compute_point
 from rabbet_lowering.kernel.tensor import Role, Tensor
@@ -37,7 +37,7 @@ def schedule_loops(task: Task) -> None:
     kernel = task.kernel
     parallel = kernel.frame.parallel
     if kernel.anchor.role is Role.CONTRACTION:
-        _pack_depthwise_weight(task)
+        pack_depthwise_weight(task, task.machine.lanes(kernel.anchor.element) * _ACCUMULATORS)
     direction = _choose(task)
     if direction.axes.stop > len(parallel):
         with task.share(product(parallel), product(kernel.reduced)) as row:
@@ -111,17 +111,6 @@ def _directions(task: Task) -> Iterator[_Direction]:
                 is_long = not isinstance(count, int) or count % width == 0 or count > 4 * width
                 if width == native or is_long:
                     yield _Direction(range(start, stop), narrowed(width, count))
-
-
-def _pack_depthwise_weight(task: Task) -> None:
-    """Lanes will run across channels, so put each tap's weights for all channels side by side."""
-    anchor = task.kernel.anchor
-    weight, loops = anchor.operands[1], anchor.maps[1].plain_loops
-    channels = [i for i, loop in enumerate(loops) if loop is not None and loop < len(anchor.shape)]
-    channels = [axis for axis in channels if weight.shape[axis] != 1]
-    if anchor.label == "conv" and len(channels) == 1 and isinstance(weight.shape[channels[0]], int):
-        axes = [axis for axis in range(len(loops)) if axis not in channels] + channels
-        pack(task, weight, axes, 0, task.machine.lanes(anchor.element) * _ACCUMULATORS)
 
 
 class _Row:

@@ -17,7 +17,8 @@ from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.winograd import best_filtering, schedule_winograd
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
-from rabbet_lowering.emit.scalar import Val, create, from_lanes, ir_type
+from rabbet_lowering.emit.library import library_calls
+from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.kernel.emitter import parameter_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
@@ -27,11 +28,11 @@ from rabbet_lowering.passes import Pass, register
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
 _LIBM = {
-    ("expm1", "f32"): "expm1f",
-    ("expm1", "f64"): "expm1",
-    ("log1p", "f32"): "log1pf",
-    ("log1p", "f64"): "log1p",
-    ("erf", "f64"): "erf",
+    ("math.expm1", "f32"): "expm1f",
+    ("math.expm1", "f64"): "expm1",
+    ("math.log1p", "f32"): "log1pf",
+    ("math.log1p", "f64"): "log1p",
+    ("math.erf", "f64"): "erf",
 }
 
 
@@ -89,20 +90,4 @@ def _emit(kernel: Kernel, code: ir.Block, machine: Machine) -> Task:
 
 
 def _expansions(code: ir.Block) -> Expansions:
-    declared: set[str] = set()
-
-    def call_by_lane(name: str) -> Callable[[Val], Val]:
-        def expand(x: Val) -> Val:
-            if name not in declared:
-                declared.add(name)
-                signature = [ir_type(x.element)], [ir_type(x.element)]
-                start = ir.InsertionPoint.at_block_begin(code)
-                func.FuncOp(name, signature, visibility="private", ip=start)
-            callee = ir.FlatSymbolRefAttr.get(name)
-            lanes = [x.lane(i).ir for i in range(x.lanes)]
-            return from_lanes([create("func.call", [v], x.element, callee=callee) for v in lanes])
-
-        return expand
-
-    libm = {(f"math.{op}", type_, type_): call_by_lane(name) for (op, type_), name in _LIBM.items()}
-    return {**FLOAT32_FUNCTIONS, **BFLOAT16_CONVERSIONS, **libm}
+    return {**FLOAT32_FUNCTIONS, **BFLOAT16_CONVERSIONS, **library_calls(code, _LIBM)}

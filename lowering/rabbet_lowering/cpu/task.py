@@ -64,7 +64,7 @@ class Task(Emitter):
 
     def named(self, index: Extent, bound: Extent) -> Extent:
         """`index` as one symbol, which records that it is below `bound`."""
-        return self.indices.variable(self.indices.emit(index), bound)
+        return self.indices.named(index, bound)
 
     def scratch(self, element: str, size: Extent) -> Buffer:
         """A buffer that is private to the task."""

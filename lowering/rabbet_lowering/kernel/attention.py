@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from rabbet_dialect.types import extent_of
-from rabbet_lowering.emit.scalar import Val, select
+from rabbet_lowering.emit.scalar import Val, maximum, minimum, select
 from rabbet_lowering.kernel.indices import Indices
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, floordiv
@@ -45,6 +45,13 @@ class Attention:
     def key_head(self, head: Extent) -> Extent:
         """The head of `key` and `value` that a head of `query` uses."""
         return floordiv(head, floordiv(self.query.shape[1], self.key.shape[1]))
+
+    def visible(self, indices: Indices, query: Extent) -> Extent:
+        """How many keys `query` sees."""
+        if self.causal_offset is None:
+            return self.keys
+        end = indices.emit(query + self.causal_offset + 1)
+        return indices.variable(maximum(minimum(end, indices.emit(self.keys)), 0), self.keys + 1)
 
     def normaliser(self, indices: Indices, total: Val) -> Val:
         """What scales a row's weighted sum, given the sum of its weights.

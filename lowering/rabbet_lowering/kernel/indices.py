@@ -70,6 +70,10 @@ class Indices:
             self._varying.add(name)
         return symbol(name, bound)
 
+    def named(self, index: Extent, bound: Extent) -> Extent:
+        """`index` as one symbol, which records that it is below `bound`."""
+        return self.variable(self.emit(index), bound)
+
     def minimum(self, a: Extent, b: Extent) -> Extent:
         """The smaller of two non-negative extents. It is known not to exceed `b`."""
         if is_nonnegative(b - a):

@@ -26,11 +26,13 @@ class Launches:
             op.operation for op in module.body.operations if "rabbet.kernel" in op.attributes
         ]
         self.calls: dict[str, list[ir.Operation]] = defaultdict(list)
+        self.calls_in_order: list[ir.Operation] = []  # as they were before any scheduling
         self._packed: dict[tuple[ir.Attribute, Packing], ir.Value] = {}
         self._entry = entry_function(module).regions[0].blocks[0]
         for op in nested_operations(self._entry, set()):
             if op.name == "func.call":
                 self.calls[ir.FlatSymbolRefAttr(op.attributes["callee"]).value].append(op)
+                self.calls_in_order.append(op)
 
     def kernels(self) -> Iterator[Kernel]:
         return (Kernel(function) for function in self._functions)

@@ -108,6 +108,17 @@ def pack(
     return argument
 
 
+def pack_depthwise_weight(emitter: Emitter, panel: int) -> None:
+    """Lanes will run across channels, so put each tap's weights for all channels side by side."""
+    anchor = emitter.kernel.anchor
+    weight, loops = anchor.operands[1], anchor.maps[1].plain_loops
+    channels = [i for i, loop in enumerate(loops) if loop is not None and loop < len(anchor.shape)]
+    channels = [axis for axis in channels if weight.shape[axis] != 1]
+    if anchor.label == "conv" and len(channels) == 1 and isinstance(weight.shape[channels[0]], int):
+        axes = [axis for axis in range(len(loops)) if axis not in channels] + channels
+        pack(emitter, weight, axes, 0, panel)
+
+
 def constant_behind(emitter: Emitter, tensor: Tensor, index: Index) -> tuple[Tensor, Extent] | None:
     """The constant argument that `tensor` is made of and nothing else uses, and the offset read."""
     kernel = emitter.kernel

@@ -1,0 +1,67 @@
+"""Attention for any sizes at all, used where a head's depth is symbolic or too large for tiles.
+
+A warp takes one query and 32 columns of its result, and meets the keys one at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
+from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.machine import WARP
+from rabbet_lowering.gpu.warp import combine_across
+from rabbet_lowering.kernel.attention import Attention
+from rabbet_lowering.kernel.layout import Index
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.linalg.numbers import computed_in
+from rabbet_runtime.extent import Extent, ceildiv
+
+
+@dataclass(frozen=True)
+class AttentionByRows:
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        anchor, indices = block.kernel.anchor, block.indices
+        of, element = Attention.of(anchor), computed_in(anchor.element)
+        depth, columns = of.query.shape[3], anchor.shape[3]
+        *row, piece = block.launch([*anchor.shape[:3], ceildiv(columns, WARP)], WARP)
+        batch, head, query = row
+        column = piece * WARP + block.thread
+
+        def read(tensor: Tensor, index: Index) -> Val:
+            reader = block.reader()
+            return reader.convert(reader.read(tensor, index), element)
+
+        def exp(x: Val) -> Val:
+            return block.reader().apply("math.exp", [x], element)
+
+        def score_of(key: Extent) -> Val:
+            steps = ceildiv(depth - block.thread, WARP)
+            with indices.loops([steps], [constant(0, element)]) as nest:
+                d = indices.named(nest.index[0] * WARP + block.thread, depth)
+                factors = (
+                    read(of.query, (*row, d)),
+                    read(of.key, (batch, of.key_head(head), key, d)),
+                )
+                nest.carried = [fma(*factors, nest.carried[0])]
+            score = combine_across(Val.__add__, nest.carried[0], WARP) * of.scale
+            return score if of.bias is None else score + read(of.bias, (*row, key))
+
+        start = [constant(value, element) for value in (-math.inf, 0, 0)]
+        with indices.loops([of.visible(indices, query)], start) as nest:
+            (key,), (top, total, result) = nest.index, nest.carried
+            score = score_of(key)
+            new_top = maximum(top, score)
+            shift = select(new_top.eq(-math.inf), 0, new_top)
+            decay, weight = exp(top - shift), exp(score - shift)
+            at = (batch, of.key_head(head), key, indices.minimum(column, columns - 1))
+            weighted = weight * read(of.value, at)
+            nest.carried = [new_top, fma(total, decay, weight), fma(result, decay, weighted)]
+
+        _, total, result = nest.carried
+        value = block.reader().convert(result * of.normaliser(indices, total), anchor.element)
+        with block.below(column, columns) as column:
+            block.store(block.reader(known={anchor: value}), (*row, column))

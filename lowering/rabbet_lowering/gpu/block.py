@@ -1,0 +1,121 @@
+"""A GPU kernel is a function that one block of threads runs. Schedules build it from this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import gpu, memref
+
+from rabbet_lowering.emit.control import branch, when
+from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.gpu.machine import WARP, Gpu
+from rabbet_lowering.kernel.emitter import Emitter
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
+from rabbet_lowering.kernel.reader import Expansions
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+SHARED_NAME = "shared_memory"
+SHARED_SPACE = 3
+SHARED_ALIGNMENT = 1024  # the period of the widest swizzle
+
+_BUFFER_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    """What all the kernels of a module are built for."""
+
+    gpu: Gpu
+    allows_tf32: bool
+    index_bits: int
+    expansions: Expansions
+
+
+def shared_type(element: str, size: int) -> ir.MemRefType:
+    space = ir.IntegerAttr.get(ir_type("i64"), SHARED_SPACE)
+    return ir.MemRefType.get([size], ir_type(storage_element(element)), memory_space=space)
+
+
+class Block(Emitter):
+    """Blocks and threads are both numbered along x alone, which has no limit that matters."""
+
+    def __init__(self, kernel: Kernel, body: ir.Block, target: Target) -> None:
+        super().__init__(kernel, body, target.expansions, _BUFFER_ALIGNMENT)
+        self.body, self.target, self.gpu = body, target, target.gpu
+        self.count: Extent = 0
+        self.threads = WARP
+        self.thread: Extent = 0
+        self.shared_bytes = 0
+        self.tensor_maps: list[ir.Attribute] = []
+        self._next_shared = 0
+
+    def launch(self, counts: Sequence[Extent], threads: int) -> Index:
+        """Run one block of `threads` for each index into `counts`, and return this block's."""
+        self.count, self.threads = product(counts), threads
+        self.thread = self.indices.variable(Val(gpu.thread_id(gpu.Dimension.x), "index"), threads)
+        number = self.indices.variable(Val(gpu.block_id(gpu.Dimension.x), "index"), self.count)
+        return unflatten(number, counts)
+
+    def digits(self, number: Extent, shape: Sequence[int]) -> Index:
+        """`number` as an index into `shape`, each part of which is a symbol with a known bound."""
+        return tuple(map(self.indices.named, unflatten(number, shape), shape))
+
+    @contextmanager
+    def below(self, index: Extent, bound: Extent) -> Iterator[Extent]:
+        """Run the body only where `index < bound`. It gets the index with that bound recorded."""
+        is_inside = self.indices.less(index, bound)
+        with when(is_inside):
+            yield index if is_inside is True else self.indices.named(index, bound)
+
+    def inside(self, index: Index, shape: Sequence[Extent]) -> Val | bool:
+        """Whether each part of `index` is below its extent."""
+        return all_of([self.indices.less(i, n) for i, n in zip(index, shape, strict=True)])
+
+    def zero_unless(
+        self, condition: Val | bool, read: Callable[[], Val], element: str, width: int
+    ) -> Val:
+        """`read()` if `condition` holds, and zeros without running it if not."""
+        (value,) = branch(condition, lambda: [read()], lambda: [constant(0, element, width)])
+        return value.broadcast(width)
+
+    def shared(self, element: str, size: int, alignment: int = 16) -> Buffer:
+        """A buffer in shared memory."""
+        start = ceildiv(self._next_shared, alignment) * alignment
+        assert isinstance(start, int)
+        self._next_shared = start + size * element_bytes(element)
+        self.shared_bytes = max(self.shared_bytes, self._next_shared)
+        everything = memref.get_global(shared_type("i8", 0), SHARED_NAME)
+        view = memref.view(shared_type(element, size), everything, self.indices.emit(start).ir, [])
+        return Buffer(self.indices, view, element, alignment)
+
+    def recycle_shared(self) -> None:
+        """Wait until every thread is done with shared memory, and hand it out afresh."""
+        self.barrier()
+        self._next_shared = 0
+
+    def barrier(self) -> None:
+        gpu.barrier()
+
+    def store_partial(
+        self, number: int, part: Extent, point: Index, value: Val, lanes: Lanes
+    ) -> None:
+        """In the first launch of a split kernel, store one part's total for anchor `number`."""
+        partials = self.kernel.results[number]
+        self.memory.buffers[partials].store(flatten((part, *point), partials.shape), value, lanes)
+
+
+def all_of(conditions: Sequence[Val | bool]) -> Val | bool:
+    """The conjunction of conditions, some of which may be known already."""
+    result: Val | bool = True
+    for condition in conditions:
+        if condition is False:
+            return False
+        if isinstance(condition, Val):
+            result = result & condition if isinstance(result, Val) else condition
+    return result

@@ -1,0 +1,68 @@
+"""Chooses 32-bit index arithmetic, which takes half the registers and instructions, where it is safe.
+
+Sums and products may wrap on the way. What must fit is each final offset, and each operand of a
+division or a comparison. All of those are positions within some tensor of the kernel, give or take
+one block's reach, or else extents that the kernel mentions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
+from rabbet_dialect.rabbet import RequireOp
+from rabbet_dialect.types import extent_of
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.tensor import nested_operations
+from rabbet_runtime.extent import Extent, Quotient, evaluate, is_nonnegative, symbols, terms_of
+
+LIMIT = 2**31 - 2**24
+
+_MESSAGE = (
+    "a size is too large for the 32-bit indices of a GPU program with free dimensions; "
+    "fix them with shapes="
+)
+
+
+def choose_index_bits(launches: Launches, kernels: Sequence[Kernel]) -> int:
+    """32 unless a size is known to be too large. Symbolic sizes are then checked on each call."""
+    magnitudes = {kernel.name: dict.fromkeys(_magnitudes(kernel)) for kernel in kernels}
+    every = {magnitude for found in magnitudes.values() for magnitude in found}
+    if any(evaluate(m, dict.fromkeys(symbols(m), 1)) > LIMIT for m in every):
+        return 64
+
+    checked: dict[ir.Block, list[Extent]] = {}
+    for call in launches.calls_in_order:
+        known = checked.setdefault(call.block, [])
+        found = magnitudes[ir.FlatSymbolRefAttr(call.attributes["callee"]).value]
+        for magnitude in _largest([m for m in found if not is_nonnegative(LIMIT - m)]):
+            if not any(is_nonnegative(other - magnitude) for other in reversed(known)):
+                known.append(magnitude)
+                RequireOp(
+                    magnitude, LIMIT, "le", _MESSAGE, loc=call.location, ip=ir.InsertionPoint(call)
+                )
+    return 32
+
+
+def _largest(extents: list[Extent]) -> list[Extent]:
+    return [a for a in extents if not any(b != a and is_nonnegative(b - a) for b in extents)]
+
+
+def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
+    pending: list[Extent] = []
+    for tensor in kernel.arguments + kernel.tensors:
+        pending += [tensor.size, *tensor.shape]
+    for op in nested_operations(kernel.function.regions[0].blocks[0], set()):
+        if op.name == "rabbet.dim":
+            pending += [sign * extent_of(op.attributes["value"]) for sign in (1, -1)]
+        elif op.name == "arith.constant" and isinstance(op.result.type, ir.IndexType):
+            pending.append(abs(ir.IntegerAttr(op.attributes["value"]).value))
+        elif "causal_offset" in op.attributes:
+            pending += [sign * 2 * extent_of(op.attributes["causal_offset"]) for sign in (1, -1)]
+    while pending:
+        yield (extent := pending.pop())
+        for atom in (atom for monomial in terms_of(extent) for atom in monomial):
+            if isinstance(atom, Quotient):
+                pending += [atom.dividend, -atom.dividend, atom.divisor]

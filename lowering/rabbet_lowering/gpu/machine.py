@@ -1,0 +1,79 @@
+"""What the schedules and their cost model know of a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rabbet_lowering.errors import OptionError
+from rabbet_runtime.extent import Extent, evaluate, symbols
+
+WARP = 32
+VECTOR_BYTES = 16  # the widest access that one thread can make
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """An architecture, with the size of its best-known chip. Rates are per cycle and processor."""
+
+    name: str
+    ptx_version: int  # the oldest that has the architecture and all that we use of it
+    processors: int
+    shared_kib: int  # the most that a block can have
+    float_rate: int  # float32 multiply-adds
+    tensor_rate: int  # float16 multiply-adds by mma.sync, summed in float32
+
+    @property
+    def generation(self) -> int:
+        return int(self.name.removeprefix("sm_").removesuffix("a"))
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared_kib * 1024
+
+    @property
+    def has_async_copies(self) -> bool:
+        return self.generation >= 80
+
+    @property
+    def has_warpgroups(self) -> bool:
+        return self.name == "sm_90a"
+
+
+_GPUS = {
+    gpu.name: gpu
+    for gpu in (
+        Gpu("sm_75", 65, 40, 64, 64, 512),
+        Gpu("sm_80", 70, 108, 163, 64, 1024),
+        Gpu("sm_86", 71, 82, 99, 128, 256),
+        Gpu("sm_87", 74, 16, 163, 128, 1024),
+        Gpu("sm_88", 90, 12, 99, 128, 256),
+        Gpu("sm_89", 78, 128, 99, 128, 256),
+        Gpu("sm_90", 78, 132, 227, 128, 1280),
+        Gpu("sm_90a", 80, 132, 227, 128, 1280),
+        Gpu("sm_100", 86, 148, 227, 128, 1024),
+        Gpu("sm_103", 88, 148, 227, 128, 1024),
+        Gpu("sm_110", 90, 20, 227, 128, 1024),
+        Gpu("sm_120", 87, 170, 99, 128, 256),
+        Gpu("sm_121", 88, 48, 99, 128, 256),
+    )
+}
+
+
+def describe(arch: str) -> Gpu:
+    if arch not in _GPUS:
+        raise OptionError(
+            f"unknown or unsupported GPU architecture {arch!r}: choose from {', '.join(_GPUS)}"
+        )
+    return _GPUS[arch]
+
+
+def typical(extent: Extent, guess: int) -> int:
+    """What a cost model takes `extent` to be: for a symbolic one, `guess` at the least."""
+    if isinstance(extent, int):
+        return extent
+    return max(guess, evaluate(extent, dict.fromkeys(symbols(extent), 1)))
+
+
+def power_of_two_above(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()

@@ -1,0 +1,252 @@
+"""Reductions that are bound by memory, with a team of threads for each point of the result.
+
+This serves softmax and normalisation, sums along any axes, and matrix-vector products. Neighbouring
+threads always read neighbouring memory. If that runs along the reduction, they are one team and
+combine by shuffles. If it runs across, they belong to different teams, and combine in shared memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.scalar import Val, fold_lanes, select
+from rabbet_lowering.gpu.block import Block, all_of
+from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
+from rabbet_lowering.gpu.points import Points, vector_width
+from rabbet_lowering.gpu.warp import combine_across
+from rabbet_lowering.kernel.indices import SCALAR, Lanes
+from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
+from rabbet_lowering.kernel.reader import Reader, combiner
+from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_THREADS = 128  # unless one team is larger
+_LARGEST_TEAM = 512
+_THREADS_PER_PROCESSOR = 512  # enough to keep memory busy
+_KEPT_ELEMENTS = 32  # of a row, that one thread holds in registers from pass to pass
+_STEPS_WORTH_A_LAUNCH = 32
+_SHORT_WINDOW = 64
+_TYPICAL_POINTS, _TYPICAL_ROW, _TYPICAL_TOTAL = 1024, 256, 1 << 20
+
+_Visit = Callable[[Reader, Index, Val | bool, list[Val]], list[Val]]
+
+
+@dataclass(frozen=True)
+class Teams:
+    along: bool  # whether lanes and neighbouring threads run along the reduction, or across it
+    width: int
+    members: int
+    parts: int = 1  # the reduction is cut into these, and a second launch combines them
+
+    def emit(self, block: Block) -> None:
+        _Team(block, self, block.kernel.reduced).compute()
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The second launch of a split kernel, whose last arguments are the first one's results."""
+
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        kernel = block.kernel
+        partials = dict(zip(kernel.anchors, kernel.arguments[-len(kernel.anchors) :], strict=True))
+        length = kernel.arguments[-1].shape[0]
+        innermost = next((n for n in reversed(kernel.frame.parallel) if n != 1), 1)
+        width = next(w for w in (4, 2, 1) if innermost % w == 0)
+        members = _members_across(
+            block, typical(kernel.anchor.size, 1) // width, typical(length, 1)
+        )
+        _Team(block, Teams(False, width, members), (length,), partials).compute()
+
+
+def choose_reduction(block: Block) -> Teams | Points:
+    kernel = block.kernel
+    parallel, reduced = kernel.frame.parallel, kernel.reduced
+    points = typical(product(parallel), _TYPICAL_POINTS)
+    length = typical(product(reduced), max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2))
+    is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.label == "conv"
+    if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
+        return Points.choose(block)
+
+    if along := _runs_along(block):
+        width = vector_width(block, range(len(parallel), len(parallel) + len(reduced)), reduced)
+        teams, length = points, length // width
+        members = _members_along(block, teams, length, width)
+    else:
+        width = min(vector_width(block, range(len(parallel)), parallel), 4)
+        teams = points // width
+        members = _members_across(block, teams, length)
+
+    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // (teams * members)
+    steps = length // members
+    can_split = len(kernel.stages) == 1 and not kernel.row_results
+    if can_split and isinstance(kernel.anchor.size, int) and steps >= _STEPS_WORTH_A_LAUNCH:
+        return Teams(along, width, members, max(1, min(wanted, steps // 8)))
+    return Teams(along, width, members)
+
+
+def _runs_along(block: Block) -> bool:
+    """Whether memory is more nearly contiguous along the reduction than across it."""
+    kernel = block.kernel
+    shape, rank = kernel.frame.parallel + kernel.reduced, len(kernel.frame.parallel)
+    across = [axis for axis in range(rank) if shape[axis] != 1]
+    if not across:
+        return True
+    along = max(axis for axis in range(rank, len(shape)) if shape[axis] != 1)
+    scattered = [block.count_scattered(range(axis, axis + 1), 2) for axis in (along, across[-1])]
+    return scattered[0] < scattered[1]
+
+
+def _members_along(block: Block, teams: int, vectors: int, width: int) -> int:
+    """A warp at most, unless a row would not fit in its registers or the chip would stand idle."""
+    members = min(power_of_two_above(vectors), WARP)
+    while members < _LARGEST_TEAM and vectors > 2 * members:
+        fits = vectors * width <= members * _KEPT_ELEMENTS or len(block.kernel.stages) == 1
+        if fits and teams * members >= block.gpu.processors * _THREADS:
+            break
+        members *= 2
+    return members
+
+
+def _members_across(block: Block, teams: int, length: int) -> int:
+    """As many as fill the chip, while eight teams to a block still read whole sectors."""
+    most = 2 * _THREADS // min(power_of_two_above(teams), 8)
+    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // max(teams, 1)
+    return min(most, power_of_two_above(min(wanted, length // 4)))
+
+
+class _Team:
+    """Threads that have no point, or no more of its row, repeat the last and store nothing.
+
+    So all of a block takes the same path, as shuffles and barriers need.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        plan: Teams,
+        reduced: Shape,
+        partials: dict[Tensor, Tensor] | None = None,
+    ) -> None:
+        self._block, self._plan, self._reduced, self._partials = block, plan, reduced, partials
+        self._lanes = lanes = Lanes(plan.width)
+        self._point_lanes, self._row_lanes = (SCALAR, lanes) if plan.along else (lanes, SCALAR)
+        parallel = block.kernel.frame.parallel
+        teams = product(parallel) // self._point_lanes.width
+
+        most = (_THREADS if plan.along else 2 * _THREADS) // plan.members
+        self._slots = max(min(most, power_of_two_above(typical(teams, most))), 1)
+        self._slots = max(self._slots, WARP // plan.members)
+        counts = plan.parts, ceildiv(teams, self._slots)
+        self._part, number = block.launch(counts, self._slots * plan.members)
+        if plan.along:
+            self._slot, self._member = block.digits(block.thread, (self._slots, plan.members))
+        else:
+            self._member, self._slot = block.digits(block.thread, (plan.members, self._slots))
+        team, self._has_point = self._clamp(number * self._slots + self._slot, teams)
+        self._point = unflatten(team * self._point_lanes.width + self._point_lanes.lane, parallel)
+
+        self._vectors = product(reduced) // self._row_lanes.width
+        self._steps = ceildiv(self._vectors, plan.members * plan.parts)
+        self._known: dict[Tensor, Val] = {}
+        # A reader remembers its values, so one for each step keeps the row in registers.
+        self._unrolled: list[tuple[Reader, Index, Val | bool]] | None = None
+        if isinstance(self._steps, int) and self._steps <= min(8, _KEPT_ELEMENTS // plan.width):
+            self._unrolled = [self._step(step) for step in range(self._steps)]
+
+    def compute(self) -> None:
+        block, kernel = self._block, self._block.kernel
+        for stage in kernel.stages:
+            self._reduce(stage)
+
+        with when(all_of([self._has_point, block.indices.less(self._member, 1)])):
+            if self._plan.parts == 1:
+                reader = block.reader(self._point_lanes, self._known)
+                block.store(reader, self._point, kernel.point_results)
+            else:
+                for number, anchor in enumerate(kernel.anchors):
+                    total = self._known[anchor]
+                    block.store_partial(number, self._part, self._point, total, self._point_lanes)
+
+        def store(reader: Reader, point: Index, is_inside: Val | bool, _: list[Val]) -> list[Val]:
+            with when(all_of([self._has_point, is_inside])):
+                block.store(reader, point, kernel.row_results)
+            return []
+
+        if self._plan.parts == 1 and kernel.row_results:
+            self._traverse(store, [])
+
+    def _clamp(self, position: Extent, count: Extent) -> tuple[Extent, Val | bool]:
+        indices = self._block.indices
+        is_inside = indices.less(position, count)
+        return position if is_inside is True else indices.minimum(position, count - 1), is_inside
+
+    def _step(self, step: Extent) -> tuple[Reader, Index, Val | bool]:
+        position = (self._part * self._steps + step) * self._plan.members + self._member
+        vector, is_inside = self._clamp(position, self._vectors)
+        at = unflatten(vector * self._row_lanes.width + self._row_lanes.lane, self._reduced)
+        return Reader(self._block.memory, self._lanes, self._known), self._point + at, is_inside
+
+    def _traverse(self, visit: _Visit, carried: list[Val]) -> list[Val]:
+        if self._unrolled is not None:
+            for step in self._unrolled:
+                carried = visit(*step, carried)
+            return carried
+        with self._block.indices.loops([self._steps], carried) as nest:
+            nest.carried = visit(*self._step(nest.index[0]), nest.carried)
+        return nest.carried
+
+    def _term(self, reader: Reader, anchor: Tensor, point: Index) -> Val:
+        if self._partials is None:
+            return reader.term(anchor, point)
+        return reader.read(self._partials[anchor], (point[-1], *point[:-1]))
+
+    def _reduce(self, stage: Sequence[Tensor]) -> None:
+        def add(
+            reader: Reader, point: Index, is_inside: Val | bool, totals: list[Val]
+        ) -> list[Val]:
+            updated = []
+            for anchor, total in zip(stage, totals, strict=True):
+                new = combiner(anchor)(total, self._term(reader, anchor, point))
+                if isinstance(is_inside, Val):
+                    new = select(is_inside, new, total)
+                updated.append(total if is_inside is False else new)
+            return updated
+
+        start = [self._block.reader().identity(a).broadcast(self._plan.width) for a in stage]
+        combine = self._combine_along if self._plan.along else self._combine_across
+        for anchor, total in zip(stage, self._traverse(add, start), strict=True):
+            self._known[anchor] = combine(combiner(anchor), total)
+
+    def _combine_along(self, combine: Callable[[Val, Val], Val], total: Val) -> Val:
+        block, warps = self._block, self._plan.members // WARP
+        total = combine_across(combine, fold_lanes(combine, total), min(self._plan.members, WARP))
+        if warps <= 1:
+            return total
+        totals = block.shared(total.element, self._slots * warps)
+        with when(block.indices.less(self._member % WARP, 1)):
+            totals.store(self._slot * warps + self._member // WARP, total)
+        block.barrier()
+        return combine_across(
+            combine, totals.load(self._slot * warps + self._member % warps), warps
+        )
+
+    def _combine_across(self, combine: Callable[[Val, Val], Val], total: Val) -> Val:
+        """In rounds, each of which leaves at most eight members to read what eight others have."""
+        block, lanes, members = self._block, self._lanes, self._plan.members
+        shape = (members, self._slots, lanes.width)
+        distance = 1
+        while distance < members:
+            totals = block.shared(total.element, members * self._slots * lanes.width)
+            totals.store(flatten((self._member, self._slot, lanes.lane), shape), total, lanes)
+            block.barrier()
+            count = min(members // distance, 8)
+            first = self._member - self._member % (distance * count)
+            places = [(first + i * distance, self._slot, lanes.lane) for i in range(count)]
+            total = reduce(combine, [totals.load(flatten(at, shape), lanes) for at in places])
+            distance *= count
+        return total
