@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from rabbet_runtime.errors import InputError, RequirementError
-from rabbet_runtime.extent import evaluate, symbols
+from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
 from rabbet_runtime.signature import Shape, Signature
@@ -58,8 +58,12 @@ def check_requirement(step: Require, values: Mapping[str, int], signature: Signa
     lhs, rhs = evaluate(step.lhs, values), evaluate(step.rhs, values)
     if lhs == rhs or (step.predicate == "le" and lhs < rhs):
         return
-    relation = "==" if step.predicate == "eq" else "<="
-    message = f"{step.message}: expected {step.lhs} {relation} {step.rhs}, given {lhs} and {rhs}"
+    # Subtracted terms change sides, since `n <= 512` is easier to read than `-512 <= -n`.
+    shift = _subtracted(step.lhs) + _subtracted(step.rhs)
+    left, right = step.lhs + shift, step.rhs + shift
+    expected = f"{left} {'==' if step.predicate == 'eq' else '<='} {right}"
+    given = f"{evaluate(left, values)} and {evaluate(right, values)}"
+    message = f"{step.message}: expected {expected}, given {given}"
     where = signature.describe(symbols(step.lhs) | symbols(step.rhs), values)
     raise RequirementError(f"{message}, where {where}" if where else message, _origin(step))
 
@@ -82,6 +86,10 @@ def _size_first_stage(signature: Signature, stages: Stages, *shapes: Shape) -> S
     for step in stages.input_requirements:
         check_requirement(step, values, signature)
     return stages.first.size(values)
+
+
+def _subtracted(extent: Extent) -> Extent:
+    return from_terms({term: -factor for term, factor in terms_of(extent).items() if factor < 0})
 
 
 def _origin(step: CheckIndex | ReadExtent | Require) -> str | None:

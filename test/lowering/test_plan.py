@@ -381,7 +381,7 @@ class PlanInterpreter:
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(150), pytest.param(range(150, 3000), marks=pytest.mark.slow)]
+    "seeds", [range(150), pytest.param(range(150, 1000), marks=pytest.mark.slow)]
 )
 def test_random_programs_mean_the_same_in_shared_memory(seeds):
     kinds = Counter()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from toy_programs import (
+    HERE,
     Toy,
     assert_outputs,
     every_step,
@@ -14,11 +15,9 @@ from toy_programs import (
     toy_code,
 )
 
-from rabbet_runtime import ArtifactError, DeviceError, Model
+from rabbet_runtime import ArtifactError, DeviceError, Model, artifact
 from rabbet_runtime.cuda import driver as api
 from rabbet_runtime.cuda.executor import CudaExecutor
-from rabbet_runtime.extent import parse
-from rabbet_runtime.program import CudaCode, TensorMap
 from rabbet_runtime.sim import SimulatedDriver
 
 PAIRS = {
@@ -149,15 +148,8 @@ def test_the_simulator_sees_a_read_of_what_another_buffer_left_in_the_slot():
 
 
 def test_tensor_maps_and_shared_memory_follow_the_shapes():
-    ptx = """.version 8.0
-        .target sm_90
-        .address_size 64
-        .visible .entry k(.param .u64 x, .param .u64 y, .param .align 64 .b8 map[128]) { ret; }"""
-    toy = Toy("cuda")
-    x, y = toy.input("x", ["n", "k"], "float16"), toy.temporary([1])
-    maps = (TensorMap(0, "float16", (parse("k"), parse("n")), (parse("2 * k"),), (64, 8), 128),)
-    launch = toy.launch("k", [x], y, tensor_maps=maps, scratch=parse("20000 * n"))
-    program = replace(toy.program(launch), code=CudaCode("sm_90", ptx))
+    """The kept program has an empty kernel, a map of its input [n, k], and 20000 * n bytes."""
+    program = artifact.read(HERE / "artifacts" / "v1-tensor-map-sm_90.rabbet")
     executor = CudaExecutor(program, driver := Recorder("sm_90"))
     for shape in [(0, 0), (1, 64), (5, 128)]:
         executor.run([np.zeros(shape, np.float16)])

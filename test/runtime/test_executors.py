@@ -8,6 +8,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,7 +103,7 @@ def test_a_branch_that_is_not_taken_may_have_impossible_sizes(place):
         x, flag, y = toy.input("x", ["n"]), toy.input("flag", [], "bool"), toy.output("y", [1])
         rest = toy.temporary(["n - 5"])
         then_steps = (
-            Require(6, "le", parse("n"), "too short"),
+            Require(0, "le", parse("n - 6"), "too short"),
             toy.launch("shifted", [x], rest, [5]),
             toy.launch("shifted", [rest], y, [0]),
         )
@@ -229,3 +230,35 @@ def test_profiling_counts_each_launch_that_ran(place):
     assert [timed.count for timed in times] == [1, 3, 2, 2, 1, 1]
     assert times[2].launch.sources == ("sum",)
     assert times[0].start == 0
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def growth(action, repeats):
+    """Megabytes gained over `repeats` calls of `action`, after a fifth as many to settle."""
+    for i in range(repeats // 5):
+        action(i)
+    before = resident_megabytes()
+    for i in range(repeats):
+        action(i)
+    return resident_megabytes() - before
+
+
+@pytest.mark.slow
+def test_memory_stays_flat_over_many_calls_at_changing_shapes(place):
+    model = load_toy(partial(identity, [("x", ["a", "b"], "int8")]), place)
+    assert growth(lambda i: model(np.zeros((i // 2 % 311, i // 2 % 37), np.int8)), 100_000) < 4
+    model = load_toy(every_step, place)
+    calls = 100_000 if place == "cpu" else 5000
+    assert growth(lambda i: model(np.zeros(i // 2 % 311, np.int64), i // 2 % 5), calls) < 4
+
+
+@pytest.mark.slow
+def test_memory_stays_flat_over_many_loads(place, tmp_path):
+    load_toy(every_step, place).save(path := tmp_path / "toy.rabbet")
+    device = None if place == "cpu" else "sim"
+    descriptors = len(os.listdir("/proc/self/fd"))
+    assert growth(lambda i: check_every_step(load(path, device=device), 9, 3), 1000) < 4
+    assert len(os.listdir("/proc/self/fd")) == descriptors
