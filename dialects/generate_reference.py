@@ -47,7 +47,7 @@ def read_records() -> dict[str, Record]:
     """Every TableGen record, by name."""
     tblgen = Path(llvm.__path__[0], "bin", "llvm-tblgen")
     upstream = Path(next(iter(mlir.__path__)), "include")
-    command = [tblgen, "--dump-json", f"-I{INCLUDE}", f"-I{upstream}", INCLUDE / "Ops.td"]
+    command = [str(tblgen), "--dump-json", f"-I{INCLUDE}", f"-I{upstream}", f"{INCLUDE}/Ops.td"]
     output = subprocess.run(command, check=True, capture_output=True).stdout
     records: dict[str, Record] = json.loads(output)
     return records

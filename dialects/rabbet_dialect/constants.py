@@ -49,12 +49,15 @@ def to_attribute(array: NDArray[Any] | np.generic) -> ir.Attribute:
         data = _bytes_at(data.ctypes.data, data.size, lender=None)
     number = next(_resource_numbers.setdefault(context, itertools.count()))
     return ir.DenseResourceElementsAttr.get_from_buffer(
-        data, f"weight{number}", tensor, alignment=flat.itemsize
+        data, f"weight{number}", tensor, alignment=flat.itemsize if flat.flags.aligned else 1
     )
 
 
 def to_array(attribute: ir.Attribute) -> NDArray[Any]:
-    """A read-only view of a `dense` or `dense_resource` attribute, which keeps it alive."""
+    """A read-only view of a `dense` or `dense_resource` attribute, which keeps it alive.
+
+    A resource may be unaligned, as weights inside a mapped file often are.
+    """
     attribute = attribute.maybe_downcast()
     tensor = ir.RankedTensorType(attribute.type)
     dtype, count = numpy_dtype(tensor.element_type), math.prod(tensor.shape)
@@ -91,9 +94,9 @@ def _is_one_value(array: NDArray[Any]) -> bool:
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    """`array`, contiguous, aligned and in this machine's byte order."""
+    """`array`, contiguous and in this machine's byte order."""
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    return np.asarray(array, dtype, order="C")
 
 
 def _dense(flat: NDArray[Any], tensor: ir.RankedTensorType) -> ir.Attribute:

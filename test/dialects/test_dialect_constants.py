@@ -46,13 +46,15 @@ def test_other_byte_orders_are_converted(context):
     assert to_array(to_attribute(np.array([1, 2], ">i4"))).tolist() == [1, 2]
 
 
-def test_a_large_array_is_shared(context, tmp_path):
-    np.arange(1000, dtype=np.float32).tofile(tmp_path / "weights")
-    mapped = np.memmap(tmp_path / "weights", np.float32, "r")
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_large_array_is_shared(context, tmp_path, offset):
+    (tmp_path / "weights").write_bytes(bytes(offset) + np.arange(1000, dtype=np.float32).tobytes())
+    mapped = np.memmap(tmp_path / "weights", np.float32, "r", offset)
     attribute = to_attribute(mapped)
     assert is_resource(attribute)
     assert not is_resource(to_attribute(mapped[:4]))
     assert np.shares_memory(to_array(attribute), mapped)
+    assert to_array(attribute).tolist() == list(range(1000))
 
 
 def test_a_broadcast_stays_one_element(context):
