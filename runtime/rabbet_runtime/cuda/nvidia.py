@@ -1,0 +1,215 @@
+"""The driver interface over NVIDIA's driver, through `cuda.bindings`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rabbet_runtime.cuda.driver import Dim3, TensorMap
+from rabbet_runtime.errors import DeviceError
+
+_ADVICE = 'Use device="sim" to run on the GPU simulator, or target="cpu".'
+_LOG_BYTES = 8192
+_TENSOR_MAP_BYTES = 128
+
+
+def gpu_available() -> bool:
+    """Whether NVIDIA's driver is installed and has a device."""
+    try:
+        return bool(_call("cuDeviceGetCount"))
+    except DeviceError:
+        return False
+
+
+@functools.cache
+def _bindings() -> Any:
+    """The initialised `cuda.bindings.driver`."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError(f"running on a GPU needs cuda-bindings ({error}). {_ADVICE}") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:  # How the bindings say that there is no libcuda.
+        raise DeviceError(f"NVIDIA's driver was not found. {_ADVICE}") from error
+    if status:
+        raise DeviceError(f"NVIDIA's driver found no usable GPU ({status.name}). {_ADVICE}")
+    return driver
+
+
+def _call(name: str, *arguments: object) -> Any:
+    """Call the driver, check its return code, and return its result if it has one."""
+    cuda = _bindings()
+    try:
+        status, *results = getattr(cuda, name)(*arguments)
+    except RuntimeError as error:
+        raise DeviceError(f"NVIDIA's driver is too old to have {name}: update it") from error
+    except OverflowError as error:
+        raise DeviceError(f"{name} failed: an argument is out of range ({error})") from None
+    if status:
+        unknown, description = cuda.cuGetErrorString(status)
+        detail = "" if unknown else f": {description.decode()}"
+        raise DeviceError(f"{name} failed with {status.name}{detail}")
+    return results[0] if results else None
+
+
+def _release_context(device: object) -> None:
+    with contextlib.suppress(DeviceError):
+        _call("cuDevicePrimaryCtxRelease", device)
+
+
+class NvidiaDriver:
+    """A GPU's primary context, which PyTorch, CuPy and the CUDA runtime use too."""
+
+    def __init__(self, index: int = 0) -> None:
+        self._cuda = _bindings()
+        count = _call("cuDeviceGetCount")
+        if not 0 <= index < count:
+            raise DeviceError(f"there is no GPU {index}: this machine has {count}. {_ADVICE}")
+        self._device = _call("cuDeviceGet", index)
+        self._context = _call("cuDevicePrimaryCtxRetain", self._device)
+        weakref.finalize(self, _release_context, self._device).atexit = False
+
+    @property
+    def name(self) -> str:
+        padded: bytes = _call("cuDeviceGetName", 256, self._device)
+        return padded.partition(b"\0")[0].decode(errors="replace")
+
+    @property
+    def compute_capability(self) -> tuple[int, int]:
+        return self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute(
+            "COMPUTE_CAPABILITY_MINOR"
+        )
+
+    def _attribute(self, name: str) -> int:
+        attribute = self._cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return int(_call("cuDeviceGetAttribute", attribute, self._device))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent")
+
+    def allocate(self, size: int) -> int:
+        return int(_call("cuMemAlloc", size))
+
+    def free(self, address: int) -> None:
+        _call("cuMemFree", address)
+
+    def allocate_pinned(self, size: int) -> int:
+        return int(_call("cuMemHostAlloc", size, 0))
+
+    def free_pinned(self, address: int) -> None:
+        _call("cuMemFreeHost", address)
+
+    def create_stream(self) -> int:
+        return int(_call("cuStreamCreate", self._cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+
+    def destroy_stream(self, stream: int) -> None:
+        _call("cuStreamDestroy", stream)
+
+    def synchronize(self, stream: int) -> None:
+        _call("cuStreamSynchronize", stream)
+
+    def copy_to_device(self, destination: int, source: int, size: int, stream: int) -> None:
+        _call("cuMemcpyHtoDAsync", destination, source, size, stream)
+
+    def copy_to_host(self, destination: int, source: int, size: int, stream: int) -> None:
+        _call("cuMemcpyDtoHAsync", destination, source, size, stream)
+
+    def copy_on_device(self, destination: int, source: int, size: int, stream: int) -> None:
+        _call("cuMemcpyDtoDAsync", destination, source, size, stream)
+
+    def memset(self, address: int, byte: int, size: int, stream: int) -> None:
+        _call("cuMemsetD8Async", address, byte, size, stream)
+
+    def load_module(self, ptx: str) -> int:
+        option = self._cuda.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        log = bytearray(_LOG_BYTES)
+        try:
+            return int(
+                _call("cuModuleLoadDataEx", f"{ptx}\0".encode(), 2, options, [log, len(log)])
+            )
+        except DeviceError as error:
+            complaints = log.partition(b"\0")[0].decode(errors="replace")
+            raise DeviceError(f"{error}\n{complaints}".rstrip()) from None
+
+    def unload_module(self, module: int) -> None:
+        _call("cuModuleUnload", module)
+
+    def get_function(self, module: int, name: str) -> int:
+        return int(_call("cuModuleGetFunction", module, name.encode()))
+
+    def allow_shared_memory(self, function: int, size: int) -> None:
+        attribute = self._cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call("cuFuncSetAttribute", function, attribute, size)
+
+    def launch(
+        self,
+        function: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        parameters: Sequence[bytes],
+        stream: int,
+    ) -> None:
+        # The driver copies the values before it returns, also while capturing.
+        values = [ctypes.create_string_buffer(value, len(value)) for value in parameters]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        address = ctypes.addressof(pointers) if values else 0
+        _call("cuLaunchKernel", function, *grid, *block, shared_bytes, stream, address, 0)
+
+    def encode_tensor_map(self, tensor_map: TensorMap) -> bytes:
+        cuda = self._cuda
+        dtype = getattr(
+            cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{tensor_map.dtype.upper()}", None
+        )
+        span = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
+        swizzle = getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{span}", None)
+        rank = len(tensor_map.dims)
+        ranks_agree = rank == len(tensor_map.box) == len(tensor_map.strides) + 1
+        if dtype is None or swizzle is None or not ranks_agree:
+            raise DeviceError(f"invalid tensor map: {tensor_map}")
+        encoded = _call(
+            "cuTensorMapEncodeTiled",
+            dtype,
+            rank,
+            tensor_map.address,
+            [cuda.cuuint64_t(dim) for dim in tensor_map.dims],
+            # At rank 1 no stride is read, but an empty list would become a null pointer.
+            [cuda.cuuint64_t(stride) for stride in tensor_map.strides or (0,)],
+            [cuda.cuuint32_t(side) for side in tensor_map.box],
+            [cuda.cuuint32_t(1)] * rank,
+            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle,
+            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+
+    def begin_capture(self, stream: int) -> None:
+        # In the other modes, the garbage collector could invalidate the capture by freeing another
+        # model's memory.
+        mode = self._cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _call("cuStreamBeginCapture", stream, mode)
+
+    def end_capture(self, stream: int) -> int:
+        graph = _call("cuStreamEndCapture", stream)
+        try:
+            return int(_call("cuGraphInstantiate", graph, 0))
+        finally:
+            _call("cuGraphDestroy", graph)
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        _call("cuGraphLaunch", graph, stream)
+
+    def destroy_graph(self, graph: int) -> None:
+        _call("cuGraphExecDestroy", graph)

@@ -1,0 +1,198 @@
+// Global memory: allocations, which bytes are initialised, and which block wrote them.
+#include "memory.h"
+
+#include <stdlib.h>
+
+// An address is an allocation's number above an offset. Numbers are not reused, so that neither a
+// stray offset nor a stale pointer lands in other data.
+enum { OFFSET_BITS = 36 };
+#define OFFSET_MASK ((UINT64_C(1) << OFFSET_BITS) - 1)
+
+// The bytes of a granule that `block` wrote, and that blocks before it in its launch wrote.
+typedef struct {
+  u32 block;
+  u16 own, earlier;
+} Writers;
+
+typedef struct {
+  u8 *data; // NULL once freed
+  u16 *initialised;
+  Writers *writers;
+  u64 size;
+  u32 last_writer;
+} Allocation;
+
+struct Device {
+  Allocation *allocations; // number 0 stays empty, for null pointers
+  u64 count, capacity;
+  u32 block, first_block; // serial numbers of the running block and of its launch's first
+};
+
+EXPORT Device *create_device(void) { return calloc(1, sizeof(Device)); }
+
+static void free_allocation(Allocation *allocation) {
+  free(allocation->data);
+  free(allocation->initialised);
+  free(allocation->writers);
+  *allocation = (Allocation){0};
+}
+
+EXPORT void destroy_device(Device *device) {
+  for (u64 number = 1; number <= device->count; number++)
+    free_allocation(&device->allocations[number]);
+  free(device->allocations);
+  free(device);
+}
+
+// Returns 0 without memory.
+EXPORT u64 allocate_global(Device *device, u64 size) {
+  if (size > OFFSET_MASK / 2 || device->count + 1 == WINDOW >> OFFSET_BITS)
+    return 0;
+  if (device->count + 1 >= device->capacity) {
+    u64 capacity = 2 * device->capacity + 16;
+    Allocation *grown = realloc(device->allocations, capacity * sizeof *grown);
+    if (!grown)
+      return 0;
+    device->allocations = grown;
+    device->capacity = capacity;
+  }
+  u64 granules = size / GRANULE + 1;
+  Allocation made = {calloc(granules, GRANULE), calloc(granules, sizeof(u16)),
+                     calloc(granules, sizeof(Writers)), size, 0};
+  if (!made.data || !made.initialised || !made.writers) {
+    free_allocation(&made);
+    return 0;
+  }
+  device->allocations[++device->count] = made;
+  return device->count << OFFSET_BITS;
+}
+
+INLINE Allocation *allocation_at(const Device *device, u64 address) {
+  u64 number = address >> OFFSET_BITS;
+  return number - 1 < device->count ? &device->allocations[number] : NULL;
+}
+
+EXPORT bool holds_range(const Device *device, u64 address, u64 size) {
+  const Allocation *allocation = allocation_at(device, address);
+  return allocation && allocation->data && size <= allocation->size &&
+         (address & OFFSET_MASK) <= allocation->size - size;
+}
+
+EXPORT bool free_global(Device *device, u64 address) {
+  if (address & OFFSET_MASK || !holds_range(device, address, 0))
+    return false;
+  free_allocation(allocation_at(device, address));
+  return true;
+}
+
+// The host's side. Callers have checked their ranges with holds_range.
+
+EXPORT u8 *host_view(const Device *device, u64 address) {
+  return allocation_at(device, address)->data + (address & OFFSET_MASK);
+}
+
+EXPORT void mark_initialised(Device *device, u64 address, u64 size) {
+  u16 *initialised = allocation_at(device, address)->initialised;
+  for (u64 at = address & OFFSET_MASK, end = at + size, step; at < end; at += step) {
+    step = GRANULE - at % GRANULE < end - at ? GRANULE - at % GRANULE : end - at;
+    initialised[at / GRANULE] |= granule_bytes(at, step);
+  }
+}
+
+// Copying uninitialised bytes is no fault, but they stay uninitialised.
+EXPORT void copy_global(Device *device, u64 destination, u64 source, u64 size) {
+  memmove(host_view(device, destination), host_view(device, source), size);
+  u16 *to = allocation_at(device, destination)->initialised;
+  const u16 *from = allocation_at(device, source)->initialised;
+  destination &= OFFSET_MASK, source &= OFFSET_MASK;
+  for (u64 i = 0, step; i < size; i += step) {
+    u64 read = source + i, written = destination + i;
+    step = (read | written) % GRANULE == 0 && size - i >= GRANULE ? GRANULE : 1;
+    u16 moved = from[read / GRANULE] >> read % GRANULE << written % GRANULE;
+    u16 bytes = granule_bytes(written, step);
+    to[written / GRANULE] = (to[written / GRANULE] & ~bytes) | (moved & bytes);
+  }
+}
+
+// The kernel's side.
+
+void start_global_launch(Device *device) { device->first_block = device->block + 1; }
+void start_global_block(Device *device) { device->block++; }
+
+static _Noreturn void out_of_bounds(Site site, const char *verb, u64 address, unsigned size) {
+  const Device *device = site.warp->block->device;
+  u64 nearest = address + OFFSET_MASK / 2; // A negative offset borrows from the number.
+  const Allocation *allocation = allocation_at(device, nearest);
+  if (!allocation || !allocation->data)
+    fail(site, "out-of-bounds global %s of %u bytes at 0x%llx, which is %s", verb, size,
+         (unsigned long long)address, allocation ? "in freed memory" : "in no allocation");
+  fail(site, "out-of-bounds global %s of %u bytes at offset %lld of an allocation of %llu bytes",
+       verb, size, (long long)(address - (nearest & ~OFFSET_MASK)),
+       (unsigned long long)allocation->size);
+}
+
+INLINE Allocation *checked(Site site, const char *verb, u64 address, unsigned size) {
+  Allocation *allocation = allocation_at(site.warp->block->device, address);
+  if (!allocation || (address & OFFSET_MASK) + size > allocation->size)
+    out_of_bounds(site, verb, address, size);
+  return allocation;
+}
+
+INLINE void require_initialised(Site site, const Allocation *allocation, u64 at, unsigned size) {
+  if (granule_bytes(at, size) & ~allocation->initialised[at / GRANULE])
+    fail(site, "uninitialised global read of %u bytes at offset %llu of an allocation of %llu",
+         size, (unsigned long long)at, (unsigned long long)allocation->size);
+}
+
+// A granule's writers, as the running block sees them.
+INLINE Writers current_writers(const Device *device, Writers stored) {
+  if (stored.block == device->block)
+    return stored;
+  u16 earlier = stored.block >= device->first_block ? stored.own | stored.earlier : 0;
+  return (Writers){device->block, 0, earlier};
+}
+
+const u8 *read_global(Site site, u64 address, unsigned size) {
+  Block *block = site.warp->block;
+  const Allocation *allocation = checked(site, "load", address, size);
+  u64 at = address & OFFSET_MASK;
+  require_initialised(site, allocation, at, size);
+  block->communicates |= (site.in->form.flags & STRONG) != 0;
+  if (allocation->last_writer >= block->device->first_block) {
+    Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
+    u16 bytes = granule_bytes(at, size);
+    if (writers.earlier & bytes && !block->communicates)
+      fail(site, "global-memory race: another block of this launch writes offset %llu, which is "
+                 "read here", (unsigned long long)at);
+    if ((writers.earlier | writers.own) & bytes && site.in->form.flags & NONCOHERENT)
+      fail(site, "global-memory race: this launch writes offset %llu, which is read here through "
+                 "the non-coherent cache", (unsigned long long)at);
+  }
+  return allocation->data + at;
+}
+
+void write_global(Site site, u64 address, const void *data, unsigned size) {
+  const Block *block = site.warp->block;
+  Allocation *allocation = checked(site, "store", address, size);
+  u64 at = address & OFFSET_MASK;
+  u16 bytes = granule_bytes(at, size);
+  if (!(site.in->form.flags & STRONG)) {
+    Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
+    if (writers.earlier & bytes && !block->communicates &&
+        memcmp(allocation->data + at, data, size))
+      fail(site, "global-memory race: another block of this launch writes a different value at "
+                 "offset %llu", (unsigned long long)at);
+    writers.own |= bytes;
+    allocation->writers[at / GRANULE] = writers;
+    allocation->last_writer = writers.block;
+  }
+  allocation->initialised[at / GRANULE] |= bytes;
+  memcpy(allocation->data + at, data, size);
+}
+
+u8 *update_global(Site site, u64 address, unsigned size) {
+  const Allocation *allocation = checked(site, "atomic", address, size);
+  require_initialised(site, allocation, address & OFFSET_MASK, size);
+  site.warp->block->communicates = true;
+  return allocation->data + (address & OFFSET_MASK);
+}
