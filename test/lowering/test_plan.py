@@ -10,7 +10,9 @@ import pytest
 from mlir import ir
 
 from rabbet_dialect import create_context
+from rabbet_dialect.constants import to_attribute
 from rabbet_lowering.plan import build_program
+from rabbet_lowering.plan.weights import WeightStore
 from rabbet_runtime.extent import evaluate, parse, symbols
 from rabbet_runtime.program import (
     Branch,
@@ -123,6 +125,26 @@ def test_a_program_does_not_keep_its_context():
     gc.collect()
     assert alive() is None
     assert program.weights[0].view(np.int64).tolist() == list(range(100))
+
+
+def test_stored_weights_are_adopted_and_others_copied():
+    store, sizes = WeightStore(), [200, 131, 300_000, 500, 129]
+    arrays = [store.put(np.arange(size) + size) for size in sizes] + [np.arange(150)]
+    types = ", ".join(f"tensor<{array.size}xi64>" for array in arrays)
+    values = ", ".join(f"%{i}" for i in range(len(arrays)))
+    constants = [f"%{i} = arith.constant dense<0> : {t}" for i, t in enumerate(types.split(", "))]
+    text = f"func.func @main() -> ({types}) {{ {' '.join(constants)} return {values} : {types} }}"
+    with create_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        for op, array in zip(module.body.operations[0].entry_block, arrays, strict=False):
+            op.attributes["value"] = to_attribute(array)
+        weights = build_program(module, CudaCode("sm_80", "")).weights
+    assert list(map(np.shares_memory, weights, arrays)) == [True] * len(sizes) + [False]
+    expected = [array.tobytes() for array in arrays]
+    del store, arrays, array, module, op
+    gc.collect()
+    assert [weight.tobytes() for weight in weights] == expected
+    assert not any(weight.ctypes.data % 64 or weight.flags.writeable for weight in weights)
 
 
 def loop(body, yielded):

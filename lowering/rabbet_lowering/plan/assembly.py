@@ -22,7 +22,7 @@ from rabbet_lowering.plan.draft import (
 from rabbet_lowering.plan.moves import Copies, settle_moves
 from rabbet_lowering.plan.reader import read_entry
 from rabbet_lowering.plan.slots import assign_slots
-from rabbet_runtime.memory import copy_together
+from rabbet_lowering.plan.weights import lasting_bytes
 from rabbet_runtime.program import (
     Branch,
     Buffer,
@@ -40,7 +40,7 @@ from rabbet_runtime.program import (
 def build_program(module: ir.Module, code: CpuCode | CudaCode) -> Program:
     """The program that runs the entry function of the scheduled `module` with `code`.
 
-    The weights are copied, so that the program keeps nothing of the module's context alive.
+    It keeps nothing of the module's context alive.
     """
     draft = read_entry(module)
     copies = settle_moves(draft)
@@ -51,7 +51,7 @@ def build_program(module: ir.Module, code: CpuCode | CudaCode) -> Program:
         inputs=tuple(draft.inputs),
         outputs=tuple(draft.outputs),
         kernels=tuple(draft.kernels),
-        weights=copy_together(draft.weights),
+        weights=lasting_bytes(draft.weights),
         slots=slots,
         buffers=tuple(Buffer(t.space, t.index, t.type.dtype, t.type.shape) for t in roots),
         plan=_StepWriter(draft, roots, copies).write(draft.steps),
