@@ -25,12 +25,13 @@ from rabbet_runtime.errors import (
 )
 
 if TYPE_CHECKING:
-    from rabbet import onnx, ops, passes
     from rabbet._compile import compile, load, lower
     from rabbet._graph import Graph
     from rabbet._jit import jit
     from rabbet._model import Model
     from rabbet._tensor import Tensor
+
+    from . import onnx, ops, passes
 
 __version__ = "0.1.0"
 

@@ -11,7 +11,14 @@ from rabbet._builds import Builder, Obstacle
 from rabbet._options import Placement
 from rabbet._specialise import Specialiser
 from rabbet_runtime import artifact
-from rabbet_runtime.errors import ArtifactError, DeviceError, Error, InputError, RequirementError
+from rabbet_runtime.errors import (
+    ArtifactError,
+    DeviceError,
+    InputError,
+    ModelError,
+    RequirementError,
+    UnsupportedError,
+)
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import Program, TensorSpec
 
@@ -31,7 +38,7 @@ class Model:
         self._general = general
         self._placement = placement
         self._builder = builder
-        self._specialiser = builder and Specialiser(builder, partial(_place, placement))
+        self._specialiser = Specialiser(builder, partial(_place, placement)) if builder else None
         self._placed: rabbet_runtime.Model | None = None
         if isinstance(general, Program):
             try:
@@ -87,25 +94,33 @@ class Model:
         named: Mapping[str, object],
     ) -> _Result:
         """Apply `action` to the most general program that can serve the call."""
-        specialiser = self._specialiser
+        general, specialiser = self._general, self._specialiser
+        refusal: RequirementError | None = None
         try:
-            if isinstance(self._general, Program) and not (
-                specialiser and specialiser.overrides(named)
-            ):
-                self._placed = self._placed or _place(self._placement, self._general)
+            if isinstance(general, Program) and not (specialiser and specialiser.overrides(named)):
+                self._placed = self._placed or _place(self._placement, general)
                 return action(self._placed, positional, named)
-            assert specialiser is not None
-            variant, inputs = specialiser.select(positional, named, exact=False)
-            return action(variant, (), inputs)
         except RequirementError as error:
-            # The requirement may be the importer's assumption, and not the model's own.
             if specialiser is None:
                 raise
+            refusal = error
+
+        # A requirement may be only the importer's assumption. A variant makes fewer of them, and an
+        # exact one makes none: if even that refuses the inputs, the first refusal was right.
+        assert specialiser is not None
+        start = general if isinstance(general, Obstacle) else self._placed
+        for exact in (False, True):
             try:
-                variant, inputs = specialiser.select(positional, named, exact=True)
-            except Error as reason:
-                raise error from (None if isinstance(reason, InputError) else reason)
-        return action(variant, (), inputs)
+                variant, inputs = specialiser.select(start, positional, named, exact=exact)
+                return action(variant, (), inputs)
+            except RequirementError as error:
+                refusal = refusal or error
+            except (ModelError, UnsupportedError) as error:
+                if refusal is None:
+                    raise
+                raise refusal from error
+        assert refusal is not None
+        raise refusal
 
     def __reduce__(self) -> tuple[Any, ...]:
         general = self._general

@@ -46,7 +46,7 @@ def identify(source: SourceLike) -> MlirSource | OnnxSource:
         is_mlir = data.startswith(MLIR_BYTECODE_MAGIC) or _MLIR_TEXT.match(data)
         return MlirSource(data) if is_mlir else OnnxSource(data)
     if _is_instance(source, "rabbet._graph", "Graph"):
-        return MlirSource(source.module, is_checked=True)  # type: ignore[union-attr]
+        return MlirSource(source.module, is_checked=True)
     if _is_instance(source, "mlir.ir", "Module"):
         return MlirSource(source)
     if _is_instance(source, "onnx", "ModelProto"):

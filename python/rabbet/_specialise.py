@@ -8,7 +8,7 @@ of the call as the importer asks for, so that it serves as many later calls as i
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -18,15 +18,14 @@ from rabbet._sources import OnnxSource
 from rabbet_runtime import Model
 from rabbet_runtime.arrays import as_input, numpy_dtype
 from rabbet_runtime.errors import (
-    InputError,
     ModelError,
     RequirementError,
     UnsupportedError,
     VerifyError,
 )
-from rabbet_runtime.extent import substitute
+from rabbet_runtime.extent import evaluate, substitute, symbols
 from rabbet_runtime.memory import Array
-from rabbet_runtime.program import Program, TensorSpec
+from rabbet_runtime.program import Program, Require, TensorSpec
 from rabbet_runtime.signature import Signature
 
 MAX_VARIANTS = 16
@@ -62,9 +61,17 @@ class Specialiser:
         return any(name in names for name in self._source.optional_names())
 
     def select(
-        self, positional: Sequence[object], named: Mapping[str, object], *, exact: bool
+        self,
+        general: Model | Obstacle | None,
+        positional: Sequence[object],
+        named: Mapping[str, object],
+        *,
+        exact: bool,
     ) -> tuple[Model, dict[str, Array]]:
-        """The variant for a call, and its inputs. If `exact`, it has no free dimension at all."""
+        """The variant for a call, and its inputs. If `exact`, it has no free dimension at all.
+
+        `general` is what the model gives when nothing is known of the call.
+        """
         model, required = self._source.open(), self.inputs
         optional = {spec.name: spec for spec in model.optional_inputs if spec.name in named}
         others = {name: value for name, value in named.items() if name not in optional}
@@ -76,12 +83,14 @@ class Specialiser:
 
         overridden = {name: inputs[name].shape for name in (*optional, *model.unranked)}
         variant = Variant(sizes if exact else {}, {}, overridden)
-        while isinstance(found := self._find(variant), Obstacle):
-            variant = _past(found, variant, sizes, inputs)
+        found = general if general and not (exact or overridden) else self._find(variant)
+        while narrower := _narrowed(variant, found, sizes, inputs):
+            variant, found = narrower, self._find(narrower)
+        if isinstance(found, Obstacle):
+            raise UnsupportedError(f"{found}, which the inputs do not settle")
         if isinstance(found, str):
             given = ", ".join(f"{name!r} {array.shape}" for name, array in inputs.items())
-            error = InputError if exact else RequirementError
-            raise error(f"the model cannot run on the inputs {given}: {found}")
+            raise RequirementError(f"the model cannot run on the inputs {given}: {found}")
         return found, inputs
 
     def _find(self, variant: Variant) -> Model | _Verdict:
@@ -120,13 +129,29 @@ def _override(spec: TensorSpec, value: object) -> Array:
     return array
 
 
-def _past(
-    obstacle: Obstacle, variant: Variant, sizes: Mapping[str, int], inputs: Mapping[str, Array]
-) -> Variant:
-    """`variant`, with what `obstacle` needs to know of the call."""
-    shapes = {n: sizes[n] for n in obstacle.symbols if n in sizes and n not in variant.shapes}
+def _narrowed(
+    variant: Variant, found: Model | _Verdict, sizes: Mapping[str, int], inputs: Mapping[str, Array]
+) -> Variant | None:
+    """`variant` with more of the call in it, if what was `found` for it cannot serve the call."""
+    if isinstance(found, str):
+        return None
+    if isinstance(found, Obstacle):
+        names, wanted = found.symbols, found.inputs
+    else:
+        names, wanted = list(_symbols_at_fault(found._program, sizes)), ()
+    shapes = {name: sizes[name] for name in names if name in sizes and name not in variant.shapes}
     # Copied, as the program may keep them as constants.
-    values = {n: np.array(inputs[n]) for n in obstacle.inputs if n not in variant.values}
+    values = {name: np.array(inputs[name]) for name in wanted if name not in variant.values}
     if not shapes and not values:
-        raise UnsupportedError(f"{obstacle}, which the inputs do not settle")
+        return None
     return Variant({**variant.shapes, **shapes}, {**variant.values, **values}, variant.overridden)
+
+
+def _symbols_at_fault(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:
+    """The symbols of each requirement that `sizes` break."""
+    for step in program.plan:
+        if isinstance(step, Require):
+            names = symbols(step.lhs) | symbols(step.rhs)
+            excess = evaluate(step.lhs - step.rhs, sizes) if names <= sizes.keys() else 0
+            if excess > 0 or (excess < 0 and step.predicate == "eq"):
+                yield from names

@@ -116,12 +116,13 @@ def test_inspect(command):
 
 
 def test_inspect_says_which_node_forced_a_dimension(command):
-    body = "{ [drop_ones] y = Squeeze(x)  w = Neg(z) }"
-    save("squeeze.onnx", f"(float[n, 3] x, float[m] z) => (float[] y, float[m] w) {body}")
-    text = command("inspect squeeze.onnx")
-    assert "m: free" in text
-    assert re.search("n: specialised .*drop_ones", text)
-    assert "--shape n=N" in command("compile squeeze.onnx -o m.rabbet", 1)
+    body = "{ [pick] y = GatherND(x, at) }"
+    save("nd.onnx", f"(float[2, 3] x, int64[n, depth] at) => (float[] y) {body}")
+    for sizes in ("--size depth=2", ""):
+        text = command(f"inspect nd.onnx {sizes}")
+        assert "n: free" in text
+        assert re.search("depth: specialised .*pick", text)
+    assert "--shape depth=N" in command("compile nd.onnx -o m.rabbet", 1)
 
 
 def test_inspect_lists_unsupported_operators_as_plain_text(command):

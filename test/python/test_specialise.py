@@ -16,8 +16,10 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 SUM_OVER_GIVEN_AXES = """(float[n, 3, 4] x, int64[1] axes) => (float[a, b] y) {
     y = ReduceSum <keepdims = 0> (x, axes)
 }"""
-# Which axes are squeezed, and so the rank of the result, depends on the size.
+# The importer assumes that `n` is not 1, which would be squeezed.
 SQUEEZE_ALL = "(float[n, 3] x, float[m] z) => (float[] y, float[m] w) { y = Squeeze(x) w = Neg(z) }"
+# How many axes are indexed, and so the rank of the result, is the size of `depth`.
+LOOK_UP = "(float[2, 3, 4] x, int64[n, depth] at) => (float[] y) { y = GatherND(x, at) }"
 ADD_TWO_LENGTHS = "(float[n] a, float[m] b) => (float[k] y) { y = Add(a, b) }"
 WITH_DEFAULT = "(float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }"
 
@@ -55,20 +57,28 @@ def test_a_variant_fixes_only_what_it_must(target, builds):
 
 
 def test_a_size_that_decides_a_rank(builds):
+    model = compile_text(LOOK_UP)
+    assert np.array_equal(model(X, [[1]]), X[[1]])
+    assert np.array_equal(model(X, [[1, 2]]), X[[1], [2]])
+    assert np.array_equal(model(X, [[1, 2], [0, 1]]), X[[1, 0], [2, 1]])
+    assert len(builds) == 2
+
+
+def test_a_broken_assumption_fixes_only_its_own_dimensions(builds):
     model = compile_text(SQUEEZE_ALL)
     assert model(X[0, :1, :3], floats(1))[0].shape == (3,)
     assert model(X[0, :2, :3], floats(1))[0].shape == (2, 3)
-    assert model(X[0, :2, :3], floats(1, 2))[1].tolist() == [-1, -2]
+    assert model(X[0, :1, :3], floats(1, 2))[1].tolist() == [-1, -2]
     assert len(builds) == 2
 
 
 def test_saving_says_which_shapes_to_give(tmp_path):
-    with pytest.raises(rabbet.Error, match=r"Squeeze.*shapes=\{'n': N\}"):
-        compile_text(SQUEEZE_ALL).save(tmp_path / "m.rabbet")
+    with pytest.raises(rabbet.Error, match=r"GatherND.*shapes=\{'depth': N\}"):
+        compile_text(LOOK_UP).save(tmp_path / "m.rabbet")
     with pytest.raises(rabbet.Error, match="values of the input 'axes'"):
         rabbet.lower(parse(SUM_OVER_GIVEN_AXES), to="linalg")
-    compile_text(SQUEEZE_ALL, shapes={"n": 1}).save(tmp_path / "m.rabbet")
-    assert rabbet.load(tmp_path / "m.rabbet")(X[0, :1, :3], floats(1, 2))[0].tolist() == [0, 1, 2]
+    compile_text(LOOK_UP, shapes={"depth": 2}).save(tmp_path / "m.rabbet")
+    assert np.array_equal(rabbet.load(tmp_path / "m.rabbet")(X, [[1, 2]]), X[[1], [2]])
 
 
 def test_a_broken_assumption_is_not_the_callers_fault(target):

@@ -49,6 +49,7 @@ def _print(report: Report, each_launch: bool, all_sources: bool) -> None:
     shapes = ", ".join(f"{name} {shape}" for name, shape in report.inputs.items())
     print(text.printable(f"{report.target} ({report.arch}{threads}); inputs: {shapes or 'none'}"))
     kernels = report.kernels if each_launch else measurement.by_kernel(report)
+    heading: tuple[str, ...]
     if report.latency is None:
         print("Simulated: the model ran, but the simulator gives no timings.")
         heading, align = ("kernel", "runs", "work", "traffic", "sources"), "<>>><"

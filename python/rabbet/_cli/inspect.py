@@ -10,6 +10,7 @@ from rabbet._cli import flags, inputs, text
 from rabbet._cli.work import work_of
 from rabbet._sources import OnnxSource, check_dimensions, free_dimensions
 from rabbet_runtime import memory
+from rabbet_runtime.errors import ModelError, VerifyError
 from rabbet_runtime.program import CpuCode, Program, Require, TensorSpec, walk
 from rabbet_runtime.sizing import Stages
 
@@ -55,13 +56,18 @@ def _compile_and_describe(
         return None
     # The importer stops at each obstacle, so the next shows only once that one has its sizes.
     sizes, forced = inputs.sample_sizes(model.inputs, given), dict[str, int]()
-    while isinstance(result := builder.program(Variant(forced)), Obstacle):
+    result = builder.program(Variant())
+    while isinstance(result, Obstacle):
         names = [name for name in result.symbols if name in sizes and name not in forced]
         for name in names:
             forced[name] = sizes[name]
             reasons[name] = f"specialised for each size, because of {result.node}"
         if result.inputs or not names:
             break
+        try:
+            result = builder.program(Variant(forced))
+        except (ModelError, VerifyError):
+            break  # The sizes were a guess, and the model does not take them.
     is_general = isinstance(result, Program) and not forced
     described = result if isinstance(result, Program) and is_general else model
     _print_signature(described.inputs, described.outputs, reasons)
