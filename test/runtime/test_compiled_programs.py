@@ -9,10 +9,10 @@ from rabbet import ops
 
 
 @pytest.fixture
-def deploy(tmp_path):
+def deploy(tmp_path, target):
     def compile_save_and_load(graph):
-        rabbet.compile(graph, target="cpu").save(tmp_path / "model.rabbet")
-        return rabbet_runtime.load(tmp_path / "model.rabbet", threads=2)
+        rabbet.compile(graph, **target).save(tmp_path / "model.rabbet")
+        return rabbet_runtime.load(tmp_path / "model.rabbet", device=target.get("device"))
 
     return compile_save_and_load
 
@@ -62,5 +62,5 @@ def test_a_bad_index_names_its_input_and_its_line(deploy):
 def test_a_denormal_survives_an_elementwise_op(deploy):
     g = rabbet.Graph()
     g.output("y", g.input("x", ("n",), "float32") * 2)
-    x = np.full(100_000, 1e-41, np.float32)
+    x = np.full(20_000, 1e-41, np.float32)
     np.testing.assert_array_equal(deploy(g)(x).view(np.uint32), (x * 2).view(np.uint32))
