@@ -1,6 +1,7 @@
 """The compiler's own float32 functions and bfloat16 conversions, against NumPy in float64."""
 
 import math
+import platform
 
 import ml_dtypes
 import numpy as np
@@ -55,3 +56,15 @@ def test_bfloat16_rounds_to_nearest_even(target):
     got = apply(lambda x: ops.astype(ops.astype(x, "bfloat16"), "float32"), x, target)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(got, x.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
+def test_float16_conversions_without_their_instructions():
+    target = {"target": "cpu", "arch": "x86-64-v2"}
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    wide = halves.astype(np.float32)
+    np.testing.assert_array_equal(apply(lambda x: ops.astype(x, "float32"), halves, target), wide)
+    with np.errstate(all="ignore"):
+        x = np.concatenate([wide, (wide[1:] + wide[:-1]) / 2, samples(2000)])
+        got = apply(lambda x: ops.astype(x, "float16"), x, target)
+        np.testing.assert_array_equal(got, x.astype(np.float16))

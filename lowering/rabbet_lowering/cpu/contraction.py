@@ -6,7 +6,7 @@ A task multiplies a block of rows, sized to stay in the L2 cache, by a few panel
 
 from __future__ import annotations
 
-from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.cpu.task import CACHE_LINE, Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
@@ -16,7 +16,7 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _TASK_MULTIPLY_ADDS = 1 << 19
-_MAX_BLOCK_TILES = 40
+_MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _PANELS_PER_COPY = 16  # a copy of the left operand should serve at least this many panels
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
@@ -50,11 +50,17 @@ class _Product:
         self._copies_rhs = self._weight is None or (is_reused and not of.is_plain(1))
 
     def _block_rows(self) -> Extent:
-        """As many rows as fit in half of the L2 cache, evened out over the blocks."""
+        """As many rows as fit in half of the L2 cache, evened out over the blocks.
+
+        If few would fit, it is better to let a large block stream past each panel than to fetch
+        every panel again for each small one.
+        """
         tile, rows = self._tile, self._of.rows
         row_bytes = _typical(product(self._of.depth)) * element_bytes(tile.element)
         tiles = self._task.machine.l2_bytes // 2 // (row_bytes * tile.rows)
-        blocks = ceildiv(rows, min(max(tiles, 4), _MAX_BLOCK_TILES) * tile.rows)
+        if tiles < _MIN_BLOCK_TILES:
+            tiles = _MIN_BLOCK_TILES if self._copies_lhs else _MAX_BLOCK_TILES
+        blocks = ceildiv(rows, min(tiles, _MAX_BLOCK_TILES) * tile.rows)
         return rows if blocks == 1 else ceildiv(rows, blocks * 2) * 2
 
     def _block_panels(self, block_rows: Extent) -> int:
@@ -79,6 +85,7 @@ class _Product:
             panel = task.named(first_panel + nest.index[0], panels)
             rhs = self._panel(panel * tile.columns)
             with bands(task, tile, first_row, row_count) as band:
+                self._prefetch_epilogue(band, panel * tile.columns)
                 self._multiply(band, panel, lhs, rhs)
                 self._finish(band, panel * tile.columns)
 
@@ -112,6 +119,16 @@ class _Product:
         transposes = self._weight is None and of.is_contiguous_in_depth(1, tile.lanes)
         (copy.fill_transposed if transposes else copy.fill)(0, start, of.columns, self._rhs)
         return copy.source(0)
+
+    def _prefetch_epilogue(self, band: Band, start: Extent) -> None:
+        """A tile touches one short piece of each row, in a pattern that hardware does not follow."""
+        task, of = self._task, self._of
+        line = CACHE_LINE // element_bytes(self._tile.element)
+        with task.indices.loops([band.count, ceildiv(self._tile.columns, line)]) as nest:
+            row = task.named(band.first + nest.index[0], of.rows)
+            point = of.point(self._batch, row, start + nest.index[1] * line)
+            for buffer, offset in task.epilogue_streams(point):
+                buffer.prefetch(offset, locality=2)
 
     def _multiply(self, band: Band, panel: Extent, lhs: Source, rhs: Source) -> None:
         task, of, tile = self._task, self._of, self._tile

@@ -10,13 +10,14 @@ from typing import ClassVar
 from mlir import ir
 from mlir.dialects import builtin, func
 
+from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.attention import schedule_attention
 from rabbet_lowering.cpu.contraction import schedule_contraction, suits_tiles
 from rabbet_lowering.cpu.loops import schedule_fibres, schedule_loops
 from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.winograd import best_filtering, schedule_winograd
-from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
+from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.kernel.emitter import parameter_types
@@ -76,12 +77,15 @@ def _emit(kernel: Kernel, code: ir.Block, machine: Machine) -> Task:
     function = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code))
     block = function.add_entry_block()
     with ir.InsertionPoint(block):
-        task = Task(kernel, block, _expansions(code), machine)
+        task = Task(kernel, block, _expansions(code, machine), machine)
         if not kernel.is_empty:
             _schedule_for(task)(task)
         func.ReturnOp([])
+    elements = {tensor.element for tensor in kernel.arguments + kernel.tensors}
+    if emulated := elements & halves.emulated_halves(machine):
+        halves.carry_as_integers(block, emulated)
 
-    types = [argument.type for argument in block.arguments]  # packing may have changed some
+    types = [argument.type for argument in block.arguments]  # some have changed
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
     noalias = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
     tags = [noalias if isinstance(t, ir.MemRefType) else ir.DictAttr.get({}) for t in types]
@@ -89,5 +93,5 @@ def _emit(kernel: Kernel, code: ir.Block, machine: Machine) -> Task:
     return task
 
 
-def _expansions(code: ir.Block) -> Expansions:
-    return {**FLOAT32_FUNCTIONS, **BFLOAT16_CONVERSIONS, **library_calls(code, _LIBM)}
+def _expansions(code: ir.Block, machine: Machine) -> Expansions:
+    return {**FLOAT32_FUNCTIONS, **halves.conversions(machine), **library_calls(code, _LIBM)}

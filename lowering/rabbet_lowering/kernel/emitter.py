@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir
 
@@ -10,9 +10,9 @@ from rabbet_lowering.emit.scalar import Val, constant, ir_type
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
-from rabbet_lowering.kernel.memory import from_parameter, parameter_type
+from rabbet_lowering.kernel.memory import Buffer, from_parameter, parameter_type
 from rabbet_lowering.kernel.packing import Packing
-from rabbet_lowering.kernel.reader import Expansions, Memory, Reader
+from rabbet_lowering.kernel.reader import Expansions, Memory, Reader, locate
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, product
 
@@ -56,6 +56,17 @@ class Emitter:
 
     def result_index(self, result: Tensor, point: Index) -> Index:
         return self.kernel.frame.at(self.kernel.frame.placed[result], point)
+
+    def epilogue_streams(self, point: Index) -> Iterator[tuple[Buffer, Extent]]:
+        """Where the epilogue at `point` will write, and read what is as large: a residual, say."""
+        frame, buffers = self.kernel.frame, self.memory.buffers
+        for result in self.kernel.results:
+            yield buffers[result], flatten(self.result_index(result, point), result.shape)
+        for tensor, index in frame.placed.items():
+            for operand in tensor.operands if tensor.is_elementwise else ():
+                if operand not in frame.placed and not operand.is_repetitive:
+                    found = locate(self.memory, operand, frame.at(index, point))
+                    yield from [(buffers[found[0]], found[1])] if found else []
 
     def count_scattered(self, axes: range, width: int) -> int:
         """How many accesses are not contiguous, if `width` lanes run along these loops as one.
