@@ -58,6 +58,7 @@ class Importer:
         self._catalogue = catalogue
         self._file = file
         self._constants: ChainMap[Data, Value] = ChainMap()
+        self._producers: dict[Value, Node] = {}
         self._converted = 0
 
     def run(self, body: Body, inputs: Mapping[str, Value]) -> list[Value]:
@@ -161,6 +162,7 @@ class Importer:
             version=signature.version,
             attributes=attributes,
             inputs=inputs,
+            producers=self._producers,
             sizes=self.sizes,
             evaluator=self.evaluator,
             constant=self._constant,
@@ -168,7 +170,9 @@ class Importer:
             region=self._region,
             expand=expand,
         )
-        return _build(node, signature)
+        outputs = _build(node, signature)
+        self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
+        return outputs
 
     def _call(self, frame: _Frame, function: Function, inputs: Sequence[Value]) -> list[Value]:
         formals = function.body.inputs

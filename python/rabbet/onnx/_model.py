@@ -178,10 +178,6 @@ class OnnxModel:
                 tensor = graph.constant(np.asarray(value, tensor.dtype))
         if value is None:
             importer.evaluator.declare(tensor, _unknown_input(spec.name, tensor))
-        for axis, extent in enumerate(tensor.shape):
-            if name := symbol_name(extent):
-                source = f"dimension {axis} of the input {spec.name!r}"
-                importer.sizes.sources.setdefault(name, []).append(source)
         return _values.typed(tensor, self._elements[spec.name])
 
 

@@ -55,6 +55,8 @@ class Node:
     """The opset in which this version of the operator came in."""
     attributes: Mapping[str, Attribute]
     inputs: Sequence[Value]
+    producers: Mapping[Value, Node]
+    """The node that computed each value."""
     sizes: Sizes
     evaluator: Evaluator
     constant: Callable[[Data], Value]
@@ -104,6 +106,11 @@ class Node:
         value = self.inputs[position]
         assert value is not None
         return element_of(value)
+
+    def source(self, position: int, operator: str) -> Node | None:
+        """The node that computed an input, if it is of `operator`."""
+        producer = self.producers.get(self.inputs[position])
+        return producer if producer and producer.operation.full_operator == operator else None
 
     def array(self, tensor: Tensor) -> Array:
         """The value of `tensor`, which import cannot go on without."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -159,7 +159,12 @@ def defining_body(
         )
     if not serialised:
         raise ModelError("ONNX defines no meaning for these attributes and input types")
-    return _read_body(serialised)
+    function = _read_body(serialised)
+    # A body lists every output of its operator, but computes only those that the node has.
+    outputs = tuple(
+        "" if name in function.body.captures else name for name in function.body.outputs
+    )
+    return replace(function, body=replace(function.body, outputs=outputs))
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

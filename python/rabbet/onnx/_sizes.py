@@ -18,7 +18,7 @@ from rabbet.onnx._arithmetic import is_at_least, maximum
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import reshaped, stretched
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import Extent, product, symbol, symbols
+from rabbet_runtime.extent import Extent, product, symbols
 
 Relation = Literal["==", "<="]
 
@@ -35,8 +35,6 @@ class Sizes:
         self.graph = graph
         self.node = ""
         """The node being converted, which a failed check names."""
-        self.sources: dict[str, list[str]] = {}
-        """For each symbol of the inputs' shapes, the dimensions that have it."""
         self._required: ChainMap[tuple[Extent, Relation], bool] = ChainMap()
 
     @contextmanager
@@ -48,12 +46,16 @@ class Sizes:
         finally:
             self._required = self._required.parents
 
+    def symbols_so_far(self) -> set[str]:
+        """Any other symbol that turns up in a region is bound inside it, and cannot leave it."""
+        return {*self.graph._input_symbols, *self.graph._bound_symbols}
+
     def is_free(self, *extents: Extent) -> bool:
         """Whether the inputs' shapes alone decide `extents`.
 
         Only these may be guessed at, since a wrong guess is mended by specialising on the shapes.
         """
-        return all(name in self.sources for extent in extents for name in symbols(extent))
+        return all(name in self.graph._input_symbols for e in extents for name in symbols(e))
 
     def require(self, lhs: Extent, relation: Relation, rhs: Extent, what: str) -> None:
         """Refuse the node if a relation cannot hold, and check it on each call if it may not."""
@@ -62,8 +64,7 @@ class Sizes:
             return
         if holds is False or (relation == "==" and not may_be_equal(lhs, rhs)):
             raise ShapeError(f"{what}, but {lhs} {relation} {rhs} does not hold")
-        message = f"{what}: {self.node} needs {lhs} {relation} {rhs}{self._legend(lhs, rhs)}"
-        self.graph.require(lhs, relation, rhs, message)
+        self.graph.require(lhs, relation, rhs, f"{self.node}: {what}")
         self._required[rhs - lhs, relation] = True
 
     def at_least_zero(self, extent: Extent, what: str) -> Extent:
@@ -124,11 +125,3 @@ class Sizes:
             self.require(x.size, "==", count, what)
             x = self.conform(reshaped(x, [x.size]), [count], what)
         return reshaped(x, shape)
-
-    def _legend(self, *extents: Extent) -> str:
-        names = sorted({name for extent in extents for name in symbols(extent)})
-        meanings = [
-            f"{symbol(name)} is {' and '.join(self.sources.get(name, ['computed from the data']))}"
-            for name in names
-        ]
-        return f", where {'; '.join(meanings)}"

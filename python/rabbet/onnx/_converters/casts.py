@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._dtypes import is_integer
+from rabbet._dtypes import is_float, is_integer
 from rabbet._tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._node import Node
@@ -56,11 +56,19 @@ def cast(node: Node, x: Tensor, element: int) -> Tensor | Narrow:
     if element not in _types.NARROW:
         return converted(x, carrier)
     if is_integer(carrier):
-        spare = 8 - _types.PACKED_BITS[element]
-        return Narrow((converted(converted(x, "int64"), carrier) << spare) >> spare, element)
+        return Narrow(_to_small_integer(x, element), element)
     wide = converted(x, "float64" if x.dtype.itemsize == 8 else "float32")
     rounded = _to_power_of_two if element == TensorProto.FLOAT8E8M0 else _to_small_float
     return Narrow(converted(rounded(node, wide, element), carrier), element)
+
+
+def _to_small_integer(x: Tensor, element: int) -> Tensor:
+    """An integer wraps. ONNX leaves a float out of range undefined; as in `ml_dtypes`, it gives 0."""
+    whole, spare = converted(x, "int64"), 8 - _types.PACKED_BITS[element]
+    wrapped = (converted(whole, _types.carrier_dtype(element)) << spare) >> spare
+    if not is_float(x.dtype):
+        return wrapped
+    return ops.where(converted(wrapped, "int64") == whole, wrapped, 0)
 
 
 def _binade(x: Tensor) -> Tensor:

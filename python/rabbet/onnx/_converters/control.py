@@ -78,7 +78,7 @@ def _choose_at_run_time(node: Node, condition: Tensor, branches: Sequence[Body])
         )
         return results
 
-    outside = set(node.graph._input_symbols | node.graph._bound_symbols)
+    outside = node.sizes.symbols_so_far()
     seen: list[Sequence[Tensor]] = []
 
     def compared(results: list[Tensor]) -> list[Tensor]:

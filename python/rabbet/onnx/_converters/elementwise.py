@@ -33,7 +33,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Expm1": ops.expm1,
     "Floor": ops.floor,
     "IsNaN": ops.isnan,
-    "Log": ops.log,
     "Log1p": ops.log1p,
     "Neg": ops.negative,
     "Not": ops.logical_not,

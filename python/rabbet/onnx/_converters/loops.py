@@ -85,7 +85,7 @@ def repeat(
     node: Node, count: Extent, state: Sequence[Tensor], step: Step
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The state after `count` steps, and the steps' rows stacked along a new first axis."""
-    outside = set(node.graph._input_symbols | node.graph._bound_symbols)
+    outside = node.sizes.symbols_so_far()
     _, rows = rehearse_trip(node, state, step)
     if any(symbols(extent) - outside for row in rows for extent in row.shape):
         raise ShapeVaries

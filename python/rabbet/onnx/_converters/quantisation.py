@@ -88,7 +88,7 @@ def _per_index(node: Node, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
 @converter("DynamicQuantizeLinear")
 def _dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
     low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
-    scale = ops.where(high == low, 1, high - low) / 255
+    scale = ops.where(high == low, 1, (high - low) / 255)
     zero = ops.round(ops.clip(-low / scale, 0, 255))
     return [_saturated(x / scale, zero, TensorProto.UINT8), scale, converted(zero, "uint8")]
 

@@ -12,6 +12,7 @@ from rabbet.onnx._converters.creation import positions
 from rabbet.onnx._converters.shapes import flattened
 from rabbet.onnx._node import Node
 from rabbet.onnx._table import converter
+from rabbet.onnx._values import tensors_of
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import converted, reshaped, sliced, widened
 from rabbet.ops._statistics import reduced
@@ -54,12 +55,17 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes, bool], Tensor]] = {
 
 
 @converter(*_REDUCTIONS)
-def _reduce(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    listed = node.get("axes", ()) if axes is None else node.integers(axes)
+def _reduce(node: Node, x: Tensor, _: Tensor | None = None) -> Tensor:
+    result = _REDUCTIONS[node.operator](x, _reduced_axes(node), bool(node["keepdims"]))
+    return converted(result, x.dtype)
+
+
+def _reduced_axes(node: Node) -> Axes:
+    x, *given = (tensor for value in node.inputs for tensor in tensors_of(value))
+    listed = node.integers(given[0]) if given else node.get("axes", ())
     if not listed and not node.get("noop_with_empty_axes"):
         listed = range(x.ndim)
-    distinct = sorted({as_axis(axis, x.ndim) for axis in listed})
-    return converted(_REDUCTIONS[node.operator](x, distinct, bool(node["keepdims"])), x.dtype)
+    return sorted({as_axis(axis, x.ndim) for axis in listed})
 
 
 @converter("ArgMax", "ArgMin")
@@ -86,6 +92,36 @@ def _cumulative(node: Node, x: Tensor, along: Tensor) -> Tensor:
     return prim.reverse(totals, [axis]) if node["reverse"] else totals
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    wide = widened(x)
+    shifted = wide - ops.max(wide, axis=axis, keepdims=True)
+    return converted(shifted - _log_of_shifted_sum(shifted, [axis]), x.dtype)
+
+
+def _log_of_shifted_sum(shifted: Tensor, axes: Axes) -> Tensor:
+    """log(sum(exp(x))) where the greatest x is 0. Its term of 1 would swamp the others' digits."""
+    is_peak = shifted == 0
+    others = reduced(ops.where(is_peak, 0, ops.exp(shifted)), "sum", axes, keepdims=True)
+    peaks = reduced(converted(is_peak, shifted.dtype), "sum", axes, keepdims=True)
+    return ops.log1p(others + (peaks - 1))
+
+
+@converter("Log")
+def _log(node: Node, x: Tensor) -> Tensor:
+    """A log-softmax that is spelled out gets the accuracy of the operator."""
+    total = node.source(0, "ReduceSum")
+    power = total and total.source(0, "Exp")
+    difference = power and power.source(0, "Sub")
+    peak = difference and difference.source(1, "ReduceMax")
+    if not (total and power and difference and peak):
+        return ops.log(x)
+    axes, shifted = _reduced_axes(total), power.inputs[0]
+    is_own_peak = peak.inputs[0] is difference.inputs[0] and peak["keepdims"]
+    if not (is_own_peak and _reduced_axes(peak) == axes and isinstance(shifted, Tensor)):
+        return ops.log(x)
+    return converted(reshaped(_log_of_shifted_sum(widened(shifted), axes), x.shape), x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     winner = ops.expand_dims(prim.arg_reduce(x, "max", axis), axis)
     return converted(positions(x.shape[axis], axis, x.ndim) == winner, x.dtype)
@@ -93,7 +129,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 _ROW_FUNCTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "Softmax": prim.softmax,
-    "LogSoftmax": ops.log_softmax,
+    "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
 }
 

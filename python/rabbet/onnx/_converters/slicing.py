@@ -88,17 +88,19 @@ def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, leas
         edge = choose(at_least(index, 0), index, index + size) + shift
     if not node.sizes.is_free(edge, size):
         return minimum(maximum(edge, least), size)
-    edge = _guessed_maximum(node, least, edge, first_wins=is_far)
-    return -_guessed_maximum(node, -size, -edge, first_wins=is_far and edge != least)
+    edge = (
+        least if _is_at_most(node, edge, least, likely=is_far and edge != index + shift) else edge
+    )
+    return edge if _is_at_most(node, edge, size, likely=not is_far or edge == least) else size
 
 
-def _guessed_maximum(node: Node, a: Extent, b: Extent, first_wins: bool) -> Extent:
-    """The larger of two extents; if that depends on the inputs, the one that is likely to be."""
-    if is_at_least(a, b) is None and is_at_least(b, a) is None:
-        small, large = (b, a) if first_wins else (a, b)
-        node.sizes.require(small, "<=", large, _UNCLAMPED)
-        return large
-    return a if is_at_least(a, b) or is_at_least(b, a) is False else b
+def _is_at_most(node: Node, a: Extent, b: Extent, likely: bool) -> bool:
+    """Whether a <= b; equality may go either way. If the inputs decide it, `likely` is assumed."""
+    if is_at_least(b, a) or is_at_least(a, b):
+        return bool(is_at_least(b, a))
+    small, large = (a, b) if likely else (b, a)
+    node.sizes.require(small, "<=", large, _UNCLAMPED)
+    return likely
 
 
 @converter("Split")
@@ -156,4 +158,6 @@ def cropped(
     what = "a pad is taken not to be negative"
     before, after = node.sizes.at_least_zero(low, what), node.sizes.at_least_zero(high, what)
     size = x.shape[axis] + (low - before) + (high - after)
+    if isinstance(size, int) and size < 0:  # the cut at one end reaches into the pad at the other
+        return sliced(x, axis, 0, 0), (0, size + before + after)
     return sliced(x, axis, before - low, size), (before, after)
