@@ -68,7 +68,6 @@ def Rabbet_RequireOp : Rabbet_Op<"require", "inferRequire", []> {
   let options = (ins Rabbet_ExtentAttr:$lhs, Rabbet_ExtentAttr:$rhs, StrAttr:$predicate,
                      StrAttr:$message);
   let results = (outs);
-  let rules = [Rule<"require.message", "`message` is UTF-8 text.">];
 }
 
 def Rabbet_DimOp : Rabbet_Op<"dim", "inferDim"> {

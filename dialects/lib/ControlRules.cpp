@@ -110,11 +110,7 @@ LogicalResult inferBind(Inference &op) {
   return checkScalar(op);
 }
 
-LogicalResult inferRequire(Inference &op) {
-  if (!isText(op.string("message")))
-    return op.refuse("require.message", "Correct its escapes.") << "the message is not UTF-8";
-  return op.checkChoice("predicate", {"eq", "le"});
-}
+LogicalResult inferRequire(Inference &op) { return op.checkChoice("predicate", {"eq", "le"}); }
 
 LogicalResult inferDim(Inference &op) {
   op.results.push_back(IndexType::get(op.context));

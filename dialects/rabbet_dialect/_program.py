@@ -40,8 +40,6 @@ def check_program(module: ir.Module) -> None:
             _check_verified(module)
     except ir.MLIRError as error:
         raise as_verify_error(error) from None
-    except UnicodeDecodeError as error:
-        raise VerifyError(f"the name {error.object!r} is not UTF-8. Correct its escapes.") from None
 
 
 def _check_verified(module: ir.Module) -> None:

@@ -1,4 +1,4 @@
-"""Screens IR text for the few things on which upstream's parser aborts instead of reporting."""
+"""Screens IR text for the few things on which MLIR aborts the process instead of reporting."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _MINUS_SIGNS = re.compile(rb"(?:-\s*){%d}" % MAX_BRACKET_DEPTH)
 _DIMENSIONS = re.compile(rb"<\s*(?:\[?[0-9?]++\]?\s*x\s*)++")
 _LITERAL = re.compile(rb"\b(?:dense|sparse)\s*<([^>]*+)(?:>([^>\n]*+))?")
 _ARRAY_OF_INDEX = re.compile(rb"\barray\s*<\s*index\b")
+_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2})|\\.")
+_HOLDS_BYTES = re.compile(rb"#gpu\.object<|llvm\.mlir\.(?:global|constant)")
 _UNALIGNED_RESOURCE = re.compile(rb':\s*"0x00000000')
 
 # Where a fault is, as the text before it, and what it is.
@@ -23,9 +25,11 @@ _Faults = Iterator[tuple[bytes, str]]
 
 
 def screen(text: bytes) -> None:
-    """Raise a `ModelError` if MLIR's parser could not survive `text`."""
+    """Raise a `ModelError` if MLIR could not survive `text`."""
     code = _STRING_OR_COMMENT.sub(lambda match: b'""' if match[1] else b"", text)
-    faults = itertools.chain(_nesting(code), _sizes(code), _literals(code), _resources(text))
+    faults = itertools.chain(
+        _nesting(code), _sizes(code), _literals(code), _strings(text), _resources(text)
+    )
     for before, fault in faults:
         line = before.count(b"\n") + 1
         raise ModelError(f"the text is not valid MLIR: {fault}", f"  at line {line}")
@@ -59,6 +63,21 @@ def _literals(code: bytes) -> _Faults:
             yield code[: match.start()], "a constant has strings among its elements"
     for match in _ARRAY_OF_INDEX.finditer(code):
         yield code[: match.start()], "an array's elements have no width; write i64 for index"
+
+
+def _strings(text: bytes) -> _Faults:
+    """Python's bindings take every name and location to be UTF-8."""
+    for match in _STRING_OR_COMMENT.finditer(text):
+        try:
+            _ESCAPE.sub(_unescaped, match[1] or b"").decode()
+        except UnicodeDecodeError:
+            line_start = text.rfind(b"\n", 0, match.start()) + 1
+            if not _HOLDS_BYTES.search(text, line_start, match.start()):
+                yield text[: match.start()], "a string is not UTF-8"
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 16)]) if escape[1] else escape[0]
 
 
 def _resources(text: bytes) -> _Faults:

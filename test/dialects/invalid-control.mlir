@@ -199,14 +199,6 @@ func.func @nameless_symbol(%a: tensor<i64>) {
 
 // -----
 
-func.func @garbled_message() {
-  // expected-error @+1 {{[require.message] the message is not UTF-8}}
-  rabbet.require {lhs = 1, rhs = 2, predicate = "le", message = "\FF"}
-  return
-}
-
-// -----
-
 func.func @strict_requirement() {
   // expected-error @+1 {{[op.choice] there is no predicate "lt"}}
   rabbet.require {lhs = 1, rhs = 2, predicate = "lt", message = ""}

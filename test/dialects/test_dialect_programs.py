@@ -163,6 +163,7 @@ def test_the_deepest_nesting_is_accepted_in_either_syntax(context):
         ("dense<[(1, 2), (3, 4)]> : tensor<2xi32>", "pairs"),
         ('dense<["a", "b"]> : tensor<2xi32>', "strings"),
         ("array<index: 0>", "no width"),
+        (r'loc("\FF")', "not UTF-8"),
         ('{-# dialect_resources: {builtin: {w: "0x0000000001"}} #-}', "alignment"),
     ],
     ids=lambda value: value[:20],
@@ -176,6 +177,7 @@ def test_text_that_would_abort_the_parser_is_screened_out(text, words):
 
 def test_screening_passes_strings_comments_and_valid_literals():
     screen(b'"' + b"(" * 999 + b'" // ' + b"<" * 999)
+    screen(rb'loc("gr\C3\B6\C3\9Fe \\FF"), llvm.mlir.global @bytes("\FF")')
     screen(b'dense<"0x00000000"> : tensor<1xf32>, dense<(1.0, 2.0)> : tensor<2xcomplex<f32>>')
 
 
