@@ -10,9 +10,7 @@ import pytest
 from mlir import ir
 
 from rabbet_dialect import create_context
-from rabbet_dialect.constants import to_attribute
 from rabbet_lowering.plan import build_program
-from rabbet_lowering.plan.weights import WeightStore
 from rabbet_runtime.extent import evaluate, parse, symbols
 from rabbet_runtime.program import (
     Branch,
@@ -127,23 +125,24 @@ def test_a_program_does_not_keep_its_context():
     assert program.weights[0].view(np.int64).tolist() == list(range(100))
 
 
-def test_stored_weights_are_adopted_and_others_copied():
-    store, sizes = WeightStore(), [200, 131, 300_000, 500, 129]
-    arrays = [store.put(np.arange(size) + size) for size in sizes] + [np.arange(150)]
-    types = ", ".join(f"tensor<{array.size}xi64>" for array in arrays)
-    values = ", ".join(f"%{i}" for i in range(len(arrays)))
-    constants = [f"%{i} = arith.constant dense<0> : {t}" for i, t in enumerate(types.split(", "))]
-    text = f"func.func @main() -> ({types}) {{ {' '.join(constants)} return {values} : {types} }}"
-    with create_context(), ir.Location.unknown():
-        module = ir.Module.parse(text)
-        for op, array in zip(module.body.operations[0].entry_block, arrays, strict=False):
-            op.attributes["value"] = to_attribute(array)
-        weights = build_program(module, CudaCode("sm_80", "")).weights
-    assert list(map(np.shares_memory, weights, arrays)) == [True] * len(sizes) + [False]
-    expected = [array.tobytes() for array in arrays]
-    del store, arrays, array, module, op
-    gc.collect()
-    assert [weight.tobytes() for weight in weights] == expected
+def test_a_constant_is_stored_once_for_each_layout_that_kernels_ask_for():
+    matrix = np.arange(6, dtype=np.int64).reshape(2, 3)
+    launch = """rabbet.grid = #rabbet.shape<[1]>, rabbet.extents = #rabbet.shape<[]>,
+        rabbet.scratch = #rabbet.extent<0>, rabbet.flops = #rabbet.extent<0>"""
+    text = f"""
+    !m = tensor<2x3xi64>
+    func.func private @k(!m, !m) -> !m attributes {{{launch}, rabbet.packings = {{"1" = {{
+        start = 0, shape = array<i64: 2, 3>, strides = array<i64: 3, 1>, outer = 0, panel = 2}}}}}}
+    func.func @main() -> !m {{
+        %c = arith.constant dense<{matrix.tolist()}> : !m
+        %0 = call @k(%c, %c) : (!m, !m) -> !m
+        %1 = call @k(%0, %c) : (!m, !m) -> !m
+        return %1 : !m
+    }}"""
+    with create_context():
+        weights = build_program(ir.Module.parse(text), CudaCode("sm_80", "")).weights
+    stored = [weight.view(np.int64).tolist() for weight in weights]
+    assert stored == [[0, 1, 2, 3, 4, 5], [0, 1, 3, 4, 2, 0, 5, 0]]
     assert not any(weight.ctypes.data % 64 or weight.flags.writeable for weight in weights)
 
 

@@ -121,7 +121,7 @@ class _Product:
         return copy.source(0)
 
     def _prefetch_epilogue(self, band: Band, start: Extent) -> None:
-        """A tile touches one short piece of each row, in a pattern that hardware does not follow."""
+        """A tile touches one short piece of each row: a pattern that hardware does not follow."""
         task, of = self._task, self._of
         line = CACHE_LINE // element_bytes(self._tile.element)
         with task.indices.loops([band.count, ceildiv(self._tile.columns, line)]) as nest:

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rabbet_lowering.emit.scalar import Val, fma
 
@@ -33,11 +32,12 @@ class Filtering:
         return [0.0, *(sign * p for p in self.pairs for sign in (1, -1))]
 
     @property
-    def filter_matrix(self) -> NDArray[np.float64]:
-        """Takes a filter's three taps to its value at each point."""
+    def square_filter_matrix(self) -> tuple[tuple[float, ...], ...]:
+        """Takes the nine taps of a square filter to its value at each pair of points."""
         scales = [math.prod(p - q for q in self._points if q != p) for p in self._points]
         rows = [[p**tap / s for tap in range(3)] for p, s in zip(self._points, scales, strict=True)]
-        return np.array([*rows, [0.0, 0.0, 1.0]])
+        rows.append([0.0, 0.0, 1.0])
+        return tuple(tuple(a * b for a in down for b in right) for down in rows for right in rows)
 
     def transform_input(self, values: Sequence[Val]) -> list[Val]:
         """For each point, the inputs weighted by the polynomial whose roots are the others."""
@@ -78,5 +78,5 @@ def _sum(terms: Iterable[tuple[float, Val]]) -> Val:
     return total
 
 
-# Two points that are nearly reciprocal keep F(4, 3)'s rounding error low. These are exact in binary.
+# Nearly reciprocal points keep F(4, 3)'s rounding error low. These are exact in binary.
 FILTERINGS = (Filtering((1.0,)), Filtering((0.625, 1.5)))

@@ -12,12 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from rabbet_lowering.cpu.task import CACHE_LINE, Task
 from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
@@ -27,7 +22,6 @@ from rabbet_lowering.emit.scalar import Val, constant, fold_lanes
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
-from rabbet_lowering.kernel.packing import Packing
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _BLOCK_PATCHES = 30
@@ -72,33 +66,6 @@ def schedule_winograd(task: Task, filtering: Filtering) -> None:
     _Convolution(task, filtering).compute()
 
 
-@dataclass(frozen=True)
-class _BothForms(Packing):
-    """The filters as they are, then transformed: [panels, points, channels, panel]."""
-
-    filtering: Filtering
-
-    @property
-    def transformed_start(self) -> int:
-        return super().size
-
-    @property
-    def size(self) -> int:
-        return super().size // 9 * (9 + self.filtering.inputs**2)
-
-    def __call__(self, constant: NDArray[Any]) -> NDArray[Any]:
-        direct = super().__call__(constant)
-        matrix = np.kron(self.filtering.filter_matrix, self.filtering.filter_matrix)
-        packed = np.empty(self.size, direct.dtype)
-        packed[: direct.size] = direct
-        panels = self.packed_shape[0]
-        transformed = packed[direct.size :].reshape(panels, len(matrix), -1)
-        with np.errstate(all="ignore"):
-            for source, target in zip(direct.reshape(panels, 9, -1), transformed, strict=True):
-                target[...] = matrix @ source
-        return packed
-
-
 class _Convolution:
     def __init__(self, task: Task, filtering: Filtering) -> None:
         self._task, self._filtering = task, filtering
@@ -111,9 +78,10 @@ class _Convolution:
         self._tile = tile = Tile.choose(task.machine, "f32", patches, self._outputs)
         self._points = filtering.inputs**2
 
-        weight = Contraction(task).pack_rhs(tile.columns, partial(_BothForms, filtering=filtering))
-        assert weight is not None and isinstance(packing := task.packings[weight], _BothForms)
-        self._weights, self._weights_start = task.memory.buffers[weight], packing.transformed_start
+        weight = Contraction(task).pack_rhs(tile.columns, filtering.square_filter_matrix)
+        assert weight is not None
+        self._weights = task.memory.buffers[weight]
+        self._weights_start = task.packings[weight].transformed_start
 
         # Each group of panels transforms the patches anew, so there are only as many as cores need.
         blocks = ceildiv(patches, _BLOCK_PATCHES)

@@ -58,7 +58,11 @@ class Grouping:
         self._accesses: dict[Tensor, set[_Access]] = defaultdict(set)
         self._feeders: dict[int, list[Group]] = defaultdict(list)
         self.stored_by: dict[Tensor, Group] = {}
+        self._users: dict[Tensor, set[Tensor]] = defaultdict(set)
 
+        for tensor in (results[0] for results in graph.results if results):
+            for source in tensor.sources:
+                self._users[source].add(tensor)
         for op, results in zip(graph.operations, graph.results, strict=True):
             if results:
                 self._attach(results)
@@ -129,8 +133,16 @@ class Grouping:
         group = self._open.get(step)
         if group is None or group.frame is None or group.size >= MAX_KERNEL_SIZE:
             return None
+        if group.frame.anchor.role is not Role.ROW and self._only_feeds_rows(tensor):
+            return None
         dependent = [source for source in tensor.sources if self._latest.get(source) == step]
         return group if group.frame.place(tensor, dependent) else None
+
+    def _only_feeds_rows(self, tensor: Tensor) -> bool:
+        """The squares of an RMS norm, say: storing them as well as their source would not pay."""
+        is_spare = all(len(self._users[source]) > 1 for source in tensor.sources)
+        users = self._users[tensor]
+        return tensor.is_cheap and is_spare and [user.role for user in users] == [Role.ROW]
 
     def _prepare_operand(self, contraction: Tensor) -> None:
         """Store a left operand that would slow the contraction's inner loop."""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, stride_along, unflatten
-from rabbet_lowering.kernel.packing import Packing, constant_behind, pack
+from rabbet_lowering.kernel.packing import constant_behind, pack
 from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, product
@@ -50,12 +48,12 @@ class Contraction:
         rhs = self.anchor.operands[1]
         return constant_behind(self._emitter, rhs, any_index(rhs.shape, "p")) is not None
 
-    def pack_rhs(self, panel: int, kind: Callable[..., Packing] = Packing) -> Tensor | None:
+    def pack_rhs(self, panel: int, transform: tuple[tuple[float, ...], ...] = ()) -> Tensor | None:
         """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""
         depth_loops = range(len(self.anchor.shape), len(self.anchor.loops))
         axis_of = self.anchor.maps[1].plain_loops.index
         axes = [axis_of(loop) for loop in (*self._batch_loops, *depth_loops, self._column_loop)]
-        return pack(self._emitter, self.anchor.operands[1], axes, len(self.batch), panel, kind)
+        return pack(self._emitter, self.anchor.operands[1], axes, len(self.batch), panel, transform)
 
     def is_plain(self, side: int) -> bool:
         """Whether an operand is in memory as the accumulator's type, evenly spaced in depth."""

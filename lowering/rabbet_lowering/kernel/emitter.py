@@ -11,9 +11,9 @@ from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
 from rabbet_lowering.kernel.memory import Buffer, from_parameter, parameter_type
-from rabbet_lowering.kernel.packing import Packing
 from rabbet_lowering.kernel.reader import Expansions, Memory, Reader, locate
 from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.packing import Packing
 from rabbet_runtime.extent import Extent, product
 
 

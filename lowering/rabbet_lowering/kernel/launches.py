@@ -6,15 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from mlir import ir
-from mlir.dialects import arith
 
-from rabbet_dialect.constants import to_array, to_attribute
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import extent_attr, shape_attr
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Shape
-from rabbet_lowering.kernel.packing import Packing
 from rabbet_lowering.kernel.tensor import Tensor, nested_operations
+from rabbet_lowering.packing import Packing
 from rabbet_runtime.extent import Extent, symbol
 
 
@@ -27,7 +25,6 @@ class Launches:
         ]
         self.calls: dict[str, list[ir.Operation]] = defaultdict(list)
         self.calls_in_order: list[ir.Operation] = []  # as they were before any scheduling
-        self._packed: dict[tuple[ir.Attribute, Packing], ir.Value] = {}
         self._entry = entry_function(module).regions[0].blocks[0]
         for op in nested_operations(self._entry, set()):
             if op.name == "func.call":
@@ -40,11 +37,8 @@ class Launches:
     def declare(
         self, kernel: Kernel, grid: Shape, scratch: Extent, packings: Mapping[Tensor, Packing]
     ) -> ir.Operation:
-        """Replace the kernel's function by a declaration, and pass it its constants packed."""
+        """Replace the kernel's function by a declaration, which says how to pack its constants."""
         calls = self.calls[kernel.name]
-        for call in calls:
-            for argument, packing in packings.items():
-                self._pack_operand(call, kernel.arguments.index(argument), packing)
         inputs = [operand.type for operand in calls[0].operands] if calls else []
         signature = ir.FunctionType.get(inputs, [result.value.type for result in kernel.results])
         attributes = {
@@ -56,18 +50,11 @@ class Launches:
             "rabbet.scratch": extent_attr(scratch),
             "rabbet.flops": extent_attr(kernel.flops),
         }
+        if packings:
+            numbered = {str(kernel.arguments.index(a)): p for a, p in packings.items()}
+            entries = {number: packing.to_attribute() for number, packing in numbered.items()}
+            attributes["rabbet.packings"] = ir.DictAttr.get(entries)
         with ir.InsertionPoint(kernel.function), kernel.function.location:
             declaration = ir.Operation.create("func.func", attributes=attributes, regions=1)
         kernel.function.erase()
         return declaration
-
-    def _pack_operand(self, call: ir.Operation, position: int, packing: Packing) -> None:
-        original = ir.OpResult(call.operands[position])
-        key = original.owner.attributes["value"], packing
-        if key not in self._packed:
-            with ir.InsertionPoint.at_block_begin(self._entry), original.location:
-                packed = to_attribute(packing(to_array(key[0])))
-                self._packed[key] = arith.ConstantOp(packed.type, packed).result
-        call.operands[position] = self._packed[key]
-        if next(iter(original.uses), None) is None:
-            original.owner.erase()

@@ -1,69 +1,23 @@
-"""Constant operands, laid out at compile time in the order in which a kernel reads them."""
+"""Finds the constants behind a kernel's operands, and reads them in a layout of its choosing."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, any_index, flatten
 from rabbet_lowering.kernel.memory import parameter_type
 from rabbet_lowering.kernel.reader import Reader, view_source
 from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_lowering.packing import Packing
 from rabbet_runtime.extent import Extent, terms_of
 
 if TYPE_CHECKING:
     from rabbet_lowering.emit.scalar import Val
     from rabbet_lowering.kernel.emitter import Emitter
-
-
-@dataclass(frozen=True)
-class Packing:
-    """A strided view of a constant, stored as [outer axes, panels, inner axes, panel].
-
-    The view's last axis is the one cut into panels. The last panel is padded with zeros.
-    """
-
-    start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    outer: int
-    panel: int
-
-    @property
-    def packed_shape(self) -> tuple[int, ...]:
-        panels = -(-self.shape[-1] // self.panel)
-        return (*self.shape[: self.outer], panels, *self.shape[self.outer : -1], self.panel)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.packed_shape)
-
-    def offset(self, index: Sequence[Extent]) -> Extent:
-        """Where the view's element at `index` is stored."""
-        *leading, column = (0 if n == 1 else i for i, n in zip(index, self.shape, strict=True))
-        outer, inner = leading[: self.outer], leading[self.outer :]
-        packed = (*outer, column // self.panel, *inner, column % self.panel)
-        return flatten(packed, self.packed_shape)
-
-    def __call__(self, constant: NDArray[Any]) -> NDArray[Any]:
-        flat = np.ascontiguousarray(constant).reshape(-1)
-        strides = [stride * flat.itemsize for stride in self.strides]
-        view = np.lib.stride_tricks.as_strided(flat[self.start :], self.shape, strides)
-        packed = np.zeros(self.packed_shape, flat.dtype)
-        by_panel = np.moveaxis(packed, self.outer, -2)
-        whole, rest = divmod(self.shape[-1], self.panel)
-        cut = whole * self.panel
-        by_panel[..., :whole, :] = view[..., :cut].reshape(*self.shape[:-1], whole, self.panel)
-        if rest:
-            by_panel[..., whole, :rest] = view[..., cut:]
-        return packed.reshape(-1)
 
 
 def pack(
@@ -72,7 +26,7 @@ def pack(
     axes: Sequence[int],
     outer: int,
     panel: int,
-    kind: Callable[..., Packing] = Packing,
+    transform: tuple[tuple[float, ...], ...] = (),
 ) -> Tensor | None:
     """Lay out the constant behind `operand` with these of its axes in turn, if there is one.
 
@@ -94,7 +48,7 @@ def pack(
     if not isinstance(start, int) or len(shape) != len(axes) or 0 in shape:
         return None
 
-    packing = emitter.packings[argument] = kind(start, shape, strides, outer, panel)
+    packing = emitter.packings[argument] = Packing(start, shape, strides, outer, panel, transform)
     buffer = replace(emitter.memory.buffers[argument], alignment=64)
     buffer.memref.set_type(parameter_type(argument.element, packing.size))
     emitter.memory.buffers[argument] = buffer

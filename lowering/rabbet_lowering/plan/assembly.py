@@ -22,7 +22,7 @@ from rabbet_lowering.plan.draft import (
 from rabbet_lowering.plan.moves import Copies, settle_moves
 from rabbet_lowering.plan.reader import read_entry
 from rabbet_lowering.plan.slots import assign_slots
-from rabbet_lowering.plan.weights import lasting_bytes
+from rabbet_lowering.plan.weights import store_weights
 from rabbet_runtime.program import (
     Branch,
     Buffer,
@@ -51,7 +51,7 @@ def build_program(module: ir.Module, code: CpuCode | CudaCode) -> Program:
         inputs=tuple(draft.inputs),
         outputs=tuple(draft.outputs),
         kernels=tuple(draft.kernels),
-        weights=lasting_bytes(draft.weights),
+        weights=store_weights(draft.weights),
         slots=slots,
         buffers=tuple(Buffer(t.space, t.index, t.type.dtype, t.type.shape) for t in roots),
         plan=_StepWriter(draft, roots, copies).write(draft.steps),

@@ -7,6 +7,7 @@ from typing import Any
 from mlir import ir
 
 from rabbet_dialect.types import dtype_name, extent_of, extents_of
+from rabbet_lowering.packing import Packing
 from rabbet_runtime.program import Kernel, Launch, TensorMap
 
 
@@ -28,6 +29,14 @@ def read_declaration(declaration: ir.OpView, number: int) -> tuple[Kernel, Launc
         flops=extent_of(attributes["rabbet.flops"]),
     )
     return kernel, launch
+
+
+def read_packings(declaration: ir.OpView) -> dict[int, Packing]:
+    """How the kernel wants its constant operands laid out, by their position."""
+    if "rabbet.packings" not in declaration.attributes:
+        return {}
+    entries: Any = declaration.attributes["rabbet.packings"]
+    return {int(entry.name): Packing.from_attribute(entry.attr) for entry in entries}
 
 
 def source_labels(location: ir.Location) -> tuple[str, ...]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from rabbet_lowering.plan.weights import Weight
 from rabbet_runtime.extent import Extent
-from rabbet_runtime.memory import Array
 from rabbet_runtime.program import (
     CheckIndex,
     Kernel,
@@ -125,7 +125,7 @@ class Draft:
     inputs: list[TensorSpec] = field(default_factory=list)
     outputs: list[TensorSpec] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
-    weights: list[Array] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     bound_symbols: list[str] = field(default_factory=list)
     steps: list[DraftStep] = field(default_factory=list)

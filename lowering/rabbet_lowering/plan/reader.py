@@ -11,7 +11,8 @@ from mlir import ir
 from rabbet_dialect.constants import to_array
 from rabbet_dialect.module import entry_function, input_names, output_names
 from rabbet_dialect.types import dtype_name, extent_of, shape_of
-from rabbet_lowering.plan.declarations import read_declaration, source_labels
+from rabbet_lowering.packing import Packing
+from rabbet_lowering.plan.declarations import read_declaration, read_packings, source_labels
 from rabbet_lowering.plan.draft import (
     Draft,
     DraftBranch,
@@ -24,6 +25,7 @@ from rabbet_lowering.plan.draft import (
     TensorType,
     Transfer,
 )
+from rabbet_lowering.plan.weights import Weight
 from rabbet_runtime.extent import product
 from rabbet_runtime.program import (
     ITEM_SIZES,
@@ -52,9 +54,10 @@ class _Reader:
         self.draft = Draft()
         self._symbol_table = ir.SymbolTable(module.operation)
         self._tensors: dict[ir.Value[Any], Tensor] = {}
-        self._weights: dict[ir.Attribute, Tensor] = {}
+        self._weights: dict[tuple[ir.Attribute, Packing | None], Tensor] = {}
         self._types: dict[ir.Type, TensorType] = {}
         self._launches: dict[str, Launch] = {}
+        self._packings: dict[str, dict[int, Packing]] = {}
         self._loops: list[_OpenLoop] = []
         self._now = 0
 
@@ -98,7 +101,12 @@ class _Reader:
             declaration = self._symbol_table[name]
             kernel, self._launches[name] = read_declaration(declaration, len(self.draft.kernels))
             self.draft.kernels.append(kernel)
-        operands = [self._use(value) for value in op.operands]
+            self._packings[name] = read_packings(declaration)
+        packings = self._packings[name]
+        operands = [
+            self._weight(value, packings[position]) if position in packings else self._use(value)
+            for position, value in enumerate(op.operands)
+        ]
         results = self._define(op.results)
         for result in results:
             result.parents += operands
@@ -173,12 +181,22 @@ class _Reader:
 
     def _tensor(self, value: Any) -> Tensor:
         if value not in self._tensors:
-            attribute = value.owner.attributes["value"]
-            if attribute not in self._weights:
-                self._weights[attribute] = self._new(value, "weight", len(self.draft.weights))
-                self.draft.weights.append(to_array(attribute))
-            self._tensors[value] = self._weights[attribute]
+            self._tensors[value] = self._weight(value)
         return self._tensors[value]
+
+    def _weight(self, constant: Any, packing: Packing | None = None) -> Tensor:
+        attribute = constant.owner.attributes["value"]
+        if (attribute, packing) not in self._weights:
+            weight = Weight(to_array(attribute), packing)
+            tensor = self._new(constant, "weight", len(self.draft.weights))
+            if packing is not None:
+                size = weight.size
+                tensor.type = TensorType(
+                    tensor.type.dtype, (size,), size * weight.constant.itemsize
+                )
+            self._weights[attribute, packing] = tensor
+            self.draft.weights.append(weight)
+        return self._weights[attribute, packing]
 
     def _define(self, values: Iterable[Any]) -> list[Tensor]:
         defined = {value: self._new(value) for value in values}

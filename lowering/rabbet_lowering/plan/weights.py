@@ -1,60 +1,43 @@
-"""Gives a program weights that do not depend on the MLIR context, or on the model's files.
-
-A weight is copied to that end, unless a pass has put it in a `WeightStore`. Packed weights are most
-of a model, so adopting them where they lie takes a third off the peak memory of a compile.
-"""
+"""Copies a program's constants into one block of memory, each laid out as its kernel asked."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
+import os
 from collections.abc import Sequence
-from typing import cast
-from weakref import WeakValueDictionary
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
-from rabbet_runtime.memory import Array, Bytes, address_of, align, allocate, copy_together
-
-_LARGEST_SHARED_BLOCK = 64 << 20
-
-# The arrays that own the stores' memory, by address. An attribute gives back only an address.
-_owners: WeakValueDictionary[int, Bytes] = WeakValueDictionary()
+from rabbet_lowering.packing import Packing
+from rabbet_runtime.memory import HUGE_PAGE, Array, Bytes, allocate, pack
 
 
-class WeightStore:
-    """Memory that is fit to run from: aligned, and in blocks large enough for huge pages."""
+@dataclass(frozen=True)
+class Weight:
+    constant: Array
+    packing: Packing | None = None
 
-    def __init__(self) -> None:
-        self._free = allocate(0)
-        self._total = 0
+    @property
+    def size(self) -> int:
+        """In elements."""
+        return self.constant.size if self.packing is None else self.packing.size
 
-    def put(self, array: Array) -> Array:
-        """A row-major copy of `array`, for `to_attribute`."""
-        size = align(array.nbytes)
-        if size > self._free.size:
-            self._free = allocate(max(size, min(self._total, _LARGEST_SHARED_BLOCK)))
-            owner = cast(Bytes, self._free.base)
-            _owners[address_of(owner)] = owner
-        piece, self._free = self._free[: array.nbytes], self._free[size:]
-        self._total += size
-        stored = piece.view(array.dtype).reshape(array.shape)
-        stored[...] = array
-        return stored
-
-
-def lasting_bytes(weights: Sequence[Array]) -> tuple[Bytes, ...]:
-    """The read-only bytes of each of `weights`, holding on to nothing else."""
-    alive = [owner for reference in _owners.valuerefs() if (owner := reference()) is not None]
-    owners = sorted(alive, key=address_of)
-    adopted = [_view_in(owners, weight) for weight in weights]
-    others = [weight for weight, view in zip(weights, adopted, strict=True) if view is None]
-    copies = iter(copy_together(others))
-    return tuple(next(copies) if view is None else view for view in adopted)
+    def write(self, piece: Bytes) -> Bytes:
+        elements = piece.view(self.constant.dtype)
+        if self.packing is None:
+            elements.reshape(self.constant.shape)[...] = self.constant
+        else:
+            self.packing.write(self.constant, elements)
+        piece.flags.writeable = False
+        return piece
 
 
-def _view_in(owners: Sequence[Bytes], weight: Array) -> Bytes | None:
-    position = bisect_right(owners, address_of(weight), key=address_of)
-    if position == 0 or not weight.flags.c_contiguous:
-        return None
-    owner = owners[position - 1]
-    view = owner[address_of(weight) - address_of(owner) :][: weight.nbytes]
-    view.flags.writeable = False
-    return view if 0 < view.size == weight.nbytes else None
+def store_weights(weights: Sequence[Weight]) -> tuple[Bytes, ...]:
+    """Each weight's read-only bytes. They keep neither the IR nor the model's file alive."""
+    sizes = [weight.size * weight.constant.itemsize for weight in weights]
+    offsets, total = pack(sizes)
+    block = allocate(total)
+    pieces = [block[offset : offset + size] for offset, size in zip(offsets, sizes, strict=True)]
+    if total < HUGE_PAGE:
+        return tuple(map(Weight.write, weights, pieces))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return tuple(pool.map(Weight.write, weights, pieces))

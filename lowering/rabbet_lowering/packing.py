@@ -1,0 +1,102 @@
+"""The layout in which a kernel wants a constant. A schedule chooses it; the planner writes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from rabbet_lowering.kernel.layout import flatten
+from rabbet_runtime.extent import Extent
+from rabbet_runtime.memory import Array
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A strided view of a constant, stored as [outer axes, panels, inner axes, panel].
+
+    The view's last axis is the one cut into panels. The last panel is padded with zeros.
+
+    If there is a `transform`, a second form follows the first: each panel, cut into as many equal
+    slices as the matrix has columns, multiplied by it from the left.
+    """
+
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    outer: int
+    panel: int
+    transform: tuple[tuple[float, ...], ...] = ()
+
+    @property
+    def packed_shape(self) -> tuple[int, ...]:
+        panels = -(-self.shape[-1] // self.panel)
+        return (*self.shape[: self.outer], panels, *self.shape[self.outer : -1], self.panel)
+
+    @property
+    def transformed_start(self) -> int:
+        return math.prod(self.packed_shape)
+
+    @property
+    def size(self) -> int:
+        plain = self.transformed_start
+        return plain + (
+            plain // len(self.transform[0]) * len(self.transform) if self.transform else 0
+        )
+
+    def offset(self, index: Sequence[Extent]) -> Extent:
+        """Where the view's element at `index` is stored."""
+        *leading, column = (0 if n == 1 else i for i, n in zip(index, self.shape, strict=True))
+        outer, inner = leading[: self.outer], leading[self.outer :]
+        packed = (*outer, column // self.panel, *inner, column % self.panel)
+        return flatten(packed, self.packed_shape)
+
+    def write(self, constant: Array, target: Array) -> None:
+        """Fill `target`, which has `size` elements."""
+        flat = np.ascontiguousarray(constant).reshape(-1)
+        strides = [stride * flat.itemsize for stride in self.strides]
+        view = np.lib.stride_tricks.as_strided(flat[self.start :], self.shape, strides)
+        packed = target[: self.transformed_start].reshape(self.packed_shape)
+        by_panel = np.moveaxis(packed, self.outer, -2)
+        whole, rest = divmod(self.shape[-1], self.panel)
+        cut = whole * self.panel
+        by_panel[..., :whole, :] = view[..., :cut].reshape(*self.shape[:-1], whole, self.panel)
+        if rest:
+            by_panel[..., whole, :rest] = view[..., cut:]
+            by_panel[..., whole, rest:] = 0
+        if self.transform:
+            self._write_transformed(packed, target[packed.size :])
+
+    def _write_transformed(self, packed: Array, target: Array) -> None:
+        matrix = np.array(self.transform)
+        panels = math.prod(self.packed_shape[: self.outer + 1])
+        sources = packed.reshape(panels, matrix.shape[1], -1)
+        with np.errstate(all="ignore"):
+            for source, result in zip(
+                sources, target.reshape(panels, len(matrix), -1), strict=True
+            ):
+                result[...] = matrix @ source
+
+    def to_attribute(self) -> ir.DictAttr:
+        i64 = ir.IntegerType.get_signless(64)
+        fields: dict[str, ir.Attribute] = {
+            "start": ir.IntegerAttr.get(i64, self.start),
+            "shape": ir.DenseI64ArrayAttr.get(list(self.shape)),
+            "strides": ir.DenseI64ArrayAttr.get(list(self.strides)),
+            "outer": ir.IntegerAttr.get(i64, self.outer),
+            "panel": ir.IntegerAttr.get(i64, self.panel),
+        }
+        if self.transform:
+            rows = [ir.DenseF64ArrayAttr.get(list(row)) for row in self.transform]
+            fields["transform"] = ir.ArrayAttr.get(rows)
+        return ir.DictAttr.get(fields)
+
+    @staticmethod
+    def from_attribute(fields: Any) -> Packing:
+        start, outer, panel = (fields[name].value for name in ("start", "outer", "panel"))
+        rows = tuple(map(tuple, fields["transform"])) if "transform" in fields else ()
+        return Packing(start, tuple(fields["shape"]), tuple(fields["strides"]), outer, panel, rows)
