@@ -31,6 +31,16 @@ struct Monomial {
   bool operator==(const Monomial &other) const;
 };
 
+/// How large an expression is.
+struct Measure {
+  size_t terms = 0;       // counting a constant that is not 0
+  size_t factors = 0;     // in the longest term
+  size_t characters = 0;  // in all of the factors
+  unsigned depth = 0;     // of divisions within divisions
+  double weight = 0;      // the sum of the coefficients' magnitudes
+  double innerWeight = 0; // the greatest weight of a dividend or a divisor
+};
+
 /// An integer, or an expression over symbols that are each at least 0.
 ///
 /// Arithmetic never fails. A result past the limits is "too large", which spreads as NaN does, and
@@ -44,6 +54,7 @@ public:
   std::optional<int64_t> asConstant() const;
   void forEachSymbol(llvm::function_ref<void(llvm::StringRef)> visit) const;
   std::string str() const;
+  Measure measure() const;
 
   Extent operator+(const Extent &other) const;
   Extent operator-(const Extent &other) const { return *this + other * -1; }
@@ -67,7 +78,6 @@ private:
   Extent limited() const;
   std::vector<Term> sortedTerms() const;
   std::string groupedStr() const;
-  unsigned depth() const;
   Division divide(const Extent &divisor) const;
   bool liesBelow(const Extent &bound) const;
   bool isNonNegative(int &steps) const;

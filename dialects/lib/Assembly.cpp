@@ -23,7 +23,7 @@ namespace rabbet {
 
 //===--- Extents ----------------------------------------------------------------------------===//
 
-constexpr int kMaxParentheses = 64;
+constexpr int kMaxParentheses = 80;
 
 static ParseResult parseSum(AsmParser &parser, Extent &sum, int depth);
 

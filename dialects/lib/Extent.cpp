@@ -3,16 +3,18 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
 namespace rabbet {
 
-// The limits of `op.extent-limit`.
-constexpr size_t kMaxTerms = 64;
-constexpr size_t kMaxFactors = 32;
-constexpr size_t kMaxText = 4096;
-constexpr unsigned kMaxDepth = 16;
+// The limits of `op.extent-limit`. They are far above those on a tensor's shape, to leave room for
+// the grids and buffer sizes that later phases derive from shapes.
+constexpr size_t kMaxTerms = 1024;
+constexpr size_t kMaxFactors = 64;
+constexpr size_t kMaxText = 1 << 20;
+constexpr unsigned kMaxDepth = 24;
 // A proof branches, so it is cut off. Extents of real models need a few dozen steps.
 constexpr int kProofSteps = 400;
 
@@ -21,6 +23,7 @@ struct Atom {
   std::string name; // empty for a quotient
   Extent dividend, divisor;
   unsigned depth = 0;
+  double weight = 0;
 
   bool isQuotient() const { return name.empty(); }
 };
@@ -63,15 +66,15 @@ static std::string symbolText(llvm::StringRef name) {
 }
 
 Extent Extent::symbol(llvm::StringRef name) {
-  return of(std::make_shared<Atom>(Atom{symbolText(name), name.str(), 0, 0, 0}));
+  return of(std::make_shared<Atom>(Atom{symbolText(name), name.str(), 0, 0}));
 }
 
 Extent Extent::quotient(const Extent &dividend, const Extent &divisor) {
-  unsigned depth = std::max(dividend.depth(), divisor.depth()) + 1;
-  if (dividend.tooLarge || divisor.tooLarge || depth > kMaxDepth)
-    return tooLargeExtent();
+  Measure a = dividend.measure(), b = divisor.measure();
+  unsigned depth = std::max(a.depth, b.depth) + 1;
+  double weight = std::max({a.weight, a.innerWeight, b.weight, b.innerWeight});
   std::string text = dividend.groupedStr() + " floordiv " + divisor.groupedStr();
-  return of(std::make_shared<Atom>(Atom{text, "", dividend, divisor, depth}));
+  return of(std::make_shared<Atom>(Atom{text, "", dividend, divisor, depth, weight}));
 }
 
 Extent Extent::of(AtomPointer atom) {
@@ -88,14 +91,10 @@ void Extent::add(const Monomial &monomial, int64_t coefficient) {
 }
 
 Extent Extent::limited() const {
-  bool fits = !tooLarge && terms.size() <= kMaxTerms;
-  size_t characters = 0;
-  for (const auto &[monomial, coefficient] : terms) {
-    fits &= monomial.factors.size() <= kMaxFactors;
-    for (const AtomPointer &atom : monomial.factors)
-      characters += atom->text.size();
-  }
-  return fits && characters <= kMaxText ? *this : tooLargeExtent();
+  Measure size = measure();
+  bool fits = !tooLarge && size.terms <= kMaxTerms && size.factors <= kMaxFactors &&
+              size.characters <= kMaxText && size.depth <= kMaxDepth;
+  return fits ? *this : tooLargeExtent();
 }
 
 //===--- Inspection -------------------------------------------------------------------------===//
@@ -119,12 +118,20 @@ void Extent::forEachSymbol(llvm::function_ref<void(llvm::StringRef)> visit) cons
   }
 }
 
-unsigned Extent::depth() const {
-  unsigned deepest = 0;
-  for (const auto &[monomial, coefficient] : terms)
-    for (const AtomPointer &atom : monomial.factors)
-      deepest = std::max(deepest, atom->depth);
-  return deepest;
+Measure Extent::measure() const {
+  Measure size;
+  size.terms = terms.size() + (constant != 0);
+  size.weight = std::abs(double(constant));
+  for (const auto &[monomial, coefficient] : terms) {
+    size.factors = std::max(size.factors, monomial.factors.size());
+    size.weight += std::abs(double(coefficient));
+    for (const AtomPointer &atom : monomial.factors) {
+      size.characters += atom->text.size();
+      size.depth = std::max(size.depth, atom->depth);
+      size.innerWeight = std::max(size.innerWeight, atom->weight);
+    }
+  }
+  return size;
 }
 
 /// The terms in printing order: added before subtracted, the constant last.
@@ -163,7 +170,7 @@ std::string Extent::str() const {
 
 std::string Extent::groupedStr() const {
   bool isSimple = terms.empty() && constant >= 0;
-  if (terms.size() == 1 && constant == 0 && depth() == 0)
+  if (terms.size() == 1 && constant == 0 && measure().depth == 0)
     isSimple = terms.begin()->first.factors.size() == 1 && terms.begin()->second == 1;
   return isSimple ? str() : "(" + str() + ")";
 }
@@ -200,7 +207,7 @@ Extent Extent::operator*(const Extent &other) const {
       std::merge(left.factors.begin(), left.factors.end(), right.factors.begin(),
                  right.factors.end(), std::back_inserter(monomial.factors), textBefore);
       int64_t coefficient;
-      if (__builtin_mul_overflow(a, b, &coefficient))
+      if (__builtin_mul_overflow(a, b, &coefficient) || result.terms.size() > 2 * kMaxTerms)
         return tooLargeExtent();
       result.add(monomial, coefficient);
     }

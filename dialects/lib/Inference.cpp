@@ -9,7 +9,10 @@ using namespace mlir;
 namespace rabbet {
 
 constexpr size_t kMaxRank = 32;
-constexpr int64_t kMaxElements = int64_t(1) << 47;
+constexpr double kMaxElements = int64_t(1) << 47;
+constexpr size_t kMaxShapeTerms = 256;
+constexpr size_t kMaxShapeText = 4096;
+constexpr unsigned kMaxShapeDepth = 12;
 constexpr size_t kMaxListedTypes = 8;
 
 //===--- Messages ---------------------------------------------------------------------------===//
@@ -96,19 +99,29 @@ LogicalResult Inference::checkShape(const Shape &shape) const {
   if (shape.size() > kMaxRank)
     return refuse("op.rank-limit", "Merge some dimensions.")
            << "a tensor has rank " << int64_t(shape.size()) << ", and the limit is 32";
-  int64_t elements = 1;
+
+  // Bounds on the expression for the number of elements, found without multiplying it out.
+  double elements = 1, terms = 1;
+  size_t factors = 0, characters = 0;
   for (const Extent &extent : shape) {
     if (extent.isTooLarge())
       return refuse("op.extent-limit", "Give some of the symbols fixed values.")
              << "an extent overflows, or is too long an expression";
+    Measure size = extent.measure();
+    terms *= std::max<size_t>(size.terms, 1);
+    factors += size.factors;
+    characters += size.characters;
+    if (terms > kMaxShapeTerms || factors > kMaxRank || characters > kMaxShapeText ||
+        size.depth > kMaxShapeDepth)
+      return refuse("op.shape-limit", "Give some of the symbols fixed values.")
+             << "the shape " << shape << " is too complex";
     if (extent.provablyBelow(0))
       return refuse("op.negative-extent", "Extents count elements, so give each one in full.")
              << "the shape " << shape << " has a negative extent";
-    int64_t size = std::max<int64_t>(extent.asConstant().value_or(1), 1);
-    if (size > kMaxElements / elements)
+    elements *= std::max(size.weight, 1.0);
+    if (std::max(elements, size.innerWeight) > kMaxElements)
       return refuse("op.element-limit", "Work on smaller pieces.")
              << "the shape " << shape << " is past the limit of 2^47 elements";
-    elements *= size;
   }
   return success();
 }

@@ -166,33 +166,33 @@ def compare(model, module, inputs):
 
 
 def try_case(text, target, random, seen):
-    with create_context(), ir.Location.unknown():
-        try:
-            screen(text.encode())
-            module = ir.Module.parse(text)
-        except (ir.MLIRError, rabbet.ModelError):
-            return "refused by the parser or the verifier"
-        try:
-            check_program(module)
-        except (rabbet.VerifyError, rabbet.UnsupportedError):
-            return "refused by check_program"
-        return_unused_values(module)
-        if (program := str(module)) in seen:
-            return "valid, and seen before"
-        seen.add(program)
-        model = rabbet.compile(program.encode(), cache=False, **target)
-        inputs = random_inputs(module, random)
-        return "compiled" if inputs is None else compare(model, module, inputs)
+    try:
+        screen(text.encode())
+        module = ir.Module.parse(text)
+    except (ir.MLIRError, rabbet.ModelError):
+        return "refused by the parser or the verifier"
+    try:
+        check_program(module)
+    except (rabbet.VerifyError, rabbet.UnsupportedError):
+        return "refused by check_program"
+    return_unused_values(module)
+    if (program := str(module)) in seen:
+        return "valid, and seen before"
+    seen.add(program)
+    model = rabbet.compile(program.encode(), cache=False, **target)
+    inputs = random_inputs(module, random)
+    return "compiled" if inputs is None else compare(model, module, inputs)
 
 
 def work(seed, start, count, simulator):
     """The child: prints one line for each case."""
     target = {"target": "cuda", "device": "sim"} if simulator else {"target": "cpu", "threads": 1}
-    seen = set()
+    context, seen = create_context(), set()
     for index in range(start, count):
         faulthandler.dump_traceback_later(SECONDS_PER_CASE, exit=True)
         try:
-            outcome = try_case(mutant(seed, index), target, Random(index), seen)
+            with context, ir.Location.unknown():
+                outcome = try_case(mutant(seed, index), target, Random(index), seen)
         except Exception:
             traceback.print_exc(limit=-3)
             outcome = "FAILED"

@@ -180,7 +180,23 @@ func.func @written_extent_overflows() {
 
 func.func @too_many_terms() {
   // expected-error @+1 {{[op.extent-limit]}}
-  %0 = rabbet.extent {value = (a + 1) * (b + 1) * (c + 1) * (d + 1) * (e + 1) * (f + 1) * (g + 1)}
+  %0 = rabbet.extent {value = (a + 1) * (b + 1) * (c + 1) * (d + 1) * (e + 1) * (f + 1) * (g + 1) * (h + 1) * (i + 1) * (j + 1) * (k + 1)}
+  return
+}
+
+// -----
+
+func.func @too_many_terms_in_a_shape(%a: tensor<f32>) {
+  // expected-error @+1 {{[op.shape-limit] the shape [a + 1, b + 1, c + 1, d + 1, e + 1, f + 1, g + 1, h + 1, i + 1] is too complex}}
+  %0 = rabbet.broadcast %a {shape = [a + 1, b + 1, c + 1, d + 1, e + 1, f + 1, g + 1, h + 1, i + 1]} : tensor<f32>
+  return
+}
+
+// -----
+
+func.func @vast_coefficients(%a: tensor<f32>) {
+  // expected-error @+1 {{[op.element-limit] the shape [4294967296 * n, n + 4294967296] is past the limit}}
+  %0 = rabbet.broadcast %a {shape = [4294967296 * n, n + 4294967296]} : tensor<f32>
   return
 }
 
