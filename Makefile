@@ -7,6 +7,7 @@ MODELS ?= build/models
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 export PATH := $(BIN):$(PATH)
+export VIRTUAL_ENV := $(abspath $(VENV))
 
 .PHONY: demo test test-all bench native lint lit format clean
 .NOTPARALLEL:
@@ -47,8 +48,7 @@ native: build/dialects/build.ninja build/runtime/build.ninja
 	done
 
 build/%/build.ninja: $(VENV)/.build
-	$(BIN)/cmake --fresh -S $* -B build/$* -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
-	  --no-warn-unused-cli --log-level=WARNING
+	$(BIN)/cmake --fresh -S $* -B build/$* -G Ninja --log-level=WARNING
 	@touch $@
 
 $(BIN)/pip:

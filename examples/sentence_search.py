@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 import rabbet
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-BATCH, LONGEST = 16, 256
+BATCH = 16
 SENTENCES = [
     "Knead the dough, let it rise, and put it in a hot oven.",
     "The train to the coast leaves from platform four.",
@@ -34,9 +34,9 @@ class Embedder:
     """Turns sentences into unit vectors, so that a dot product is a cosine."""
 
     def __init__(self, **options):
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_truncation(LONGEST)
-        self.tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        # From version 1.0 of `tokenizers` on, only a compiled tokenizer encodes.
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self.model = rabbet.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx"), **options)
 
     def __call__(self, sentences):
@@ -44,9 +44,11 @@ class Embedder:
         return np.concatenate([self.embed(sentences[i : i + BATCH]) for i in starts])
 
     def embed(self, batch):
+        # The tokenizer cuts or pads every sentence to 128 tokens. Rabbet needs only the longest.
         encodings = self.tokenizer.encode_batch(batch)
-        ids = np.array([encoding.ids for encoding in encodings])
-        mask = np.array([encoding.attention_mask for encoding in encodings])
+        longest = max(sum(encoding.attention_mask) for encoding in encodings)
+        ids = np.array([encoding.ids[:longest] for encoding in encodings])
+        mask = np.array([encoding.attention_mask[:longest] for encoding in encodings])
         hidden = self.model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
         pooled = (hidden * mask[:, :, None]).sum(axis=1)
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import binding, ir
 
-_ITERATIONS = 1 << 23
+_ITERATIONS = 1 << 21
 _BYTES = 1 << 28  # More than the caches hold.
-_TRIES = 4
+# Many short tries, so that one is likely to have the cores to itself.
+_TRIES = 20
 
 
 @dataclass(frozen=True)
