@@ -1,10 +1,243 @@
-"""Attention as one kernel."""
+"""Attention in one kernel, with an online softmax. The scores exist only in registers.
+
+A block takes some queries of one head, 16 for each warp, and streams the keys and values past them.
+A row keeps the largest score so far, the sum of its weights relative to that, and the weighted
+values. When a tile brings a larger score, the sum and the values are scaled down to match.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.gpu.attention_by_rows import AttentionByRows
-from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.block import Block, Schedule
+from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
+from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
+from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
+from rabbet_lowering.gpu.operands import Operand
+from rabbet_lowering.gpu.pipeline import Stream, run_pipeline
+from rabbet_lowering.gpu.product import Epilogue
+from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
+from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
+from rabbet_lowering.gpu.warp_tiles import Factor
+from rabbet_lowering.kernel.attention import Attention
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index
+from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_WARP_QUERIES = 16
+_STAGES = 2
+_MOST_TOTALS = 144  # registers, of a thread's 255, for scores and weighted values
+_TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
 
 
-def choose_attention(block: Block) -> AttentionByRows:
-    return AttentionByRows()
+def choose_attention(block: Block) -> Schedule:
+    """The largest tile that fits, and is no larger than the problem."""
+    of = Attention.of(block.kernel.anchor)
+    depths = of.query.shape[3], of.value.shape[3]
+    if of.keys == 0 or not all(isinstance(depth, int) and depth > 0 for depth in depths):
+        return AttentionByRows()
+    arithmetic = Arithmetic.of(block, of.query.element)
+    return next((t for t in _tiles(block, of) if t.fits(block, of, arithmetic)), AttentionByRows())
+
+
+def _tiles(block: Block, of: Attention) -> Iterator[AttentionTiles]:
+    queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
+    bands = -(-queries // _WARP_QUERIES)
+    is_plenty = (
+        typical(product(of.query.shape[:2]), _TYPICAL_HEADS) * bands >= block.gpu.processors * 2
+    )
+    most_warps = min(power_of_two_above(bands), 4 if is_plenty else 2)
+    for warps in (4, 2, 1):
+        for count in (64, 32, 16):
+            if warps <= most_warps and count <= max(power_of_two_above(keys), 16):
+                yield AttentionTiles(warps, count)
+
+
+def _padded(depth: Extent) -> int:
+    assert isinstance(depth, int)
+    return -(-depth // 16) * 16
+
+
+@dataclass(frozen=True)
+class AttentionTiles:
+    warps: int
+    keys: int  # in one step
+    parts = 1
+
+    def fits(self, block: Block, of: Attention, arithmetic: Arithmetic) -> bool:
+        depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
+        queries, size = self.warps * _WARP_QUERIES, element_bytes(arithmetic.element)
+        streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
+        shared = size * (queries * (depth + self.keys) + _STAGES * streamed) + 4096
+        totals = (self.keys + value_depth) * _WARP_QUERIES * element_bytes(arithmetic.total) // 128
+        most = _MOST_TOTALS if size == 2 else _MOST_TOTALS * 2 // 3
+        return shared <= block.gpu.shared_bytes and totals <= most
+
+    def emit(self, block: Block) -> None:
+        _Head(block, self).compute()
+
+
+class _Head:
+    def __init__(self, block: Block, plan: AttentionTiles) -> None:
+        self._block, self._plan = block, plan
+        self._of = of = Attention.of(block.kernel.anchor)
+        self._arithmetic = arithmetic = Arithmetic.of(block, of.query.element)
+        self._element, self._queries = arithmetic.total, of.query.shape[2]
+        height = plan.warps * _WARP_QUERIES
+        bands = ceildiv(self._queries, height)
+        *head, band = block.launch([*of.query.shape[:2], bands], plan.warps * WARP)
+        self._head = tuple(head)
+        # Under a causal mask the last queries have most to do, so they start first.
+        band = band if of.causal_offset is None else block.indices.named(bands - 1 - band, bands)
+        self._top, self._row = band * height, block.warp * _WARP_QUERIES
+
+        def stream(
+            operand: Operand, outer: int, depth: int, corner: Sequence[Extent | None]
+        ) -> Stream:
+            """`corner` has None for the axis that runs along the keys."""
+            layout = arithmetic.layout(outer, depth, operand.access.along_depth)
+            i, j = corner
+            return Stream(
+                operand,
+                layout,
+                self._head,
+                lambda s: (s * plan.keys if i is None else i, s * plan.keys if j is None else j),
+            )
+
+        depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
+        self._query = stream(self._operand(of.query), height, depth, (self._top, 0))
+        key = stream(self._operand(of.key), plan.keys, depth, (None, 0))
+        value = stream(self._operand(of.value, is_turned=True), value_depth, plan.keys, (0, None))
+        self._streams = [key, value]
+        if of.bias is not None:
+            bias = self._operand(of.bias)
+            is_line = bias.repeats_along_outer and bias.access.along_depth
+            rows, top = (1, 0) if is_line else (height, self._top)
+            tiles = stream(bias, rows, plan.keys, (top, None))
+            # A warp reads eight neighbouring keys of each of several queries.
+            unit = 8 * element_bytes(arithmetic.element)
+            self._streams.append(replace(tiles, layout=replace(tiles.layout, unit_bytes=unit)))
+
+        left = self._query.layout
+        self._scores = arithmetic.warp_tile(block, _WARP_QUERIES, plan.keys, left, key.layout)
+        self._results = arithmetic.warp_tile(block, _WARP_QUERIES, value_depth, left, value.layout)
+        self._query_tile = SharedTile.allocate(block, left)
+        self._weight_tile: SharedTile | None = None
+        if element_bytes(arithmetic.element) > 2:
+            unit = 16 if arithmetic.on_tensor_cores else 8 * element_bytes(self._element)
+            layout = TileLayout(self._element, height, plan.keys, True, unit)
+            self._weight_tile = SharedTile.allocate(block, layout)
+
+    def _operand(self, tensor: Tensor, *, is_turned: bool = False) -> Operand:
+        of = self._of
+        is_shared = tensor.shape[1] != of.query.shape[1]
+
+        def index(batch: Index, outer: Extent, k: Extent) -> Index:
+            head = of.key_head(batch[1]) if is_shared else batch[1]
+            return batch[0], head, *((k, outer) if is_turned else (outer, k))
+
+        outer, depth = tensor.shape[:1:-1] if is_turned else tensor.shape[2:]
+        return Operand(self._block, tensor, index, of.query.shape[:2], outer, depth)
+
+    def compute(self) -> None:
+        block, of, rows = self._block, self._of, len(self._scores.rows)
+        self._query.copy(self._query_tile, 0)
+        last = block.indices.minimum(self._top + self._query.layout.outer, self._queries) - 1
+        steps = ceildiv(of.visible(block.indices, last), self._plan.keys)
+        lowest, zero = constant(-math.inf, self._element), constant(0, self._element)
+        start = [lowest] * rows + [zero] * rows + self._results.zeros()
+        state = run_pipeline(block, self._streams, steps, _STAGES, start, self._step)
+        if self._query.is_asynchronous:  # with no keys to see, nothing has waited for it
+            commit_copies()
+            wait_for_copies(0)
+        block.recycle_shared()
+
+        results = []
+        for total, values in zip(
+            state[rows:], self._results.by_row(state[2 * rows :]), strict=False
+        ):
+            total = combine_across(Val.__add__, total, self._scores.columns.threads)
+            normaliser = of.normaliser(block.indices, total)
+            results += [value * normaliser for value in values]
+        epilogue = Epilogue(block, self._queries, of.value.shape[3], lambda *at: self._head + at)
+        finish = epilogue.from_corner(self._top + self._row, 0)
+        self._results.drain(results, self._plan.warps, epilogue.width, finish)
+
+    def _step(self, step: Extent, tiles: list[SharedTile], state: list[Val]) -> list[Val]:
+        """`state` has each row's largest score, then the thread's part of each sum, then totals."""
+        rows = len(self._scores.rows)
+        queries = Factor(self._query_tile, self._row)
+        scores = self._scores.accumulate(self._scores.zeros(), queries, Factor(tiles[0]))
+        scores, factor = self._scaled(scores, tiles[2:])
+        scores = self._masked(scores, step * self._plan.keys)
+
+        def exp(x: Val) -> Val:
+            scaled = x * (factor * math.log2(math.e))
+            return self._block.reader().apply("math.exp2", [scaled], self._element)
+
+        tops, sums, weights, results = [], [], [], []
+        before = zip(state, state[rows:], self._results.by_row(state[2 * rows :]), strict=False)
+        for (top, total, values), row in zip(before, self._scores.by_row(scores), strict=True):
+            tops.append(
+                combine_across(maximum, reduce(maximum, row, top), self._scores.columns.threads)
+            )
+            shift = select(tops[-1].eq(-math.inf), 0, tops[-1])
+            decay, new = exp(top - shift), [exp(score - shift) for score in row]
+            sums.append(fma(total, decay, reduce(Val.__add__, new)))
+            weights += new
+            results += [value * decay for value in values]
+        return tops + sums + self._weigh(results, weights, Factor(tiles[1]))
+
+    def _scaled(self, scores: list[Val], bias: Sequence[SharedTile]) -> tuple[list[Val], float]:
+        """The scores, and a positive factor that is left for the exponential to apply."""
+        scale = self._of.scale
+        if not bias:
+            return (scores, scale) if 1e-30 < scale < 1e30 else ([s * scale for s in scores], 1.0)
+        (tile,), reader, terms = bias, self._block.reader(), []
+        lanes = Lanes(self._scores.columns.run if tile.layout.along_depth else 1)
+        for row in self._scores.rows.all:
+            line = 0 if tile.layout.outer == 1 else self._row + row
+            for column in self._scores.columns.all[:: lanes.width]:
+                vector = tile.buffer.load(tile.offset(line, column + lanes.lane), lanes)
+                terms += [reader.convert(vector.lane(i), self._element) for i in range(lanes.width)]
+        return [fma(score, scale, term) for score, term in zip(scores, terms, strict=True)], 1.0
+
+    def _masked(self, scores: list[Val], first_key: Extent) -> list[Val]:
+        """Keys that a query does not see score -inf. Most tiles have none."""
+        of, indices, mine = self._of, self._block.indices, self._scores
+        top = self._top + self._row
+        if of.causal_offset is None and of.keys % self._plan.keys == 0:
+            return scores
+
+        def mask() -> list[Val]:
+            masked = []
+            for row, values in zip(mine.rows.all, mine.by_row(scores), strict=True):
+                first = mine.columns.all[0]
+                seen = indices.emit(of.visible(indices, top + row) - first_key - first)
+                for column, value in zip(mine.columns.all, values, strict=True):
+                    masked.append(select(indices.emit(column - first) < seen, value, -math.inf))
+            return masked
+
+        is_edge = indices.less(of.visible(indices, top), first_key + self._plan.keys)
+        return branch(is_edge, mask, lambda: scores)
+
+    def _weigh(self, results: list[Val], weights: list[Val], values: Factor) -> list[Val]:
+        """Add the weighted values. Halves can stay in registers; wider weights change threads."""
+        tile = self._weight_tile
+        if tile is None:
+            assert isinstance(self._results, MmaTile)
+            rows = self._scores.by_row(weights)
+            return self._results.accumulate_from_registers(results, rows, values)
+        for row, column, vector in self._scores.runs(weights):
+            lanes = Lanes(vector.lanes)
+            tile.buffer.store(tile.offset(self._row + row, column + lanes.lane), vector, lanes)
+        synchronise_warp()
+        return self._results.accumulate(results, Factor(tile, self._row), values)

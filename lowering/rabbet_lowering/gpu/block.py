@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from mlir import ir
 from mlir.dialects import gpu, memref
@@ -35,6 +36,18 @@ class Target:
     allows_tf32: bool
     index_bits: int
     expansions: Expansions
+    tile: str | None = None  # if given, these two overrule the cost model of contractions
+    parts: int | None = None
+
+
+class Schedule(Protocol):
+    """All that was decided about a kernel. Its text is kept in the IR, as `rabbet.schedule`."""
+
+    @property
+    def parts(self) -> int:
+        """If more than 1, `emit` computes partial totals, and a second launch combines them."""
+
+    def emit(self, block: Block) -> None: ...
 
 
 def shared_type(element: str, size: int) -> ir.MemRefType:
@@ -51,6 +64,8 @@ class Block(Emitter):
         self.count: Extent = 0
         self.threads = WARP
         self.thread: Extent = 0
+        self.warp: Extent = 0
+        self.thread_in_warp: Extent = 0
         self.shared_bytes = 0
         self.tensor_maps: list[ir.Attribute] = []
         self._next_shared = 0
@@ -59,10 +74,11 @@ class Block(Emitter):
         """Run one block of `threads` for each index into `counts`, and return this block's."""
         self.count, self.threads = product(counts), threads
         self.thread = self.indices.variable(Val(gpu.thread_id(gpu.Dimension.x), "index"), threads)
+        self.warp, self.thread_in_warp = self.digits(self.thread, (threads // WARP, WARP))
         number = self.indices.variable(Val(gpu.block_id(gpu.Dimension.x), "index"), self.count)
         return unflatten(number, counts)
 
-    def digits(self, number: Extent, shape: Sequence[int]) -> Index:
+    def digits(self, number: Extent, shape: Sequence[Extent]) -> Index:
         """`number` as an index into `shape`, each part of which is a symbol with a known bound."""
         return tuple(map(self.indices.named, unflatten(number, shape), shape))
 

@@ -18,7 +18,7 @@ from rabbet_runtime.errors import UnsupportedError
 # What is left of the math dialect by now is instructions. Without its own conversion first, the
 # one to NVVM would make library calls of them.
 _CONVERSION = """gpu.module(
-    cse, arith-expand, convert-scf-to-cf, convert-math-to-llvm,
+    cse, convert-scf-to-cf, convert-math-to-llvm,
     convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}, reconcile-unrealized-casts)"""
 
 

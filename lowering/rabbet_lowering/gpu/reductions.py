@@ -77,7 +77,7 @@ def choose_reduction(block: Block) -> Teams | Points:
         teams, length = points, length // width
         members = _members_along(block, teams, length, width)
     else:
-        width = min(vector_width(block, range(len(parallel)), parallel), 4)
+        width = vector_width(block, range(len(parallel)), parallel)
         teams = points // width
         members = _members_across(block, teams, length)
 

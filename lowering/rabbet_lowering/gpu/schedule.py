@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from mlir import ir
 from mlir.dialects import gpu, memref
@@ -12,9 +12,17 @@ from rabbet_dialect.types import extent_attr
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import ir_type
-from rabbet_lowering.errors import check_choice
+from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.gpu.attention import choose_attention
-from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, SHARED_NAME, Block, Target, shared_type
+from rabbet_lowering.gpu.block import (
+    SHARED_ALIGNMENT,
+    SHARED_NAME,
+    Block,
+    Schedule,
+    Target,
+    shared_type,
+)
+from rabbet_lowering.gpu.contraction import choose_contraction
 from rabbet_lowering.gpu.index_width import choose_index_bits
 from rabbet_lowering.gpu.machine import Gpu, describe
 from rabbet_lowering.gpu.points import Points, SerialFibres
@@ -28,8 +36,10 @@ from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PRECISIONS
 
+_MOST_PARTS = 1024
+
 _LIBRARY_FUNCTIONS = {
-    **{f"math.{name}": name for name in "exp expm1 log log1p tanh erf sin cos atan2".split()},
+    **{f"math.{name}": name for name in "exp exp2 expm1 log log1p tanh erf sin cos atan2".split()},
     "math.powf": "pow",
     "arith.remf": "fmod",
 }
@@ -43,17 +53,7 @@ _INTRINSICS = {
     (f"math.{op}", element): f"llvm.{'fabs' if op == 'absf' else op}.{element}"
     for op in ("absf", "floor", "roundeven", "sqrt")
     for element in ("f32", "f64")
-}
-
-
-class Schedule(Protocol):
-    """All that was decided about a kernel. Its text is kept in the IR, as `rabbet.schedule`."""
-
-    @property
-    def parts(self) -> int:
-        """If more than 1, `emit` computes partial totals, and a second launch combines them."""
-
-    def emit(self, block: Block) -> None: ...
+} | {("math.exp2", "f32"): "llvm.nvvm.ex2.approx.ftz.f32"}  # within 2 ulp; only attention uses it
 
 
 @register
@@ -62,20 +62,30 @@ class ScheduleGpu(Pass):
     """Turn each kernel into a `gpu.func` for the GPU `arch`.
 
     With `precision` tf32, float32 contractions may round their operands for the tensor cores.
+    The other options overrule the cost model, to test or to tune: each tiled contraction takes the
+    `tile` of that name and splits its depth into `parts`, on a chip of so many `processors`.
     """
 
     name: ClassVar[str] = "rabbet-schedule-gpu"
     arch: str = "sm_80"
     precision: str = "float32"
+    tile: str | None = None
+    parts: int | None = None
+    processors: int | None = None
 
     def run(self, module: ir.Module) -> None:
         check_choice("precision", self.precision, PRECISIONS)
+        for option, count in (("parts", self.parts), ("processors", self.processors)):
+            if count is not None and not 1 <= count <= _MOST_PARTS:
+                raise OptionError(f"{option} must be from 1 to {_MOST_PARTS}, given {count}")
         machine = describe(self.arch)
+        machine = replace(machine, processors=self.processors or machine.processors)
         launches = Launches(module)
         kernels = list(launches.kernels())
         index_bits = choose_index_bits(launches, kernels)
         code = _add_code_module(module, machine, index_bits)
-        target = Target(machine, self.precision == "tf32", index_bits, _expansions(code, machine))
+        allows_tf32, expansions = self.precision == "tf32", _expansions(code, machine)
+        target = Target(machine, allows_tf32, index_bits, expansions, self.tile, self.parts)
         for kernel in kernels:
             with ir.InsertionPoint(code), kernel.anchor.value.location:
                 schedule = self._plan(kernel, target)
@@ -102,6 +112,8 @@ class ScheduleGpu(Pass):
         match block.kernel.anchor.role:
             case Role.ATTENTION:
                 return choose_attention(block)
+            case Role.CONTRACTION:
+                return choose_contraction(block)
             case Role.FIBRE:
                 return SerialFibres()
         return choose_reduction(block) if block.kernel.anchors else Points.choose(block)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from mlir import ir
 
@@ -76,19 +77,37 @@ class Emitter:
         """
         kernel, lanes = self.kernel, Lanes(width)
         shape = kernel.frame.parallel + kernel.reduced
-        draft = ir.Operation.create("scf.execute_region", regions=1)
-        with ir.InsertionPoint(draft.regions[0].blocks.append()):
+        with self.draft():
             run = shape[axes.start : axes.stop]
-            position = self._unknown([-(-product(run) // width)])[0] * width + lanes.lane
-            before, after = self._unknown(shape[: axes.start]), self._unknown(shape[axes.stop :])
+            position = self.unknown([-(-product(run) // width)])[0] * width + lanes.lane
+            before, after = self.unknown(shape[: axes.start]), self.unknown(shape[axes.stop :])
             point = before + unflatten(position, run) + after
-            reader = self.reader(lanes, {a: constant(0, a.element) for a in kernel.anchors})
+            reader = _Probe(self.memory, lanes, {a: constant(0, a.element) for a in kernel.anchors})
             for anchor in kernel.anchors:
                 reader.term(anchor, point)
             self.store(reader, point)
-        draft.erase()
         steps = map(self.indices.progression, reader.offsets)
         return sum(step is None or step[1] not in (0, 1) for step in steps)
 
-    def _unknown(self, shape: Sequence[Extent]) -> Index:
+    @contextmanager
+    def draft(self) -> Iterator[None]:
+        """Whatever the body emits is thrown away."""
+        draft = ir.Operation.create("scf.execute_region", regions=1)
+        with ir.InsertionPoint(draft.regions[0].blocks.append()):
+            yield
+        draft.erase()
+
+    def unknown(self, shape: Sequence[Extent]) -> Index:
+        """An index that stands for every element of `shape`, for use in a draft."""
         return tuple(self.indices.variable(constant(0, "index"), n or None) for n in shape)
+
+
+class _Probe(Reader):
+    """Makes a body's reads, but skips its arithmetic unless an address may depend on it."""
+
+    def evaluate(self, tensor: Tensor, loops: Index, wanted: ir.Value) -> Val:
+        if tensor.extracted or not tensor.operands:
+            return super().evaluate(tensor, loops, wanted)
+        operands = zip(tensor.operands, tensor.maps, strict=True)
+        lanes = max(self.read(operand, at(loops)).lanes for operand, at in operands)
+        return constant(0, tensor.element, lanes)

@@ -82,7 +82,7 @@ class Reader:
         elif tensor.role is Role.VIEW and (source := view_source(self.memory, tensor, index)):
             value = self.read(*source)
         else:
-            value = self._run(tensor, index, _yielded(tensor.body)[0])
+            value = self.evaluate(tensor, index, _yielded(tensor.body)[0])
         self.seen[tensor, index] = value
         return value
 
@@ -93,7 +93,7 @@ class Reader:
 
     def term(self, anchor: Tensor, loops: Index) -> Val:
         """What one point of a reduction's loops contributes to the accumulator."""
-        return self._run(anchor, loops, _combining_op(anchor).operands[1])
+        return self.evaluate(anchor, loops, _combining_op(anchor).operands[1])
 
     def identity(self, anchor: Tensor) -> Val:
         """The value that a reduction starts from."""
@@ -111,7 +111,8 @@ class Reader:
         expand = self.memory.expansions.get((name, operands[0].element, element))
         return expand(*operands) if expand else apply(name, *operands, element=element, **attrs)
 
-    def _run(self, tensor: Tensor, loops: Index, wanted: ir.Value) -> Val:
+    def evaluate(self, tensor: Tensor, loops: Index, wanted: ir.Value) -> Val:
+        """Inline a generic's body at one point of its loops, as far as the value `wanted`."""
         values: dict[ir.Value, _Item] = {}
         arguments = tensor.body.arguments
         for argument, operand, at in zip(arguments, tensor.operands, tensor.maps, strict=False):
@@ -149,6 +150,44 @@ def locate(memory: Memory, tensor: Tensor, index: Index) -> tuple[Tensor, Extent
     while tensor.role is Role.VIEW and (source := view_source(memory, tensor, index)):
         tensor, index = source
     return (tensor, flatten(index, tensor.shape)) if tensor.role is Role.STORED else None
+
+
+def locate_padded(
+    reader: Reader, tensor: Tensor, index: Index
+) -> tuple[Tensor, Extent, Val | bool] | None:
+    """Like `locate`, but sees through padding with zeros. Also says whether the load happens."""
+    memory = reader.memory
+    is_loaded: Val | bool = True
+    while (found := locate(memory, tensor, index)) is None:
+        if tensor.role is Role.VIEW and (source := view_source(memory, tensor, index)):
+            tensor, index = source
+        elif padding := _zero_padding(memory, tensor):
+            body = _Body(memory, index, {}, reader)
+            condition, read = padding
+            is_loaded = _both(is_loaded, body.condition(condition))
+            tensor = memory.graph[read.operands[0]]
+            index = tuple(map(body.extent, list(read.operands)[1:]))
+        else:
+            return None
+    return *found, is_loaded
+
+
+def _zero_padding(memory: Memory, tensor: Tensor) -> tuple[ir.Value, ir.Operation] | None:
+    """The condition and the read, if the body is `read if condition else 0`."""
+    if tensor.role is not Role.MAP or tensor.operands:
+        return None
+    choice = _producer(_yielded(tensor.body)[0])
+    if choice.name != "scf.if":
+        return None
+    read, padding = (_producer(_yielded(region.blocks[0])[0]) for region in choice.regions)
+    if read.name != "tensor.extract" or padding.name != "tensor.extract":
+        return None
+    value = memory.graph[padding.operands[0]]
+    if value.role is not Role.SPLAT:
+        return None
+    number = _producer(_splat_value(value).ir).attributes["value"]
+    is_zero = number == _producer(constant(0, value.element).ir).attributes["value"]
+    return (choice.operands[0], read) if is_zero else None
 
 
 @dataclass(frozen=True)
@@ -203,12 +242,12 @@ class _Body:
         if name == "arith.cmpi" and str(operands[0].type) == "index":
             return self._compare(op, self.reader.lanes)
         if name == "arith.andi" and element == "i1":
-            return _both(self._condition(operands[0]), self._condition(operands[1]))
+            return _both(self.condition(operands[0]), self.condition(operands[1]))
         attributes = {key: op.attributes[key] for key in op.attributes}
         result = self.reader.apply(name, [self.value(v) for v in operands], element, **attributes)
         return self.memory.indices.variable(result) if element == "index" else result
 
-    def _condition(self, value: ir.Value) -> Val | bool:
+    def condition(self, value: ir.Value) -> Val | bool:
         item = self.item(value)
         return item if isinstance(item, Val) else bool(item)
 
@@ -224,7 +263,7 @@ class _Body:
     def _choose(self, op: ir.Operation) -> list[Val]:
         """An `scf.if` becomes a branch, or two masked halves if the lanes may disagree."""
         assert self.reader is not None
-        lanes, condition = self.reader.lanes, self._condition(op.operands[0])
+        lanes, condition = self.reader.lanes, self.condition(op.operands[0])
         then, otherwise = (region.blocks[0] for region in op.regions)
         if isinstance(condition, bool) or condition.lanes == 1:
             return branch(

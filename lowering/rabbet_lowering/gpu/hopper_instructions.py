@@ -1,0 +1,125 @@
+"""Hopper's own instructions: barriers in shared memory, tensor copies, and warpgroup products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from rabbet_lowering.emit.control import repeat
+from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.instructions import address, struct_of, unpacked
+from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES
+from rabbet_lowering.gpu.warp_tiles import Factor
+from rabbet_lowering.kernel.memory import Buffer, element_bytes
+from rabbet_runtime.extent import Extent
+
+_CLUSTER_SPACE = 7
+_SWIZZLE_128 = 1 << 62
+
+
+@dataclass(frozen=True)
+class Barriers:
+    """An array of mbarriers. One completes a phase when its arrivals and its bytes are all in."""
+
+    block: Block
+    buffer: Buffer
+
+    def at(self, number: Extent) -> ir.Value:
+        return address(self.block, self.buffer, number)
+
+    def initialise(self, number: Extent, arrivals: int) -> None:
+        nvvm.mbarrier_init(self.at(number), constant(arrivals, "i32").ir)
+
+    def arrive(self, number: Extent) -> None:
+        nvvm.mbarrier_arrive(None, self.at(number))
+
+    def arrive_expecting(self, number: Extent, size: int) -> None:
+        nvvm.mbarrier_arrive_expect_tx(None, self.at(number), constant(size, "i32").ir)
+
+    def wait(self, number: Extent, phase: Extent) -> None:
+        """Wait for the end of a phase, of which only the parity counts. Phase -1 is over at once."""
+        barrier = self.at(number)
+        parity = self.block.indices.emit(phase % 2).convert("index_cast", "i32")
+
+        def is_pending(_: list[Val]) -> Val:
+            return ~Val(nvvm.mbarrier_try_wait(ir_type("i1"), barrier, parity.ir), "i1")
+
+        repeat([], is_pending, lambda _: [])
+
+
+def publish_barriers() -> None:
+    """Make initialised barriers visible to the tensor memory accelerator."""
+    nvvm.fence_mbarrier_init()
+
+
+def set_registers(count: int, action: str) -> None:
+    """Have this warpgroup's threads "increase" or "decrease" to `count` registers."""
+    nvvm.setmaxregister(count, action)
+
+
+def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier: ir.Value) -> None:
+    """Start copying a box of a tensor to shared memory. Its bytes count towards `barrier`."""
+    coordinates = [x.convert("index_cast", "i32").ir for x in corner]
+    in_cluster = llvm.addrspacecast(llvm.PointerType.get(_CLUSTER_SPACE), to)
+    nvvm.cp_async_bulk_tensor_shared_cluster_global(
+        in_cluster, tensor_map, coordinates, barrier, []
+    )
+
+
+def start_product(
+    block: Block, kind: str, totals: Sequence[Val], lhs: Factor, rhs: Factor
+) -> list[Val]:
+    """Start adding 64 rows of `lhs` times all of `rhs` to `totals`, as one group."""
+    left, right = lhs.tile.layout, rhs.tile.layout
+    depth = 32 // element_bytes(left.element)
+    shape = ir.Attribute.parse(f"#nvvm.shape<m = 64, n = {right.outer}, k = {depth}>")
+    majors = "row" if left.along_depth else "col", "col" if right.along_depth else "row"
+    steps = [[_descriptor(block, f, k) for f in (lhs, rhs)] for k in range(0, left.depth, depth)]
+
+    type_ = struct_of("f32", len(totals))
+    struct = llvm.mlir_poison(type_)
+    for position, total in enumerate(totals):
+        struct = llvm.insertvalue(struct, total.ir, [position])
+    nvvm.wgmma_fence_aligned()
+    for a, b in steps:
+        options = kind, kind, "f32", "one", "one", "one", *majors
+        struct = nvvm.wgmma_mma_async(type_, struct, a.ir, b.ir, shape, *options)
+    nvvm.wgmma_commit_group_sync_aligned()
+    return unpacked(struct, "f32", len(totals))
+
+
+def wait_for_earlier_products() -> None:
+    """Wait for all groups but the latest."""
+    nvvm.wgmma_wait_group_sync_aligned(1)
+
+
+def finish_products(totals: Sequence[Val]) -> list[Val]:
+    """Wait for all groups. The totals pass through the wait, so that no use is moved above it."""
+    count = len(totals)
+    constraints = ",".join(["=f"] * count + [str(i) for i in range(count)])
+    struct = llvm.inline_asm(
+        struct_of("f32", count),
+        [total.ir for total in totals],
+        "wgmma.wait_group.sync.aligned 0;",
+        f"{constraints},~{{memory}}",
+        has_side_effects=True,
+    )
+    return unpacked(struct, "f32", count)
+
+
+def _descriptor(block: Block, factor: Factor, k: int) -> Val:
+    """Where a factor starts and how it is laid out, in units of 16 bytes.
+
+    The stride offset leads from eight lines to the next eight. The leading offset leads from one
+    span to the next, which only a factor whose lines run across the depth needs.
+    """
+    tile = factor.tile
+    pointer = address(block, tile.buffer, tile.offset(factor.first, k))
+    start = Val(llvm.ptrtoint(ir_type("i32"), pointer), "i32") >> 4 & 0x3FFF
+    leading = 1 if tile.layout.along_depth else tile.layout.depth * BANKS_BYTES // 16
+    stride = 8 * BANKS_BYTES // 16
+    return start.convert("extui", "i64") | (_SWIZZLE_128 | stride << 32 | leading << 16)

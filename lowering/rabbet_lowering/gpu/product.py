@@ -1,0 +1,138 @@
+"""A contraction as a batch of matrix products, turned so that results are stored along columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.scalar import Val
+from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.machine import VECTOR_BYTES
+from rabbet_lowering.gpu.multipliers import Arithmetic
+from rabbet_lowering.gpu.operands import Operand, Packed, is_unit_step
+from rabbet_lowering.kernel.contraction import Contraction
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index, any_index, flatten, unflatten
+from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_runtime.extent import Extent, ceildiv, product, symbol
+
+_PANEL = 64
+_ROWS_TOGETHER = 8  # tiles that are visited down before across, so that L2 serves both operands
+
+
+class Product:
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self._of = of = Contraction(block)
+        self.arithmetic = Arithmetic.of(block, of.anchor.operands[0].element)
+        self.batch, self.depth = of.batch, product(of.depth)
+
+        *batch, row, column = any_index((*of.batch, of.rows, of.columns), "t")
+        offset = _result_offset(block, of.point(tuple(batch), row, column))
+        self._is_turned = is_unit_step(offset, row) and not is_unit_step(offset, column)
+        operands = self._operand(0), self._laid_out(self._operand(1))
+        self.lhs, self.rhs = reversed(operands) if self._is_turned else operands
+        self.rows, self.columns = self.lhs.outer, self.rhs.outer
+
+    def point(self, batch: Index, row: Extent, column: Extent) -> Index:
+        return self._of.point(batch, *((column, row) if self._is_turned else (row, column)))
+
+    def tile_counts(self, rows: int, columns: int, parts: int) -> tuple[Extent, ...]:
+        """A shape with one element for each tile of the result and part of the depth."""
+        down, across = ceildiv(self.rows, rows), ceildiv(self.columns, columns)
+        together = _ROWS_TOGETHER if down % _ROWS_TOGETHER == 0 else 1
+        return *self.batch, parts, down // together, across, together
+
+    def tile_at(self, number: Extent, counts: tuple[Extent, ...]) -> tuple[Index, Index]:
+        """A tile's batch, and its (part, position down, position across)."""
+        *batch, part, group, across, down = self.block.digits(number, counts)
+        return tuple(batch), (part, group * counts[-1] + down, across)
+
+    def epilogue(self, batch: Index, part: Extent | None) -> Epilogue:
+        """What stores one matrix of the result, or of a part's totals."""
+        return Epilogue(
+            self.block, self.rows, self.columns, lambda *at: self.point(batch, *at), part
+        )
+
+    def _operand(self, side: int, packed: Packed | None = None) -> Operand:
+        of = self._of
+
+        def index(batch: Index, outer: Extent, k: Extent) -> Index:
+            point = of.point(batch, *((0, outer) if side else (outer, 0)))
+            return of.anchor.maps[side](point + unflatten(k, of.depth))
+
+        outer = of.columns if side else of.rows
+        tensor = of.anchor.operands[side]
+        return Operand(self.block, tensor, index, of.batch, outer, self.depth, packed)
+
+    def _laid_out(self, weight: Operand) -> Operand:
+        """Pack a constant that cannot be read in whole vectors as it is, or that wgmma would refuse.
+
+        Its depth is made contiguous if vectors divide that. Otherwise it is cut into panels.
+        """
+        of, whole = self._of, min(VECTOR_BYTES // element_bytes(weight.tensor.element), 8)
+        needs_depth = self.arithmetic.kind == "tf32" and self.depth % whole == 0
+        is_fine = weight.access.width == whole and (weight.access.along_depth or not needs_depth)
+        if is_fine or not of.has_constant_rhs:
+            return weight
+        argument = of.pack_rhs(1 if self.depth % whole == 0 else _PANEL)
+        if argument is None:
+            return weight
+        packing = self.block.packings[argument]
+
+        def offset(batch: Index, outer: Extent, k: Extent) -> Extent:
+            return packing.offset((*batch, *unflatten(k, of.depth), outer))
+
+        return self._operand(1, Packed(argument, offset))
+
+
+class Epilogue:
+    """Finishes the totals of one matrix, whose elements are at `point(row, column)` in the frame."""
+
+    def __init__(
+        self,
+        block: Block,
+        rows: Extent,
+        columns: Extent,
+        point: Callable[[Extent, Extent], Index],
+        part: Extent | None = None,
+    ) -> None:
+        self._block, self._shape, self._point, self._part = block, (rows, columns), point, part
+        self.width = min(VECTOR_BYTES // element_bytes(block.kernel.results[0].element), 8)
+        while self.width > 1 and not self._is_contiguous():
+            self.width //= 2
+
+    def _is_contiguous(self) -> bool:
+        rows, columns = self._shape
+        if columns % self.width != 0:
+            return False
+        column = symbol("%column", columns // self.width) * self.width + Lanes(self.width).lane
+        point = self._point(symbol("%row", rows), column)
+        steps = self._block.indices.progression(_result_offset(self._block, point))
+        return steps is not None and steps[1] == 1
+
+    def from_corner(
+        self, top: Extent, left: Extent
+    ) -> Callable[[Extent, Extent, Val, Lanes], None]:
+        """For `WarpTile.drain`, on the warp tile whose first element is at (top, left)."""
+        block, (rows, columns) = self._block, self._shape
+        anchor, named = block.kernel.anchor, block.indices.named
+
+        def finish(row: Extent, column: Extent, values: Val, lanes: Lanes) -> None:
+            with when(block.inside((top + row, left + column), self._shape)):
+                vector = named((left + column) // lanes.width, columns // lanes.width)
+                point = self._point(named(top + row, rows), vector * lanes.width + lanes.lane)
+                if self._part is None:
+                    known = {anchor: block.reader().convert(values, anchor.element)}
+                    block.store(block.reader(lanes, known), point)
+                else:
+                    block.store_partial(0, self._part, point, values, lanes)
+
+        return finish
+
+
+def _result_offset(block: Block, point: Index) -> Extent:
+    """Of the last result that the frame computes, which is the same in both launches of a split."""
+    frame = block.kernel.frame
+    result = next(reversed(frame.placed))
+    return flatten(frame.at(frame.placed[result], point), result.shape)

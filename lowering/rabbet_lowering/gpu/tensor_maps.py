@@ -1,0 +1,96 @@
+"""Describes an operand to the tensor memory accelerator, which then copies whole tiles of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from rabbet_dialect.types import shape_attr
+from rabbet_lowering.emit.scalar import ir_type
+from rabbet_lowering.gpu.hopper_instructions import copy_box
+from rabbet_lowering.gpu.instructions import address
+from rabbet_lowering.gpu.operands import Operand
+from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES, SharedTile, TileLayout
+from rabbet_lowering.kernel.indices import SCALAR
+from rabbet_lowering.kernel.layout import Index, Shape, stride_along
+from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, is_nonnegative, symbols
+
+_MOST_DIMENSIONS = 5
+_STRIDE_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Strided:
+    """An operand as a strided view of an argument: along a line, down the lines, then batches."""
+
+    operand: Operand
+    argument: Tensor
+    shape: Shape
+    strides: Shape  # in bytes, without the first
+    batch_axes: tuple[int, ...]  # those that the operand depends on
+
+    @staticmethod
+    def of(operand: Operand) -> Strided | None:
+        """None unless the view starts where its argument does, and its lines are aligned."""
+        block, size = operand.block, element_bytes(operand.tensor.element)
+        shape = (*operand.batch, operand.outer, operand.depth)
+        with block.draft():
+            index = block.unknown(shape)
+            place = operand.place(index[:-2], *index[-2:], SCALAR)
+        if place is None or place.is_loaded is not True or block.target.index_bits != 32:
+            return None
+        found = [stride_along(place.offset, loop) for loop in index]
+        strides = [s for s in found if s is not None and symbols(s) <= set(block.kernel.symbols)]
+        if len(strides) < len(shape) or place.offset != sum(map(_times, index, strides)):
+            return None
+
+        batch_axes = tuple(axis for axis in range(len(operand.batch)) if strides[axis] != 0)
+        order = [*((-1, -2) if operand.access.along_depth else (-2, -1)), *reversed(batch_axes)]
+        first, *others = (strides[axis] * size for axis in order)
+        is_aligned = all(
+            s != 0 and is_nonnegative(s) and s % _STRIDE_ALIGNMENT == 0 for s in others
+        )
+        if first != size or not is_aligned or len(order) > _MOST_DIMENSIONS:
+            return None
+        extents = tuple(shape[axis] for axis in order)
+        return Strided(operand, place.argument, extents, tuple(others), batch_axes)
+
+
+def _times(a: Extent, b: Extent) -> Extent:
+    return a * b
+
+
+class TensorMap:
+    """A new parameter of the kernel, through which it copies tiles of `layout`."""
+
+    def __init__(self, view: Strided, layout: TileLayout, kind: str) -> None:
+        self._view, self._block = view, view.operand.block
+        _, lines, span = layout.shape
+        position = self._block.kernel.arguments.index(view.argument)
+        # Told that float32 is tf32, the accelerator rounds it. The tensor cores would truncate.
+        element = ir.FloatTF32Type.get() if kind == "tf32" else ir_type(kind)
+        fields = {
+            "buffer": ir.IntegerAttr.get(ir_type("i64"), position),
+            "dtype": ir.TypeAttr.get(element),
+            "dims": shape_attr(view.shape),
+            "strides": shape_attr(view.strides),
+            "box": ir.DenseI64ArrayAttr.get([span, lines, *(1 for _ in view.batch_axes)]),
+            "swizzle": ir.IntegerAttr.get(ir_type("i64"), BANKS_BYTES),
+        }
+        self._block.tensor_maps.append(ir.DictAttr.get(fields))
+        self._map = self._block.body.add_argument(llvm.PointerType.get(), ir.Location.current)
+
+    def copy(
+        self, tile: SharedTile, batch: Index, outer: Extent, k: Extent, barrier: ir.Value
+    ) -> None:
+        """Start copying the tile whose corner is (outer, k). Beyond the operand it is zeros."""
+        block, (spans, lines, span) = self._block, tile.layout.shape
+        line, at = tile.layout.oriented(outer, k)
+        for number in range(spans):
+            corner = at + number * span, line, *(batch[i] for i in reversed(self._view.batch_axes))
+            to = address(block, tile.buffer, tile.start + number * lines * span)
+            copy_box(to, self._map, [block.indices.emit(x) for x in corner], barrier)

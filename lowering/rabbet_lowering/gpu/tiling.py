@@ -1,0 +1,204 @@
+"""The tiles that a contraction may be cut into, and the cost model that picks one.
+
+The model estimates the cycles of the busiest processor. It has been reasoned from the published
+rates of the hardware, and has not been fitted to measurements.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from rabbet_lowering.errors import OptionError
+from rabbet_lowering.gpu.machine import VECTOR_BYTES, power_of_two_above, typical
+from rabbet_lowering.gpu.pipeline import is_asynchronous
+from rabbet_lowering.gpu.product import Product
+from rabbet_lowering.gpu.warp_tiles import slab_bytes
+from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_runtime.extent import product
+
+
+class Unit(Enum):
+    FMA = "fma"
+    MMA = "mma"
+    WGMMA = "wgmma"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What one block computes. Each of its warps takes an equal rectangle."""
+
+    rows: int
+    columns: int
+    depth_bytes: int  # of one step
+    warps: tuple[int, int]  # down and across
+    stages: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.columns}w{self.warp_count}"
+
+    @property
+    def warp_count(self) -> int:
+        return self.warps[0] * self.warps[1]
+
+    @property
+    def warp_shape(self) -> tuple[int, int]:
+        return self.rows // self.warps[0], self.columns // self.warps[1]
+
+    def depth(self, element: str) -> int:
+        return min(self.depth_bytes // element_bytes(element), 64)
+
+    def ring_bytes(self, element: str) -> int:
+        return (
+            self.stages * (self.rows + self.columns) * self.depth(element) * element_bytes(element)
+        )
+
+
+TILES = {
+    Unit.FMA: (
+        Tile(128, 128, 64, (4, 2), 3),
+        Tile(128, 64, 64, (4, 1), 3),
+        Tile(64, 64, 64, (2, 2), 3),
+        Tile(32, 64, 64, (2, 2), 3),
+        Tile(16, 64, 128, (1, 4), 3),
+        Tile(64, 16, 128, (4, 1), 3),
+    ),
+    Unit.MMA: (
+        Tile(128, 256, 64, (2, 4), 4),
+        Tile(128, 128, 64, (2, 2), 4),
+        Tile(128, 128, 64, (2, 4), 4),
+        Tile(128, 64, 128, (2, 2), 3),
+        Tile(64, 64, 128, (2, 2), 4),
+        Tile(32, 64, 128, (2, 2), 4),
+        Tile(16, 64, 128, (1, 4), 4),
+        Tile(64, 16, 128, (4, 1), 4),
+    ),
+    Unit.WGMMA: (
+        Tile(128, 256, 128, (8, 1), 4),
+        Tile(128, 128, 128, (8, 1), 5),
+        Tile(64, 128, 128, (4, 1), 5),
+        Tile(64, 64, 128, (4, 1), 5),
+    ),
+}
+_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+
+_TYPICAL_EXTENT, _TYPICAL_BATCH = 512, 4
+_WGMMA_RATE = 2048
+_SHARED_RATE, _GLOBAL_RATE = 128, 24  # bytes per cycle and processor
+_LOAD_CYCLES, _BARRIER_CYCLES, _LAUNCH_CYCLES = 600, 30, 4000
+_SCHEDULERS = 4
+
+# Bytes of global memory per multiply-add. Beyond this, a product that is not thin depends on hits
+# in the L2 cache, which the model knows nothing of.
+_MOST_TRAFFIC = 0.25
+
+
+def choose_tile(of: Product, unit: Unit) -> tuple[Tile, int]:
+    """The tile, and the number of parts that the depth is split into."""
+    target, model = of.block.target, _Model(of, unit)
+    tiles = [fitted for tile in TILES[unit] if (fitted := model.fitted(tile))]
+    if target.tile is not None:
+        names, tiles = [t.name for t in tiles], [t for t in tiles if t.name == target.tile]
+        if not tiles:
+            raise OptionError(
+                f"the tile {target.tile!r} does not suit the kernel {of.block.kernel.name}: "
+                f"choose from {', '.join(names)}"
+            )
+    if target.parts is not None:
+        choices = [(tile, target.parts) for tile in tiles]
+    else:
+        choices = [(tile, parts) for tile in tiles for parts in _PARTS if model.splits(tile, parts)]
+    return min(choices, key=lambda choice: (model.is_wasteful(*choice), model.cycles(*choice)))
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class _Model:
+    def __init__(self, of: Product, unit: Unit) -> None:
+        self._of, self._unit, self._gpu = of, unit, of.block.gpu
+        self._element = of.arithmetic.element
+        self._size, self._total_size = map(element_bytes, (self._element, of.arithmetic.total))
+        sizes = (typical(n, _TYPICAL_EXTENT) for n in (of.rows, of.columns, of.depth))
+        self._rows, self._columns, self._depth = sizes
+        self._batch = typical(product(of.batch), _TYPICAL_BATCH)
+
+    def fitted(self, tile: Tile) -> Tile | None:
+        """`tile`, with no more depth or stages than are of use; or None if it does not fit."""
+        if self._unit is Unit.WGMMA:
+            return tile
+        operands, (rows, columns) = (self._of.lhs, self._of.rhs), tile.warp_shape
+        is_direct = [is_asynchronous(operand, self._element) for operand in operands]
+        is_wide = all(operand.access.width * self._size >= VECTOR_BYTES for operand in operands)
+        # Narrow or computed copies need registers, for their addresses and their values.
+        most = 128 if self._unit is Unit.MMA and all(is_direct) and is_wide else 64
+        if rows * columns * max(self._total_size, 4) // 128 > most:
+            return None
+        useful = max(power_of_two_above(self._depth), 16) * self._size
+        stages = tile.stages if any(is_direct) else 2
+        tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
+        return tile if tile.ring_bytes(self._element) <= self._gpu.shared_bytes else None
+
+    def splits(self, tile: Tile, parts: int) -> bool:
+        """A split needs memory for each part's totals, so only a small, fixed result has one."""
+        is_fixed = isinstance(self._of.block.kernel.anchor.size, int)
+        is_small = self._blocks(tile, parts) <= 2 * self._gpu.processors
+        return parts == 1 or (is_fixed and is_small and self._steps(tile, parts) >= 2)
+
+    def is_wasteful(self, tile: Tile, parts: int) -> bool:
+        operands = self._size * (1 / tile.rows + 1 / tile.columns)
+        epilogue = (2 + (parts if parts > 1 else 0)) * self._total_size / self._depth
+        return min(self._rows, self._columns, self._depth // 4) >= 64 and (
+            operands + epilogue > _MOST_TRAFFIC * max(self._size / 4, 1)
+        )
+
+    def cycles(self, tile: Tile, parts: int) -> float:
+        turns = _ceil(self._blocks(tile, parts), self._gpu.processors)
+        together = min(turns, self._resident(tile))
+        step = max(self._step_cycles(tile, together) * together, _LOAD_CYCLES / (tile.stages - 1))
+        draining = together * tile.rows * tile.columns * self._size / _GLOBAL_RATE
+        each = _LOAD_CYCLES + self._steps(tile, parts) * step + draining
+        if parts == 1:
+            return turns / together * each
+        partials = parts * self._batch * self._rows * self._columns * self._total_size
+        combining = 2 * partials / (_GLOBAL_RATE * self._gpu.processors)
+        return turns / together * each + _LAUNCH_CYCLES + combining
+
+    def _blocks(self, tile: Tile, parts: int) -> int:
+        tiles = _ceil(self._rows, tile.rows) * _ceil(self._columns, tile.columns)
+        return self._batch * tiles * parts
+
+    def _steps(self, tile: Tile, parts: int) -> int:
+        return _ceil(self._depth, tile.depth(self._element) * parts)
+
+    def _resident(self, tile: Tile) -> int:
+        """How many blocks a processor runs at once."""
+        if self._unit is Unit.WGMMA:
+            return 1
+        shared = max(tile.ring_bytes(self._element), slab_bytes("f32", tile.warp_count))
+        registers = tile.rows * tile.columns + 96 * 32 * tile.warp_count
+        return max(1, min(self._gpu.shared_bytes // shared, 65536 // registers))
+
+    def _step_cycles(self, tile: Tile, together: int) -> float:
+        """Arithmetic, shared memory and global memory overlap, though not perfectly."""
+        depth, (rows, columns) = tile.depth(self._element), tile.warp_shape
+        rate = {
+            Unit.FMA: self._gpu.float_rate,
+            Unit.MMA: self._gpu.tensor_rate * 2 / self._size,
+            Unit.WGMMA: _WGMMA_RATE * 2 / self._size,
+        }[self._unit]
+        busy = min(1, tile.warp_count * together / _SCHEDULERS)
+        # The warps of a warpgroup read the right operand once between them.
+        lines = tile.warp_count * (rows + (columns / 4 if self._unit is Unit.WGMMA else columns))
+        loaded = sum(
+            extent * (1 if operand.access.width > 1 else 2)
+            for extent, operand in ((tile.rows, self._of.lhs), (tile.columns, self._of.rhs))
+        )
+        costs = (
+            tile.rows * tile.columns * depth / (rate * busy),
+            lines * depth * self._size / _SHARED_RATE,
+            loaded * depth * self._size / _GLOBAL_RATE,
+        )
+        return 0.8 * max(costs) + 0.2 * sum(costs) + _BARRIER_CYCLES / together
