@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+TFLOAT32 = "tfloat32"
+
 ITEM_SIZES: Mapping[str, int] = {
     "bool": 1,
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -102,7 +104,8 @@ class TensorMap:
     """A TMA descriptor, innermost dimension first.
 
     `buffer` is a position among the launch's operands, then its results. `strides` are in bytes and
-    leave out the innermost dimension. `swizzle` is 0, 32, 64 or 128 bytes.
+    leave out the innermost dimension. `swizzle` is 0, 32, 64 or 128 bytes. With the dtype
+    `TFLOAT32`, the buffer holds float32, which is rounded as it is copied.
     """
 
     buffer: int

@@ -22,7 +22,7 @@ from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Stream, run_pipeline
 from rabbet_lowering.gpu.product import Epilogue
-from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
+from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.attention import Attention
@@ -122,9 +122,9 @@ class _Head:
             is_line = bias.repeats_along_outer and bias.access.along_depth
             rows, top = (1, 0) if is_line else (height, self._top)
             tiles = stream(bias, rows, plan.keys, (top, None))
-            # A warp reads eight neighbouring keys of each of several queries.
-            unit = 8 * element_bytes(arithmetic.element)
-            self._streams.append(replace(tiles, layout=replace(tiles.layout, unit_bytes=unit)))
+            self._streams.append(
+                replace(tiles, layout=replace(tiles.layout, swizzle=Swizzle.PAIRS))
+            )
 
         left = self._query.layout
         self._scores = arithmetic.warp_tile(block, _WARP_QUERIES, plan.keys, left, key.layout)
@@ -132,8 +132,7 @@ class _Head:
         self._query_tile = SharedTile.allocate(block, left)
         self._weight_tile: SharedTile | None = None
         if element_bytes(arithmetic.element) > 2:
-            unit = 16 if arithmetic.on_tensor_cores else 8 * element_bytes(self._element)
-            layout = TileLayout(self._element, height, plan.keys, True, unit)
+            layout = TileLayout(self._element, height, plan.keys, True, Swizzle.PAIRS)
             self._weight_tile = SharedTile.allocate(block, layout)
 
     def _operand(self, tensor: Tensor, *, is_turned: bool = False) -> Operand:

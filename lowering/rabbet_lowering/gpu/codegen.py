@@ -7,7 +7,7 @@ from functools import cache
 from typing import ClassVar
 
 from mlir import ir
-from mlir.dialects import gpu
+from mlir.dialects import gpu, llvm
 from mlir.passmanager import PassManager
 
 from rabbet_lowering.errors import OptionError
@@ -18,7 +18,7 @@ from rabbet_runtime.errors import UnsupportedError
 # What is left of the math dialect by now is instructions. Without its own conversion first, the
 # one to NVVM would make library calls of them.
 _CONVERSION = """gpu.module(
-    cse, convert-scf-to-cf, convert-math-to-llvm,
+    cse, convert-scf-to-cf, convert-math-to-llvm, convert-nvvm-to-llvm,
     convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}, reconcile-unrealized-casts)"""
 
 
@@ -38,12 +38,13 @@ class ConvertToNvvm(Pass):
                 raise OptionError(
                     f"the kernels were scheduled for {scheduled}, not {self.arch}: give that arch"
                 )
+            tensor_maps = _count_tensor_maps(code)
             PassManager.parse(_CONVERSION).run(code)
             code.attributes["rabbet.arch"] = ir.StringAttr.get(self.arch)
             code.attributes["targets"] = _targets(machine)
             for op in code.regions[0].blocks[0].operations:
-                if "arg_attrs" in op.attributes:
-                    _keep_tensor_maps_in_place(op.operation)
+                if count := tensor_maps.get(_name(op)):
+                    _pass_tensor_maps_by_value(op.operation, count)
 
 
 def ptx(module: ir.Module) -> str:
@@ -52,8 +53,7 @@ def ptx(module: ir.Module) -> str:
         (code,) = _code_modules(module)
         scratch = ir.Module.create()
         copy = code.clone(ir.InsertionPoint(scratch.body)).operation
-        names = (op.attributes["sym_name"] for op in code.regions[0].blocks[0].operations)
-        if any(ir.StringAttr(name).value.startswith("__nv_") for name in names):
+        if any(_name(op).startswith("__nv_") for op in code.regions[0].blocks[0].operations):
             copy.attributes["targets"] = _targets(describe(_arch_of(code)), _libdevice())
         passes = PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})")
         passes.enable_verifier(False)
@@ -79,16 +79,27 @@ def _targets(machine: Gpu, library: str | None = None) -> ir.Attribute:
     )
 
 
-def _keep_tensor_maps_in_place(function: ir.Operation) -> None:
-    """A tensor map is used by its address, so it must not be copied out of the parameters.
+def _count_tensor_maps(code: ir.Operation) -> dict[str, int]:
+    """They are the last parameters of a kernel, and the only ones that are pointers already."""
+    return {
+        _name(op): sum(
+            isinstance(x.type, llvm.PointerType) for x in op.regions[0].blocks[0].arguments
+        )
+        for op in code.regions[0].blocks[0].operations
+        if op.operation.name == "gpu.func"
+    }
 
-    The attribute that says so is refused on a `gpu.func`, so it is added here.
-    """
-    marked = []
-    for tags in map(ir.DictAttr, ir.ArrayAttr(function.attributes["arg_attrs"])):
-        extra = {"nvvm.grid_constant": ir.UnitAttr.get()} if "llvm.byval" in tags else {}
-        marked.append(ir.DictAttr.get({tag.name: tag.attr for tag in tags} | extra))
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get(marked)
+
+def _pass_tensor_maps_by_value(function: ir.Operation, count: int) -> None:
+    """A `gpu.func` cannot carry the attributes that keep a parameter's bytes where they are."""
+    by_value = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}"
+    tags = list(ir.ArrayAttr(function.attributes["arg_attrs"]))
+    tags[-count:] = [ir.Attribute.parse(by_value)] * count
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(tags)
+
+
+def _name(op: ir.OpView) -> str:
+    return str(ir.StringAttr(op.attributes["sym_name"]).value)
 
 
 @cache

@@ -17,7 +17,7 @@ from rabbet_lowering.gpu.instructions import (
     round_to_tf32,
 )
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
-from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES, TileLayout
+from rabbet_lowering.gpu.shared_tiles import Swizzle, TileLayout
 from rabbet_lowering.gpu.warp_tiles import Factor, Share, WarpTile
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.memory import element_bytes
@@ -52,12 +52,12 @@ class Arithmetic:
 
     def layout(self, outer: int, depth: int, along_depth: bool) -> TileLayout:
         """The swizzle follows from how many lines a warp reads at once, and how much of each."""
-        unit = VECTOR_BYTES
+        swizzle = Swizzle.UNITS
         if not along_depth and not self.on_tensor_cores:
-            unit = BANKS_BYTES  # one line
+            swizzle = Swizzle.NONE
         elif not along_depth and self.kind == "tf32":
-            unit = 32  # eight elements each of four lines
-        return TileLayout(self.element, outer, depth, along_depth, unit)
+            swizzle = Swizzle.PAIRS
+        return TileLayout(self.element, outer, depth, along_depth, swizzle)
 
     def warp_tile(
         self, block: Block, rows: int, columns: int, lhs: TileLayout, rhs: TileLayout

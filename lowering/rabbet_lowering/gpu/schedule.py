@@ -126,7 +126,7 @@ def _add_code_module(module: ir.Module, machine: Gpu, index_bits: int) -> ir.Blo
     body: ir.Block = code.regions[0].blocks.append()
     with ir.InsertionPoint(body):
         type_ = shared_type("i8", 0)
-        memref.GlobalOp(SHARED_NAME, type_, sym_visibility="private", alignment=SHARED_ALIGNMENT)
+        memref.GlobalOp(SHARED_NAME, type_, alignment=SHARED_ALIGNMENT)
     return body
 
 
@@ -174,8 +174,6 @@ def _build(launches: Launches, kernel: Kernel, schedule: Schedule, target: Targe
 
 def _parameter_tags(block: Block) -> ir.ArrayAttr:
     """Operands are never written. Results are left unmarked, as threads may share them."""
-    operands, maps = len(block.kernel.arguments), len(block.tensor_maps)
-    operand = ir.Attribute.parse("{llvm.noalias, llvm.readonly}")
-    tensor_map = ir.Attribute.parse("{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64}")
-    others = [ir.DictAttr.get({})] * (len(block.body.arguments) - operands - maps)
-    return ir.ArrayAttr.get([operand] * operands + others + [tensor_map] * maps)
+    operands = len(block.kernel.arguments)
+    tags = [ir.Attribute.parse("{llvm.noalias, llvm.readonly}")] * operands
+    return ir.ArrayAttr.get(tags + [ir.DictAttr.get({})] * (len(block.body.arguments) - operands))

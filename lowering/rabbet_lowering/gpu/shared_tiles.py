@@ -11,13 +11,23 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.kernel.layout import flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent
 
 BANKS_BYTES = 128
+
+
+class Swizzle(Enum):
+    """What a warp can read without conflicts, besides one whole line."""
+
+    NONE = auto()
+    UNITS = auto()  # one unit each of eight lines
+    PAIRS = auto()  # that, or two neighbouring units each of four lines
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,7 @@ class TileLayout:
     outer: int
     depth: int
     along_depth: bool
-    unit_bytes: int = 16  # what the swizzle keeps together; BANKS_BYTES turns it off
+    swizzle: Swizzle = Swizzle.UNITS
 
     @property
     def size(self) -> int:
@@ -69,9 +79,12 @@ class SharedTile:
         layout, indices = self.layout, self.buffer.indices
         line, at = layout.oriented(outer, k)
         span, size = layout.shape[2], element_bytes(layout.element)
-        unit, place = layout.unit_bytes // size, at % span
-        if unit < span:
-            key = line // (BANKS_BYTES // (span * size)) % (span // unit)
+        unit, place = VECTOR_BYTES // size, at % span
+        units = span // unit
+        if units > 1 and layout.swizzle is not Swizzle.NONE:
+            key = line // (BANKS_BYTES // (span * size)) % units
+            if layout.swizzle is Swizzle.PAIRS:
+                key = key % (units // 2) * 2 + key // (units // 2)
             swizzled = indices.emit(place // unit) ^ indices.emit(key)
-            place = indices.variable(swizzled, span // unit) * unit + place % unit
+            place = indices.variable(swizzled, units) * unit + place % unit
         return self.start + flatten((at // span, line, place), layout.shape)

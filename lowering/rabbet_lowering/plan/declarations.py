@@ -8,7 +8,7 @@ from mlir import ir
 
 from rabbet_dialect.types import dtype_name, extent_of, extents_of
 from rabbet_lowering.packing import Packing
-from rabbet_runtime.program import Kernel, Launch, TensorMap
+from rabbet_runtime.program import TFLOAT32, Kernel, Launch, TensorMap
 
 
 def read_declaration(declaration: ir.OpView, number: int) -> tuple[Kernel, Launch]:
@@ -57,9 +57,10 @@ def source_labels(location: ir.Location) -> tuple[str, ...]:
 
 
 def _tensor_map(fields: Any) -> TensorMap:
+    element = fields["dtype"].value
     return TensorMap(
         buffer=fields["buffer"].value,
-        dtype=dtype_name(fields["dtype"].value),
+        dtype=TFLOAT32 if isinstance(element, ir.FloatTF32Type) else dtype_name(element),
         dims=tuple(extents_of(fields["dims"])),
         strides=tuple(extents_of(fields["strides"])),
         box=tuple(fields["box"]),

@@ -11,6 +11,7 @@ from rabbet_runtime.extent import Extent, parse
 from rabbet_runtime.memory import Bytes
 from rabbet_runtime.program import (
     ITEM_SIZES,
+    TFLOAT32,
     Branch,
     Buffer,
     CheckIndex,
@@ -94,7 +95,7 @@ def _launch(record: _Record) -> Launch:
 def _tensor_map(record: _Record) -> TensorMap:
     return TensorMap(
         buffer=record["buffer"],
-        dtype=_dtype(record),
+        dtype=_known("dtype", record["dtype"], [*ITEM_SIZES, TFLOAT32]),
         dims=_extents(record["dims"]),
         strides=_extents(record["strides"]),
         box=tuple(record["box"]),
