@@ -8,7 +8,8 @@ import pytest
 
 import rabbet
 from rabbet import ops
-from rabbet_lowering.cpu import describe
+from rabbet_lowering.cpu import describe, schedule
+from rabbet_lowering.cpu.toom_cook import FILTERINGS
 
 RNG = np.random.default_rng(0)
 
@@ -130,6 +131,40 @@ def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
         assert_close(model(x), convolve(x, weight, stride, groups))
 
 
+@pytest.mark.parametrize("filtering", FILTERINGS, ids=lambda f: f"F({f.outputs},3)")
+def test_winograd_is_accurate_and_keeps_nan_and_infinity_in_place(filtering, monkeypatch):
+    monkeypatch.setattr(schedule, "best_filtering", lambda task: filtering)
+    weight = normal(40, 32, 3, 3)
+
+    def layer(x):
+        return ops.conv(x, x.graph.constant(weight), padding=1)
+
+    model = compiled(layer, ("n", 32, "h", "w"), cache=False)
+    for shape in [(1, 32, 1, 2), (3, 32, 9, 22), (1, 32, 24, 24)]:
+        x = normal(*shape)
+        assert_close(model(x), convolve(x, weight, 1, 1))
+    x[0, 3, 5, 6], x[0, 9, 14, 11] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(model(x), convolve(x, weight, 1, 1), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("weight", "options", "chosen"),
+    [
+        ((64, 64, 3, 3), {}, True),
+        ((64, 64, 3, 3), {"stride": 2}, False),
+        ((64, 64, 3, 3), {"dilation": 2}, False),
+        ((64, 32, 3, 3), {"groups": 2}, False),
+        ((64, 64, 3, 1), {}, False),
+    ],
+)
+def test_winograd_is_only_for_plain_3x3_filters(weight, options, chosen):
+    graph = rabbet.Graph("convolution")
+    x = graph.input("x", (1, 64, 32, 32), "float32")
+    graph.output("y", ops.conv(x, graph.constant(normal(*weight)), **options))
+    assert ("transform = " in rabbet.lower(graph, to="vector", arch="x86-64-v3")) == chosen
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_softmax_along_any_axis(axis):
     model = compiled(lambda x: ops.softmax(x, axis=axis), ("a", "b", "c"))
@@ -147,7 +182,7 @@ def test_attention_at_any_length(depth, value_depth, causal, arch):
 
     shapes = [(2, 4, "n", depth), (2, 2, "n", depth), (2, 2, "n", value_depth), ("n", "n")]
     model = compiled(attend, *shapes, arch=arch)
-    for n in [1, 7, 16, 41, 250]:
+    for n in [1, 7, 16, 41, 250, 530]:
         q, k, v, bias = (normal(*(n if e == "n" else e for e in shape)) for shape in shapes)
         scores = q @ np.repeat(k, 2, 1).swapaxes(2, 3) * 0.3 + bias
         scores = np.where(np.tri(n, dtype=bool) | (not causal), scores, -np.inf)

@@ -1,7 +1,8 @@
-"""Attention in one kernel. The scores exist only for one tile's rows at a time, in the L1 cache.
+"""Attention in one kernel, with an online softmax: scores exist for one band of queries at a time.
 
-A task takes a block of one head's queries. It copies that head's keys and values into panels once.
-Then, for each band of queries, it computes the scores, their softmax, and the weighted values.
+A task takes a block of one head's queries, and goes through the keys in blocks that fit the cache.
+Each query keeps its largest score so far, and its weights' sum and its weighted values relative to
+that score. When a later block raises it, both are scaled down to match.
 """
 
 from __future__ import annotations
@@ -9,16 +10,19 @@ from __future__ import annotations
 import math
 
 from rabbet_lowering.cpu.task import Task
-from rabbet_lowering.cpu.tiles import Band, Panels, Tile, across, bands, multiply
-from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes, select
+from rabbet_lowering.cpu.tiles import Band, Panels, Tile, bands, multiply
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.functions import exp_of_nonpositive
+from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, select
 from rabbet_lowering.kernel.attention import Attention
-from rabbet_lowering.kernel.indices import SCALAR, Lanes
+from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv
 
 _BLOCK_QUERIES = 240
+_BLOCK_KEYS = 256
 
 
 def schedule_attention(task: Task) -> None:
@@ -30,152 +34,207 @@ def _larger(a: Val, b: Val) -> Val:
     return select(a > b, a, b)
 
 
+def _exp(x: Val) -> Val:
+    return exp_of_nonpositive(x) if x.element == "f32" else apply("math.exp", x)
+
+
+def _origin(top: Val) -> Val:
+    """What a row's scores are taken relative to: its largest, unless all of them are masked."""
+    return select(top.eq(-math.inf), 0, top)
+
+
 class _Head:
+    """Rows count within the block of queries, and columns within the current block of keys."""
+
     def __init__(self, task: Task) -> None:
         self._task, self._anchor = task, task.kernel.anchor
         self._of = of = Attention.of(self._anchor)
-        batches, heads, self._queries, self._depth = of.query.shape
-        self._value_depth = of.value.shape[3]
+        batches, heads, queries, self._depth = of.query.shape
         self._element = element = computed_in(self._anchor.element)
-        self._score_tile = Tile.choose(task.machine, element, self._queries, of.keys)
-        self._value_tile = Tile.choose(task.machine, element, self._queries, self._value_depth)
-        blocks = ceildiv(self._queries, _BLOCK_QUERIES)
-        self._batch, self._head, self._block = task.split(batches, heads, blocks)
+        self._lanes = Lanes(task.machine.lanes(element))
+        self._score_tile = Tile.choose(task.machine, element, queries, of.keys)
+        self._value_tile = Tile.choose(task.machine, element, queries, of.value.shape[3])
+        self._batch, self._head, block = task.split(
+            batches, heads, ceildiv(queries, _BLOCK_QUERIES)
+        )
+        self._first, self._rows = task.piece(block, _BLOCK_QUERIES, queries)
 
-        rows = self._score_tile.rows
-        self._key_panels = ceildiv(of.keys, self._score_tile.columns)
-        self._value_panels = ceildiv(self._value_depth, self._value_tile.columns)
-        self._keys = Panels.allocate(task, self._score_tile, self._key_panels, (self._depth,))
-        self._values = Panels.allocate(task, self._value_tile, self._value_panels, (of.keys,))
-        self._pitch = self._key_panels * self._score_tile.columns
-        self._band_queries = task.scratch(element, rows * self._depth)
-        self._scores = task.scratch(element, rows * self._pitch)
-        self._normalisers = task.scratch(element, rows)
-        self._results = task.scratch(element, rows * self._value_tile.columns)
+        width = self._score_tile.columns
+        key_panels = ceildiv(
+            min(of.keys, _BLOCK_KEYS) if isinstance(of.keys, int) else _BLOCK_KEYS, width
+        )
+        self._value_panels = ceildiv(of.value.shape[3], self._value_tile.columns)
+        self._score_pitch = key_panels * width
+        self._sum_pitch = self._value_panels * self._value_tile.columns
+        self._keys = Panels.allocate(task, self._score_tile, key_panels, (self._depth,))
+        self._values = Panels.allocate(
+            task, self._value_tile, self._value_panels, (self._score_pitch,)
+        )
+
+        capacity = _BLOCK_QUERIES + self._score_tile.rows
+        self._queries = task.scratch(element, capacity * self._depth)
+        self._tops = task.scratch(element, capacity)
+        self._totals = task.scratch(element, capacity * self._score_tile.lanes)
+        self._sums = task.scratch(element, capacity * self._sum_pitch)
+        self._scores = task.scratch(element, self._score_tile.rows * self._score_pitch)
+        self._shrinks = task.scratch(element, self._score_tile.rows)
 
     def compute(self) -> None:
-        task = self._task
-        self._copy_keys_and_values()
-        start, count = task.piece(self._block, _BLOCK_QUERIES, self._queries)
-        with bands(task, self._score_tile, start, count) as band:
-            visible = self._of.visible(task.indices, band.first + band.count - 1)
-            self._score(band, visible)
-            with task.indices.loops([band.count]) as nest:
-                query = task.named(band.first + nest.index[0], self._queries)
-                self._softmax(nest.index[0], query, visible)
-            self._weigh(band, visible)
+        task, loops = self._task, self._task.indices.loops
+        with loops([self._rows]) as nest:
+            self._begin_row(nest.index[0])
+        visible = self._of.visible(task.indices, self._first + self._rows - 1)
+        with loops([ceildiv(visible, _BLOCK_KEYS)]) as blocks:
+            self._start, self._columns = task.piece(blocks.index[0], _BLOCK_KEYS, visible)
+            self._copy_keys_and_values()
+            with bands(task, self._score_tile, 0, self._rows) as band:
+                self._attend(band)
+        with loops([self._rows]) as nest:
+            self._finish_row(nest.index[0])
 
     def _read(self, tensor: Tensor, index: Index, lanes: Lanes) -> Val:
-        is_shared = (
-            tensor in (self._of.key, self._of.value) and tensor.shape[1] != self._anchor.shape[1]
-        )
+        is_shared = tensor.shape[1] != self._anchor.shape[1]
         head = self._of.key_head(self._head) if is_shared else self._head
         reader = self._task.reader(lanes)
         return reader.convert(reader.read(tensor, (self._batch, head, *index)), self._element)
+
+    def _query(self, row: Extent) -> Extent:
+        return self._task.indices.named(self._first + row, self._anchor.shape[2])
+
+    def _reach(self, row: Extent) -> Extent:
+        """How many of the current keys a row sees."""
+        if self._of.causal_offset is None:
+            return self._columns
+        indices = self._task.indices
+        beyond = self._of.visible(indices, self._first + row) - self._start
+        return indices.minimum(indices.variable(maximum(indices.emit(beyond), 0)), self._columns)
+
+    def _begin_row(self, row: Extent) -> None:
+        task, query = self._task, self._query(row)
+
+        def copy(d: Extent, lanes: Lanes, _: list[Val]) -> None:
+            value = self._read(self._of.query, (query, d), lanes)
+            self._queries.store(row * self._depth + d, value, lanes)
+
+        task.sweep(self._depth, self._lanes.width, copy)
+        self._tops.store(row, constant(-math.inf, self._element))
+        zero, lanes = constant(0, self._element), Lanes(self._score_tile.lanes)
+        self._totals.store(row * lanes.width + lanes.lane, zero, lanes)
+        lanes = Lanes(self._value_tile.columns)
+        with task.indices.loops([self._value_panels]) as nest:
+            offset = row * self._sum_pitch + nest.index[0] * lanes.width + lanes.lane
+            self._sums.store(offset, zero, lanes)
 
     def _copy_keys_and_values(self) -> None:
         of, loops = self._of, self._task.indices.loops
 
         def key(column: Extent, at: Index, lanes: Lanes) -> Val:
-            return self._read(of.key, (column, *at), lanes)
+            return self._read(of.key, (self._start + column, *at), lanes)
 
         def value(column: Extent, at: Index, lanes: Lanes) -> Val:
-            return self._read(of.value, (*at, column), lanes)
+            return self._read(of.value, (self._start + at[0], column), lanes)
 
         transposes = self._depth % self._score_tile.lanes == 0
         fill = self._keys.fill_transposed if transposes else self._keys.fill
-        with loops([self._key_panels]) as nest:
-            fill(nest.index[0], nest.index[0] * self._score_tile.columns, of.keys, key)
+        with loops([ceildiv(self._columns, self._score_tile.columns)]) as nest:
+            fill(nest.index[0], nest.index[0] * self._score_tile.columns, self._columns, key)
         with loops([self._value_panels]) as nest:
             start = nest.index[0] * self._value_tile.columns
-            self._values.fill(nest.index[0], start, self._value_depth, value)
+            self._values.fill(nest.index[0], start, of.value.shape[3], value, (self._columns,))
 
-    def _score(self, band: Band, visible: Extent) -> None:
-        task, tile, queries = self._task, self._score_tile, self._band_queries
-        with task.indices.loops([tile.rows]) as nest:
-            (r,) = nest.index
-            query = task.indices.minimum(band.first + r, self._queries - 1)
+    def _attend(self, band: Band) -> None:
+        indices = self._task.indices
+        reach = self._reach(band.first + band.count - 1)
+        with when(indices.less(0, reach)):
+            self._score(band, reach)
+            # In two loops, so that one row's chain of latencies overlaps the next row's work.
+            with indices.loops([band.count]) as nest:
+                self._raise_top(nest.index[0], band.first + nest.index[0], reach)
+            with indices.loops([band.count]) as nest:
+                self._exponentiate(nest.index[0], band.first + nest.index[0], reach)
+            self._weigh(band, reach)
 
-            def copy(d: Extent, lanes: Lanes, _: list[Val]) -> None:
-                queries.store(
-                    r * self._depth + d, self._read(self._of.query, (query, d), lanes), lanes
-                )
-
-            task.sweep(self._depth, task.machine.lanes(self._element), copy)
-
-        with task.indices.loops([ceildiv(visible, tile.columns)]) as nest:
+    def _score(self, band: Band, reach: Extent) -> None:
+        task, tile = self._task, self._score_tile
+        with task.indices.loops([ceildiv(reach, tile.columns)]) as nest:
             (panel,) = nest.index
 
+            def query(r: int, at: Index) -> Val:
+                return self._queries.load((band.first + r) * self._depth + at[0])
+
             def store(r: int, column: Extent, value: Val) -> None:
-                offset = r * self._pitch + panel * tile.columns + column
+                offset = r * self._score_pitch + panel * tile.columns + column
                 self._scores.store(offset, value, Lanes(tile.lanes))
 
-            def lhs(r: int, at: Index) -> Val:
-                return queries.load(r * self._depth + at[0])
+            multiply(task, tile, band, (self._depth,), query, self._keys.source(panel), store)
 
-            multiply(task, tile, band, (self._depth,), lhs, self._keys.source(panel), store)
-
-    def _softmax(self, r: Extent, query: Extent, visible: Extent) -> None:
-        """Turn a row of scores into weights, all but for the division by their sum."""
+    def _raise_top(self, r: Extent, row: Extent, reach: Extent) -> None:
+        """Scale, bias and mask a row's scores, and take their maximum into account."""
         task, of, scores = self._task, self._of, self._scores
-        width = self._score_tile.columns
-        whole, row = Lanes(width), r * self._pitch
+        whole, query = Lanes(self._score_tile.columns), self._query(row)
 
-        def adjust(key: Extent, lanes: Lanes, top: list[Val]) -> list[Val]:
-            score = scores.load(row + key, whole)
+        def adjust(column: Extent, lanes: Lanes, top: list[Val]) -> list[Val]:
+            score = scores.load(r * self._score_pitch + column, whole)
             if of.bias is None:
                 score *= of.scale
             else:
-                score = fma(score, of.scale, self._read(of.bias, (query, key), lanes))
+                score = fma(
+                    score, of.scale, self._read(of.bias, (query, self._start + column), lanes)
+                )
             if lanes.mask is not None:
                 score = select(lanes.mask, score, -math.inf)
-            scores.store(row + key, score, whole)
+            scores.store(r * self._score_pitch + column, score, whole)
             return [_larger(score, top[0])]
 
-        seen = of.visible(task.indices, query)
-        lowest = constant(-math.inf, self._element, width)
-        top = fold_lanes(_larger, task.sweep(seen, width, adjust, [lowest])[0])
-        top = select(top.eq(-math.inf), 0, top)
-
-        zeros = constant(0, self._element, width)
-        with task.indices.loops([ceildiv(seen, width)], [zeros]) as nest:
-            offset = row + nest.index[0] * width + whole.lane
-            weights = task.reader().apply(
-                "math.exp", [scores.load(offset, whole) - top], self._element
-            )
-            scores.store(offset, weights, whole)
-            nest.carried = [nest.carried[0] + weights]
-        total = fold_lanes(Val.__add__, nest.carried[0])
-        self._normalisers.store(r, of.normaliser(task.indices, total))
+        old, seen = self._tops.load(row), self._reach(row)
+        (tops,) = task.sweep(seen, whole.width, adjust, [old.broadcast(whole.width)])
+        top = fold_lanes(_larger, tops)
+        self._tops.store(row, top)
+        self._shrinks.store(r, _exp(old - _origin(top)))
 
         if of.causal_offset is not None:  # a later row of the band may reach further
-            done = ceildiv(seen, width)
-            with task.indices.loops([ceildiv(visible, width) - done]) as nest:
-                scores.store(row + (done + nest.index[0]) * width + whole.lane, zeros, whole)
+            done = ceildiv(seen, whole.width)
+            with task.indices.loops([ceildiv(reach, whole.width) - done]) as nest:
+                offset = r * self._score_pitch + (done + nest.index[0]) * whole.width + whole.lane
+                scores.store(offset, constant(-math.inf, self._element), whole)
 
-    def _weigh(self, band: Band, visible: Extent) -> None:
-        task, tile, results = self._task, self._value_tile, self._results
-        whole = Lanes(tile.lanes)
+    def _exponentiate(self, r: Extent, row: Extent, reach: Extent) -> None:
+        tile = self._score_tile
+        lanes = Lanes(tile.lanes)
+        origin, place = _origin(self._tops.load(row)), row * lanes.width + lanes.lane
+        total = self._totals.load(place, lanes) * self._shrinks.load(r)
+        with self._task.indices.loops([ceildiv(reach, tile.columns)], [total]) as nest:
+            for offset in tile.positions(r * self._score_pitch + nest.index[0] * tile.columns):
+                weights = _exp(self._scores.load(offset, lanes) - origin)
+                self._scores.store(offset, weights, lanes)
+                nest.carried = [nest.carried[0] + weights]
+        self._totals.store(place, nest.carried[0], lanes)
 
-        def weight(r: int, at: Index) -> Val:
-            return self._scores.load(r * self._pitch + at[0])
+    def _weigh(self, band: Band, reach: Extent) -> None:
+        task, tile = self._task, self._value_tile
+        lanes = Lanes(tile.lanes)
+        with task.indices.loops([self._value_panels]) as nest:
+            (panel,) = nest.index
 
-        def keep(r: int, column: Extent, value: Val) -> None:
-            results.store(r * tile.columns + column, value, whole)
+            def weight(r: int, at: Index) -> Val:
+                return self._scores.load(r * self._score_pitch + at[0])
 
-        with task.indices.loops([self._value_panels]) as panels:
-            (panel,) = panels.index
-            start = panel * tile.columns
-            multiply(task, tile, band, (visible,), weight, self._values.source(panel), keep)
-            with task.indices.loops([band.count]) as nest:
-                (r,) = nest.index
-                query = task.named(band.first + r, self._queries)
+            def add(r: int, column: Extent, value: Val) -> None:
+                offset = (band.first + r) * self._sum_pitch + panel * tile.columns + column
+                total = fma(self._sums.load(offset, lanes), self._shrinks.load(r), value)
+                self._sums.store(offset, total, lanes)
 
-                def store(column: Extent, lanes: Lanes) -> None:
-                    total = results.load(r * tile.columns + column, whole)
-                    value = total * self._normalisers.load(r, SCALAR)
-                    known = {self._anchor: task.reader().convert(value, self._anchor.element)}
-                    point = (self._batch, self._head, query, start + column)
-                    task.store(task.reader(lanes, known), point)
+            multiply(task, tile, band, (reach,), weight, self._values.source(panel), add)
 
-                across(task, tile, start, self._value_depth, store)
+    def _finish_row(self, row: Extent) -> None:
+        task, query = self._task, self._query(row)
+        lanes = Lanes(self._score_tile.lanes)
+        total = fold_lanes(Val.__add__, self._totals.load(row * lanes.width + lanes.lane, lanes))
+        normaliser = self._of.normaliser(task.indices, total)
+
+        def store(column: Extent, on: Lanes, _: list[Val]) -> None:
+            value = self._sums.load(row * self._sum_pitch + column, Lanes(on.width)) * normaliser
+            known = {self._anchor: task.reader().convert(value, self._anchor.element)}
+            task.store(task.reader(on, known), (self._batch, self._head, query, column))
+
+        task.sweep(self._anchor.shape[3], self._value_tile.lanes, store)

@@ -82,7 +82,7 @@ class _Product:
         self._results = task.scratch(tile.element, tile.rows * tile.columns)
         lhs = self._copy_lhs(first_row, row_count, block_rows) if self._copies_lhs else self._lhs
         with task.indices.loops([panel_count]) as nest:
-            panel = task.named(first_panel + nest.index[0], panels)
+            panel = task.indices.named(first_panel + nest.index[0], panels)
             rhs = self._panel(panel * tile.columns)
             with bands(task, tile, first_row, row_count) as band:
                 self._prefetch_epilogue(band, panel * tile.columns)
@@ -104,7 +104,9 @@ class _Product:
             row, *outer = nest.index
 
             def copy(k: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._lhs(task.named(first + row, self._of.rows), (*outer, k), lanes)
+                value = self._lhs(
+                    task.indices.named(first + row, self._of.rows), (*outer, k), lanes
+                )
                 block.store(flatten((row, *outer, k), shape), value, lanes)
 
             task.sweep(depth[-1], task.machine.lanes(self._tile.element), copy)
@@ -125,14 +127,14 @@ class _Product:
         task, of = self._task, self._of
         line = CACHE_LINE // element_bytes(self._tile.element)
         with task.indices.loops([band.count, ceildiv(self._tile.columns, line)]) as nest:
-            row = task.named(band.first + nest.index[0], of.rows)
+            row = task.indices.named(band.first + nest.index[0], of.rows)
             point = of.point(self._batch, row, start + nest.index[1] * line)
             for buffer, offset in task.epilogue_streams(point):
                 buffer.prefetch(offset, locality=2)
 
     def _multiply(self, band: Band, panel: Extent, lhs: Source, rhs: Source) -> None:
         task, of, tile = self._task, self._of, self._tile
-        rows = [task.named(row, of.rows) for row in band.rows]
+        rows = [task.indices.named(row, of.rows) for row in band.rows]
 
         def store(r: int, column: Extent, value: Val) -> None:
             self._results.store(r * tile.columns + column, value, Lanes(tile.lanes))
@@ -153,7 +155,7 @@ class _Product:
         task, of, tile = self._task, self._of, self._tile
         with task.indices.loops([band.count]) as nest:
             (r,) = nest.index
-            row = task.named(band.first + r, of.rows)
+            row = task.indices.named(band.first + r, of.rows)
 
             def store(column: Extent, lanes: Lanes) -> None:
                 value = self._results.load(r * tile.columns + column, Lanes(tile.lanes))

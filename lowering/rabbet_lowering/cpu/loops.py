@@ -88,8 +88,9 @@ def _spread(
 
 def _choose(task: Task) -> _Direction:
     """The first direction in which all accesses are contiguous, or else the least scattered."""
-    best, fewest = _Direction(range(0), 1), None
-    for direction in _directions(task):
+    directions = list(_directions(task)) or [_Direction(range(0), 1)]
+    best, fewest = directions[0], None
+    for direction in directions if len(directions) > 1 else ():
         scattered = task.count_scattered(direction.axes, direction.width)
         if fewest is None or scattered < fewest:
             best, fewest = direction, scattered

@@ -60,11 +60,7 @@ class Task(Emitter):
         (number,) = self.split(ceildiv(items, per_task))
         start, count = self.piece(number, per_task, items)
         with self.indices.loops([count]) as nest:
-            yield self.named(start + nest.index[0], items)
-
-    def named(self, index: Extent, bound: Extent) -> Extent:
-        """`index` as one symbol, which records that it is below `bound`."""
-        return self.indices.named(index, bound)
+            yield self.indices.named(start + nest.index[0], items)
 
     def scratch(self, element: str, size: Extent) -> Buffer:
         """A buffer that is private to the task."""

@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
-from rabbet_lowering.emit.control import branch, when
+from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
-from rabbet_runtime.extent import Extent, ceildiv
+from rabbet_runtime.extent import Extent, ceildiv, product
 
 _UNROLL = 4
 
@@ -168,7 +168,7 @@ def across(
     def partial() -> list[Val]:
         count = task.indices.minimum(columns - start, tile.columns)
         with task.indices.loops([ceildiv(count, tile.lanes)]) as nest:
-            offset = task.named(nest.index[0], tile.vectors) * tile.lanes
+            offset = task.indices.named(nest.index[0], tile.vectors) * tile.lanes
             visit(offset + lanes.lane, task.indices.within(offset, count, tile.lanes))
         return []
 
@@ -187,7 +187,7 @@ class Panels:
 
     @staticmethod
     def allocate(task: Task, tile: Tile, count: Extent, depth: Shape) -> Panels:
-        size = flatten((count, *(0 for _ in depth)), (count, *depth)) * tile.columns
+        size = count * product(depth) * tile.columns
         return Panels(task, tile, task.scratch(tile.element, size), (count, *depth))
 
     def source(self, panel: Extent) -> Source:
@@ -196,19 +196,23 @@ class Panels:
     def _offset(self, panel: Extent, at: Index, column: Extent) -> Extent:
         return flatten((panel, *at), self.shape) * self.tile.columns + column
 
-    def fill(self, panel: Extent, start: Extent, columns: Extent, source: Source) -> None:
-        """Copy the source's columns from `start` on. Whatever lies past `columns` becomes 0."""
+    def fill(
+        self, panel: Extent, start: Extent, columns: Extent, source: Source, depth: Shape = ()
+    ) -> None:
+        """Copy the source's columns from `start` on, all the way down or as far as `depth`.
+
+        Whatever lies past `columns` becomes 0.
+        """
         tile, lanes = self.tile, Lanes(self.tile.lanes)
-        with self.task.indices.loops(self.shape[1:]) as nest:
+        with self.task.indices.loops(depth or self.shape[1:]) as nest:
 
             def copy(column: Extent, on: Lanes) -> None:
                 value = source(start + column, nest.index, on)
                 self.buffer.store(self._offset(panel, nest.index, column), value, lanes)
 
-            with when(columns % tile.columns != 0):
-                for column in tile.positions():
-                    zero = constant(0, tile.element)
-                    self.buffer.store(self._offset(panel, nest.index, column), zero, lanes)
+            for column in tile.positions() if columns % tile.columns != 0 else ():
+                zero = constant(0, tile.element)
+                self.buffer.store(self._offset(panel, nest.index, column), zero, lanes)
             across(self.task, tile, start, columns, copy)
 
     def fill_transposed(

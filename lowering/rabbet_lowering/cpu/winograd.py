@@ -108,7 +108,7 @@ class _Convolution:
         with task.indices.loops([self._count]) as nest:
             self._transform_patch(nest.index[0])
         with task.indices.loops([self._panel_count]) as panels:
-            panel = task.named(self._first_panel + panels.index[0], self._panels)
+            panel = task.indices.named(self._first_panel + panels.index[0], self._panels)
             with task.indices.loops([self._points]) as nest:
                 self._multiply(panel, nest.index[0])
             with task.indices.loops([self._count]) as nest:
@@ -118,7 +118,7 @@ class _Convolution:
 
     def _corner(self, patch: Extent) -> Index:
         """The image, row and column at which a patch of the block begins."""
-        number = self._task.named(self._first + patch, product(self._grid))
+        number = self._task.indices.named(self._first + patch, product(self._grid))
         image, *corner = unflatten(number, self._grid)
         return image, *(position * self._filtering.outputs for position in corner)
 

@@ -42,6 +42,14 @@ def exp(x: Val) -> Val:
     return _polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(exponent - half)
 
 
+def exp_of_nonpositive(x: Val) -> Val:
+    """A shorter `exp` for a softmax: within 2e-7 of the true value, and 0 from -88 down."""
+    x = select(x < -88.0, -88.0, x)
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + 127)
+    r = fma(shifted - (_ROUNDER + 127), -math.log(2), x)
+    return _polynomial(r, _EXP) * (_to_bits(shifted) << 23).convert("bitcast", "f32")
+
+
 def log(x: Val) -> Val:
     """Within 2 ulp. With x = 2^n (1 + r) and 1 + r within a factor of √2 of 1."""
     is_tiny = x < 2.0**-126

@@ -1,0 +1,85 @@
+"""Code for other CPUs gives NumPy's results: natively, under qemu, or in that CPU's tile shapes."""
+
+import dataclasses
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import rabbet
+from rabbet import ops
+from rabbet_lowering import compiler
+from rabbet_lowering.cpu import describe, libllvm, schedule
+from rabbet_lowering.phases import Settings
+from rabbet_runtime.program import ITEM_SIZES
+
+RNG = np.random.default_rng(0)
+IMAGE = RNG.standard_normal((1, 32, 13, 13), np.float32)
+FILTERS = RNG.standard_normal((80, 32, 3, 3), np.float32) / 17
+PROJECTION = RNG.standard_normal((80, 70), np.float32) / 9
+
+
+def network():
+    """A convolution, a product, attention and a normalisation, in both kinds of half too."""
+    graph = rabbet.Graph("network")
+    x = ops.relu(ops.conv(graph.input("x", IMAGE.shape, "float32"), graph.constant(FILTERS)))
+    x = ops.matrix_transpose(ops.reshape(x, (1, 1, 80, 121))) @ graph.constant(PROJECTION)
+    for half in ("float16", "bfloat16"):
+        x = x + ops.astype(ops.astype(ops.round(x * 0 + 3), half), "float32")
+    graph.output("y", ops.layer_norm(ops.attention(x / 8, x / 8, ops.gelu(x))))
+    return graph
+
+
+def assert_right(got):
+    np.testing.assert_allclose(got, network().evaluate({"x": IMAGE})["y"], atol=2e-4)
+
+
+@pytest.mark.parametrize("arch", ["sapphirerapids", "neoverse-n1"])
+def test_another_cpus_tiles_on_this_one(arch, monkeypatch):
+    foreign = describe(arch)
+    shape = {"vector_bytes": foreign.vector_bytes, "vector_registers": foreign.vector_registers}
+    monkeypatch.setattr(schedule, "describe", lambda _: dataclasses.replace(describe(), **shape))
+    assert_right(rabbet.compile(network(), target="cpu", cache=False)(IMAGE))
+
+
+@pytest.mark.skipif("avx512bw" not in libllvm.host_cpu()[1], reason="needs a CPU with AVX-512")
+def test_avx512():
+    assert_right(rabbet.compile(network(), target="cpu", arch="x86-64-v4")(IMAGE))
+
+
+def c_program(program):
+    """A `main` that reads the input and the weights, walks a static plan, and writes the output."""
+    names = [f"{buffer.space}{buffer.index}" for buffer in program.buffers]
+    sizes = {}
+    for name, buffer in zip(names, program.buffers, strict=True):
+        size = int(np.prod(buffer.shape)) * ITEM_SIZES[buffer.dtype]
+        sizes[name] = max(size, sizes.get(name, 0))
+    sizes["scratch"] = max(launch.scratch for launch in program.plan)
+    lines = ["#include <stdio.h>"]
+    lines += [f"_Alignas(64) char {name}[{size}];" for name, size in sizes.items()]
+    lines += [f"void {kernel.name}(char **, long, char *);" for kernel in program.kernels]
+    lines += ["int main(void) {"]
+    for name in ["input0", *(f"weight{i}" for i in range(len(program.weights)))]:
+        lines += [f"if (!fread({name}, sizeof {name}, 1, stdin)) return 1;"]
+    for launch in program.plan:
+        arguments = ", ".join(names[i] for i in launch.operands + launch.results)
+        call = f"{program.kernels[launch.kernel].name}((char *[]){{{arguments}}}, task, scratch);"
+        lines += [f"for (long task = 0; task < {launch.grid[0]}; task++) {call}"]
+    return "\n".join([*lines, "return !fwrite(output0, sizeof output0, 1, stdout); }"])
+
+
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+def test_aarch64_under_qemu(tmp_path):
+    program = compiler.build(network().module, Settings("cpu", "neoverse-n1"))
+    (tmp_path / "main.c").write_text(c_program(program))
+    for number, code in enumerate(program.code.objects):
+        (tmp_path / f"kernel{number}.o").write_bytes(code)
+    sources = sorted(tmp_path.iterdir())
+    subprocess.run(["aarch64-linux-gnu-gcc", "-static", *sources, "-lm"], cwd=tmp_path, check=True)
+    data = b"".join(array.tobytes() for array in (IMAGE, *program.weights))
+    output = subprocess.check_output(["qemu-aarch64", "a.out"], cwd=tmp_path, input=data)
+    assert_right(np.frombuffer(output, np.float32).reshape(program.outputs[0].shape))
