@@ -31,7 +31,7 @@ INLINE Space resolve(Space space, u64 *address) {
 
 u32 shared_operand(Site site, unsigned operand) {
   u64 address = address_operand(site, operand);
-  if (resolve(site.in->form.space, &address) != SHARED)
+  if (resolve(site.warp->in->form.space, &address) != SHARED)
     fail(site, "generic address 0x%llx is not in shared memory", (unsigned long long)address);
   return address;
 }
@@ -54,7 +54,7 @@ static const u8 *parameter_bytes(Site site, u64 address, unsigned size) {
 }
 
 INLINE Actor actor_of(Site site) {
-  return thread_actor(site.warp, site.in->form.flags & STRONG ? BY_ATOMIC : BY_THREAD);
+  return thread_actor(site.warp, site.warp->in->form.flags & STRONG ? BY_ATOMIC : BY_THREAD);
 }
 
 INLINE const u8 *read_resolved(Site site, Space space, u64 address, unsigned size) {
@@ -64,7 +64,7 @@ INLINE const u8 *read_resolved(Site site, Space space, u64 address, unsigned siz
       read_global(site, address + GRANULE, GRANULE);
     return read_global(site, address, size > GRANULE ? GRANULE : size);
   case SHARED:
-    if (site.in->form.flags & STRONG)
+    if (site.warp->in->form.flags & STRONG)
       return peek_shared(site, BY_ATOMIC, address, size);
     return read_shared(site, actor_of(site), address, size);
   case LOCAL:
@@ -110,13 +110,13 @@ INLINE void make_request(Request *request, Warp *warp, const Instruction *in, La
   Lanes global = 0, shared = 0;
   u64 stray_bits = 0;
   for (unsigned lane = 0; lane < LANES; lane++) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     request->addresses[lane] = operand64(site, operand) + operand64(site, operand + 1);
     stray_bits |= request->addresses[lane] & (size - 1);
   }
   FOR_LANES(lane, lanes) {
     if (stray_bits)
-      require_aligned((Site){warp, in, lane}, request->addresses[lane], size);
+      require_aligned((Site){warp, lane}, request->addresses[lane], size);
     Space space = request->spaces[lane] = resolve(in->form.space, &request->addresses[lane]);
     global |= (Lanes)(space == GLOBAL) << lane;
     shared |= (Lanes)(space == SHARED) << lane;
@@ -154,20 +154,21 @@ VECTORISED OPERATION(ld) {
   make_request(&request, warp, in, lanes, elements, elements * size);
   const u8 *sources[LANES];
   FOR_LANES(lane, lanes)
-    sources[lane] = read_resolved((Site){warp, in, lane}, request.spaces[lane],
+    sources[lane] = read_resolved((Site){warp, lane}, request.spaces[lane],
                                   request.addresses[lane], request.size);
   for (unsigned i = 0; i < elements; i++) {
     u32 slot = in->operands[i], *row = warp->low[slot];
-    if (size == 4 && !warp->block->kernel->listing.wide[slot])
-      FOR_LANES(lane, lanes) row[lane] = load_element(sources[lane] + i * 4, 4);
+    if (size == 4 && lanes == ALL_LANES && !warp->block->kernel->listing.wide[slot])
+      for (unsigned lane = 0; lane < LANES; lane++)
+        row[lane] = load_element(sources[lane] + i * 4, 4);
     else
-      FOR_LANES(lane, lanes) set_operand((Site){warp, in, lane}, i,
+      FOR_LANES(lane, lanes) set_operand((Site){warp, lane}, i,
                                          extend(type, load_element(sources[lane] + i * size, size)));
   }
-  count_request(counters_of(warp, in), &request, false);
+  count_request(counters_of(warp), &request, false);
   if (in->form.flags & STRONG) { // It may be polling for another warp's store.
     warp->block->progressed = true;
-    yield(warp, in);
+    yield(warp);
   }
 }
 
@@ -177,7 +178,7 @@ VECTORISED OPERATION(st) {
   Request request;
   make_request(&request, warp, in, lanes, 0, elements * size);
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u8 data[WIDEST_ACCESS + sizeof(u64)];
     for (unsigned i = 0; i < elements; i++) {
       u64 value = size == 8 ? operand64(site, 2 + i) : operand32(site, 2 + i);
@@ -185,7 +186,7 @@ VECTORISED OPERATION(st) {
     }
     write_resolved(site, request.spaces[lane], request.addresses[lane], data, request.size);
   }
-  count_request(counters_of(warp, in), &request, true);
+  count_request(counters_of(warp), &request, true);
 }
 
 typedef enum { ADD, MIN, MAX, AND, OR, XOR, INCREMENT, DECREMENT, EXCHANGE, COMPARE_SWAP } Atomic;
@@ -202,10 +203,10 @@ static u64 add_floats(Type whole, Space space, u64 a, u64 b) {
 }
 
 static u64 updated(Site site, Space space, u64 old) {
-  Type type = site.in->form.type;
+  Type type = site.warp->in->form.type;
   u64 b = extend(type, operand64(site, 3));
   bool less = is_signed(type) ? (s64)old < (s64)b : old < b;
-  switch ((Atomic)site.in->form.variant) {
+  switch ((Atomic)site.warp->in->form.variant) {
   case ADD:
     return is_float(type) ? add_floats(type, space, old, b) : old + b;
   case MIN:
@@ -235,7 +236,7 @@ OPERATION(atom) {
   Request request;
   make_request(&request, warp, in, lanes, 1, size);
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     Space space = request.spaces[lane];
     u64 address = request.addresses[lane];
     if (space != GLOBAL && space != SHARED)
@@ -249,10 +250,10 @@ OPERATION(atom) {
       write_shared(site, thread_actor(warp, BY_ATOMIC), address, &new, size);
     set_operand(site, 0, old);
   }
-  count_request(counters_of(warp, in), &request, true);
+  count_request(counters_of(warp), &request, true);
   if (in->form.variant >= EXCHANGE) { // It may be spinning on a lock.
     warp->block->progressed = true;
-    yield(warp, in);
+    yield(warp);
   }
 }
 

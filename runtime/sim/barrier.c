@@ -6,13 +6,13 @@ typedef enum { SYNC, ARRIVE, COUNT, ALL, ANY } Variant;
 static void wake(Warp *warp, const NamedBarrier *barrier) {
   join(warp->block, &warp->clock, &barrier->clock);
   warp->barrier = -1;
-  const Instruction *in = warp->waiting_at;
+  const Instruction *in = warp->in;
   if (in->form.variant == SYNC)
     return;
   u32 result = in->form.variant == COUNT ? barrier->votes
                : in->form.variant == ALL ? barrier->votes == barrier->voters
                                          : barrier->votes != 0;
-  FOR_LANES(lane, warp->live) set_operand((Site){warp, in, lane}, 0, result);
+  FOR_LANES(lane, warp->live) set_operand((Site){warp, lane}, 0, result);
 }
 
 static void open_if_complete(Block *block, int number) {
@@ -43,7 +43,7 @@ void leave_barriers(Warp *warp) {
 
 // bar barrier[, threads], or bar.red result, barrier[, threads], predicate
 OPERATION(bar) {
-  Site site = first_site(warp, in, lanes);
+  Site site = first_site(warp, lanes);
   bool reduces = in->form.variant >= COUNT;
   bool counted = in->count == (reduces ? 4 : 2);
   u32 number = operand32(site, reduces), threads = counted ? operand32(site, reduces + 1) : 0;
@@ -66,7 +66,7 @@ OPERATION(bar) {
   }
   if (in->form.variant != ARRIVE) {
     warp->barrier = number;
-    yield(warp, in);
+    yield(warp);
   }
   open_if_complete(warp->block, number);
 }

@@ -2,7 +2,7 @@
 #include "registers.h"
 
 static Lanes members_of(Site site, Lanes lanes) {
-  return operand32(site, site.in->count - 1) & lanes;
+  return operand32(site, site.warp->in->count - 1) & lanes;
 }
 
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } Shuffle;
@@ -13,7 +13,7 @@ OPERATION(shfl) {
   memcpy(values, warp->low[in->operands[2]], sizeof values);
   Shuffle mode = in->form.variant;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     int self = lane, b = operand32(site, 3) & 31, c = operand32(site, 4);
     int segment = c >> 8 & 31, first = self & segment, bound = first | (c & 31 & ~segment);
     int source = mode == SHUFFLE_UP          ? self - b
@@ -33,7 +33,7 @@ OPERATION(shfl) {
   OPERATION(vote_##name) {                                                                         \
     Lanes all_votes = true_lanes(warp, in->operands[1]);                                           \
     FOR_LANES(lane, lanes) {                                                                       \
-      Site site = {warp, in, lane};                                                                \
+      Site site = {warp, lane};                                                                \
       Lanes members = members_of(site, lanes), votes = all_votes & members;                        \
       set_operand(site, 0, expression);                                                            \
     }                                                                                              \
@@ -51,7 +51,7 @@ VOTE(uni, votes == 0 || votes == members)
     FOR_LANES(lane, lanes)                                                                         \
       values[lane] = extend(in->form.type, get_u64(warp, in->operands[1], lane));                  \
     FOR_LANES(lane, lanes) {                                                                       \
-      Site site = {warp, in, lane};                                                                \
+      Site site = {warp, lane};                                                                \
       __attribute__((unused)) s64 own = values[lane];                                              \
       s64 total = initial;                                                                         \
       FOR_LANES(member, members_of(site, lanes)) {                                                 \
@@ -73,11 +73,11 @@ FOLD(match_any, 0, total | (s64)(value == own) << member)
 // elect leader|elected, members
 OPERATION(elect) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     unsigned leader = __builtin_ctz(members_of(site, lanes));
     set_operand(site, 0, leader);
     set_operand(site, 1, lane == leader);
   }
 }
 
-OPERATION(activemask) { FOR_LANES(lane, lanes) set_operand((Site){warp, in, lane}, 0, lanes); }
+OPERATION(activemask) { FOR_LANES(lane, lanes) set_operand((Site){warp, lane}, 0, lanes); }

@@ -2,15 +2,15 @@
 #include "registers.h"
 
 // Lets other paths and warps run before the current path goes on.
-void yield(Warp *warp, const Instruction *in) {
+void yield(Warp *warp) {
   warp->path->stalled = true;
-  warp->waiting_at = in;
+  warp->waiting_at = warp->in;
   warp->reschedule = true;
 }
 
-void require_full_warp(Warp *warp, const Instruction *in, Lanes lanes) {
+void require_full_warp(Warp *warp, Lanes lanes) {
   if (lanes != ALL_LANES)
-    fail(first_site(warp, in, lanes), "this instruction needs all 32 threads of a warp, not %d",
+    fail(first_site(warp, lanes), "this instruction needs all 32 threads of a warp, not %d",
          __builtin_popcount(lanes));
 }
 
@@ -21,14 +21,14 @@ static bool gathered(Warp *warp, const Instruction *in, Lanes lanes) {
     FOR_LANES(lane, lanes) {
       Lanes members = warp->low[in->operands[in->count - 1]][lane];
       if (!(members >> lane & 1))
-        fail((Site){warp, in, lane}, "the thread is not in its member mask 0x%08x", members);
+        fail((Site){warp, lane}, "the thread is not in its member mask 0x%08x", members);
       needed |= members;
     }
   needed &= warp->live;
   if (needed & ~warp->path->lanes)
     return false;
   if (needed & ~lanes)
-    fail(first_site(warp, in, needed & ~lanes),
+    fail(first_site(warp, needed & ~lanes),
          "deadlock: the thread skips an instruction at which others of its warp wait for it");
   warp->meetings++;
   return true;
@@ -42,12 +42,12 @@ VECTORISED static void run_path(Warp *warp, Path *path) {
   warp->reschedule = warp->path_count > 1;
   do {
     uint32_t pc = path->pc;
-    const Instruction *in = &code[pc];
+    const Instruction *in = warp->in = &code[pc];
     Lanes lanes = path->lanes;
     if (in->guard)
       lanes &= in->guard > 0 ? true_lanes(warp, in->guard) : ~true_lanes(warp, -in->guard);
     if (lanes && in->form.flags & (WHOLE_WARP | MEMBER_MASK) && !gathered(warp, in, lanes)) {
-      yield(warp, in);
+      yield(warp);
       return;
     }
     path->pc++;
@@ -100,10 +100,10 @@ void run_warp(Warp *warp) {
   }
 }
 
-static void jump(Warp *warp, const Instruction *in, Lanes lanes, uint32_t label) {
+static void jump(Warp *warp, Lanes lanes, uint32_t label) {
   Block *block = warp->block;
   if (++block->branches > block->launch.branch_limit)
-    fail(first_site(warp, in, lanes),
+    fail(first_site(warp, lanes),
          "the block has not finished after %llu branches: it loops for ever, or waits for a "
          "later block",
          (unsigned long long)block->launch.branch_limit);
@@ -117,19 +117,19 @@ static void jump(Warp *warp, const Instruction *in, Lanes lanes, uint32_t label)
   warp->reschedule = true;
 }
 
-OPERATION(bra) { jump(warp, in, lanes, in->operands[0]); }
+OPERATION(bra) { jump(warp, lanes, in->operands[0]); }
 
 // brx index, labels...
 OPERATION(brx) {
   const uint32_t *indices = warp->low[in->operands[0]];
   while (lanes) {
-    Site site = first_site(warp, in, lanes);
+    Site site = first_site(warp, lanes);
     uint32_t index = indices[site.lane];
     if (index >= in->count - 1)
       fail(site, "index %u is outside a table of %u branch targets", index, in->count - 1);
     Lanes same = 0;
     FOR_LANES(lane, lanes) same |= (Lanes)(indices[lane] == index) << lane;
-    jump(warp, in, same, in->operands[1 + index]);
+    jump(warp, same, in->operands[1 + index]);
     lanes &= ~same;
   }
 }
@@ -143,17 +143,17 @@ OPERATION(exit) {
     return;
   const Queue *stores = &warp->queues[BULK_STORES];
   if (stores->issued > stores->done)
-    fail(first_site(warp, in, lanes),
+    fail(first_site(warp, lanes),
          "the warp exits before its bulk copy out of shared memory was waited for");
   leave_barriers(warp);
 }
 
-OPERATION(trap) { fail(first_site(warp, in, lanes), "the kernel executed a trap"); }
+OPERATION(trap) { fail(first_site(warp, lanes), "the kernel executed a trap"); }
 
 OPERATION(nop) {}
 
 OPERATION(setmaxnreg) {
-  Site site = first_site(warp, in, lanes);
+  Site site = first_site(warp, lanes);
   uint32_t count = operand32(site, 0);
   if (count < 24 || count > 256 || count % 8)
     fail(site, "%u registers is not a multiple of 8 from 24 to 256", count);

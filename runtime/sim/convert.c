@@ -61,7 +61,7 @@ static u64 convert(const Form *form, u64 bits) {
 
 OPERATION(cvt) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 result = convert(&in->form, operand64(site, 1));
     if (is_pair(in->form.type))
       result = result << 16 | convert(&in->form, operand64(site, 2));

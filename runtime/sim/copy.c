@@ -7,14 +7,14 @@ enum { BYPASSES_L1 = 1, PREDICATED_SOURCE = 2 };
 OPERATION(cp_async) {
   Queue *queue = &warp->queues[COPIES];
   Actor actor = {BY_COPY, queue->agent, issue(queue)};
-  Counters *counters = counters_of(warp, in);
-  u32 size = operand32(first_site(warp, in, lanes), 4);
+  Counters *counters = counters_of(warp);
+  u32 size = operand32(first_site(warp, lanes), 4);
   if (size != 16 && (in->form.variant & BYPASSES_L1 || (size != 4 && size != 8)))
-    fail(first_site(warp, in, lanes), "this cp.async cannot copy %u bytes", size);
+    fail(first_site(warp, lanes), "this cp.async cannot copy %u bytes", size);
   u64 destinations[LANES], sources[LANES];
   Lanes reading = 0;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u32 present = in->count > 5 ? operand32(site, 5) : size;
     if (in->form.variant & PREDICATED_SOURCE)
       present = present & 1 ? 0 : size;
@@ -58,7 +58,7 @@ static Transfer start_store(Site site) {
 // Only the first `present` bytes exist in global memory; a load fills the rest with zeros.
 static void move_granule(Transfer *transfer, u32 shared, u64 global, unsigned present) {
   Site site = transfer->site;
-  Counters *counters = counters_of(site.warp, site.in);
+  Counters *counters = counters_of(site.warp);
   if (transfer->barrier) {
     u8 data[GRANULE] = {0};
     if (present)
@@ -90,7 +90,7 @@ static void move_range(Transfer transfer, u32 shared, u64 global, u32 size) {
 // cp.async.bulk [shared], [global], size, [mbarrier]
 OPERATION(bulk_load) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     move_range(start_load(site, 5), shared_operand(site, 0), address_operand(site, 2),
                operand32(site, 4));
   }
@@ -99,7 +99,7 @@ OPERATION(bulk_load) {
 // cp.async.bulk [global], [shared], size
 OPERATION(bulk_store) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     move_range(start_store(site), shared_operand(site, 2), address_operand(site, 0),
                operand32(site, 4));
   }
@@ -122,8 +122,8 @@ static TensorMap read_tensor_map(Site site, unsigned operand) {
     memcpy((u8 *)&map + at, read_memory(site, GENERIC, address + at, GRANULE), GRANULE);
   if (map.magic != TENSOR_MAP_MAGIC)
     fail(site, "there is no tensor map at 0x%llx", (unsigned long long)address);
-  if (map.rank != site.in->form.variant)
-    fail(site, "a copy of rank %u uses a tensor map of rank %u", site.in->form.variant, map.rank);
+  if (map.rank != site.warp->in->form.variant)
+    fail(site, "a copy of rank %u uses a tensor map of rank %u", site.warp->in->form.variant, map.rank);
   if (map.swizzle && map.box[0] * map.element_bytes != map.swizzle)
     fail(site, "the simulator does not model boxes narrower than their swizzle");
   return map;
@@ -175,7 +175,7 @@ static void move_box(Transfer transfer, u32 shared, unsigned map_operand) {
 // cp.async.bulk.tensor [shared], [map, {coordinates}], [mbarrier]; the variant is the rank.
 OPERATION(tensor_load) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     move_box(start_load(site, 4 + in->form.variant), shared_operand(site, 0), 2);
   }
 }
@@ -183,7 +183,7 @@ OPERATION(tensor_load) {
 // cp.async.bulk.tensor [map, {coordinates}], [shared]
 OPERATION(tensor_store) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     move_box(start_store(site), shared_operand(site, 2 + in->form.variant), 0);
   }
 }

@@ -21,7 +21,7 @@ VECTORISED OPERATION(fma_f32) {
     result[lane] = bits_f32(fmaf(get_f32(warp, slots[1], lane), get_f32(warp, slots[2], lane),
                                  get_f32(warp, slots[3], lane)));
   put_row(warp->low[slots[0]], result, lanes);
-  counters_of(warp, in)->multiply_adds += __builtin_popcount(lanes);
+  counters_of(warp)->multiply_adds += __builtin_popcount(lanes);
 }
 
 // The rest compute in double, keep the sign of the error, and round once to the result's format.
@@ -99,9 +99,9 @@ static f64 coarse(Type type, f64 value) {
 }
 
 static f64 element(Site site, Type type, unsigned operand, unsigned shift) {
-  if (operand >= site.in->count)
+  if (operand >= site.warp->in->count)
     return 0;
-  return decode_operand(type, operand64(site, operand) >> shift, site.in->form.flags);
+  return decode_operand(type, operand64(site, operand) >> shift, site.warp->in->form.flags);
 }
 
 typedef Real Function(const Instruction *in, Type type, f64 a, f64 b, f64 c);
@@ -109,7 +109,7 @@ typedef Real Function(const Instruction *in, Type type, f64 a, f64 b, f64 c);
 INLINE void apply(Warp *warp, const Instruction *in, Lanes lanes, Function *function) {
   Type type = element_of(in->form.type);
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 result = 0;
     for (unsigned shift = 0; shift < bits_of(in->form.type); shift += bits_of(type)) {
       Real value = function(in, type, element(site, type, 1, shift), element(site, type, 2, shift),
@@ -150,14 +150,14 @@ static Real real_fma(const Instruction *in, Type type, f64 a, f64 b, f64 c) {
 
 OPERATION(float_fma) {
   apply(warp, in, lanes, real_fma);
-  counters_of(warp, in)->multiply_adds += __builtin_popcount(lanes) << is_pair(in->form.type);
+  counters_of(warp)->multiply_adds += __builtin_popcount(lanes) << is_pair(in->form.type);
 }
 
 static void change_sign(Warp *warp, const Instruction *in, Lanes lanes, bool negate) {
   Type type = element_of(in->form.type);
   u64 sign = UINT64_C(1) << (bits_of(type) - 1);
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 result = 0;
     for (unsigned shift = 0; shift < bits_of(in->form.type); shift += bits_of(type)) {
       u64 bits = extend(type, operand64(site, 1) >> shift);
@@ -183,12 +183,12 @@ LANEWISE(testp_f64, 32, f64, f64, f64, (CLASS(a) & in->form.variant) != 0)
 static bool holds(Site site, Type type, unsigned first, unsigned shift) {
   if (is_float(type)) {
     f64 a = element(site, type, first, shift), b = element(site, type, first + 1, shift);
-    return OUTCOME(a, b) & site.in->form.variant;
+    return OUTCOME(a, b) & site.warp->in->form.variant;
   }
   u64 bias = (u64)is_signed(type) << 63;
   u64 a = extend(type, operand64(site, first)) ^ bias;
   u64 b = extend(type, operand64(site, first + 1)) ^ bias;
-  return OUTCOME(a, b) & site.in->form.variant;
+  return OUTCOME(a, b) & site.warp->in->form.variant;
 }
 
 // setp p|q, a, b[, c] of any type. q is for the upper half of a pair, or else the complement.
@@ -196,7 +196,7 @@ static bool holds(Site site, Type type, unsigned first, unsigned shift) {
   OPERATION(name) {                                                                                \
     Type type = element_of(in->form.type);                                                         \
     FOR_LANES(lane, lanes) {                                                                       \
-      Site site = {warp, in, lane};                                                                \
+      Site site = {warp, lane};                                                                \
       u32 results[2] = {holds(site, type, 2, 0)};                                                  \
       results[1] = is_pair(in->form.type) ? holds(site, type, 2, 16) : !results[0];                \
       __attribute__((unused)) u32 c = operand32(site, in->count - 1);                              \
@@ -216,7 +216,7 @@ OPERATION(set) {
   bool pair = is_pair(in->form.source);
   u64 truth = is_float(type) ? encode(type, exactly(1), NEAREST) : pair ? 0xffff : UINT32_MAX;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 upper = pair && holds(site, source, 1, 16) ? truth << 16 : 0;
     set_operand(site, 0, upper | (holds(site, source, 1, 0) ? truth : 0));
   }

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-// An address is an allocation's number above an offset. Numbers are not reused, so that neither a
-// stray offset nor a stale pointer lands in other data.
-enum { OFFSET_BITS = 36 };
+// An address is an allocation's number above an offset. A freed number rests until many others
+// are free too, so that neither a stray offset nor a stale pointer lands in other data.
+enum { OFFSET_BITS = 36, RESTING_NUMBERS = 4096 };
 #define OFFSET_MASK ((UINT64_C(1) << OFFSET_BITS) - 1)
 
 // The bytes of a granule that `block` wrote, and that blocks before it in its launch wrote.
@@ -20,11 +20,13 @@ typedef struct {
   Writers *writers;
   u64 size;
   u32 last_writer;
+  u32 next_free;
 } Allocation;
 
 struct Device {
   Allocation *allocations; // number 0 stays empty, for null pointers
   u64 count, capacity;
+  u32 free_count, oldest_free, newest_free;
   u32 block, first_block; // serial numbers of the running block and of its launch's first
 };
 
@@ -44,27 +46,38 @@ EXPORT void destroy_device(Device *device) {
   free(device);
 }
 
-// Returns 0 without memory.
-EXPORT u64 allocate_global(Device *device, u64 size) {
-  if (size > OFFSET_MASK / 2 || device->count + 1 == WINDOW >> OFFSET_BITS)
-    return 0;
+static u64 take_number(Device *device) {
+  if (device->free_count > RESTING_NUMBERS) {
+    u32 number = device->oldest_free;
+    device->oldest_free = device->allocations[number].next_free;
+    device->free_count--;
+    return number;
+  }
   if (device->count + 1 >= device->capacity) {
     u64 capacity = 2 * device->capacity + 16;
-    Allocation *grown = realloc(device->allocations, capacity * sizeof *grown);
+    bool fits = capacity < WINDOW >> OFFSET_BITS;
+    Allocation *grown = fits ? realloc(device->allocations, capacity * sizeof *grown) : NULL;
     if (!grown)
       return 0;
     device->allocations = grown;
     device->capacity = capacity;
   }
+  return ++device->count;
+}
+
+// Returns 0 without memory.
+EXPORT u64 allocate_global(Device *device, u64 size) {
+  if (size > OFFSET_MASK / 2)
+    return 0;
   u64 granules = size / GRANULE + 1;
   Allocation made = {calloc(granules, GRANULE), calloc(granules, sizeof(u16)),
-                     calloc(granules, sizeof(Writers)), size, 0};
-  if (!made.data || !made.initialised || !made.writers) {
+                     calloc(granules, sizeof(Writers)), .size = size};
+  u64 number = made.data && made.initialised && made.writers ? take_number(device) : 0;
+  if (number)
+    device->allocations[number] = made;
+  else
     free_allocation(&made);
-    return 0;
-  }
-  device->allocations[++device->count] = made;
-  return device->count << OFFSET_BITS;
+  return number << OFFSET_BITS;
 }
 
 INLINE Allocation *allocation_at(const Device *device, u64 address) {
@@ -81,7 +94,13 @@ EXPORT bool holds_range(const Device *device, u64 address, u64 size) {
 EXPORT bool free_global(Device *device, u64 address) {
   if (address & OFFSET_MASK || !holds_range(device, address, 0))
     return false;
-  free_allocation(allocation_at(device, address));
+  u32 number = address >> OFFSET_BITS;
+  free_allocation(&device->allocations[number]);
+  if (device->free_count++)
+    device->allocations[device->newest_free].next_free = number;
+  else
+    device->oldest_free = number;
+  device->newest_free = number;
   return true;
 }
 
@@ -157,14 +176,14 @@ const u8 *read_global(Site site, u64 address, unsigned size) {
   const Allocation *allocation = checked(site, "load", address, size);
   u64 at = address & OFFSET_MASK;
   require_initialised(site, allocation, at, size);
-  block->communicates |= (site.in->form.flags & STRONG) != 0;
+  block->communicates |= (site.warp->in->form.flags & STRONG) != 0;
   if (allocation->last_writer >= block->device->first_block) {
     Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
     u16 bytes = granule_bytes(at, size);
     if (writers.earlier & bytes && !block->communicates)
       fail(site, "global-memory race: another block of this launch writes offset %llu, which is "
                  "read here", (unsigned long long)at);
-    if ((writers.earlier | writers.own) & bytes && site.in->form.flags & NONCOHERENT)
+    if ((writers.earlier | writers.own) & bytes && site.warp->in->form.flags & NONCOHERENT)
       fail(site, "global-memory race: this launch writes offset %llu, which is read here through "
                  "the non-coherent cache", (unsigned long long)at);
   }
@@ -176,7 +195,7 @@ void write_global(Site site, u64 address, const void *data, unsigned size) {
   Allocation *allocation = checked(site, "store", address, size);
   u64 at = address & OFFSET_MASK;
   u16 bytes = granule_bytes(at, size);
-  if (!(site.in->form.flags & STRONG)) {
+  if (!(site.warp->in->form.flags & STRONG)) {
     Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
     if (writers.earlier & bytes && !block->communicates &&
         memcmp(allocation->data + at, data, size))

@@ -162,7 +162,7 @@ OPERATION(chained) {
   unsigned width = bits_of(type);
   u64 mask = low_bits(width);
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 a = extend(type, operand64(site, 1)), b = extend(type, operand64(site, 2));
     if (in->form.variant >= MULTIPLY_LOW) {
       u128 product = is_signed(type) ? (u128)((s128)(s64)a * (s64)b) : (u128)a * b;
@@ -181,7 +181,7 @@ OPERATION(chained) {
 OPERATION(pack) {
   unsigned parts = in->count - 1, width = bits_of(in->form.type) / parts;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 whole = 0;
     for (unsigned i = 0; i < parts; i++)
       whole |= (operand64(site, 1 + i) & low_bits(width)) << i * width;
@@ -193,7 +193,7 @@ OPERATION(pack) {
 OPERATION(unpack) {
   unsigned parts = in->count - 1, width = bits_of(in->form.type) / parts;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u64 whole = operand64(site, parts);
     for (unsigned i = 0; i < parts; i++)
       set_operand(site, i, whole >> i * width);

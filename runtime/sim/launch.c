@@ -20,7 +20,7 @@ static void split_index(u64 number, const u32 sizes[3], u32 index[3]) {
 void fail(Site site, const char *format, ...) {
   Block *block = site.warp->block;
   Fault *fault = block->fault;
-  fault->line = site.in->line;
+  fault->line = site.warp->in->line;
   memcpy(fault->block, block->index, sizeof fault->block);
   split_index(thread_of(site), block->launch.block, fault->thread);
   va_list arguments;
@@ -159,7 +159,8 @@ static _Noreturn void report_deadlock(Block *block) {
                        warp->waiting_at->line);
     first = first ? first : warp;
   }
-  fail(first_site(first, first->waiting_at, first->live), "deadlock: every warp is waiting (%s)",
+  first->in = first->waiting_at;
+  fail(first_site(first, first->live), "deadlock: every warp is waiting (%s)",
        waits);
 }
 

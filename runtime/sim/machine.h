@@ -54,7 +54,7 @@ struct Warp {
   Path paths[LANES], *path;
   uint32_t path_count;
   bool reschedule;
-  const Instruction *waiting_at;
+  const Instruction *in, *waiting_at; // the current instruction, and the last that yielded
   int barrier; // the named barrier that it sleeps on, or -1
 
   Clock clock;
@@ -116,21 +116,20 @@ struct Block {
   Mbarrier mbarriers[MAX_MBARRIERS];
 };
 
-// The instruction and thread that something is blamed on.
+// One thread at its warp's current instruction.
 typedef struct {
   Warp *warp;
-  const Instruction *in;
   unsigned lane;
 } Site;
 
 static inline unsigned thread_of(Site site) { return site.warp->index * LANES + site.lane; }
 
-static inline Site first_site(Warp *warp, const Instruction *in, Lanes lanes) {
-  return (Site){warp, in, __builtin_ctz(lanes)};
+static inline Site first_site(Warp *warp, Lanes lanes) {
+  return (Site){warp, __builtin_ctz(lanes)};
 }
 
-static inline Counters *counters_of(const Warp *warp, const Instruction *in) {
-  return &warp->block->launch.counters[in - warp->block->kernel->code];
+static inline Counters *counters_of(const Warp *warp) {
+  return &warp->block->launch.counters[warp->in - warp->block->kernel->code];
 }
 
 // launch.c: abandons the launch.
@@ -138,8 +137,8 @@ _Noreturn void fail(Site site, const char *format, ...) __attribute__((format(pr
 
 // control.c
 void run_warp(Warp *warp);
-void yield(Warp *warp, const Instruction *in);
-void require_full_warp(Warp *warp, const Instruction *in, Lanes lanes);
+void yield(Warp *warp);
+void require_full_warp(Warp *warp, Lanes lanes);
 OPERATION(bra);
 OPERATION(brx);
 OPERATION(exit);

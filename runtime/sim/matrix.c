@@ -17,23 +17,23 @@ static void transpose_halves(Row matrix) {
 static void find_rows(Warp *warp, const Instruction *in, unsigned operand, u64 addresses[LANES]) {
   Lanes rows = ALL_LANES >> (LANES - 8 * (in->count - 2));
   FOR_LANES(lane, rows) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     addresses[lane] = shared_operand(site, operand);
     require_aligned(site, addresses[lane], GRANULE);
   }
-  count_wavefronts(counters_of(warp, in), addresses, rows, GRANULE);
+  count_wavefronts(counters_of(warp), addresses, rows, GRANULE);
 }
 
 // ldmatrix {matrices}, [row]
 OPERATION(ldmatrix) {
-  require_full_warp(warp, in, lanes);
+  require_full_warp(warp, lanes);
   u64 addresses[LANES];
   find_rows(warp, in, in->count - 2, addresses);
   Actor actor = thread_actor(warp, BY_THREAD);
   for (unsigned i = 0; i < in->count - 2; i++) {
     u32 *matrix = warp->low[in->operands[i]];
     for (unsigned row = 0, lane = 8 * i; row < 8; row++, lane++)
-      memcpy(matrix + 4 * row, read_shared((Site){warp, in, lane}, actor, addresses[lane], GRANULE),
+      memcpy(matrix + 4 * row, read_shared((Site){warp, lane}, actor, addresses[lane], GRANULE),
              GRANULE);
     if (in->form.flags & TRANSPOSE)
       transpose_halves(matrix);
@@ -42,7 +42,7 @@ OPERATION(ldmatrix) {
 
 // stmatrix [row], {matrices}
 OPERATION(stmatrix) {
-  require_full_warp(warp, in, lanes);
+  require_full_warp(warp, lanes);
   u64 addresses[LANES];
   find_rows(warp, in, 0, addresses);
   Actor actor = thread_actor(warp, BY_THREAD);
@@ -52,12 +52,12 @@ OPERATION(stmatrix) {
     if (in->form.flags & TRANSPOSE)
       transpose_halves(matrix);
     for (unsigned row = 0, lane = 8 * i; row < 8; row++, lane++)
-      write_shared((Site){warp, in, lane}, actor, addresses[lane], matrix + 4 * row, GRANULE);
+      write_shared((Site){warp, lane}, actor, addresses[lane], matrix + 4 * row, GRANULE);
   }
 }
 
 OPERATION(movmatrix) {
-  require_full_warp(warp, in, lanes);
+  require_full_warp(warp, lanes);
   memmove(warp->low[in->operands[0]], warp->low[in->operands[1]], sizeof(Row));
   transpose_halves(warp->low[in->operands[0]]);
 }
@@ -144,7 +144,7 @@ void multiply(Product *product, Counters *counters) {
 
 // mma.m16n8 {d}, {a}, {b}, {c}; the variant is the depth.
 OPERATION(mma) {
-  require_full_warp(warp, in, lanes);
+  require_full_warp(warp, lanes);
   Type type = in->form.type, source = in->form.source;
   Product product;
   product.columns = 8;
@@ -155,6 +155,6 @@ OPERATION(mma) {
   for (unsigned i = 0; i < steps; i++)
     unpack_matrix(warp->low[b[i]], source, product.b + i * width * 8, 1, 8);
   read_accumulators(&product, warp, c, type);
-  multiply(&product, counters_of(warp, in));
+  multiply(&product, counters_of(warp));
   write_accumulators(&product, warp, in->operands, type);
 }

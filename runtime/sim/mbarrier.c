@@ -53,7 +53,7 @@ static void arrive(Site site, Mbarrier *barrier, u32 count) {
 OPERATION(mbarrier_init) {
   Block *block = warp->block;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     u32 address = shared_operand(site, 0);
     u64 count = operand32(site, 2);
     if (count < 1 || count > MAX_COUNT)
@@ -71,7 +71,7 @@ OPERATION(mbarrier_init) {
 }
 
 OPERATION(mbarrier_inval) {
-  FOR_LANES(lane, lanes) find_mbarrier((Site){warp, in, lane}, 0)->valid = false;
+  FOR_LANES(lane, lanes) find_mbarrier((Site){warp, lane}, 0)->valid = false;
 }
 
 enum { EXPECTS_BYTES = 1, DROPS = 2 };
@@ -80,7 +80,7 @@ enum { EXPECTS_BYTES = 1, DROPS = 2 };
 OPERATION(mbarrier_arrive) {
   u32 meetings = warp->meetings;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     warp->meetings = meetings; // One lane's arrival orders nothing for the next lane's.
     Mbarrier *barrier = find_mbarrier(site, 1);
     u32 count = in->count > 3 ? operand32(site, 3) : 1;
@@ -98,7 +98,7 @@ OPERATION(mbarrier_arrive) {
 
 OPERATION(mbarrier_expect_tx) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     Mbarrier *barrier = find_mbarrier(site, 0);
     barrier->bytes += operand32(site, 2);
     complete_phase_if_ready(site, barrier);
@@ -107,7 +107,7 @@ OPERATION(mbarrier_expect_tx) {
 
 OPERATION(mbarrier_complete_tx) {
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     complete_bytes(site, find_mbarrier(site, 0), operand32(site, 2));
   }
 }
@@ -117,7 +117,7 @@ OPERATION(copies_arrive) {
   Queue *copies = &warp->queues[COPIES];
   u32 time = copies->now++;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     Mbarrier *barrier = find_mbarrier(site, 0);
     barrier->arriving.seen[copies->agent] = time;
     arrive(site, barrier, in->form.variant);
@@ -128,7 +128,7 @@ OPERATION(copies_arrive) {
 OPERATION(mbarrier_wait) {
   const Mbarrier *acquired = NULL;
   FOR_LANES(lane, lanes) {
-    Site site = {warp, in, lane};
+    Site site = {warp, lane};
     const Mbarrier *barrier = find_mbarrier(site, 1);
     u32 awaited = operand32(site, 3);
     if (in->form.variant && awaited > 1)
@@ -137,7 +137,7 @@ OPERATION(mbarrier_wait) {
     bool done = (barrier->phase ^ awaited) & 1;
     set_operand(site, 0, done);
     if (!done) {
-      yield(warp, in);
+      yield(warp);
     } else if (barrier != acquired) {
       join(warp->block, &warp->clock, &barrier->completed);
       warp->block->progressed = true;

@@ -77,7 +77,7 @@ OPERATION(commit_group) {
 
 OPERATION(wait_group) {
   Queue *queue = &warp->queues[in->form.variant];
-  wait_until(warp, queue, time_before_groups(queue, operand32(first_site(warp, in, lanes), 0)));
+  wait_until(warp, queue, time_before_groups(queue, operand32(first_site(warp, lanes), 0)));
 }
 
 OPERATION(wait_all) {

@@ -54,15 +54,15 @@ INLINE u64 extend(Type type, u64 value) {
 }
 
 INLINE u32 operand32(Site site, unsigned operand) {
-  return get_u32(site.warp, site.in->operands[operand], site.lane);
+  return get_u32(site.warp, site.warp->in->operands[operand], site.lane);
 }
 
 INLINE u64 operand64(Site site, unsigned operand) {
-  return get_u64(site.warp, site.in->operands[operand], site.lane);
+  return get_u64(site.warp, site.warp->in->operands[operand], site.lane);
 }
 
 INLINE void set_operand(Site site, unsigned operand, u64 value) {
-  u32 slot = site.in->operands[operand];
+  u32 slot = site.warp->in->operands[operand];
   site.warp->low[slot][site.lane] = value;
   if (site.warp->block->kernel->listing.wide[slot])
     site.warp->high[slot][site.lane] = value >> 32;

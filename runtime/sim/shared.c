@@ -155,7 +155,7 @@ const u8 *read_shared(Site site, Actor actor, u32 address, unsigned size) {
   // The warps of a warpgroup share an agent, and one of them may be behind.
   if (read->time <= actor.time) {
     u16 bytes = granule_bytes(at, size) | (read->time == actor.time ? read->bytes : 0);
-    *read = (Read){actor.time, site.in->line, bytes, thread_of(site)};
+    *read = (Read){actor.time, site.warp->in->line, bytes, thread_of(site)};
   }
   return shared->data + at;
 }
@@ -221,7 +221,7 @@ void write_shared(Site site, Actor actor, u32 address, const void *data, unsigne
     for (u32 agent = 0; agent < shared->readers; agent++)
       read_at(shared, agent, at)->time = 0;
 
-  record_write(shared, at, size, (Write){actor.time, site.in->line, site.warp->meetings,
+  record_write(shared, at, size, (Write){actor.time, site.warp->in->line, site.warp->meetings,
                                          thread_of(site), actor.agent, means});
   if (granule->settles != NEVER)
     granule->settles = means >= BY_COPY ? NEVER : block->epoch + 1;

@@ -13,8 +13,8 @@ static Layout read_descriptor(Site site, unsigned operand) {
   static const u32 spans[] = {0, 128, 64, 32};
   u64 bits = operand64(site, operand);
   FOR_LANES(lane, ALL_LANES)
-    if (operand64((Site){site.warp, site.in, lane}, operand) != bits)
-      fail((Site){site.warp, site.in, lane}, "threads disagree on a matrix descriptor");
+    if (operand64((Site){site.warp, lane}, operand) != bits)
+      fail((Site){site.warp, lane}, "threads disagree on a matrix descriptor");
   if (bits >> 49 & 7)
     fail(site, "the simulator does not model a matrix descriptor's base offset");
   return (Layout){(bits & 0x3fff) << 4, (bits >> 16 & 0x3fff) << 4, (bits >> 32 & 0x3fff) << 4,
@@ -64,7 +64,7 @@ typedef struct {
 
 VECTORISED static void read_panel(Site site, Actor actor, Layout layout, bool transposed,
                                   Panel panel) {
-  Type type = site.in->form.source;
+  Type type = site.warp->in->form.source;
   unsigned width = 128 / bits_of(type);
   for (unsigned i = 0; i < 2 * panel.count; i++) {
     unsigned outer = transposed ? i / 16 * 8 : i / 2, k = transposed ? i % 16 : i % 2 * width;
@@ -76,9 +76,9 @@ VECTORISED static void read_panel(Site site, Actor actor, Layout layout, bool tr
   }
 }
 
-static Site require_warpgroup(Warp *warp, const Instruction *in, Lanes lanes) {
-  require_full_warp(warp, in, lanes);
-  Site site = {warp, in, 0};
+static Site require_warpgroup(Warp *warp, Lanes lanes) {
+  require_full_warp(warp, lanes);
+  Site site = {warp, 0};
   if ((warp->index | (WARPGROUP - 1)) >= warp->block->warp_count)
     fail(site, "wgmma needs a whole warpgroup of 128 threads");
   return site;
@@ -99,7 +99,7 @@ static bool is_negated(Site site, unsigned operand) {
 // The variant is the number of columns.
 static void issue_product(Site site, bool a_in_registers) {
   Warp *warp = site.warp;
-  const Instruction *in = site.in;
+  const Instruction *in = site.warp->in;
   if (!warp->wgmma_fenced)
     fail(site, "a warp's first wgmma.mma_async needs a wgmma.fence before it");
   Queue *queue = &warp->queues[PRODUCTS];
@@ -125,32 +125,32 @@ static void issue_product(Site site, bool a_in_registers) {
   else
     memset(product.d, 0, TILE_ROWS * product.columns * sizeof(f32));
 
-  multiply(&product, counters_of(warp, in));
+  multiply(&product, counters_of(warp));
   write_accumulators(&product, warp, in->operands, in->form.type);
   for (unsigned i = 0; i < a; i++)
     warp->produced[in->operands[i]] = actor.time;
 }
 
-OPERATION(wgmma_shared) { issue_product(require_warpgroup(warp, in, lanes), false); }
-OPERATION(wgmma_registers) { issue_product(require_warpgroup(warp, in, lanes), true); }
+OPERATION(wgmma_shared) { issue_product(require_warpgroup(warp, lanes), false); }
+OPERATION(wgmma_registers) { issue_product(require_warpgroup(warp, lanes), true); }
 
 OPERATION(wgmma_fence) {
-  require_warpgroup(warp, in, lanes);
+  require_warpgroup(warp, lanes);
   warp->wgmma_fenced = true;
 }
 
 // A product completes for its warpgroup as a whole, so one thread that has waited may hand its
 // operands' memory back for all four warps.
 OPERATION(wgmma_wait) {
-  Site site = require_warpgroup(warp, in, lanes);
+  Site site = require_warpgroup(warp, lanes);
   Queue *queue = &warp->queues[PRODUCTS];
   u32 time = time_before_groups(queue, operand32(site, 0));
   const Warp *group = warp - warp->index % WARPGROUP;
   for (unsigned i = 0; i < WARPGROUP; i++)
     if (group[i].queues[PRODUCTS].now <= time) {
       warp->path->pc--;
-      counters_of(warp, in)->instructions--;
-      yield(warp, in);
+      counters_of(warp)->instructions--;
+      yield(warp);
       return;
     }
   wait_until(warp, queue, time);
@@ -166,5 +166,5 @@ void check_accumulators(Warp *warp, const Instruction *in, Lanes lanes) {
   bool is_product = in->form.run == op_wgmma_shared || in->form.run == op_wgmma_registers;
   for (unsigned i = is_product ? accumulator_count(in) : 0; i < in->count; i++)
     if (warp->produced[in->operands[i]] > warp->queues[PRODUCTS].done)
-      fail(first_site(warp, in, lanes), "an accumulator is used before its wgmma was waited for");
+      fail(first_site(warp, lanes), "an accumulator is used before its wgmma was waited for");
 }

@@ -1,5 +1,6 @@
 """Running PTX on a driver, for the tests of the simulator and of the real driver's wrapper."""
 
+import contextlib
 import json
 import re
 import struct
@@ -26,16 +27,15 @@ def three(sizes):
     return (*np.atleast_1d(sizes).tolist(), 1, 1)[:3]
 
 
-def run(ptx, *buffers, grid=1, block=32, shared=0, name=None, driver=None, parameters=None):
-    """Launch a kernel on arrays and `Out`s, and return the contents of each afterwards.
-
-    The kernel's parameters are their addresses, or else `parameters(driver, *addresses)`.
-    """
+@contextlib.contextmanager
+def loaded(ptx, driver=None):
+    """Load a module, and give a function that launches its kernels as `run` does."""
     driver = driver or SimulatedDriver(re.search(r"\.target (\w+)", ptx)[1])
-    arrays = [b.array if isinstance(b, Out) else np.array(b, order="C") for b in buffers]
-    with driver.current():
-        stream, module = driver.create_stream(), driver.load_module(ptx)
-        function = driver.get_function(module, name or re.search(r"\.entry (\w+)", ptx)[1])
+    first = re.search(r"\.entry (\w+)", ptx)[1]
+
+    def launch(*buffers, grid=1, block=32, shared=0, name=first, parameters=None):
+        arrays = [b.array if isinstance(b, Out) else np.array(b, order="C") for b in buffers]
+        function = driver.get_function(module, name)
         addresses = [driver.allocate(array.nbytes) for array in arrays]
         for buffer, array, address in zip(buffers, arrays, addresses, strict=True):
             if not isinstance(buffer, Out):
@@ -49,9 +49,22 @@ def run(ptx, *buffers, grid=1, block=32, shared=0, name=None, driver=None, param
         driver.synchronize(stream)
         for address in addresses:
             driver.free(address)
+        return arrays
+
+    with driver.current():
+        stream, module = driver.create_stream(), driver.load_module(ptx)
+        yield launch
         driver.unload_module(module)
         driver.destroy_stream(stream)
-    return arrays
+
+
+def run(ptx, *buffers, driver=None, **options):
+    """Launch a kernel on arrays and `Out`s, and return the contents of each afterwards.
+
+    The kernel's parameters are their addresses, or else `parameters(driver, *addresses)`.
+    """
+    with loaded(ptx, driver) as launch:
+        return launch(*buffers, **options)
 
 
 def pointer(address):

@@ -6,7 +6,8 @@ import contextlib
 import ctypes
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 from rabbet_runtime.cuda.driver import Dim3, TensorMap
@@ -50,11 +51,25 @@ def _call(name: str, *arguments: object) -> Any:
         raise DeviceError(f"NVIDIA's driver is too old to have {name}: update it") from error
     except OverflowError as error:
         raise DeviceError(f"{name} failed: an argument is out of range ({error})") from None
+    _check(name, status)
+    return results[0] if results else None
+
+
+def _check(name: str, status: Any) -> None:
     if status:
-        unknown, description = cuda.cuGetErrorString(status)
+        unknown, description = _bindings().cuGetErrorString(status)
         detail = "" if unknown else f": {description.decode()}"
         raise DeviceError(f"{name} failed with {status.name}{detail}")
-    return results[0] if results else None
+
+
+@functools.cache
+def _tensor_map_encoder() -> Callable[..., int]:
+    """cuTensorMapEncodeTiled itself: the bindings do not give its result the alignment it needs."""
+    address = int(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0) or 0)
+    if not address:
+        raise DeviceError("NVIDIA's driver is too old to have tensor maps: update it")
+    signature = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_uint32, *[c_void_p] * 5, *[c_int] * 4)
+    return signature(address)
 
 
 def _release_context(device: object) -> None:
@@ -86,7 +101,7 @@ class NvidiaDriver:
         )
 
     def _attribute(self, name: str) -> int:
-        attribute = self._cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(self._cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call("cuDeviceGetAttribute", attribute, self._device))
 
     @contextlib.contextmanager
@@ -163,7 +178,7 @@ class NvidiaDriver:
     ) -> None:
         # The driver copies the values before it returns, also while capturing.
         values = [ctypes.create_string_buffer(value, len(value)) for value in parameters]
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         address = ctypes.addressof(pointers) if values else 0
         _call("cuLaunchKernel", function, *grid, *block, shared_bytes, stream, address, 0)
 
@@ -178,22 +193,24 @@ class NvidiaDriver:
         ranks_agree = rank == len(tensor_map.box) == len(tensor_map.strides) + 1
         if dtype is None or swizzle is None or not ranks_agree:
             raise DeviceError(f"invalid tensor map: {tensor_map}")
-        encoded = _call(
-            "cuTensorMapEncodeTiled",
-            dtype,
+        storage = ctypes.create_string_buffer(2 * _TENSOR_MAP_BYTES)
+        aligned = ctypes.addressof(storage) + -ctypes.addressof(storage) % _TENSOR_MAP_BYTES
+        status = _tensor_map_encoder()(
+            aligned,
+            dtype.value,
             rank,
             tensor_map.address,
-            [cuda.cuuint64_t(dim) for dim in tensor_map.dims],
-            # At rank 1 no stride is read, but an empty list would become a null pointer.
-            [cuda.cuuint64_t(stride) for stride in tensor_map.strides or (0,)],
-            [cuda.cuuint32_t(side) for side in tensor_map.box],
-            [cuda.cuuint32_t(1)] * rank,
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzle,
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            (c_uint64 * rank)(*tensor_map.dims),
+            (c_uint64 * rank)(*tensor_map.strides),
+            (c_uint32 * rank)(*tensor_map.box),
+            (c_uint32 * rank)(*[1] * rank),
+            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE.value,
+            swizzle.value,
+            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value,
+            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
         )
-        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+        _check(f"cuTensorMapEncodeTiled of {tensor_map}", cuda.CUresult(status))
+        return ctypes.string_at(aligned, _TENSOR_MAP_BYTES)
 
     def begin_capture(self, stream: int) -> None:
         # In the other modes, the garbage collector could invalidate the capture by freeing another

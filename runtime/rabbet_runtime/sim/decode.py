@@ -28,6 +28,7 @@ _MAX_NESTING = 64  # of scopes and calls together
 _PREDICATED_SOURCE = 2  # a bit of cp.async's variant
 _HAS_STRUCTURE = re.compile(r"[\[{|!]").search
 _TOKEN = re.compile(r"\[\s*([\w$%]+)\s*(?:\+\s*|(?=-))?(-?\w+)?|([{}|])|([^\s,\[\]{}|]+)")
+_FLOAT_LITERAL = re.compile(r"(?<![\w$%])(?:0[fFdD]\w+|-?\d+\.\d*(?:[eE][-+]?\d+)?)")
 _CALL = re.compile(r"\s*(?:\(([^)]*)\)\s*,)?\s*([\w$]+)\s*(?:,\s*\(([^)]*)\))?\s*")
 _SHAPE_MARKS = {"{": "<", "}": ">", "|": "|"}
 
@@ -119,7 +120,6 @@ class _Decoder:
         result.dynamic_shared_offset = _round_up(result.sizes["shared"], alignment)
         for slot in self.dynamic_shared:
             result.constants[slot] = BASES["shared"] + result.dynamic_shared_offset
-        result.sizes["local"] = _round_up(result.sizes["local"], 16)
         return result
 
     # Slots
@@ -181,13 +181,13 @@ class _Decoder:
         if opcode[:3] in ("bra", "brx", "ret", "cal"):
             self.transfer(scope, opcode, guard, operands)
             return
+        if "0d" in operands or "0D" in operands or "." in operands or "f64" in opcode:
+            operands = _with_typed_literals(operands, opcode.rpartition(".")[2])
         if _HAS_STRUCTURE(operands):
             shape, slots = self.structured_operands(scope, operands)
         else:
             names = operands.replace(",", " ").split()
             shape, slots = "r" * len(names), [scope[name] for name in names]
-            if "0d" in operands or "." in operands or "f64" in opcode:
-                self.retype_literals(opcode, names, slots)
         self.emit(opcode, shape, guard, slots)
         if opcode.startswith("cp.async.c") and slots and slots[-1] in self.predicates:
             self.mark_predicated_source(len(slots))
@@ -209,13 +209,6 @@ class _Decoder:
         slot = self.register("pred")
         self.emit("not.pred", "rr", 0, [slot, predicate])
         return slot
-
-    def retype_literals(self, opcode: str, names: list[str], slots: list[int]) -> None:
-        """A floating-point literal takes the width of the instruction that uses it."""
-        type_ = opcode.rpartition(".")[2]
-        for i, name in enumerate(names):
-            if name[0] in "-.0123456789" and literal_bits(name, type_) != literal_bits(name):
-                slots[i] = self.constant(literal_bits(name, type_))
 
     def mark_predicated_source(self, count: int) -> None:
         """Only its register's type tells cp.async's `ignore-src` from its `src-size`."""
@@ -284,6 +277,11 @@ class _Decoder:
         self.body(inner)
         self.result.constants[end] = len(self.result.lines)
         del self.returns[name]
+
+
+def _with_typed_literals(operands: str, type_: str) -> str:
+    """A floating-point literal takes the width of the instruction that uses it."""
+    return _FLOAT_LITERAL.sub(lambda literal: str(literal_bits(literal[0], type_)), operands)
 
 
 def _round_up(size: int, alignment: int) -> int:

@@ -49,16 +49,20 @@ _BULK_STORE = r"\.global\.shared::cta(?:\.tile)?\.bulk_group"
 
 # Sets of outcomes: less 1, equal 2, greater 4, unordered 8.
 _ORDERED = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ne": 5, "ge": 6}
+_UNSIGNED = {"lo": 1, "ls": 3, "hi": 4, "hs": 6}
 _COMPARISONS = {
     **_ORDERED,
     **{f"{name}u": outcomes | 8 for name, outcomes in _ORDERED.items()},
-    **{"lo": 1, "ls": 3, "hi": 4, "hs": 6, "num": 7, "nan": 8},
+    **_UNSIGNED,
+    "num": 7,
+    "nan": 8,
 }
 _COMPARE = rf"\.(?:{'|'.join(_COMPARISONS)})"
 _CLASSES = {"notanumber": 1, "infinite": 2, "subnormal": 4, "normal": 8, "finite": 12, "number": 14}
 _CHAINED = {"sub": 1, "subc": 1, "lo": 2, "hi": 3}
 _CLAMP = {"clamp": 1}
-_ATOMICS = {name: n for n, name in enumerate("add min max and or xor inc dec exch cas".split())}
+_ATOMIC_NAMES = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
+_ATOMICS = {name: number for number, name in enumerate(_ATOMIC_NAMES)}
 _ATOMIC = (
     rf"(?:{_SPACE}|{_ORDER})*\.(?:add(?:\.noftz)?|min|max|and|or|xor|inc|dec|exch)"
     rf"(?:{_SPACE}|{_ORDER})*\.(?:{_SCALAR}|{_HALF})"

@@ -1,0 +1,197 @@
+"""One contract for both drivers. NVIDIA's runs on a GPU if there is one, and over the shim."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import libcuda_shim
+import numpy as np
+import pytest
+from sim_harness import check_oracle, kernel, pointer
+
+from rabbet_runtime.cuda.driver import TensorMap
+from rabbet_runtime.cuda.nvidia import NvidiaDriver, gpu_available
+from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.sim import SimulatedDriver
+
+HERE = Path(__file__).parent
+INCREMENT = kernel(
+    "mad.wide.u32 %a0, %t, 4, %a0; ld.u32 %r0, [%a0]; add.u32 %r0, %r0, 1; st.u32 [%a0], %r0;",
+    arch="sm_75",
+).replace(".version 8.8", ".version 6.3")
+ONE, WARP = (1, 1, 1), (32, 1, 1)
+
+
+def graphs_replay_copies_and_launches(driver):
+    with driver.current():
+        stream, module = driver.create_stream(), driver.load_module(INCREMENT)
+        function = driver.get_function(module, "test")
+        pinned, first, second = (
+            driver.allocate_pinned(128),
+            driver.allocate(128),
+            driver.allocate(128),
+        )
+        host = np.ctypeslib.as_array((ctypes.c_int32 * 32).from_address(pinned))
+        host[:] = 100
+        driver.begin_capture(stream)
+        driver.copy_to_device(first, pinned, 128, stream)
+        driver.launch(function, ONE, WARP, 0, [pointer(first)], stream)
+        driver.copy_on_device(second, first, 128, stream)
+        driver.memset(second + 4, 0xFF, 4, stream)
+        driver.launch(function, ONE, WARP, 0, [pointer(second)], stream)
+        driver.copy_to_host(pinned, second, 128, stream)
+        graph = driver.end_capture(stream)
+        driver.synchronize(stream)
+        assert host.tolist() == [100] * 32
+
+        host[:] = np.arange(32)
+        driver.launch_graph(graph, stream)
+        driver.launch_graph(graph, stream)
+        driver.synchronize(stream)
+        assert host.tolist() == [4, 0, *range(6, 36)]
+        driver.destroy_graph(graph)
+        driver.free(first)
+        driver.free(second)
+        driver.free_pinned(pinned)
+        driver.unload_module(module)
+        driver.destroy_stream(stream)
+
+
+def mistakes_are_device_errors(driver):
+    with driver.current():
+        stream, module = driver.create_stream(), driver.load_module(INCREMENT)
+        function = driver.get_function(module, "test")
+
+        def launch(grid=ONE, block=WARP, shared=0):
+            driver.launch(function, grid, block, shared, [pointer(0)], stream)
+
+        for mistake in [
+            lambda: driver.allocate(2**50),
+            lambda: driver.allocate(-1),
+            lambda: driver.get_function(module, "absent"),
+            lambda: driver.allow_shared_memory(function, 2**20),
+            lambda: driver.encode_tensor_map(TensorMap(256, "float16", (8, 8), (24,), (8, 8))),
+            lambda: driver.encode_tensor_map(TensorMap(256, "bool", (16,), (), (16,))),
+            lambda: launch(block=(64, 32, 1)),
+            lambda: launch(grid=(0, 1, 1)),
+            lambda: launch(grid=(1, 65536, 1)),
+            lambda: launch(shared=48 * 1024 + 1),
+        ]:
+            with pytest.raises(DeviceError):
+                mistake()
+        with pytest.raises(DeviceError, match="frobnicate"):
+            driver.load_module(INCREMENT.replace("add.u32", "frobnicate.u32"))
+    with pytest.raises(DeviceError, match=r"(?i)context"):
+        driver.allocate(4)
+
+
+def other_compilers_kernels_run(driver):
+    if driver.compute_capability >= (8, 0):
+        check_oracle("attention_sm80", driver=driver)
+    if driver.compute_capability == (9, 0):
+        check_oracle("matmul_tma_sm90", driver=driver)
+
+
+CONTRACT = [
+    graphs_replay_copies_and_launches,
+    mistakes_are_device_errors,
+    other_compilers_kernels_run,
+]
+
+
+@pytest.mark.parametrize("clause", CONTRACT)
+def test_simulated(clause):
+    clause(SimulatedDriver("sm_90"))
+
+
+@pytest.mark.skipif(not gpu_available(), reason="needs a GPU")
+@pytest.mark.parametrize("clause", CONTRACT)
+def test_on_a_gpu(clause):
+    clause(NvidiaDriver())
+
+
+@pytest.mark.skipif(gpu_available(), reason="needs a machine without a GPU")
+def test_no_driver_suggests_the_simulator():
+    with pytest.raises(DeviceError, match='device="sim"'):
+        NvidiaDriver()
+
+
+# Each of these runs in a process of its own, under the shim.
+
+
+def every_call(library):
+    shim = libcuda_shim.install(library)
+    driver = NvidiaDriver()
+    assert gpu_available()
+    assert (driver.name, driver.compute_capability) == ("simulated sm_90", (9, 0))
+    for clause in CONTRACT:
+        clause(driver)
+    with pytest.raises(DeviceError, match=r"LAUNCH_FAILED.*out-of-bounds"):
+        check_oracle("bad_oob_store", driver=driver)
+    with pytest.raises(DeviceError, match="no GPU 1"):
+        NvidiaDriver(1)
+    with driver.current():
+        assert len(driver.encode_tensor_map(TensorMap(256, "uint8", (16,), (), (16,)))) == 128
+    del driver
+    gc.collect()
+    assert set(shim.calls) == set(libcuda_shim.FUNCTIONS)
+    assert (shim.retained, shim.stack.depth, shim.templates) == (0, 0, set())
+
+
+def driver_without_a_device(library):
+    libcuda_shim.install(library, devices=0)
+    assert not gpu_available()
+    with pytest.raises(DeviceError, match=r'NO_DEVICE.*device="sim"'):
+        NvidiaDriver()
+
+
+def compiled_model(library):
+    import rabbet
+    from rabbet import ops
+
+    shim = libcuda_shim.install(library)
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((48, 40), np.float32)
+    graph = rabbet.Graph("classifier")
+    logits = ops.relu(graph.input("x", ("batch", 48), "float32") @ graph.constant(weight))
+    graph.output("y", ops.softmax(logits, axis=-1))
+    model = rabbet.compile(graph, cache=False)  # "auto" must find the device
+    for batch in (5, 5, 5, 5, 9):
+        x = rng.standard_normal((batch, 48), np.float32)
+        powers = np.exp(np.maximum(x.astype(np.float64) @ weight, 0))
+        np.testing.assert_allclose(model(x), powers / powers.sum(-1, keepdims=True), rtol=1e-4)
+    assert shim.calls["cuGraphLaunch"]
+    del model
+    gc.collect()
+    for made, freed in [
+        ("cuMemAlloc", "cuMemFree"),
+        ("cuMemHostAlloc", "cuMemFreeHost"),
+        ("cuModuleLoadDataEx", "cuModuleUnload"),
+        ("cuStreamCreate", "cuStreamDestroy"),
+        ("cuGraphInstantiateWithFlags", "cuGraphExecDestroy"),
+        ("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"),
+    ]:
+        assert shim.calls[made] == shim.calls[freed] > 0, made
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shim") / "libcuda.so.1"
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    compiler = os.environ.get("CC", "cc")
+    subprocess.run([compiler, *flags, HERE / "libcuda_shim.c", "-o", path], check=True)
+    return path
+
+
+@pytest.mark.parametrize("scenario", [every_call, driver_without_a_device, compiled_model])
+def test_through_the_real_bindings(scenario, library):
+    command = [sys.executable, __file__, scenario.__name__, library]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and not done.stderr, done.stderr
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](sys.argv[2])

@@ -1,0 +1,194 @@
+"""A warp-specialised pipeline: one thread feeds two warpgroups through TMA and mbarriers."""
+
+import re
+
+import numpy as np
+import pytest
+from sim_harness import Out, kernel, pointer, run
+
+from rabbet_runtime.cuda.driver import TensorMap
+from rabbet_runtime.errors import DeviceError
+
+M, N, K = 120, 200, 312  # The boxes overhang the tensors in every direction.
+TILE_M, TILE_N, STAGES = 128, 256, 2
+TENSOR_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+
+def wait(name, barrier, parity):
+    return (
+        f"{name}: mbarrier.try_wait.parity.shared.b64 %p, [{barrier}], {parity}; @!%p bra {name};"
+    )
+
+
+def descriptor(register, address, swizzle):
+    fields = {128: 1, 64: 2, 32: 3}[swizzle] << 62 | (8 * swizzle >> 4) << 32
+    return f"""bfe.u32 %x, {address}, 4, 14; cvt.u64.u32 {register}, %x;
+        or.b64 {register}, {register}, {fields};"""
+
+
+def pipeline(swizzle):
+    """D = A @ B.T in tiles whose rows are `swizzle` bytes. Each thread stores its accumulators."""
+    a_bytes, stage_bytes = TILE_M * swizzle, (TILE_M + TILE_N) * swizzle
+    accumulators = ", ".join(f"%acc{i}" for i in range(TILE_N // 2))
+    products = "".join(
+        f"""wgmma.mma_async.sync.aligned.m64n{TILE_N}k16.f32.f16.f16 {{{accumulators}}},
+            %da, %db, %keep, 1, 1, 0, 0;
+        add.u64 %da, %da, 2; add.u64 %db, %db, 2; mov.pred %keep, 1;
+        """
+        for _ in range(swizzle // 32)
+    )
+    stores = "".join(f"st.global.b32 [%out+{4 * i}], %acc{i};\n" for i in range(TILE_N // 2))
+    find_stage = f"""rem.u32 %x, %step, {STAGES}; mad.lo.u32 %tile, %x, {stage_bytes}, %tiles;
+        mad.lo.u32 %full, %x, 16, %barriers; div.u32 %x, %step, {STAGES}; and.b32 %parity, %x, 1;"""
+    advance = f"add.u32 %step, %step, 1; setp.lt.u32 %p, %step, {-(-K * 2 // swizzle)};"
+    initialise = "".join(
+        f"@%first mbarrier.init.shared.b64 [%barriers+{8 * i}], {1 + i % 2};\n"
+        for i in range(2 * STAGES)
+    )
+    return f""".version 8.0
+    .target sm_90a
+    .address_size 64
+    .extern .shared .align 1024 .b8 tiles[];
+    .entry gemm(.param .align 64 .b8 a[128], .param .align 64 .b8 b[128], .param .u64 d) {{
+        .reg .pred %p, %first, %keep; .reg .b64 %da, %db, %out;
+        .reg .b32 %t, %x, %step, %tile, %tiles, %barriers, %full, %previous, %parity, %acc<128>;
+        mov.u32 %t, %tid.x; mov.u32 %step, 0; mov.u32 %tiles, tiles;
+        add.u32 %barriers, %tiles, {STAGES * stage_bytes};
+        setp.eq.u32 %first, %t, 256;
+        {initialise}
+        bar.sync 0;
+        mov.pred %keep, 0; setp.lt.u32 %p, %t, 256; @%p bra consumer;
+
+        setmaxnreg.dec.sync.aligned.u32 40;
+        @!%first ret;
+        mov.u64 %da, a; cvta.param.u64 %da, %da; mov.u64 %db, b; cvta.param.u64 %db, %db;
+    produce:
+        {find_stage}
+        xor.b32 %parity, %parity, 1;
+        {wait("is_empty", "%full+8", "%parity")}
+        mbarrier.arrive.expect_tx.shared.b64 _, [%full], {stage_bytes};
+        mul.lo.u32 %x, %step, {swizzle // 2};
+        {TENSOR_LOAD} [%tile], [%da, {{%x, 0}}], [%full];
+        {TENSOR_LOAD} [%tile+{a_bytes}], [%db, {{%x, 0}}], [%full];
+        {advance} @%p bra produce;
+        ret;
+
+    consumer:
+        setmaxnreg.inc.sync.aligned.u32 232;
+        and.b32 %x, %t, 127; setp.eq.u32 %first, %x, 0;
+    consume:
+        mov.b32 %previous, %full;
+        {find_stage}
+        {wait("is_full", "%full", "%parity")}
+        add.u32 %x, %tile, {a_bytes}; {descriptor("%db", "%x", swizzle)}
+        shr.u32 %x, %t, 7; mad.lo.u32 %x, %x, {64 * swizzle}, %tile;
+        {descriptor("%da", "%x", swizzle)}
+        wgmma.fence.sync.aligned;
+        {products}
+        wgmma.commit_group.sync.aligned;
+        wgmma.wait_group.sync.aligned 1;
+        setp.ne.and.u32 %p, %step, 0, %first;
+        @%p mbarrier.arrive.shared.b64 _, [%previous+8];
+        {advance} @%p bra consume;
+        wgmma.wait_group.sync.aligned 0;
+        ld.param.u64 %out, [d]; mad.wide.u32 %out, %t, {TILE_N * 2}, %out;
+        {stores}
+        ret;
+    }}"""
+
+
+def check_pipeline(ptx, swizzle):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, (rows, K)).astype(np.float16) for rows in (M, N))
+
+    def parameters(driver, *addresses):
+        maps = [
+            TensorMap(address, "float16", (K, rows), (2 * K,), (swizzle // 2, box), swizzle)
+            for address, rows, box in zip(addresses, (M, N), (TILE_M, TILE_N), strict=False)
+        ]
+        return [*map(driver.encode_tensor_map, maps), pointer(addresses[2])]
+
+    shared = STAGES * ((TILE_M + TILE_N) * swizzle + 16)
+    fragments = Out((8, 8, 4, TILE_N // 8, 2, 2), "float32")
+    run(ptx, a, b, fragments, block=384, shared=shared, parameters=parameters)
+    # (warp, row, column pair, column group, row half, column) -> rows, columns
+    d = fragments.array.transpose(0, 4, 1, 3, 2, 5).reshape(TILE_M, TILE_N)
+    expected = a.astype(np.float32) @ b.T.astype(np.float32)
+    np.testing.assert_array_equal(d, np.pad(expected, [(0, TILE_M - M), (0, TILE_N - N)]))
+
+
+@pytest.mark.parametrize("swizzle", [32, 64, 128])
+def test_pipeline(swizzle):
+    check_pipeline(pipeline(swizzle), swizzle)
+
+
+OVERWRITTEN = "overwritten before the wgmma that reads it"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "report"),
+    [
+        (r"is_full:.*", "", "uninitialised|read before its asynchronous copy"),
+        (r"is_empty:.*", "", "written before its asynchronous copy"),
+        (r"wgmma.wait_group.sync.aligned 1;", "", OVERWRITTEN),
+        (r"\[%previous\+8\]", "[%full+8]", f"{OVERWRITTEN}|deadlock"),
+        (r"(?<=\+8\]), 2;", ", 1;", f"{OVERWRITTEN}|written before|deadlock"),
+        (r"@%p mbarrier.arrive.*", "", r"deadlock.*warps 0 to 7 at line \d+, warp 8 at line"),
+        (r"xor.b32 %parity.*", "", "deadlock"),
+        (r"bar.sync 0;", "", "no initialised mbarrier|race"),
+        (r"\{%x, 0\}", "{3, 0}", "misaligned tensor copy"),
+        (r"u32 232", "u32 230", "not a multiple of 8"),
+    ],
+)
+def test_reports_a_broken_pipeline(pattern, replacement, report):
+    edited, count = re.subn(pattern, replacement, pipeline(128))
+    assert count
+    with pytest.raises(DeviceError, match=report):
+        check_pipeline(edited, 128)
+
+
+ROUND_TRIP = """.shared .align 128 .b8 tile[512]; .shared .align 8 .b64 done; .reg .pred %p;
+mbarrier.init.shared.b64 [done], 1;
+mbarrier.arrive.expect_tx.shared.b64 _, [done], {size};
+{load}
+{wait}
+{store}
+cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
+
+
+def round_trip(size, load, store):
+    body = ROUND_TRIP.format(size=size, load=load, wait=wait("again", "done", 0), store=store)
+    return kernel(body, buffers=4, arch="sm_90")
+
+
+def test_bulk_copies():
+    ptx = round_trip(
+        256,
+        f"{TENSOR_LOAD.replace('.tensor.2d', '')} [tile], [%a0], 256, [done];",
+        "cp.async.bulk.global.shared::cta.bulk_group [%a1], [tile+16], 240;",
+    )
+    x = np.arange(64, dtype=np.int32)
+    np.testing.assert_array_equal(run(ptx, x, Out(60, "int32"), x, x, block=1)[1], x[4:])
+
+
+def test_tensor_copies_fill_and_clip_at_the_edges():
+    ptx = round_trip(
+        2 * 3 * 8 * 4,
+        f"{TENSOR_LOAD.replace('2d', '3d')} [tile], [%a2, {{-4, -1, 1}}], [done];",
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%a3, {0, 0, 0}], [tile];",
+    )
+    x = np.arange(1, 2 * 4 * 8 + 1, dtype=np.int32).reshape(2, 4, 8)
+
+    def parameters(driver, source, destination, *maps):
+        for address, data, dims in zip(
+            maps, (source, destination), [(8, 4, 2), (6, 4, 2)], strict=True
+        ):
+            encoded = driver.encode_tensor_map(TensorMap(data, "int32", dims, (32, 128), (8, 3, 2)))
+            driver.copy_to_device(address, np.frombuffer(encoded, "uint8").ctypes.data, 128, 0)
+        return map(pointer, (source, destination, *maps))
+
+    y = run(ptx, x, -x, Out(128, "uint8"), Out(128, "uint8"), block=1, parameters=parameters)[1]
+    expected = -x
+    expected[:, :3, :6] = 0
+    expected[0, 1:3, 4:6] = x[1, :2, :2]
+    np.testing.assert_array_equal(y, expected)
