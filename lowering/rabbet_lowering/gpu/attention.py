@@ -1,6 +1,6 @@
 """Attention in one kernel, with an online softmax. The scores exist only in registers.
 
-A block takes some queries of one head, 16 for each warp, and streams the keys and values past them.
+A block takes some queries of one head, 16 or 32 to a warp, and streams the keys and values past them.
 A row keeps the largest score so far, the sum of its weights relative to that, and the weighted
 values. When a tile brings a larger score, the sum and the values are scaled down to match.
 """
@@ -32,7 +32,6 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 
-_WARP_QUERIES = 16
 _STAGES = 2
 _MOST_TOTALS = 144  # registers, of a thread's 255, for scores and weighted values
 _TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
@@ -49,16 +48,15 @@ def choose_attention(block: Block) -> Schedule:
 
 
 def _tiles(block: Block, of: Attention) -> Iterator[AttentionTiles]:
+    """More queries to a block share more of each key, as long as every processor has a block."""
     queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
-    bands = -(-queries // _WARP_QUERIES)
-    is_plenty = (
-        typical(product(of.query.shape[:2]), _TYPICAL_HEADS) * bands >= block.gpu.processors * 2
-    )
-    most_warps = min(power_of_two_above(bands), 4 if is_plenty else 2)
-    for warps in (4, 2, 1):
-        for count in (64, 32, 16):
-            if warps <= most_warps and count <= max(power_of_two_above(keys), 16):
-                yield AttentionTiles(warps, count)
+    heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
+    for warps, rows in ((4, 32), (4, 16), (2, 16), (1, 16)):
+        is_busy = warps <= 2 or heads * -(-queries // (warps * rows)) >= block.gpu.processors
+        if is_busy and warps * rows <= max(power_of_two_above(queries), 16):
+            for count in (64, 32, 16) if rows == 16 else (64, 32):
+                if count <= max(power_of_two_above(keys), 16):
+                    yield AttentionTiles(warps, rows, count)
 
 
 def _padded(depth: Extent) -> int:
@@ -69,15 +67,16 @@ def _padded(depth: Extent) -> int:
 @dataclass(frozen=True)
 class AttentionTiles:
     warps: int
+    queries: int  # of one warp
     keys: int  # in one step
     parts = 1
 
     def fits(self, block: Block, of: Attention, arithmetic: Arithmetic) -> bool:
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
-        queries, size = self.warps * _WARP_QUERIES, element_bytes(arithmetic.element)
+        queries, size = self.warps * self.queries, element_bytes(arithmetic.element)
         streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
         shared = size * (queries * (depth + self.keys) + _STAGES * streamed) + 4096
-        totals = (self.keys + value_depth) * _WARP_QUERIES * element_bytes(arithmetic.total) // 128
+        totals = (self.keys + value_depth) * self.queries * element_bytes(arithmetic.total) // 128
         most = _MOST_TOTALS if size == 2 else _MOST_TOTALS * 2 // 3
         return shared <= block.gpu.shared_bytes and totals <= most
 
@@ -91,13 +90,13 @@ class _Head:
         self._of = of = Attention.of(block.kernel.anchor)
         self._arithmetic = arithmetic = Arithmetic.of(block, of.query.element)
         self._element, self._queries = arithmetic.total, of.query.shape[2]
-        height = plan.warps * _WARP_QUERIES
+        height = plan.warps * plan.queries
         bands = ceildiv(self._queries, height)
         *head, band = block.launch([*of.query.shape[:2], bands], plan.warps * WARP)
         self._head = tuple(head)
         # Under a causal mask the last queries have most to do, so they start first.
         band = band if of.causal_offset is None else block.indices.named(bands - 1 - band, bands)
-        self._top, self._row = band * height, block.warp * _WARP_QUERIES
+        self._top, self._row = band * height, block.warp * plan.queries
 
         def stream(
             operand: Operand, outer: int, depth: int, corner: Sequence[Extent | None]
@@ -127,8 +126,8 @@ class _Head:
             )
 
         left = self._query.layout
-        self._scores = arithmetic.warp_tile(block, _WARP_QUERIES, plan.keys, left, key.layout)
-        self._results = arithmetic.warp_tile(block, _WARP_QUERIES, value_depth, left, value.layout)
+        self._scores = arithmetic.warp_tile(block, plan.queries, plan.keys, left, key.layout)
+        self._results = arithmetic.warp_tile(block, plan.queries, value_depth, left, value.layout)
         self._query_tile = SharedTile.allocate(block, left)
         self._weight_tile: SharedTile | None = None
         if element_bytes(arithmetic.element) > 2:

@@ -79,8 +79,20 @@ class Block(Emitter):
         return unflatten(number, counts)
 
     def digits(self, number: Extent, shape: Sequence[Extent]) -> Index:
-        """`number` as an index into `shape`, each part of which is a symbol with a known bound."""
-        return tuple(map(self.indices.named, unflatten(number, shape), shape))
+        """`number` as an index into `shape`, each part of which is a symbol with a known bound.
+
+        Proofs go better with those than with the quotients that they stand for.
+        """
+        index: Index = ()
+        for extent in reversed(shape[1:]):
+            index, number = (self.remainder(number, extent), *index), number // extent
+        return self.indices.named(number, shape[0]), *index
+
+    def remainder(self, number: Extent, divisor: Extent) -> Extent:
+        """`number % divisor` as one symbol. For a power of two it is a mask, which LLVM keeps."""
+        if isinstance(divisor, int) and divisor.bit_count() == 1:
+            return self.indices.variable(self.indices.emit(number) & divisor - 1, divisor)
+        return self.indices.named(number % divisor, divisor)
 
     @contextmanager
     def below(self, index: Extent, bound: Extent) -> Iterator[Extent]:

@@ -93,7 +93,7 @@ class _Ring:
         """The slot of one of the block's steps, and how often it has been used before."""
         indices, stages = self._block.indices, self._tile.stages
         count = indices.variable(indices.emit(step))
-        return indices.named(count % stages, stages), count // stages
+        return self._block.remainder(count, stages), count // stages
 
     def produce(self) -> list[Val]:
         block, tile = self._block, self._tile

@@ -78,7 +78,7 @@ def start_product(
     depth = 32 // element_bytes(left.element)
     shape = ir.Attribute.parse(f"#nvvm.shape<m = 64, n = {right.outer}, k = {depth}>")
     majors = "row" if left.along_depth else "col", "col" if right.along_depth else "row"
-    steps = [[_descriptor(block, f, k) for f in (lhs, rhs)] for k in range(0, left.depth, depth)]
+    steps = list(zip(*(_descriptors(block, f, depth) for f in (lhs, rhs)), strict=True))
 
     type_ = struct_of("f32", len(totals))
     struct = llvm.mlir_poison(type_)
@@ -111,15 +111,17 @@ def finish_products(totals: Sequence[Val]) -> list[Val]:
     return unpacked(struct, "f32", count)
 
 
-def _descriptor(block: Block, factor: Factor, k: int) -> Val:
-    """Where a factor starts and how it is laid out, in units of 16 bytes.
+def _descriptors(block: Block, factor: Factor, depth: int) -> list[Val]:
+    """For each `depth` of a factor, where it starts and how it is laid out, in units of 16 bytes.
 
     The stride offset leads from eight lines to the next eight. The leading offset leads from one
     span to the next, which only a factor whose lines run across the depth needs.
     """
-    tile = factor.tile
-    pointer = address(block, tile.buffer, tile.offset(factor.first, k))
+    tile, layout = factor.tile, factor.tile.layout
+    pointer = address(block, tile.buffer, tile.offset(factor.first, 0))
     start = Val(llvm.ptrtoint(ir_type("i32"), pointer), "i32") >> 4 & 0x3FFF
-    leading = 1 if tile.layout.along_depth else tile.layout.depth * BANKS_BYTES // 16
+    leading = 1 if layout.along_depth else layout.depth * BANKS_BYTES // 16
     stride = 8 * BANKS_BYTES // 16
-    return start.convert("extui", "i64") | (_SWIZZLE_128 | stride << 32 | leading << 16)
+    step = element_bytes(layout.element) if layout.along_depth else BANKS_BYTES
+    lows = (start + (leading << 16 | k * step // 16) for k in range(0, layout.depth, depth))
+    return [low.convert("extui", "i64") | (_SWIZZLE_128 | stride << 32) for low in lows]

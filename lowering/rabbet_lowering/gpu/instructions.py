@@ -10,7 +10,7 @@ from mlir.dialects import llvm, nvvm
 from rabbet_lowering.emit.scalar import Val, constant, create, ir_type, select
 from rabbet_lowering.gpu.block import SHARED_SPACE, Block
 from rabbet_lowering.kernel.memory import Buffer
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Extent, terms_of
 
 _GLOBAL_SPACE = 1
 _DYNAMIC_STEP = -(2**31)  # how getelementptr says that an index is an operand
@@ -32,9 +32,12 @@ def address(block: Block, buffer: Buffer, offset: Extent | Val) -> ir.Value:
     if not is_shared:
         pointer = llvm.PointerType.get(_GLOBAL_SPACE)
         start = llvm.addrspacecast(pointer, start)
-    position = offset if isinstance(offset, Val) else block.indices.emit(offset)
-    steps = [position.convert("index_cast", word).ir], [_DYNAMIC_STEP]
-    return llvm.getelementptr(pointer, start, *steps, ir_type(buffer.element), None)
+    # A step of its own for the constant term lets it become the instruction's immediate.
+    fixed = 0 if isinstance(offset, Val) else terms_of(offset).get((), 0)
+    position = offset if isinstance(offset, Val) else block.indices.emit(offset - fixed)
+    element, steps = ir_type(buffer.element), [position.convert("index_cast", word).ir]
+    moved = llvm.getelementptr(pointer, start, steps, [_DYNAMIC_STEP], element, None)
+    return llvm.getelementptr(pointer, moved, [], [fixed], element, None) if fixed else moved
 
 
 def copy_async(to: ir.Value, source: ir.Value, size: int, is_inside: Val | bool) -> None:

@@ -195,7 +195,7 @@ def run_pipeline(
         refill = _Refill(streams, rings, step + ahead, steps, slots)
         if has_copies:
             commit_copies()
-        slot = indices.named(step % slots, slots)
+        slot = block.remainder(step, slots)
         nest.carried = compute(step, [ring.slot(slot) for ring in rings], nest.carried)
         refill.finish()
     return nest.carried
@@ -212,9 +212,10 @@ class _Refill:
         steps: Extent,
         slots: int,
     ) -> None:
-        indices = streams[0].operand.block.indices
+        block = streams[0].operand.block
+        indices = block.indices
         self._streams, self._exists = streams, indices.less(step, steps)
-        self._step, slot = indices.named(step, steps), indices.named(step % slots, slots)
+        self._step, slot = indices.named(step, steps), block.remainder(step, slots)
         self._tiles = [ring.slot(slot) for ring in rings]
         self._in_flight = branch(self._exists, self._start, self._placeholders)
 

@@ -14,11 +14,12 @@ from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.shared_tiles import SharedTile
 from rabbet_lowering.gpu.warp import synchronise_warp
 from rabbet_lowering.kernel.indices import Lanes
-from rabbet_lowering.kernel.layout import unflatten
+from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent
 
 _SLAB_ROWS, _SLAB_COLUMNS, _SLAB_PADDING = 16, 32, 8
+_STEPS_TOGETHER = 4
 
 
 class Factor(NamedTuple):
@@ -94,29 +95,36 @@ class WarpTile:
         """
         block, indices, lanes = self.block, self.block.indices, Lanes(width)
         columns = math.gcd(self.columns.extent, _SLAB_COLUMNS)
-        pitch = columns + _SLAB_PADDING
-        slabs = block.shared(self.element, warps * _SLAB_ROWS * pitch)
-        start, runs = block.warp * _SLAB_ROWS * pitch, self.runs(totals)
         counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // columns
+        pitch, runs = columns + _SLAB_PADDING, self.runs(totals)
+        slabs = block.shared(self.element, warps * _SLAB_ROWS * pitch)
+        start = block.warp * _SLAB_ROWS * pitch
+        # A row of a slab is at most 32 vectors, so a warp takes whole rows.
+        height = WARP * width // columns
+        line, vector = block.digits(block.thread_in_warp, (height, columns // width))
+
+        def fill(corner: tuple[int, int]) -> None:
+            for row, column, values in runs:
+                if (row // _SLAB_ROWS, column // columns) == corner:
+                    at, run = row % _SLAB_ROWS * pitch + column % columns, Lanes(values.lanes)
+                    slabs.store(start + at + run.lane, values, run)
+
+        def empty(corner: Index, step: Extent) -> None:
+            row, column = step * height + line, vector * width
+            values = slabs.load(start + row * pitch + column + lanes.lane, lanes)
+            finish(corner[0] * _SLAB_ROWS + row, corner[1] * columns + column, values, lanes)
 
         with indices.loops([math.prod(counts)]) as slab:
             for number in range(math.prod(counts)):
-                with when(slab.index[0] == number or indices.emit(slab.index[0]).eq(number)):
-                    for row, column, values in runs:
-                        if (row // _SLAB_ROWS, column // columns) == divmod(number, counts[1]):
-                            at, run = (
-                                row % _SLAB_ROWS * pitch + column % columns,
-                                Lanes(values.lanes),
-                            )
-                            slabs.store(start + at + run.lane, values, run)
+                with when(slab.index == (number,) or indices.emit(slab.index[0]).eq(number)):
+                    fill(divmod(number, counts[1]))
             synchronise_warp()
-            corner = unflatten(slab.index[0], counts)
-            with indices.loops([_SLAB_ROWS * columns // (width * WARP)]) as nest:
-                position = nest.index[0] * WARP + block.thread_in_warp
-                row, vector = unflatten(position, (_SLAB_ROWS, columns // width))
-                values = slabs.load(start + row * pitch + vector * width + lanes.lane, lanes)
-                column = corner[1] * columns + vector * width
-                finish(corner[0] * _SLAB_ROWS + row, column, values, lanes)
+            corner, steps = block.digits(slab.index[0], counts), _SLAB_ROWS // height
+            # In a large tile, it pays to have the loads of several steps in flight together.
+            together = steps if steps <= _STEPS_TOGETHER and math.prod(counts) > 1 else 1
+            with indices.loops([steps // together]) as nest:
+                for step in range(together):
+                    empty(corner, nest.index[0] * together + step)
             synchronise_warp()
 
 
