@@ -28,10 +28,10 @@ def argument_parser(description, names=NAMES):
     return parser
 
 
-def model_path(folder, name):
+def model_path(folder, name, exporter="export_models.py"):
     path = folder / f"{name}.onnx"
     if not path.exists():
-        raise SystemExit(f"{path} does not exist: run `python bench/export_models.py {folder}`")
+        raise SystemExit(f"{path} does not exist: run `python bench/{exporter} {folder}`")
     return path
 
 

@@ -23,6 +23,11 @@ PHASES = {
 }
 ALL_PHASES = tuple(dict.fromkeys(phase for phases in PHASES.values() for phase in phases))
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+# Oldest first. The back end describes each; a test keeps the two lists alike.
+GPU_ARCHS = (
+    *("sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"),
+    *("sm_100", "sm_103", "sm_110", "sm_120", "sm_121"),
+)
 DEFAULT_GPU_ARCH = "sm_80"
 
 

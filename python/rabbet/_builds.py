@@ -80,11 +80,9 @@ class Builder:
         if self.cache and key and (cached := self.cache.program(key)):
             return cached
         program = self._compile(variant)
-        if not (self.cache and key and isinstance(program, Program)):
-            return program
-        self.cache.store_program(key, program)
-        # `program` keeps all of the compiler's IR alive, and the mapped file does not.
-        return self.cache.program(key) or program
+        if self.cache and key and isinstance(program, Program):
+            self.cache.store_program(key, program)
+        return program
 
     def text(self, phase: str, weights: bool | None) -> str | Obstacle:
         from rabbet._mlir_text import to_text

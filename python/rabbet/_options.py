@@ -10,18 +10,13 @@ from numbers import Integral
 from typing import Literal, TypeAlias, TypedDict
 
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.phases import DEFAULT_GPU_ARCH, PHASES, PRECISIONS, Settings
+from rabbet_lowering.phases import DEFAULT_GPU_ARCH, GPU_ARCHS, PHASES, PRECISIONS, Settings
 from rabbet_runtime.errors import DeviceError
 
 Device: TypeAlias = int | Literal["sim"] | None
 
 TARGETS = ("auto", *PHASES)
 
-# Compute capabilities from Turing on. From Hopper on, "a" adds instructions of that one alone.
-_GPU_ARCHS = (
-    *(f"sm_{number}" for number in (75, 80, 86, 87, 89)),
-    *(f"sm_{number}{suffix}" for number in (90, 100, 103, 110, 120, 121) for suffix in ("", "a")),
-)
 _MAX_THREADS = 1024
 _MAX_EXTENT = 2**63 - 1
 
@@ -86,7 +81,7 @@ def _target(target: str, arch: str | None, device: Device) -> str:
     if target == "cpu" and is_gpu_arch:
         raise OptionError(f"arch={arch!r} is a GPU's, but the target is 'cpu': leave one out")
     if target == "cuda" and arch is not None:
-        check_choice("arch for the target 'cuda':", arch, _GPU_ARCHS)
+        check_choice("GPU arch", arch, GPU_ARCHS)
     return target
 
 
@@ -125,10 +120,10 @@ def _arch_of_gpu(index: int) -> str:
     if (major, minor) == (9, 0):
         return "sm_90a"
     # A GPU runs the PTX of any older one, so one that is newer than this list still works.
-    older = [a for a in _GPU_ARCHS if a[3:].isdecimal() and int(a[3:]) <= 10 * major + minor]
+    older = [a for a in GPU_ARCHS if a[3:].isdecimal() and int(a[3:]) <= 10 * major + minor]
     if not older:
         raise DeviceError(
-            f"{driver.name} is sm_{major}{minor}; Rabbet needs {_GPU_ARCHS[0]} or later"
+            f"{driver.name} is sm_{major}{minor}; Rabbet needs {GPU_ARCHS[0]} or later"
         )
     return older[-1]
 

@@ -3,13 +3,18 @@
 import ctypes.util
 import pickle
 import platform
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
 import rabbet
-from rabbet import ops
+from rabbet import _progress, ops
+from rabbet_lowering import gpu
+from rabbet_lowering.phases import GPU_ARCHS
+from rabbet_runtime.cuda import nvidia
 
 WEIGHT = np.random.default_rng(0).standard_normal((24, 10), np.float32)
 X = np.random.default_rng(1).standard_normal((3, 24), np.float32)
@@ -253,6 +258,34 @@ def test_a_model_for_another_cpu_saves_but_does_not_run(tmp_path):
         model(X)
     with pytest.raises(rabbet.ArtifactError, match=r"m\.rabbet"):
         rabbet.load(tmp_path / "m.rabbet")
+
+
+def test_the_options_list_the_gpus_that_the_back_end_knows():
+    with pytest.raises(rabbet.OptionError, match=f"choose from {', '.join(GPU_ARCHS)}$"):
+        gpu.describe("sm_0")
+
+
+@pytest.mark.parametrize(
+    ("capability", "arch"),
+    [((7, 5), "sm_75"), ((8, 9), "sm_89"), ((9, 0), "sm_90a"), ((13, 0), "sm_121")],
+)
+def test_the_default_arch_is_the_newest_that_the_gpu_runs(capability, arch, monkeypatch):
+    driver = SimpleNamespace(name="A GPU", compute_capability=capability)
+    monkeypatch.setattr(nvidia, "NvidiaDriver", lambda index: driver)
+    assert f".target {arch}\n" in rabbet.lower(graph(), to="ptx", device=0)
+    driver.compute_capability = (7, 0)
+    with pytest.raises(rabbet.DeviceError, match="A GPU is sm_70; Rabbet needs sm_75 or later"):
+        rabbet.compile(graph(), target="cuda")
+
+
+def test_progress_shows_only_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    rabbet.compile(graph(), target="cpu", cache=False)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    rabbet.compile(graph(), target="cpu", cache=False)
+    assert "rabbet-fuse-kernels" in capsys.readouterr().err
 
 
 def test_every_public_name_resolves():

@@ -6,9 +6,10 @@ import argparse
 from collections.abc import Iterator, Mapping, Sequence
 
 from rabbet._builds import Builder, Obstacle, Variant
-from rabbet._cli import flags, inputs, text
+from rabbet._cli import flags, gpu_report, inputs, text
 from rabbet._cli.work import work_of
 from rabbet._sources import OnnxSource, check_dimensions, free_dimensions
+from rabbet_lowering.errors import OptionError
 from rabbet_runtime import memory
 from rabbet_runtime.errors import ModelError, VerifyError
 from rabbet_runtime.program import CpuCode, Program, Require, TensorSpec, walk
@@ -16,12 +17,14 @@ from rabbet_runtime.sizing import Stages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_sizes(parser, "--size", "count work and memory at this size of a free dimension")
+    inputs.add_arguments(parser)
     add = parser.add_argument
     add("--all-sources", action="store_true", help="list every source node of each kernel")
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if arguments.inputs and arguments.device != "sim":
+        raise OptionError("--inputs is for the simulated run, so it needs --device sim")
     fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
     program = flags.saved_program(arguments)
     if program is not None:
@@ -32,6 +35,10 @@ def main(arguments: argparse.Namespace) -> int:
     if program is not None:
         sizes = inputs.sample_sizes(program.inputs, given)
         _print_program(program, sizes, arguments.all_sources)
+        if program.target == "cuda":
+            gpu_report.print_resources(program, sizes)
+        if arguments.device == "sim":
+            gpu_report.print_simulated_run(program, arguments)
     return 0
 
 
