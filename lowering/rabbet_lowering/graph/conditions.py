@@ -9,7 +9,7 @@ from mlir import ir
 
 from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.graph.node import Node, Shape
-from rabbet_runtime.extent import Extent, is_nonnegative
+from rabbet_runtime.extent import Extent, is_nonnegative, product
 
 
 @dataclass(frozen=True)
@@ -122,12 +122,22 @@ def _arg_reduce(node: Node) -> Iterator[Condition]:
     yield Condition(1, extent, f"an empty axis has no arg{node.text('kind')}")
 
 
+def _gather(node: Node) -> Iterator[Condition]:
+    """A GPU reports a bad index after the gather, and an empty axis has none to clamp it to."""
+    table, *indices = node.operands
+    count = product(indices[0].shape)
+    for extent in table.shape[node.integer("batch_dims") :][: len(indices)]:
+        if not isinstance(extent, int) and not is_nonnegative(extent - 1):
+            yield Condition(count, count * extent, "every index is out of range for an empty axis")
+
+
 _CONDITIONS: dict[str, Callable[[Node], Iterator[Condition]]] = {
     "broadcast": _sizes,
     "reshape": _sizes,
     "iota": _sizes,
     "slice": _slice,
     "pad": _pad,
+    "gather": _gather,
     "pool": _pool,
     "conv": _conv,
     "arg_reduce": _arg_reduce,
