@@ -13,30 +13,30 @@ import numpy as np
 
 import rabbet
 from rabbet_dialect.reference import _interpreter
+from rabbet_dialect.types import extent_of
+from rabbet_runtime import extent
 
 ULPS = 4
 RUNS = (8, 100)
 
-_ARITHMETIC = "add sub mul div pow atan2 exp expm1 log log1p tanh erf sin cos softmax normalize"
-_INEXACT = {f"rabbet.{name}" for name in f"{_ARITHMETIC} matmul conv attention".split()}
-_COMBINING = {f"rabbet.{name}" for name in ("reduce", "scan", "pool", "scatter")}
-_EITHER_ZERO = _INEXACT | _COMBINING | {"rabbet.max", "rabbet.min"}
+_FUNCTIONS = {"pow", "atan2", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
+_ROUNDING = {"add", "sub", "mul", "div", *_FUNCTIONS}
+_SUMMING = {"softmax", "normalize", "matmul", "conv", "attention"}
+_COMBINING = {"reduce", "scan", "pool", "scatter"}
+_EITHER_ZERO = _ROUNDING | _SUMMING | _COMBINING | {"max", "min"}
 
 
 def is_float(array):
     return array.dtype.kind not in "biu"
 
 
-def _noise(dtype):
-    """A half is computed in float32, and then is off by its last place at most."""
-    return float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize == 2 else ULPS)
-
-
-def _nudged(rng, array):
+def _nudged(rng, array, ulps=ULPS):
+    """A half is computed in float32, so it is off by its last place at most."""
     if not is_float(array):
         return array
-    factor = 1 + _noise(array.dtype) * rng.uniform(-1, 1, array.shape)
     limits, wide = ml_dtypes.finfo(array.dtype), array.astype(float)
+    noise = float(limits.eps) * (1 if array.itemsize == 2 else ulps)
+    factor = 1 + noise * rng.uniform(-1, 1, array.shape)
     is_subnormal = (abs(wide) < float(limits.tiny)) & (wide != 0)
     grain = float(limits.smallest_subnormal) * rng.integers(-2, 3, array.shape) * is_subnormal
     return np.asarray(np.where(is_subnormal, wide + grain, wide * factor)).astype(array.dtype)
@@ -58,18 +58,36 @@ def _with_any_nan(rng, array):
     return np.where(np.isnan(array), nans, array.view(bits)).view(array.dtype)
 
 
+def _skipping_unseen(evaluate, op, operands, symbols, result):
+    """A value that a causal query cannot see may be skipped, or weighted by 0 and so give NaN."""
+    query, key, value, *bias = operands
+    if np.isfinite(value).all():
+        return result
+    offset = extent.evaluate(extent_of(op.attributes["causal_offset"]), symbols)
+    result = result.copy()
+    for row in range(query.shape[2]):
+        seen = value.copy()
+        seen[:, :, max(row + offset + 1, 0) :] = 0
+        result[:, :, row] = evaluate(op, [query, key, seen, *bias], symbols)[0][:, :, row]
+    return result
+
+
 def _noisy(rng, evaluate):
     def noisy_evaluate(op, operands, symbols):
-        name = op.operation.name
-        is_inexact = name in _INEXACT or (
+        name, operands = op.operation.name.removeprefix("rabbet."), list(map(np.asarray, operands))
+        is_long = name in _SUMMING or (
             name in _COMBINING and op.attributes["kind"].value in ("sum", "prod")
         )
-        if name == "rabbet.bitcast":
-            operands = [_with_any_nan(rng, np.asarray(operands[0]))]
-        if is_inexact:
-            operands = [_nudged(rng, np.asarray(x)) for x in operands]
+        if name == "bitcast":
+            operands = [_with_any_nan(rng, operands[0])]
+        elif is_long:  # the roundings of a long sum can all lean one way
+            operands = [_nudged(rng, x, ULPS + 2 * x.size**0.5) for x in operands]
+        elif name in _ROUNDING:
+            operands = [_nudged(rng, x) for x in operands]
         results = evaluate(op, operands, symbols)
-        if is_inexact:
+        if name == "attention" and "causal_offset" in op.attributes and rng.random() < 0.5:
+            results = [_skipping_unseen(evaluate, op, operands, symbols, results[0])]
+        if is_long or name in _ROUNDING:
             results = [_nudged(rng, x) for x in results]
         return [_with_any_zero(rng, x) for x in results] if name in _EITHER_ZERO else results
 

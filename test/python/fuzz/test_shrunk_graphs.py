@@ -1,6 +1,7 @@
 """Corners that random graphs reach only now and then, each as the smallest graph that has it."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import rabbet
@@ -22,3 +23,8 @@ def test_an_index_broadcast_to_nothing_is_not_checked(target):
 
     result = run(build, target, x=(("n",), np.float32([])), i=((), np.int32(5)))
     assert_array_equal(result, np.float32([]), strict=True)
+
+
+def test_nothing_is_read_from_an_empty_table(target):
+    with pytest.raises(rabbet.InputError, match="out of range"):
+        run(lambda x, i: x[i], target, x=(("n",), np.float32([])), i=((), np.int32(0)))
