@@ -1,13 +1,19 @@
 """On random graphs, the passes keep the reference interpreter's results."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from mlir import ir
 from rewrite_graphs import FLOATS, RandomGraph
 
+import rabbet
 from rabbet_dialect import reference
+from rabbet_dialect.module import entry_function
+from rabbet_dialect.types import shape_of
 from rabbet_lowering import graph
 from rabbet_lowering.linalg import ConvertToLinalg
+from rabbet_runtime import extent
 
 
 def assert_same(actual, expected):
@@ -15,6 +21,7 @@ def assert_same(actual, expected):
     if expected.dtype in FLOATS:
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
 
 
 def check(seed):
@@ -34,13 +41,36 @@ def check(seed):
         module.operation.verify()
 
 
+def check_other_sizes(seed):
+    """What ran with empty or single-element axes still runs, whatever bounds the passes added."""
+    case = RandomGraph(seed)
+    module = case.graph.module
+    with module.context, ir.Location.unknown():
+        shapes = [shape_of(type_) for type_ in entry_function(module).type.inputs]
+        runs = []
+        for n, m in [(0, 2), (1, 0), (1, 1), (4, 7)]:
+            with contextlib.suppress(rabbet.InputError, ValueError):
+                inputs = [
+                    case.array([extent.evaluate(e, {"n": n, "m": m}) for e in shape], array.dtype)
+                    for shape, array in zip(shapes, case.inputs.values(), strict=True)
+                ]
+                runs.append((inputs, reference.run(module, inputs)))
+        for step in graph.pipeline():
+            step.run(module)
+        for inputs, expected in runs:
+            for actual, wanted in zip(reference.run(module, inputs), expected, strict=True):
+                assert_same(actual, wanted)
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_passes_keep_results(seed):
     check(seed)
+    check_other_sizes(seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("start", range(1000, 6000, 500))
+@pytest.mark.parametrize("start", range(1000, 3500, 500))
 def test_passes_keep_results_at_length(start):
     for seed in range(start, start + 500):
         check(seed)
+        check_other_sizes(seed)

@@ -185,6 +185,7 @@ UNMERGED = {
     "another input": lambda c, x: [c.input(5, 8) @ c.weight(8, 4)],
     "a weight that varies": lambda c, x: [x @ c.input(8, 4)],
     "an activation": lambda c, x: [ops.relu(x @ c.weight(8, 4))],
+    "a reshaped activation": lambda c, x: [ops.relu((x @ c.weight(8, 4))[None])],
     "a bias for each row": lambda c, x: [x @ c.weight(8, 4) + c.weight(5, 1)],
     "a product read before its bias": lambda c, x: [y := x @ c.weight(8, 4), y + c.weight(4)],
 }

@@ -59,10 +59,18 @@ def _as_projection(matmul: Node) -> _Projection | None:
     if weight.kind != "constant" or weight.rank != 2:
         return None
     bias, result = _bias_of(matmul) or (None, matmul)
-    # An activation runs in its matmul's kernel for free, which it could not do behind a slice.
-    if any(user.operation.name.removeprefix("rabbet.") in ELEMENTWISE for user in result.users):
-        return None
-    return _Projection(matmul, weight, transposed, bias, result)
+    return None if _has_epilogue(result) else _Projection(matmul, weight, transposed, bias, result)
+
+
+def _has_epilogue(result: Node) -> bool:
+    """An activation runs in its matmul's kernel for free, which it could not do behind a slice."""
+    if (
+        (user := result.only_user)
+        and user.kind == "reshape"
+        and user.shape[-1:] == result.shape[-1:]
+    ):
+        result = user
+    return any(op.operation.name.removeprefix("rabbet.") in ELEMENTWISE for op in result.users)
 
 
 def _bias_of(matmul: Node) -> tuple[Node, Node] | None:
