@@ -117,7 +117,15 @@ def convolve(x, weight, stride, groups):
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(
     ("channels", "outputs", "stride", "groups"),
-    [(3, 20, 2, 1), (64, 72, 1, 1), (12, 18, 1, 3), (40, 40, 2, 40), (6, 12, 1, 6)],
+    [
+        (3, 20, 2, 1),
+        (64, 72, 1, 1),
+        (12, 18, 1, 3),
+        (40, 40, 2, 40),
+        (64, 64, 1, 64),
+        (5, 5, 1, 5),
+        (6, 12, 1, 6),
+    ],
 )
 def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
     weight = normal(outputs, channels // groups, 3, 3)
@@ -126,7 +134,7 @@ def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
         return ops.conv(x, x.graph.constant(weight), stride=stride, padding=1, groups=groups)
 
     model = compiled(layer, ("n", channels, "h", "w"), arch=arch)
-    for n, h, w in [(1, 1, 1), (2, 7, 10), (1, 20, 17)]:
+    for n, h, w in [(1, 1, 1), (2, 7, 10), (1, 20, 37)]:
         x = normal(n, channels, h, w)
         assert_close(model(x), convolve(x, weight, stride, groups))
 

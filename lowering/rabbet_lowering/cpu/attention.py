@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.cpu.task import INTERLEAVE, Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Tile, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import exp_of_nonpositive
@@ -59,12 +59,11 @@ class _Head:
         )
         self._first, self._rows = task.piece(block, _BLOCK_QUERIES, queries)
 
-        width = self._score_tile.columns
-        key_panels = ceildiv(
-            min(of.keys, _BLOCK_KEYS) if isinstance(of.keys, int) else _BLOCK_KEYS, width
-        )
+        self._wide = Lanes(self._score_tile.lanes * INTERLEAVE)
+        most = min(of.keys, _BLOCK_KEYS) if isinstance(of.keys, int) else _BLOCK_KEYS
+        self._score_pitch = ceildiv(most, self._wide.width) * self._wide.width
+        key_panels = self._score_pitch // self._score_tile.columns
         self._value_panels = ceildiv(of.value.shape[3], self._value_tile.columns)
-        self._score_pitch = key_panels * width
         self._sum_pitch = self._value_panels * self._value_tile.columns
         self._keys = Panels.allocate(task, self._score_tile, key_panels, (self._depth,))
         self._values = Panels.allocate(
@@ -171,7 +170,7 @@ class _Head:
     def _raise_top(self, r: Extent, row: Extent, reach: Extent) -> None:
         """Scale, bias and mask a row's scores, and take their maximum into account."""
         task, of, scores = self._task, self._of, self._scores
-        whole, query = Lanes(self._score_tile.columns), self._query(row)
+        whole, query = self._wide, self._query(row)
 
         def adjust(column: Extent, lanes: Lanes, top: list[Val]) -> list[Val]:
             score = scores.load(r * self._score_pitch + column, whole)
@@ -199,15 +198,14 @@ class _Head:
                 scores.store(offset, constant(-math.inf, self._element), whole)
 
     def _exponentiate(self, r: Extent, row: Extent, reach: Extent) -> None:
-        tile = self._score_tile
-        lanes = Lanes(tile.lanes)
+        lanes, wide = Lanes(self._score_tile.lanes), self._wide
         origin, place = _origin(self._tops.load(row)), row * lanes.width + lanes.lane
         total = self._totals.load(place, lanes) * self._shrinks.load(r)
-        with self._task.indices.loops([ceildiv(reach, tile.columns)], [total]) as nest:
-            for offset in tile.positions(r * self._score_pitch + nest.index[0] * tile.columns):
-                weights = _exp(self._scores.load(offset, lanes) - origin)
-                self._scores.store(offset, weights, lanes)
-                nest.carried = [nest.carried[0] + weights]
+        with self._task.indices.loops([ceildiv(reach, wide.width)], [total]) as nest:
+            offset = r * self._score_pitch + nest.index[0] * wide.width + wide.lane
+            weights = _exp(self._scores.load(offset, wide) - origin)
+            self._scores.store(offset, weights, wide)
+            nest.carried = [nest.carried[0] + fold_lanes(Val.__add__, weights, lanes.width)]
         self._totals.store(place, nest.carried[0], lanes)
 
     def _weigh(self, band: Band, reach: Extent) -> None:

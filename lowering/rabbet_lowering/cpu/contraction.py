@@ -1,12 +1,15 @@
 """Matrix multiplication and convolution, as register tiles.
 
 A convolution is a product whose rows are output pixels, and whose reduction has several loops.
-A task multiplies a block of rows, sized to stay in the L2 cache, by a few panels.
+A task multiplies a block of rows by a few *strips* of the right operand. A strip is one or two
+panels side by side: wide enough for the epilogue to keep the vector units busy.
 """
 
 from __future__ import annotations
 
-from rabbet_lowering.cpu.task import CACHE_LINE, Task
+from collections.abc import Callable
+
+from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
@@ -17,7 +20,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 _TASK_MULTIPLY_ADDS = 1 << 19
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
-_PANELS_PER_COPY = 16  # a copy of the left operand should serve at least this many panels
+_COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
 
@@ -44,50 +47,66 @@ class _Product:
         self._of = of = Contraction(task)
         self._tile = tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
         self._weight = of.pack_rhs(tile.columns)
-        self._copies_lhs = not of.is_plain(0)
+        self._row_bytes = _typical(product(of.depth)) * element_bytes(tile.element)
+        self._panels = ceildiv(of.columns, tile.columns)
+
+        # Two strips, this one and the next, have to fit in the L2 cache beside the rows.
+        is_shallow = self._row_bytes * tile.lanes * INTERLEAVE <= task.machine.l2_bytes // 4
+        self._strip_panels = narrowed(INTERLEAVE // tile.vectors if is_shallow else 1, self._panels)
+        self._strip = self._strip_panels * tile.columns
+
+        # Rows are read in place if they are rows in memory too, or if one panel is all there is.
+        strides = of.depth_strides(0) or [None]
+        self._copies_lhs = not of.is_plain(0) or (strides[-1] not in (0, 1) and self._panels != 1)
         # A panel that only one tile uses is best read where it lies.
         is_reused = not isinstance(of.rows, int) or of.rows > tile.rows
-        self._copies_rhs = self._weight is None or (is_reused and not of.is_plain(1))
+        is_ragged = not of.is_plain(1) and of.columns % tile.columns != 0
+        self._copies_rhs = self._weight is None or is_ragged or (is_reused and not of.is_plain(1))
 
     def _block_rows(self) -> Extent:
         """As many rows as fit in half of the L2 cache, evened out over the blocks.
 
-        If few would fit, it is better to let a large block stream past each panel than to fetch
-        every panel again for each small one.
+        If few would fit, it is better to let a large block stream past each strip than to fetch
+        every strip again for each small one. If there are few strips, the cores share the rows.
         """
-        tile, rows = self._tile, self._of.rows
-        row_bytes = _typical(product(self._of.depth)) * element_bytes(tile.element)
-        tiles = self._task.machine.l2_bytes // 2 // (row_bytes * tile.rows)
+        tile, rows, machine = self._tile, self._of.rows, self._task.machine
+        tiles = machine.l2_bytes // 2 // (self._row_bytes * tile.rows)
         if tiles < _MIN_BLOCK_TILES:
             tiles = _MIN_BLOCK_TILES if self._copies_lhs else _MAX_BLOCK_TILES
         blocks = ceildiv(rows, min(tiles, _MAX_BLOCK_TILES) * tile.rows)
+        width = _COLUMNS_PER_COPY if self._copies_lhs else 2 * self._strip
+        if _typical(product(self._of.batch)) * _typical(self._of.columns) < width * machine.cores:
+            blocks = ceildiv(blocks, machine.cores) * machine.cores
         return rows if blocks == 1 else ceildiv(rows, blocks * 2) * 2
 
-    def _block_panels(self, block_rows: Extent) -> int:
-        work = min(_typical(block_rows), 128) * _typical(product(self._of.depth))
-        panels = max(_TASK_MULTIPLY_ADDS // (work * self._tile.columns), 1)
-        return max(panels, _PANELS_PER_COPY) if self._copies_lhs else panels
+    def _block_strips(self, block_rows: Extent) -> int:
+        work = min(_typical(block_rows), 128) * _typical(product(self._of.depth)) * self._strip
+        fewest = _COLUMNS_PER_COPY // self._strip if self._copies_lhs else 1
+        return max(_TASK_MULTIPLY_ADDS // work, fewest)
 
     def compute(self) -> None:
-        task, of, tile = self._task, self._of, self._tile
-        panels = ceildiv(of.columns, tile.columns)
-        block_rows = self._block_rows()
-        block_panels = self._block_panels(block_rows)
-        counts = ceildiv(of.rows, block_rows), ceildiv(panels, block_panels)
-        *batch, row_block, panel_block = task.split(*of.batch, *counts)
+        task, of, indices = self._task, self._of, self._task.indices
+        strips, block_rows = ceildiv(of.columns, self._strip), self._block_rows()
+        strip_blocks = ceildiv(strips, self._block_strips(block_rows))
+        block_strips = ceildiv(strips, strip_blocks)
+        counts = ceildiv(of.rows, block_rows), ceildiv(strips, block_strips)
+        *batch, row_block, strip_block = task.split(*of.batch, *counts)
         self._batch = tuple(batch)
         first_row, row_count = task.piece(row_block, block_rows, of.rows)
-        first_panel, panel_count = task.piece(panel_block, block_panels, panels)
+        first_strip, strip_count = task.piece(strip_block, block_strips, strips)
 
-        self._results = task.scratch(tile.element, tile.rows * tile.columns)
+        self._results = task.scratch(self._tile.element, self._tile.rows * self._strip)
         lhs = self._copy_lhs(first_row, row_count, block_rows) if self._copies_lhs else self._lhs
-        with task.indices.loops([panel_count]) as nest:
-            panel = task.indices.named(first_panel + nest.index[0], panels)
-            rhs = self._panel(panel * tile.columns)
-            with bands(task, tile, first_row, row_count) as band:
-                self._prefetch_epilogue(band, panel * tile.columns)
-                self._multiply(band, panel, lhs, rhs)
-                self._finish(band, panel * tile.columns)
+        with indices.loops([strip_count]) as outer:
+            strip = indices.named(first_strip + outer.index[0], strips)
+            start = strip * self._strip
+            _, panels = task.piece(strip, self._strip_panels, self._panels)
+            rhs = self._copy_rhs(start, panels) if self._copies_rhs else self._in_place(start)
+            with bands(task, self._tile, first_row, row_count) as band:
+                self._prefetch_epilogue(band, start)
+                with indices.loops([panels]) as inner:
+                    self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
+                self._finish(band, start)
 
     def _lhs(self, row: Extent, at: Index, lanes: Lanes) -> Val:
         return self._of.read(0, self._batch, row, 0, at, lanes)
@@ -101,65 +120,70 @@ class _Product:
         shape = (capacity, *depth)
         block = task.scratch(self._tile.element, product(shape))
         with task.indices.loops([count, *depth[:-1]]) as nest:
-            row, *outer = nest.index
+            offset, *outer = nest.index
+            row = task.indices.named(first + offset, self._of.rows)
 
             def copy(k: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._lhs(
-                    task.indices.named(first + row, self._of.rows), (*outer, k), lanes
-                )
-                block.store(flatten((row, *outer, k), shape), value, lanes)
+                value = self._lhs(row, (*outer, k), lanes)
+                block.store(flatten((offset, *outer, k), shape), value, lanes)
 
-            task.sweep(depth[-1], task.machine.lanes(self._tile.element), copy)
+            task.sweep(depth[-1], narrowed(task.machine.lanes(block.element), depth[-1]), copy)
         return lambda row, at, lanes: block.load(flatten((row - first, *at), shape), lanes)
 
-    def _panel(self, start: Extent) -> Source:
+    def _in_place(self, start: Extent) -> Callable[[Extent], Source]:
+        def source(panel: Extent) -> Source:
+            first = start + panel * self._tile.columns
+            return lambda column, at, lanes: self._rhs(first + column, at, lanes)
+
+        return source
+
+    def _copy_rhs(self, start: Extent, panels: Extent) -> Callable[[Extent], Source]:
         of, tile = self._of, self._tile
-        is_whole = of.is_plain(1) or of.columns % tile.columns == 0
-        if not self._copies_rhs and is_whole:
-            return lambda column, at, lanes: self._rhs(start + column, at, lanes)
-        copy = Panels.allocate(self._task, tile, 1, of.depth)
+        copy = Panels.allocate(self._task, tile, self._strip_panels, of.depth)
         transposes = self._weight is None and of.is_contiguous_in_depth(1, tile.lanes)
-        (copy.fill_transposed if transposes else copy.fill)(0, start, of.columns, self._rhs)
-        return copy.source(0)
+        fill = copy.fill_transposed if transposes else copy.fill
+        with self._task.indices.loops([panels]) as nest:
+            fill(nest.index[0], start + nest.index[0] * tile.columns, of.columns, self._rhs)
+        return copy.source
 
     def _prefetch_epilogue(self, band: Band, start: Extent) -> None:
-        """A tile touches one short piece of each row: a pattern that hardware does not follow."""
+        """A strip is one short piece of each row: a pattern that hardware does not follow."""
         task, of = self._task, self._of
         line = CACHE_LINE // element_bytes(self._tile.element)
-        with task.indices.loops([band.count, ceildiv(self._tile.columns, line)]) as nest:
+        with task.indices.loops([band.count]) as nest:
             row = task.indices.named(band.first + nest.index[0], of.rows)
-            point = of.point(self._batch, row, start + nest.index[1] * line)
-            for buffer, offset in task.epilogue_streams(point):
-                buffer.prefetch(offset, locality=2)
+            for column in range(0, self._strip, line):
+                point = of.point(self._batch, row, start + column)
+                for buffer, offset in task.epilogue_streams(point):
+                    buffer.prefetch(offset, locality=2)
 
-    def _multiply(self, band: Band, panel: Extent, lhs: Source, rhs: Source) -> None:
+    def _multiply(self, band: Band, start: Extent, panel: Extent, lhs: Source, rhs: Source) -> None:
         task, of, tile = self._task, self._of, self._tile
         rows = [task.indices.named(row, of.rows) for row in band.rows]
 
+        def left(r: int, at: Index) -> Val:
+            return lhs(rows[r], at, SCALAR)
+
         def store(r: int, column: Extent, value: Val) -> None:
-            self._results.store(r * tile.columns + column, value, Lanes(tile.lanes))
+            offset = r * self._strip + panel * tile.columns + column
+            self._results.store(offset, value, Lanes(tile.lanes))
 
-        def ahead(at: Index) -> Extent:
-            return flatten((panel + 1, *at), (1, *of.depth)) * tile.columns
-
-        is_streamed = self._weight is not None and not of.batch
-        upcoming = (
-            (task.memory.buffers[self._weight], ahead) if self._weight and is_streamed else None
-        )
-        multiply(
-            task, tile, band, of.depth, lambda r, at: lhs(rows[r], at, SCALAR), rhs, store, upcoming
-        )
+        upcoming = None
+        if (weight := self._weight) is not None:
+            place, ahead = task.packings[weight].offset, start + self._strip + panel * tile.columns
+            upcoming = task.memory.buffers[weight], lambda at: place((*self._batch, *at, ahead))
+        multiply(task, tile, band, of.depth, left, rhs, store, upcoming)
 
     def _finish(self, band: Band, start: Extent) -> None:
-        """The epilogue loops over the tile in memory, so that its code is there only once."""
-        task, of, tile = self._task, self._of, self._tile
+        """The epilogue loops over the results in memory, so that its code is there only once."""
+        task, of = self._task, self._of
         with task.indices.loops([band.count]) as nest:
             (r,) = nest.index
             row = task.indices.named(band.first + r, of.rows)
 
             def store(column: Extent, lanes: Lanes) -> None:
-                value = self._results.load(r * tile.columns + column, Lanes(tile.lanes))
+                value = self._results.load(r * self._strip + column, Lanes(lanes.width))
                 point = of.point(self._batch, row, start + column)
                 task.store(task.reader(lanes, {of.anchor: value}), point)
 
-            across(task, tile, start, of.columns, store)
+            across(task, self._tile, start, of.columns, store, self._strip_panels)

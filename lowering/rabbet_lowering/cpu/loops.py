@@ -9,19 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rabbet_lowering.cpu.task import TASK_ELEMENTS, Task, narrowed
+from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes, select
 from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
-from rabbet_lowering.kernel.packing import pack_depthwise_weight
 from rabbet_lowering.kernel.reader import Reader, combiner
 from rabbet_lowering.kernel.serial import compute_point
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
-
-# A reduction keeps this many registers of accumulators, to hide the latency of its adds.
-_ACCUMULATORS = 4
 
 
 @dataclass(frozen=True)
@@ -36,8 +32,6 @@ def schedule_loops(task: Task) -> None:
     """Handles any kernel of linalg ops."""
     kernel = task.kernel
     parallel = kernel.frame.parallel
-    if kernel.anchor.role is Role.CONTRACTION:
-        pack_depthwise_weight(task, task.machine.lanes(kernel.anchor.element) * _ACCUMULATORS)
     direction = _choose(task)
     if direction.axes.stop > len(parallel):
         with task.share(product(parallel), product(kernel.reduced)) as row:
@@ -104,7 +98,8 @@ def _directions(task: Task) -> Iterator[_Direction]:
     kernel = task.kernel
     shape, rank = kernel.frame.parallel + kernel.reduced, len(kernel.frame.parallel)
     native = task.machine.lanes(kernel.anchor.element)
-    widths = (native * _ACCUMULATORS, native) if kernel.anchors else (native,)
+    has_chains = kernel.anchors or not all(tensor.is_cheap for tensor in kernel.tensors)
+    widths = (native * INTERLEAVE, native) if has_chains else (native,)
     for first, stop in ((0, rank), (rank, len(shape))):
         for start in (axis for axis in range(first, stop) if shape[axis] != 1):
             count = product(shape[start:stop])

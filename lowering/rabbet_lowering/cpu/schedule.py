@@ -13,6 +13,7 @@ from mlir.dialects import builtin, func
 from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.attention import schedule_attention
 from rabbet_lowering.cpu.contraction import schedule_contraction, suits_tiles
+from rabbet_lowering.cpu.depthwise import is_depthwise, schedule_depthwise
 from rabbet_lowering.cpu.loops import schedule_fibres, schedule_loops
 from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
@@ -63,6 +64,8 @@ def _schedule_for(task: Task) -> Callable[[Task], None]:
     match task.kernel.anchor.role:
         case Role.CONTRACTION if filtering := best_filtering(task):
             return partial(schedule_winograd, filtering=filtering)
+        case Role.CONTRACTION if is_depthwise(task):
+            return schedule_depthwise
         case Role.CONTRACTION if suits_tiles(task):
             return schedule_contraction
         case Role.ATTENTION:

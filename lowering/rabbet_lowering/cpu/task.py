@@ -25,6 +25,10 @@ CACHE_LINE = 64
 # Elements of light work in a task: enough to hide the cost of taking it, few enough to share out.
 TASK_ELEMENTS = 4096
 
+# A sum or a polynomial is a chain of dependent steps. This many registers' worth of lanes at a time
+# keep the units busy.
+INTERLEAVE = 4
+
 Step: TypeAlias = Callable[[Extent, Lanes, list[Val]], Sequence[Val] | None]
 
 

@@ -153,27 +153,26 @@ def across(
     start: Extent,
     columns: Extent,
     visit: Callable[[Extent, Lanes], None],
-    *,
-    unrolled: bool = True,
+    panels: int = 1,
 ) -> None:
-    """Call `visit(columns within the panel, lanes)` on those that are below `columns`."""
-    lanes = Lanes(tile.lanes)
+    """Call `visit(columns from start, lanes)` on those of some panels that are below `columns`."""
+    span, indices = Lanes(tile.columns * panels), task.indices
 
     def whole() -> list[Val]:
-        with task.indices.loops([1 if unrolled else tile.vectors]) as nest:
-            for position in tile.positions() if unrolled else tile.positions()[:1]:
-                visit(nest.index[0] * tile.lanes + position, lanes)
+        visit(span.lane, span)
         return []
 
     def partial() -> list[Val]:
-        count = task.indices.minimum(columns - start, tile.columns)
-        with task.indices.loops([ceildiv(count, tile.lanes)]) as nest:
-            offset = task.indices.named(nest.index[0], tile.vectors) * tile.lanes
-            visit(offset + lanes.lane, task.indices.within(offset, count, tile.lanes))
+        if isinstance(columns, int):
+            return task.sweep(columns % span.width, tile.lanes, lambda at, on, _: visit(at, on))
+        count = indices.minimum(columns - start, span.width)
+        with indices.loops([ceildiv(count, tile.lanes)]) as nest:
+            offset = indices.named(nest.index[0], tile.vectors * panels) * tile.lanes
+            visit(offset + Lanes(tile.lanes).lane, indices.within(offset, count, tile.lanes))
         return []
 
-    is_even = columns % tile.columns == 0
-    branch(is_even or task.indices.less(start + tile.columns - 1, columns), whole, partial)
+    is_even = columns % span.width == 0
+    branch(is_even or indices.less(start + span.width - 1, columns), whole, partial)
 
 
 @dataclass(frozen=True)
@@ -208,7 +207,7 @@ class Panels:
 
             def copy(column: Extent, on: Lanes) -> None:
                 value = source(start + column, nest.index, on)
-                self.buffer.store(self._offset(panel, nest.index, column), value, lanes)
+                self.buffer.store(self._offset(panel, nest.index, column), value, Lanes(on.width))
 
             for column in tile.positions() if columns % tile.columns != 0 else ():
                 zero = constant(0, tile.element)

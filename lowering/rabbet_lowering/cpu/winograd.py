@@ -100,8 +100,10 @@ class _Convolution:
         self._product_pitch = (block_patches + tile.rows + 1) * tile.columns
         self._inputs = task.scratch("f32", self._points * self._input_pitch)
         self._products = task.scratch("f32", self._points * self._product_pitch)
-        self._square = task.scratch("f32", self._points * task.machine.lanes("f32"))
-        self._results = task.scratch("f32", side * side * tile.lanes)
+        self._square = task.scratch(
+            "f32", self._points * max(tile.columns, task.machine.lanes("f32"))
+        )
+        self._results = task.scratch("f32", side * side * tile.columns)
 
     def compute(self) -> None:
         task = self._task
@@ -114,7 +116,7 @@ class _Convolution:
             with task.indices.loops([self._count]) as nest:
                 start = panel * self._tile.columns
                 finish = partial(self._finish_patch, nest.index[0], start)
-                across(task, self._tile, start, self._outputs, finish, unrolled=False)
+                across(task, self._tile, start, self._outputs, finish)
 
     def _corner(self, patch: Extent) -> Index:
         """The image, row and column at which a patch of the block begins."""

@@ -239,9 +239,9 @@ def shuffle(a: Val, b: Val, positions: Sequence[int]) -> Val:
     return create("vector.shuffle", [a.ir, b.ir], a.element, len(positions), mask=mask)
 
 
-def fold_lanes(combine: Callable[[Val, Val], Val], vector: Val) -> Val:
-    """Combine the lanes of a vector, whose length is a power of two, in a balanced tree."""
-    while vector.lanes > 1:
+def fold_lanes(combine: Callable[[Val, Val], Val], vector: Val, until: int = 1) -> Val:
+    """Combine the halves of a vector, whose length is a power of two, `until` so few are left."""
+    while vector.lanes > until:
         half = vector.lanes // 2
         low, high = (shuffle(vector, vector, range(at, at + half)) for at in (0, half))
         vector = combine(low, high)

@@ -150,7 +150,8 @@ class Grouping:
         home = self._home.get(lhs)
         if home is not None and home.frame and home.frame.anchor.role is Role.ATTENTION:
             self._store(lhs)  # attention can write its heads side by side for free
-        if lhs.label == "pad" and contraction.label == "conv" and not self._inline_padding:
+        is_dense = contraction.label == "conv" and contraction.shape[-1] != 1  # not depthwise
+        if lhs.label == "pad" and is_dense and not self._inline_padding:
             self._store(lhs)
 
     def _settle(self, results: list[Tensor]) -> None:

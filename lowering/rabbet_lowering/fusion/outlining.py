@@ -19,7 +19,7 @@ from rabbet_lowering.passes import Pass, register
 class FuseKernels(Pass):
     """Fuse linalg ops into kernels, make each kernel a function, and merge those that are equal.
 
-    With `inline_padding` off, the padded input of a convolution is stored, not computed as read.
+    With `inline_padding` off, the padded input of a dense convolution is stored first.
     """
 
     name: ClassVar[str] = "rabbet-fuse-kernels"

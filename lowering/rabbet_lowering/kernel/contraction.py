@@ -57,16 +57,17 @@ class Contraction:
 
     def is_plain(self, side: int) -> bool:
         """Whether an operand is in memory as the accumulator's type, evenly spaced in depth."""
-        strides = self._depth_strides(side)
+        strides = self.depth_strides(side)
         is_wide = self.anchor.operands[side].element == self.anchor.element
         return is_wide and strides is not None and None not in strides
 
     def is_contiguous_in_depth(self, side: int, lanes: int) -> bool:
         """Whether the innermost reduction loop can be read as whole vectors."""
-        strides = self._depth_strides(side)
+        strides = self.depth_strides(side)
         return strides is not None and strides[-1] == 1 and self.depth[-1] % lanes == 0
 
-    def _depth_strides(self, side: int) -> list[Extent | None] | None:
+    def depth_strides(self, side: int) -> list[Extent | None] | None:
+        """An operand's stride along each reduction loop, if reading it is only a load."""
         loops = any_index(self.anchor.loops, "c")
         index = self.anchor.maps[side](loops)
         found = locate(self._emitter.memory, self.anchor.operands[side], index)

@@ -12,14 +12,14 @@ from rabbet_lowering.emit.scalar import Val, compare, constant, is_float, minimu
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.kernel import Kernel
-from rabbet_lowering.kernel.layout import Index, Shape, flatten
+from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_lowering.linalg.elementwise import scalar_op
 from rabbet_lowering.linalg.lookups import as_i64
 from rabbet_lowering.linalg.numbers import computed_in, is_unsigned
 from rabbet_lowering.linalg.reductions import COMBINERS, identity_of
 from rabbet_lowering.linalg.rewriter import element_of
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Extent, ceildiv, product
 
 
 @dataclass(frozen=True)
@@ -50,32 +50,41 @@ def _option(anchor: Tensor, name: str) -> ir.Attribute:
     return anchor.op.attributes[name]
 
 
-def _combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
+def fibre_combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
     kind = ir.StringAttr(_option(anchor, "kind")).value
     return scalar_op(COMBINERS[kind], computed_in(element_of(anchor.value)))
 
 
-def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    anchor = emitter.kernel.anchor
-    wide = computed_in(anchor.element)
+def scan_identity(anchor: Tensor) -> Val:
     kind = ir.StringAttr(_option(anchor, "kind")).value
     # Negative zero is the identity of a sum that keeps the sign of a first -0.
     first = -0.0 if kind == "sum" else identity_of(kind, element_of(anchor.value))
-    start = [constant(first, wide, lanes.width)]
-    with emitter.indices.loops(Fibres.of(emitter.kernel).along, start) as nest:
+    return constant(first, computed_in(anchor.element))
+
+
+def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    anchor = emitter.kernel.anchor
+    start = scan_identity(anchor).broadcast(lanes.width)
+    with emitter.indices.loops(Fibres.of(emitter.kernel).along, [start]) as nest:
         reader, index = emitter.reader(lanes), before + nest.index + after
-        term = reader.convert(reader.read(anchor.operands[0], index), wide)
-        nest.carried = [_combiner(anchor)(nest.carried[0], term)]
+        term = reader.convert(reader.read(anchor.operands[0], index), start.element)
+        nest.carried = [fibre_combiner(anchor)(nest.carried[0], term)]
         total = reader.convert(nest.carried[0], anchor.element)
         emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
 
 
-def _scatter(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+def scatter(
+    emitter: Emitter, before: Index, after: Index, lanes: Lanes, owner: Extent = 0, owners: int = 1
+) -> None:
+    """A fibre may have several `owners`. Each takes every so-manyth element, and its updates."""
     anchor, indices = emitter.kernel.anchor, emitter.indices
     source, updates, *positions = anchor.operands
     result, along = emitter.memory.buffers[anchor], Fibres.of(emitter.kernel).along
-    with indices.loops(along) as nest:
-        index = before + nest.index + after
+    with indices.loops(along if owners == 1 else [ceildiv(product(along) - owner, owners)]) as nest:
+        at = nest.index
+        if owners > 1:
+            at = unflatten(indices.named(at[0] * owners + owner, product(along)), along)
+        index = before + at + after
         result.store(flatten(index, anchor.shape), emitter.reader(lanes).read(source, index), lanes)
 
     with indices.loops(positions[0].shape[len(before) :]) as nest:
@@ -88,13 +97,15 @@ def _scatter(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> Non
             wrapped = select(given < 0, given + size, given)
             is_inside &= compare("ult", wrapped, size)
             target += (indices.variable(wrapped.convert("index_cast", "index")),)
+        if owners > 1:
+            is_inside &= indices.emit(flatten(target, along) % owners - owner).eq(0)
         with when(is_inside):
             offset = flatten(before + target + after, anchor.shape)
             value = reader.read(updates, at + after)
             if ir.StringAttr(_option(anchor, "kind")).value != "set":
                 wide = computed_in(anchor.element)
                 old, new = (reader.convert(v, wide) for v in (result.load(offset, lanes), value))
-                value = reader.convert(_combiner(anchor)(old, new), anchor.element)
+                value = reader.convert(fibre_combiner(anchor)(old, new), anchor.element)
             result.store(offset, value, lanes)
 
 
@@ -104,9 +115,7 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
     heap = _Heap(emitter, before, after)
     (count,) = Fibres.of(emitter.kernel).along
     with indices.loops([count]) as nest:
-        value = emitter.reader().read(heap.values.operands[0], before + nest.index + after)
-        position = indices.emit(nest.index[0])
-        heap.put(position, (value, position.convert("index_cast", "i64")))
+        heap.fill(nest.index[0])
 
     # The first steps build the heap. Each later one moves its top behind it, and mends it.
     with indices.loops([count // 2 + count]) as nest:
@@ -118,7 +127,7 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
         heap.sift(select(is_building, -1 - removed, 0), end)
 
 
-class _Heap:
+class Entries:
     """One fibre of a sort's two results, as pairs of a value and its first position."""
 
     def __init__(self, emitter: Emitter, before: Index, after: Index) -> None:
@@ -139,24 +148,19 @@ class _Heap:
         for buffer, value in zip(self._buffers, pair, strict=True):
             buffer.store(offset, value)
 
+    def fill(self, position: Extent) -> None:
+        """Put the input's element where it was."""
+        index = (*self._before, position, *self._after)
+        value = self._emitter.reader().read(self.values.operands[0], index)
+        at = self._emitter.indices.emit(position)
+        self.put(at, (value, at.convert("index_cast", "i64")))
+
     def swap(self, a: Val, b: Val) -> None:
         first, second = self.get(a), self.get(b)
         self.put(a, second)
         self.put(b, first)
 
-    def sift(self, root: Val, end: Val) -> None:
-        def descend(state: list[Val]) -> list[Val]:
-            left = state[0] * 2 + 1
-            right = minimum(left + 1, end - 1)
-            child = select(self._precedes(left, right), right, left)
-            sinks = self._precedes(state[0], child)
-            with when(sinks):
-                self.swap(state[0], child)
-            return [select(sinks, child, end)]
-
-        repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
-
-    def _precedes(self, a: Val, b: Val) -> Val:
+    def precedes(self, a: Val, b: Val) -> Val:
         (x, x_position), (y, y_position) = self.get(a), self.get(b)
         if ir.BoolAttr(_option(self.values, "descending")).value:
             x, y = y, x
@@ -169,4 +173,18 @@ class _Heap:
         return (x < y) | (x.eq(x) & y.ne(y))
 
 
-_EMITTERS = {"scan": _scan, "scatter": _scatter, "sort": _sort}
+class _Heap(Entries):
+    def sift(self, root: Val, end: Val) -> None:
+        def descend(state: list[Val]) -> list[Val]:
+            left = state[0] * 2 + 1
+            right = minimum(left + 1, end - 1)
+            child = select(self.precedes(left, right), right, left)
+            sinks = self.precedes(state[0], child)
+            with when(sinks):
+                self.swap(state[0], child)
+            return [select(sinks, child, end)]
+
+        repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
+
+
+_EMITTERS = {"scan": _scan, "scatter": scatter, "sort": _sort}

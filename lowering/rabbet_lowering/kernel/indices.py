@@ -27,6 +27,7 @@ from rabbet_runtime.extent import (
 )
 
 _LANE = "%lane"
+_SHORTEST_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,18 @@ class Indices:
                 rest[monomial] = coefficient
         start, stride = from_terms(rest), from_terms(steps)
         return (start, stride) if self.is_uniform(start) and self.is_uniform(stride) else None
+
+    def halves(self, extent: Extent, lanes: Lanes) -> tuple[Extent, Extent] | None:
+        """The values in each half of the lanes, if they come in runs that are worth separating."""
+        if lanes.mask is not None or lanes.width < 2 * _SHORTEST_RUN:
+            return None
+        run = substitute(extent, {_LANE: Lanes(_SHORTEST_RUN).lane})
+        if (step := self.progression(run)) is None or step[1] not in (0, 1):
+            return None
+        half = Lanes(lanes.width // 2)
+        return substitute(extent, {_LANE: half.lane}), substitute(
+            extent, {_LANE: half.lane + half.width}
+        )
 
     def less(self, a: Extent, b: Extent, lanes: Lanes = SCALAR) -> Val | bool:
         """`a < b`: a bool if that is provable, and a scalar if all lanes must agree."""

@@ -65,3 +65,9 @@ def stride_along(offset: Extent, loop: Extent) -> Extent | None:
     start = substitute(offset, {name: 0})
     stride = substitute(offset, {name: 1}) - start
     return stride if start + stride * loop == offset else None
+
+
+def is_unit_step(offset: Extent, loop: Extent) -> bool:
+    """Whether the first step of `loop`, a symbol or 0, moves `offset` to the next element."""
+    name = symbol_name(loop)
+    return name is not None and substitute(offset, {name: 1}) - substitute(offset, {name: 0}) == 1

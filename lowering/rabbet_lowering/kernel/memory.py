@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import memref, vector
 
-from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type
+from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type, shuffle
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_runtime.extent import Extent, terms_of
 
@@ -49,13 +49,16 @@ class Buffer:
                 loaded = vector.maskedload(type_, self.memref, self._at(start), mask.ir, zero)
             case start, stride if mask is None:
                 return from_lanes([self._load(start + i * stride, SCALAR) for i in range(width)])
+            case None if parts := self.indices.halves(offset, lanes):
+                low, high = (self._load(part, Lanes(width // 2)) for part in parts)
+                return shuffle(low.broadcast(width // 2), high.broadcast(width // 2), range(width))
             case _:
                 zero = constant(0, element, width).ir
                 loaded = vector.gather(type_, self.memref, *self._scattered(offset, lanes), zero)
         return Val(loaded, element, width)
 
     def store(self, offset: Extent, value: Val, lanes: Lanes = SCALAR) -> None:
-        if self.element == "i1":
+        if value.element == "i1":
             value = value.convert("extui", "i8")
         value, mask = value.broadcast(lanes.width), lanes.mask
         match self.indices.progression(offset):
@@ -69,6 +72,10 @@ class Buffer:
             case start, stride if mask is None:
                 for i in range(lanes.width):
                     memref.store(value.lane(i).ir, self.memref, self._at(start + i * stride))
+            case None if parts := self.indices.halves(offset, lanes):
+                half = lanes.width // 2
+                for part, first in zip(parts, (0, half), strict=True):
+                    self.store(part, shuffle(value, value, range(first, first + half)), Lanes(half))
             case _:
                 vector.scatter(None, self.memref, *self._scattered(offset, lanes), value.ir)
 

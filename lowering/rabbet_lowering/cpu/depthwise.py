@@ -1,0 +1,135 @@
+"""Depthwise convolution, with the lanes across channels.
+
+A task copies the box of input that its pixels see, which settles padding and any prologue once for
+each element rather than once for each tap. It then computes runs of neighbouring pixels together,
+so that a run shares its loads.
+"""
+
+from __future__ import annotations
+
+from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.emit.scalar import constant, fma
+from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.layout import Index, flatten
+from rabbet_lowering.kernel.packing import pack_depthwise_weight
+from rabbet_lowering.kernel.tensor import Role
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_RUN = 8  # pixels, each with an accumulator
+_MAX_RUNS, _MAX_ROWS = 4, 8  # in a task
+_MAX_UNROLLED_TAPS = 7
+_MAX_BOX_PIXELS = 4096
+
+
+def is_depthwise(task: Task) -> bool:
+    """Whether the anchor's loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
+    anchor, taps = task.kernel.anchor, task.kernel.reduced
+    if anchor.role is not Role.CONTRACTION or anchor.label != "conv":
+        return False
+    rank = len(anchor.shape)
+    if (anchor.shape[-1], taps[-1]) != (1, 1) or rank != len(taps) + 2:
+        return False
+    if anchor.maps[0].dimensions[-1] != ((rank - 2, 1), (len(anchor.loops) - 1, 1)):
+        return False
+    pixels = product(_box(task, _block(task, 1)))
+    return isinstance(pixels, int) and 0 < pixels <= _MAX_BOX_PIXELS
+
+
+def schedule_depthwise(task: Task) -> None:
+    _Depthwise(task).compute()
+
+
+def _even(extent: Extent, limit: int) -> int:
+    """The size of equal pieces of `extent`, of at most `limit`."""
+    return -(-extent // -(-extent // limit)) if isinstance(extent, int) else limit
+
+
+def _run(task: Task) -> int:
+    return _even(task.kernel.anchor.shape[-3], _RUN)
+
+
+def _block(task: Task, channels: int) -> tuple[int, ...]:
+    """How much of each parallel loop a task takes."""
+    *outer, width, _, _ = task.kernel.anchor.shape
+    rows = [_even(outer[-1], _MAX_ROWS)] if len(outer) > 1 else []
+    runs = _even(ceildiv(width, _run(task)), _MAX_RUNS)
+    return (*[1] * (len(outer) - len(rows)), *rows, runs * _run(task), channels, 1)
+
+
+def _box(task: Task, block: tuple[int, ...]) -> Index:
+    """The shape of the input that a block sees."""
+    last = tuple(extent - 1 for extent in block + task.kernel.reduced)
+    return tuple(index + 1 for index in task.kernel.anchor.maps[0](last))
+
+
+class _Depthwise:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._anchor = anchor = task.kernel.anchor
+        channels, native = anchor.shape[-2], task.machine.lanes(anchor.element)
+        self._native = Lanes(native)
+        width = next((w for w in (4 * native, 2 * native) if channels % w == 0), native)
+        pack_depthwise_weight(task, width)
+
+        block = _block(task, width)
+        pairs = list(zip(anchor.shape, block, strict=True))
+        numbers = task.split(*(ceildiv(extent, size) for extent, size in pairs))
+        pieces = [
+            task.piece(n, size, extent) for n, (extent, size) in zip(numbers, pairs, strict=True)
+        ]
+        self._start, self._counts = zip(*pieces, strict=True)
+        is_whole = channels % width == 0
+        self._lanes = (
+            Lanes(width) if is_whole else task.indices.within(self._start[-2], channels, width)
+        )
+        self._box = _box(task, block)
+        self._inputs = task.scratch(anchor.element, product(self._box))
+        self._results = task.scratch(anchor.element, block[-3] * width)
+
+    def compute(self) -> None:
+        loops, run = self._task.indices.loops, _run(self._task)
+        self._copy_box()
+        with loops(self._counts[:-3]) as rows:
+            vectors = self._lanes.width // self._native.width
+            with loops([vectors, ceildiv(self._counts[-3], run)]) as nest:
+                channel = nest.index[0] * self._native.width + self._native.lane
+                self._convolve(rows.index, [nest.index[1] * run + i for i in range(run)], channel)
+            with loops([self._counts[-3]]) as nest:
+                self._finish(rows.index, nest.index[0])
+
+    def _copy_box(self) -> None:
+        task, image, lanes = self._task, self._anchor.operands[0], self._lanes
+        *corner, channel = self._anchor.maps[0](self._start + (0,) * len(task.kernel.reduced))
+        sides = zip(image.shape, corner, self._box, strict=False)
+        counts = [task.indices.minimum(extent - start, size) for extent, start, size in sides]
+        with task.indices.loops(counts) as nest:
+            reader = task.reader(lanes)
+            pixel = tuple(a + b for a, b in zip(corner, nest.index, strict=True))
+            value = reader.read(image, (*pixel, channel + lanes.lane))
+            offset = flatten((*nest.index, lanes.lane), self._box)
+            self._inputs.store(
+                offset, reader.convert(value, self._anchor.element), Lanes(lanes.width)
+            )
+
+    def _convolve(self, row: Index, run: list[Extent], channel: Extent) -> None:
+        """One vector of channels for a run of pixels. Any past the edge compute on stale memory."""
+        task, anchor, lanes = self._task, self._anchor, self._native
+        *outer, last, _ = task.kernel.reduced
+        unrolled = last if isinstance(last, int) and last <= _MAX_UNROLLED_TAPS else 1
+        reader = task.reader(lanes if self._lanes.mask is None else self._lanes)
+        zeros = [constant(0, anchor.element, lanes.width)] * len(run)
+        with task.indices.loops([*outer, last // unrolled], zeros) as nest:
+            for tap in range(unrolled):
+                taps = (*nest.index[:-1], nest.index[-1] * unrolled + tap, 0)
+                weight = reader.operand(anchor, 1, (*row, 0, self._start[-2] + channel, 0, *taps))
+                for i, x in enumerate(run):
+                    offset = flatten(anchor.maps[0]((*row, x, channel, 0, *taps)), self._box)
+                    nest.carried[i] = fma(self._inputs.load(offset, lanes), weight, nest.carried[i])
+        for x, total in zip(run, nest.carried, strict=True):
+            self._results.store(x * self._lanes.width + channel, total, lanes)
+
+    def _finish(self, row: Index, x: Extent) -> None:
+        lanes = self._lanes
+        value = self._results.load(x * lanes.width + lanes.lane, Lanes(lanes.width))
+        point = tuple(a + b for a, b in zip(self._start, (*row, x, lanes.lane, 0), strict=True))
+        self._task.store(self._task.reader(lanes, {self._anchor: value}), point)
