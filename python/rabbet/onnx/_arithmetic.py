@@ -51,6 +51,12 @@ def equal(a: Extent, b: Extent) -> Extent:
     return 1 // (difference * difference + 1)
 
 
+def has_comparison(value: Extent) -> bool:
+    """Whether `value` divides by a symbol, as an undecided comparison does."""
+    atoms = (atom for monomial in extent.terms_of(value) for atom in monomial)
+    return any(isinstance(a, extent.Quotient) and not isinstance(a.divisor, int) for a in atoms)
+
+
 def choose(condition: Extent, on_true: Extent, on_false: Extent) -> Extent:
     """`on_true` where `condition` is 1, `on_false` where it is 0."""
     return on_false + condition * (on_true - on_false)

@@ -25,7 +25,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
         """Compile `model`. The options are those of `rabbet.compile`.
 
-        "CUDA:sim" is the simulator. `rtol` and `atol`, which ONNX's test runner passes, are ignored.
+        "CUDA:sim" is the simulator. `rtol` and `atol`, from ONNX's test runner, are ignored.
         """
         kind, _, index = device.partition(":")
         if device == "sim":
@@ -81,7 +81,7 @@ class Backend(base.Backend):
 
 
 class Prepared(base.BackendRep):
-    """A compiled model. One with sequence or optional inputs compiles for each structure it meets."""
+    """A compiled model. Sequence and optional inputs are compiled for each structure they have."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         self._model = model
@@ -98,10 +98,7 @@ class Prepared(base.BackendRep):
         names = sorted((value.name for value in graph.input), key=lambda name: name in defaults)
         feeds = _by_name(names, inputs)
         given = {value.name: feeds.pop(value.name, None) for value in self._structured}
-        structure = tuple(
-            len(x) if isinstance(x, list) else x is None or "" for x in given.values()
-        )
-        key = tuple(map(repr, structure))
+        key = tuple((x is None, len(_flattened(name, x))) for name, x in given.items())
         if key not in self._compiled:
             self._compiled[key] = self._compile(_with_plain_inputs(self._model, given))
         for name, value in given.items():
@@ -178,7 +175,7 @@ def _restored(declared: onnx.ValueInfoProto, results: Mapping[str, Any]) -> Any:
     if declared.name in results:
         element, array = _content(declared.type).tensor_type.elem_type, results[declared.name]
         return array.astype(_types.exact_dtype(element)) if element in _types.NARROW else array
-    items = []
+    items: list[Any] = []
     while (name := item_name(declared.name, len(items))) in results:
         items.append(results[name])
     return None if not items and declared.type.HasField("optional_type") else items

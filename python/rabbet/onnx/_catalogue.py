@@ -18,7 +18,7 @@ from rabbet.onnx._structure import (
     read_function,
     read_opsets,
 )
-from rabbet.onnx._table import CONVERTERS, OLDEST_OPSET, WITHOUT_BODY
+from rabbet.onnx._table import CONVERTERS, WITHOUT_BODY
 from rabbet.onnx._tensors import as_text
 from rabbet_runtime.errors import ModelError
 
@@ -46,8 +46,6 @@ class Catalogue:
         opset = opsets.get(operation.domain, 0)
         signature = _schemas.find_signature(operation.domain, operation.operator, opset)
         if signature is None or not is_supported(operation.full_operator, signature):
-            return None
-        if opset < OLDEST_OPSET and _RETIRED_ATTRIBUTES & signature.kinds.keys():
             return None
         return signature
 
@@ -93,6 +91,8 @@ class Catalogue:
 
 def is_supported(operator: str, signature: Signature) -> bool:
     """Whether a version of an operator has a converter, or a body that can be imported."""
+    if _RETIRED_ATTRIBUTES & signature.kinds.keys():
+        return False
     return operator in CONVERTERS or (signature.has_body and operator not in WITHOUT_BODY)
 
 

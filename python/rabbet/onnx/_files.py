@@ -49,7 +49,9 @@ class Storage:
         if self.path is not None and self.path.suffix.lower() == ".onnxtxt":
             return _parse_text(self.own)
         try:
-            return onnx.ModelProto.FromString(_wire.without_weights(self.own))
+            model = onnx.ModelProto()
+            model.ParseFromString(_wire.without_weights(self.own))
+            return model
         except (DecodeError, UnicodeDecodeError) as error:
             raise ModelError(f"not an ONNX model, or a damaged one: {error}") from None
 

@@ -153,10 +153,12 @@ class Importer:
         def expand() -> list[Value]:
             opset, types = frame.opsets[operation.domain], list(map(_values.type_proto, inputs))
             body = _schemas.defining_body(signature, opset, operation, given, types)
+            if body is None:  # some bodies are only given for fixed shapes
+                tensors = [x for value in inputs for x in _values.tensors_of(value)]
+                node.fix(*(extent for x in tensors for extent in x.shape))
+                raise ModelError("ONNX defines no meaning for these attributes and input types")
             return self._call(replace(frame, attributes=attributes, is_standard=True), body, inputs)
 
-        if operation.full_operator not in CONVERTERS:
-            return expand()
         node = Node(
             operation=operation,
             version=signature.version,
@@ -170,6 +172,8 @@ class Importer:
             region=self._region,
             expand=expand,
         )
+        if operation.full_operator not in CONVERTERS:
+            return expand()
         outputs = _build(node, signature)
         self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
         return outputs

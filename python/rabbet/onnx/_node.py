@@ -138,14 +138,20 @@ class Node:
 
     def static(self, extent: Extent) -> int:
         """An extent that has to be a number."""
-        return extent if isinstance(extent, int) else int(self.number(self.graph.extent(extent)))
+        self.fix(extent)
+        assert isinstance(extent, int)
+        return extent
+
+    def fix(self, *extents: Extent) -> None:
+        """Go on only if all of `extents` are numbers."""
+        if not all(isinstance(extent, int) for extent in extents):
+            raise self.specialising(self.evaluator.obstacle_of(extents))
 
     def extents(self, tensor: Tensor) -> list[Extent]:
         """The elements of `tensor` as extents. One that depends on data gets a fresh symbol."""
-        return [
-            self.evaluator.bind(entry, "size") if isinstance(entry, Tensor) else entry
-            for entry in self.entries(tensor)
-        ]
+        bind, abbreviated = self.evaluator.bind, self.evaluator.abbreviated
+        entries = self.entries(tensor)
+        return [bind(e, "size") if isinstance(e, Tensor) else abbreviated(e) for e in entries]
 
     def extent(self, tensor: Tensor) -> Extent:
         """`extents`, for a tensor of one element."""

@@ -75,7 +75,7 @@ def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
         inputs=tuple(_parameter(p, newest.get(p.name, set())) for p in schema.inputs),
         outputs=tuple(_parameter(p, set()) for p in schema.outputs),
         is_variadic=any(p.option == _VARIADIC for p in schema.inputs),
-        kinds={name: int(a.type) for name, a in attributes},
+        kinds={name: a.type.value for name, a in attributes},
         required=frozenset(name for name, a in attributes if a.required),
         defaults={
             name: read_attribute(a.default_value, _NO_FILES)
@@ -142,7 +142,7 @@ def defining_body(
     operation: Operation,
     attributes: Mapping[str, Attribute],
     types: Sequence[onnx.TypeProto],
-) -> Function:
+) -> Function | None:
     """The body that ONNX gives for a node with these attributes, and inputs of these types."""
     schema: Any = signature.schema
     if schema.has_function:
@@ -158,7 +158,7 @@ def defining_body(
             version, node.SerializeToString(), [t.SerializeToString() for t in types]
         )
     if not serialised:
-        raise ModelError("ONNX defines no meaning for these attributes and input types")
+        return None
     function = _read_body(serialised)
     # A body lists every output of its operator, but computes only those that the node has.
     outputs = tuple(

@@ -7,7 +7,6 @@ reference interpreter, and dimensions as extents. Those ops are then dead, and a
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +25,7 @@ from rabbet.onnx._sizes import Sizes
 from rabbet_dialect import reference
 from rabbet_dialect.constants import to_array
 from rabbet_dialect.types import dtype_name, extent_of, extents_of, shape_of
-from rabbet_runtime.extent import Expr, Extent, is_nonnegative, symbols
+from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbols
 
 _LONGEST_EXPRESSION = 400
 
@@ -55,7 +54,7 @@ DATA = Unknown(is_data=True)
 HOPELESS = Unknown(is_data=True, is_hopeless=True)
 
 Known: TypeAlias = Array | Unknown
-"""A plain array; an object array in which some elements are `Expr`, `Ratio` or `Unknown`; or nothing."""
+"""A plain array, an object array with some `Expr`, `Ratio` or `Unknown` elements, or nothing."""
 
 
 class Evaluator:
@@ -88,14 +87,24 @@ class Evaluator:
         """A size, an int64 of rank 0, as an extent: a fresh symbol unless its value is known."""
         known = self.evaluate(size)
         if not isinstance(known, Unknown) and isinstance(value := known.item(), int | Expr):
-            return value
+            return self.abbreviated(value)
         return self._fresh_symbol(size, hint, self.obstacle(known))
+
+    def abbreviated(self, size: Extent) -> Extent:
+        """`size`, or a fresh symbol for it if it depends on data and holds a comparison.
+
+        Detection models clamp one such size by another many times over, and each clamp would
+        multiply the expression's length.
+        """
+        if self._sizes.is_free(size) or not _arithmetic.has_comparison(size):
+            return size
+        return self._fresh_symbol(self._sizes.graph.extent(size), "size", self.obstacle_of([size]))
 
     def obstacle(self, known: Known) -> Unknown:
         """What stands between `known` and a plain array."""
         if isinstance(known, Unknown):
             return known
-        return self._obstacle_of(known.flat if known.dtype == object else ())
+        return self.obstacle_of(known.flat if known.dtype == object else ())
 
     def evaluate(self, tensor: Tensor) -> Known:
         """All that can be found of the value of `tensor`."""
@@ -121,7 +130,8 @@ class Evaluator:
         self._bound.update(dict.fromkeys(symbols(extent), obstacle))
         return extent
 
-    def _obstacle_of(self, elements: Iterable[object]) -> Unknown:
+    def obstacle_of(self, elements: Iterable[object]) -> Unknown:
+        """What stands between some extents, or elements of an object array, and plain numbers."""
         total = Unknown()
         for element in elements:
             extent = element.numerator if isinstance(element, Ratio) else element
@@ -144,7 +154,7 @@ class Evaluator:
         extents += extents_of(op.attributes["low"]) if name == "pad" else ()
         arrays = [operand for operand in operands if not isinstance(operand, Unknown)]
         is_static = all(isinstance(extent, int) for extent in extents)
-        if is_static and math.prod(shape) > _limits.FOLDED_ELEMENTS:  # type: ignore[arg-type,operator]
+        if isinstance(count := product(shape), int) and count > _limits.FOLDED_ELEMENTS:
             return [HOPELESS] * len(op.results)
         if is_static and len(arrays) == len(operands):
             if all(array.dtype != object for array in arrays):
@@ -152,7 +162,7 @@ class Evaluator:
             if (result := self._apply_symbolically(name, op, arrays)) is not None:
                 return [_settled(result, _dtype(op.results[0]))]
         is_shape_arithmetic = name in _MOVES or name in _ELEMENTWISE
-        total = self._obstacle_of(extents) | (Unknown() if is_shape_arithmetic else DATA)
+        total = self.obstacle_of(extents) | (Unknown() if is_shape_arithmetic else DATA)
         return [reduce(Unknown.__or__, map(self.obstacle, operands), total)] * len(op.results)
 
     def _apply_symbolically(self, name: str, op: ir.OpView, arrays: list[Array]) -> Array | None:
@@ -188,7 +198,7 @@ class Evaluator:
         if not any(isinstance(operand, Unknown) for operand in operands):
             result = self._rule(name, op, [int(e) if isinstance(e, bool) else e for e in operands])
         if result is None or len(str(result)) > _LONGEST_EXPRESSION:
-            return self._obstacle_of(operands)
+            return self.obstacle_of(operands)
         if isinstance(result, Ratio) and isinstance(result.numerator, int):
             return result.numerator / result.denominator
         return result
@@ -286,7 +296,7 @@ def _concat(op: ir.OpView, *parts: Array) -> Array:
 def _gather(op: ir.OpView, x: Array, *indices: Array) -> Array | None:
     if _integer(op, "batch_dims") or any(index.dtype == object for index in indices):
         return None
-    return np.asarray(x[(*indices, ...)], object)
+    return np.asarray(x[indices], object)
 
 
 # The ops that only move elements, on object arrays.

@@ -25,8 +25,6 @@ CONVERTERS: dict[str, Converter] = {}
 WITHOUT_BODY = frozenset({"Bernoulli"})
 """Other operators are expanded from ONNX's function bodies. These ones' need random numbers."""
 
-OLDEST_OPSET = 7
-
 
 def converter(*operators: str, limit: str = "") -> Callable[[Build], Build]:
     """Register a converter for every version of `operators`. `limit` goes on the support page."""

@@ -42,7 +42,7 @@ UNSUPPORTED = frozenset({TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.
 
 _DTYPES = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
 def exact_dtype(element: int) -> np.dtype[Any]:

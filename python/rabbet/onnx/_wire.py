@@ -95,7 +95,7 @@ def _span(offset: int, length: int) -> bytes:
     """Fields to append to a tensor: serialised messages merge when they are concatenated."""
     note = TensorProto()
     note.external_data.add(key=SPAN_KEY, value=f"{offset}:{length}")
-    return note.SerializeToString()
+    return bytes(note.SerializeToString())
 
 
 def _truncated(position: int, missing: int) -> ModelError:

@@ -44,6 +44,8 @@ def _attention(
         k, v = joined(node, [past_key, k], 2), joined(node, [past_value, v], 2)
         offset = past_key.shape[2]
     (batch, heads, rows, depth), present = q.shape, [k, v]
+    if k.shape[1] != heads:
+        node.fix(heads, k.shape[1])
     k = node.sizes.conform(k, [batch, *k.shape[1:3], depth], "the key fits the query")
     v = node.sizes.conform(v, replace(k.shape, 3, v.shape[3]), "the value fits the key")
     if lengths is not None:

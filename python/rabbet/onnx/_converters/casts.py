@@ -63,7 +63,7 @@ def cast(node: Node, x: Tensor, element: int) -> Tensor | Narrow:
 
 
 def _to_small_integer(x: Tensor, element: int) -> Tensor:
-    """An integer wraps. ONNX leaves a float out of range undefined; as in `ml_dtypes`, it gives 0."""
+    """Integers wrap. A float out of range, which ONNX leaves open, gives 0 as in `ml_dtypes`."""
     whole, spare = converted(x, "int64"), 8 - _types.PACKED_BITS[element]
     wrapped = (converted(whole, _types.carrier_dtype(element)) << spare) >> spare
     if not is_float(x.dtype):
@@ -79,7 +79,7 @@ def _binade(x: Tensor) -> Tensor:
 
 
 def _to_small_float(node: Node, x: Tensor, element: int) -> Tensor:
-    info = ml_dtypes.finfo(_types.exact_dtype(element))
+    info = ml_dtypes.finfo(_types.exact_dtype(element))  # type: ignore[no-untyped-call]
     largest = float(info.max)
     spacing = ops.clip(_binade(x), float(info.smallest_normal), 2.0**info.maxexp) * 2.0**-info.nmant
     rounded = ops.round(x / spacing) * spacing

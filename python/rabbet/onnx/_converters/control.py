@@ -83,7 +83,7 @@ def _choose_at_run_time(node: Node, condition: Tensor, branches: Sequence[Body])
 
     def compared(results: list[Tensor]) -> list[Tensor]:
         seen.append(results)
-        if len(seen) == 2 and (positions := _differences(*seen, outside)):
+        if len(seen) == 2 and (positions := _differences(seen[0], results, outside)):
             raise _ExtentsDiffer(positions)
         return results
 
@@ -163,8 +163,8 @@ class _Loop:
             _, after, rows = self.trip(counter, now)
             return _plain(after), rows
 
-        rehearsed = self.node.evaluator.bind(trips, "trips")
-        final, stacks = repeat(self.node, rehearsed, state, step)
+        count = self.node.evaluator.bind(trips, "trips")
+        final, stacks = repeat(self.node, count, state, step)
         return [*final, *stacks]
 
     def _always_goes_on(self, counter: Tensor, state: Sequence[Tensor]) -> bool:

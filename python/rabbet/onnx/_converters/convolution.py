@@ -33,6 +33,8 @@ def kernel_window(node: Node, x: Tensor, weight: Tensor) -> Window:
     check_rank(weight, "the weight", x.ndim)
     if x.ndim > 5:
         raise UnsupportedError(f"a convolution may have {_LIMIT}")
+    if node.get("group", 1) > 1:
+        node.fix(*weight.shape)
     kernel = tuple(node.static(extent) for extent in weight.shape[2:])
     if node.get("kernel_shape", kernel) not in (kernel, ()):
         raise ShapeError(f"kernel_shape is {node['kernel_shape']}, but the weight's is {kernel}")

@@ -33,7 +33,7 @@ class _Discard(Exception):
 
 
 def rehearse(node: Node, build: Callable[[], T]) -> T:
-    """What `build` returns, though its ops are not kept. Its tensors are good only for their types."""
+    """What `build` returns. Its ops are erased, so its tensors are good only for their types."""
     results = []
 
     def branch() -> NoReturn:

@@ -40,7 +40,7 @@ def _saturated(scaled: Tensor, offset: Tensor | None, element: int) -> Tensor:
     """Round half to even, add the zero point, and clamp to an integer type's range."""
     whole = ops.round(scaled) if offset is None else ops.round(scaled) + offset
     if element in _types.NARROW:
-        info = ml_dtypes.iinfo(_types.exact_dtype(element))
+        info = ml_dtypes.iinfo(_types.exact_dtype(element))  # type: ignore[no-untyped-call]
         whole = ops.clip(whole, int(info.min), int(info.max))
     return converted(whole, _types.carrier_dtype(element))
 

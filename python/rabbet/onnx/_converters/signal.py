@@ -60,7 +60,7 @@ def _transform(node: Node, x: Tensor, size: Extent, bins: Extent, is_inverse: bo
 
 
 def _cos_of_turns(turns: Tensor) -> Tensor:
-    """Exactly 0 at the quarter turns, so that a real signal's spectrum is real where it should be."""
+    """Exactly 0 at the quarter turns, so that a spectrum is real where it should be."""
     return ops.sin(2 * math.pi * (0.25 - abs(turns - ops.round(turns))))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from rabbet import ops
 from rabbet._shapes import as_axes, as_axis
 from rabbet._tensor import Tensor
-from rabbet.onnx._arithmetic import at_least, choose, grows, is_at_least, maximum, minimum
+from rabbet.onnx._arithmetic import grows, is_at_least
 from rabbet.onnx._node import Node, check_length, scalar
 from rabbet.onnx._table import converter
 from rabbet.ops import _primitives as prim
@@ -59,7 +59,7 @@ def _slice_axis(
         x = prim.reverse(x, [axis])
         start = size - _boundary(node, first, size, 1, 1)
         end = size - _boundary(node, last, size, 1, 0)
-    span = node.sizes.at_least_zero(end - start, _UNCLAMPED)
+    span = node.evaluator.abbreviated(node.sizes.at_least_zero(end - start, _UNCLAMPED))
     stride = min(abs(step), 2**31)
     count = ceildiv(span, stride)
     return sliced(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else stride)
@@ -74,23 +74,18 @@ def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Exte
 
 def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, least: int) -> Extent:
     """`index` counted from the front, plus `shift`, clamped to between `least` and `size`."""
-    if isinstance(index, Tensor):
-        position = ops.clip(index, -size - 1, size)
-        position = ops.where(position < 0, position + size, position) + shift
+    if isinstance(index, Tensor) or not node.sizes.is_free(index, size):
+        position = ops.asarray(index, dtype="int64")
+        position = ops.where(position < 0, position + size, ops.minimum(position, size)) + shift
         return node.evaluator.bind(ops.clip(position, least, size), "boundary")
 
+    is_from_end = not grows(index + 1)
+    low, high = (index, -1) if is_from_end else (0, index)
+    node.sizes.require(low, "<=", high, "an index is taken to keep its sign")
+    edge = index + shift + (size if is_from_end else 0)
     is_far = isinstance(index, int) and abs(index) >= _TRUNCATING
-    if is_at_least(index, 0) is None and node.sizes.is_free(index):
-        low, high = (0, index) if grows(index) else (index, -1)
-        node.sizes.require(low, "<=", high, "an index is taken to keep its sign")
-        edge = index + shift + (0 if grows(index) else size)
-    else:
-        edge = choose(at_least(index, 0), index, index + size) + shift
-    if not node.sizes.is_free(edge, size):
-        return minimum(maximum(edge, least), size)
-    edge = (
-        least if _is_at_most(node, edge, least, likely=is_far and edge != index + shift) else edge
-    )
+    if _is_at_most(node, edge, least, likely=is_far and is_from_end):
+        edge = least
     return edge if _is_at_most(node, edge, size, likely=not is_far or edge == least) else size
 
 

@@ -58,7 +58,7 @@ class Window:
         ]
 
     def coordinates(self, counts: Sequence[Extent], pads: Pads) -> list[Tensor]:
-        """For each axis, where in the unpadded input each tap of each window lies: [taps, *counts]."""
+        """For each axis, where each tap of each window lies in the input: [taps, *counts]."""
         rank = len(counts)
         coordinates = []
         for axis, (low, _) in enumerate(pads):
