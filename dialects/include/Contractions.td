@@ -1,6 +1,8 @@
 // Contractions and windows
 // Sums of `f16` and `bf16` accumulate in `f32`.
 
+defvar workLimit = Rule<"contraction.work-limit", "It combines at most 2^56 terms in all.">;
+
 def Rabbet_MatmulOp : Rabbet_Op<"matmul", "inferMatmul"> {
   let summary = "The matrix product";
   let description = [{
@@ -13,14 +15,16 @@ def Rabbet_MatmulOp : Rabbet_Op<"matmul", "inferMatmul"> {
     Rule<"matmul.same-dtype", "The operands have one dtype.">,
     Rule<"matmul.rank", "Both operands have at least two dimensions.">,
     Rule<"matmul.batch-dims", "`rhs` has the batch dimensions of `lhs`, or none.">,
-    Rule<"matmul.contracting-dims", "`lhs` has as many columns as `rhs` has rows.">
+    Rule<"matmul.contracting-dims", "`lhs` has as many columns as `rhs` has rows.">,
+    workLimit
   ];
 }
 
 defvar windowRules = [
   Rule<"window.rank", "Each list has one entry for each dimension that the window slides along.">,
   Rule<"window.positive", "Window sizes, strides and dilations are positive.">,
-  Rule<"window.fits", "A dilated window wider than 1 is no wider than the input.">
+  Rule<"window.fits", "A dilated window wider than 1 is no wider than the input.">,
+  workLimit
 ];
 
 def Rabbet_ConvOp : Rabbet_Op<"conv", "inferConv"> {
@@ -77,6 +81,7 @@ def Rabbet_AttentionOp : Rabbet_Op<"attention", "inferAttention"> {
     Rule<"attention.depth", "`query` and `key` have the same last extent.">,
     Rule<"attention.values", "`key` and `value` have the same first three extents.">,
     Rule<"attention.bias", "`bias` is `[B, H, M, N]`.">,
-    Rule<"attention.scale", "`scale` is finite.">
+    Rule<"attention.scale", "`scale` is finite.">,
+    workLimit
   ];
 }

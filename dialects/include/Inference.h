@@ -20,6 +20,8 @@ using llvm::LogicalResult;
 using llvm::StringRef;
 
 constexpr int kMaxRegionDepth = 32;
+// Later phases count operations and compare bounds in 64 bits, with factors of their own.
+constexpr double kMaxWork = int64_t(1) << 56;
 
 struct Tensor {
   Shape shape;

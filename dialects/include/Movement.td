@@ -62,6 +62,7 @@ def Rabbet_SliceOp : Rabbet_Op<"slice", "inferSlice"> {
   let rules = [
     Rule<"slice.rank", "`starts`, `sizes` and `strides` have one entry for each dimension.">,
     Rule<"slice.strides", "Strides are positive.">,
+    Rule<"slice.limit", "The last position fits in 64 bits, and so does its product with a symbolic size.">,
     Rule<"slice.bounds", "No start is negative, and no element taken lies past the end.">
   ];
 }

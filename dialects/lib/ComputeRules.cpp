@@ -124,6 +124,20 @@ LogicalResult inferNormalize(Inference &op) {
 
 //===--- Contractions and windows -----------------------------------------------------------===//
 
+/// Adds the result, each of whose elements combines `product(terms)` terms.
+static LogicalResult giveCombined(Inference &op, const Shape &shape, ShapeRef terms) {
+  if (failed(op.give(shape, op.operands[0].dtype)))
+    return failure();
+  double work = 1;
+  for (ShapeRef extents : {ShapeRef(shape), terms})
+    for (const Extent &extent : extents)
+      work *= std::max(extent.measure().weight, 1.0);
+  if (work > kMaxWork)
+    return op.refuse("contraction.work-limit", "Work on smaller pieces.")
+           << "it combines more than 2^56 terms";
+  return success();
+}
+
 LogicalResult inferMatmul(Inference &op) {
   const Tensor &lhs = op.operands[0], &rhs = op.operands[1];
   if (failed(op.checkSameDtype("matmul.same-dtype", op.operands)) ||
@@ -142,7 +156,7 @@ LogicalResult inferMatmul(Inference &op) {
            << "lhs has " << columns << " columns, but rhs has " << rows << " rows";
   Shape shape = lhs.shape;
   shape.back() = rhs.shape.back();
-  return op.give(shape, lhs.dtype);
+  return giveCombined(op, shape, columns);
 }
 
 /// Replaces each of `extents` by the number of places that the window takes along it.
@@ -195,16 +209,15 @@ LogicalResult inferConv(Inference &op) {
   auto spatial = MutableArrayRef(shape).slice(channelsLast ? 1 : 2, input.rank() - 2);
   if (failed(slideWindow(op, spatial, ShapeRef(weight.shape).drop_front(2))))
     return failure();
-  return op.give(shape, input.dtype);
+  return giveCombined(op, shape, ShapeRef(weight.shape).drop_front());
 }
 
 LogicalResult inferPool(Inference &op) {
-  Tensor result = op.operands[0];
-  ArrayRef<int64_t> window = op.integers("window");
-  if (failed(op.checkKind({"sum", "max", "min"})) ||
-      failed(slideWindow(op, result.shape, Shape(window.begin(), window.end()))))
+  Shape shape = op.operands[0].shape;
+  Shape window(op.integers("window").begin(), op.integers("window").end());
+  if (failed(op.checkKind({"sum", "max", "min"})) || failed(slideWindow(op, shape, window)))
     return failure();
-  return op.give(result);
+  return giveCombined(op, shape, window);
 }
 
 LogicalResult inferAttention(Inference &op) {
@@ -237,7 +250,7 @@ LogicalResult inferAttention(Inference &op) {
   if (!std::isfinite(op.real("scale")))
     return op.refuse("attention.scale", "The usual value is 1 / sqrt(depth).")
            << "the scale is not finite";
-  return op.give({query[0], query[1], query[2], value[3]}, op.operands[0].dtype);
+  return giveCombined(op, {query[0], query[1], query[2], value[3]}, {key[2], key[3]});
 }
 
 } // namespace rabbet

@@ -88,7 +88,11 @@ LogicalResult inferSlice(Inference &op) {
       return op.refuse("slice.strides", "Use reverse to go backwards.")
              << "the stride " << stride << " is not positive";
     Extent last = start + (size - 1) * stride;
-    bool overruns = last.isTooLarge() || (size.provablyAtLeast(1) && last.provablyAtLeast(extent));
+    double scale = size.measure().weight * (last.measure().weight + extent.measure().weight);
+    if (last.isTooLarge() || (!size.asConstant() && scale > kMaxWork))
+      return op.refuse("slice.limit", "Give its symbols fixed values.")
+             << "the bounds of " << size << " elements from " << start << " would overflow";
+    bool overruns = size.provablyAtLeast(1) && last.provablyAtLeast(extent);
     if (start.provablyBelow(0) || overruns)
       return op.refuse("slice.bounds", "Keep the slice inside the input.")
              << size << " elements from " << start << ", " << stride

@@ -311,3 +311,11 @@ func.func @infinite_scale(%a: tensor<1x1x2x2xf32>, %b: tensor<1x1x2x2xf32>, %c: 
   %0 = rabbet.attention %a, %b, %c {scale = 0x7FF0000000000000 : f64, zero_masked_rows = false} : tensor<1x1x2x2xf32>
   return
 }
+
+// -----
+
+func.func @endless_matmul(%a: tensor<8388608x8388608xf32>) {
+  // expected-error @+1 {{[contraction.work-limit] it combines more than 2^56 terms}}
+  %0 = rabbet.matmul %a, %a : tensor<8388608x8388608xf32>
+  return
+}

@@ -94,3 +94,11 @@ func.func @half_an_expression() {
   %0 = rabbet.extent {value = 1 + ]}
   return
 }
+
+// -----
+
+func.func @bounds_too_large_to_check(%a: tensor<?xf32, #rabbet.shape<[n]>>) {
+  // expected-error @+1 {{[slice.limit] the bounds of n - 2147483648 elements from 0 would overflow}}
+  %0 = rabbet.slice %a {starts = [0], sizes = [n - 2147483648], strides = [2147483648]} : tensor<?xf32, #rabbet.shape<[n]>>
+  return
+}
