@@ -11,7 +11,7 @@ import rabbet
 from rabbet import ops
 
 REFERENCES = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
-ULP = {"exp": 2, "log": 2, "tanh": 7, "erf": 7}
+ULP = {"exp": 2, "log": 2, "tanh": 2, "erf": 3}
 EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, 88.72, 88.73, -103.9, -104.0, 3e38]
 
 
@@ -42,6 +42,12 @@ def test_error_in_ulp(name, target):
     np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(exact[exact == 0]))
     errors = np.abs(got[is_ordinary] - exact[is_ordinary]) / np.spacing(abs(rounded[is_ordinary]))
     assert errors.max() <= ULP[name]
+
+
+def test_gelu_keeps_its_tail(target):
+    x = np.linspace(-5, -3, 1000, dtype=np.float32)
+    exact = x * np.vectorize(math.erfc)(-x.astype(np.float64) / math.sqrt(2)) / 2
+    np.testing.assert_allclose(apply(ops.gelu, x, target), exact, rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf"])

@@ -1,6 +1,6 @@
 """float32 functions as straight-line arithmetic, which vectorises on every target.
 
-The coefficients are minimax fits of the relative error on the stated intervals. Each function is
+The coefficients are minimax fits, each on the interval where it is used. Each function is
 right at zeros, infinities and NaN, and the tests hold it to the stated error in ulp.
 """
 
@@ -20,14 +20,12 @@ _LOG = (
     *(-0.5, 0.3333333, -0.2500082, 0.20001227, -0.16623357),
     *(0.14201757, -0.13160183, 0.12761578, -0.076344974),
 )
-_ERF = (
-    (1.1283791, 0.19040701, 0.0527488, 0.0037656417, 0.00028488357, 2.0500868e-06),
-    (1.0, 0.50207657, 0.11410934, 0.014969266, 0.001162542, 3.8091755e-05),
+_EXP2_MINUS_1 = (0.6931472, 0.24022649, 0.055503573, 0.009618238, 0.0013390735, 0.00015403512)
+_LOG2_ERFC = (
+    *(-1.627907, -0.91844404, -0.14831848, 0.027804753, -0.00010585552),
+    *(-0.002062217, 0.0007270038, -0.00011890118, 7.885504e-06),
 )
-_TANH = (
-    (1.0, 0.1337972, 0.0034940362, 2.0583508e-05, 1.3319105e-08),
-    (1.0, 0.46713033, 0.02587108, 0.00032830954, 7.7620336e-07),
-)
+_TANH_NEAR = (-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873)
 
 
 def exp(x: Val) -> Val:
@@ -63,23 +61,26 @@ def log(x: Val) -> Val:
 
 
 def erf(x: Val) -> Val:
-    """Within 7 ulp."""
-    return _saturating_ratio(x, _ERF, 3.92)
+    """Within 3 ulp, and half of one near ±1, where GELU's tail depends on it.
+
+    With erfc |x| = 2^(n + r) and |r| <= 1/2, it is (1 - 2^n) - 2^n (2^r - 1).
+    """
+    size = _magnitude(x)
+    size = select(size > 4.0, 4.0, size)
+    exponent = size * _polynomial(size, _LOG2_ERFC)
+    shifted = exponent + (_ROUNDER + 127)
+    r = exponent - (shifted - (_ROUNDER + 127))
+    scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    return _signed_as(x, fma(-scale * r, _polynomial(r, _EXP2_MINUS_1), 1.0 - scale))
 
 
 def tanh(x: Val) -> Val:
-    """Within 7 ulp."""
-    return _saturating_ratio(x, _TANH, 9.02)
-
-
-def _saturating_ratio(x: Val, fit: Sequence[Sequence[float]], limit: float) -> Val:
-    """x P(x²) / Q(x²), for an odd function that rounds to ±1 beyond ±`limit`.
-
-    Only the square is clamped. Past the limit the result then grows beyond 1, and is cut there.
-    """
-    square = x * x
-    square = select(square > limit * limit, limit * limit, square)
-    return _clamp(x * (_polynomial(square, fit[0]) / _polynomial(square, fit[1])), -1.0, 1.0)
+    """Within 2 ulp."""
+    size = _magnitude(x)
+    decay = exp_of_nonpositive(size * -2.0)
+    far = 1.0 - (decay + decay) / (decay + 1.0)
+    near = fma(size * (size * size), _polynomial(size * size, _TANH_NEAR), size)
+    return _signed_as(x, select(size > 0.625, far, near))
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -94,6 +95,14 @@ def _clamp(x: Val, low: float, high: float) -> Val:
     """NaN passes through. Written with selects, each bound takes one instruction on x86."""
     x = select(x < low, low, x)
     return select(x > high, high, x)
+
+
+def _magnitude(x: Val) -> Val:
+    return (_to_bits(x) & 0x7FFFFFFF).convert("bitcast", "f32")
+
+
+def _signed_as(x: Val, magnitude: Val) -> Val:
+    return (_to_bits(magnitude) | (_to_bits(x) & 0x80000000)).convert("bitcast", "f32")
 
 
 def _to_bits(x: Val) -> Val:
