@@ -1,6 +1,6 @@
 """Attention in one kernel, with an online softmax. The scores exist only in registers.
 
-A block takes some queries of one head, 16 or 32 to a warp, and streams the keys and values past them.
+A block takes some queries of one head, 16 or 32 to a warp, and streams keys and values past them.
 A row keeps the largest score so far, the sum of its weights relative to that, and the weighted
 values. When a tile brings a larger score, the sum and the values are scaled down to match.
 """
@@ -8,7 +8,7 @@ values. When a tile brings a larger score, the sum and the values are scaled dow
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -17,7 +17,7 @@ from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.gpu.attention_by_rows import AttentionByRows
 from rabbet_lowering.gpu.block import Block, Schedule
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
-from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
+from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Stream, run_pipeline
@@ -37,28 +37,6 @@ _MOST_TOTALS = 144  # registers, of a thread's 255, for scores and weighted valu
 _TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
 
 
-def choose_attention(block: Block) -> Schedule:
-    """The largest tile that fits, and is no larger than the problem."""
-    of = Attention.of(block.kernel.anchor)
-    depths = of.query.shape[3], of.value.shape[3]
-    if of.keys == 0 or not all(isinstance(depth, int) and depth > 0 for depth in depths):
-        return AttentionByRows()
-    arithmetic = Arithmetic.of(block, of.query.element)
-    return next((t for t in _tiles(block, of) if t.fits(block, of, arithmetic)), AttentionByRows())
-
-
-def _tiles(block: Block, of: Attention) -> Iterator[AttentionTiles]:
-    """More queries to a block share more of each key, as long as every processor has a block."""
-    queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
-    heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
-    for warps, rows in ((4, 32), (4, 16), (2, 16), (1, 16)):
-        is_busy = warps <= 2 or heads * -(-queries // (warps * rows)) >= block.gpu.processors
-        if is_busy and warps * rows <= max(power_of_two_above(queries), 16):
-            for count in (64, 32, 16) if rows == 16 else (64, 32):
-                if count <= max(power_of_two_above(keys), 16):
-                    yield AttentionTiles(warps, rows, count)
-
-
 def _padded(depth: Extent) -> int:
     assert isinstance(depth, int)
     return -(-depth // 16) * 16
@@ -71,9 +49,18 @@ class AttentionTiles:
     keys: int  # in one step
     parts = 1
 
-    def fits(self, block: Block, of: Attention, arithmetic: Arithmetic) -> bool:
+    @property
+    def height(self) -> int:
+        return self.warps * self.queries
+
+    @property
+    def name(self) -> str:
+        return f"q{self.height}k{self.keys}"
+
+    def fits(self, block: Block, of: Attention) -> bool:
+        arithmetic = Arithmetic.of(block, of.query.element)
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
-        queries, size = self.warps * self.queries, element_bytes(arithmetic.element)
+        queries, size = self.height, element_bytes(arithmetic.element)
         streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
         shared = size * (queries * (depth + self.keys) + _STAGES * streamed) + 4096
         totals = (self.keys + value_depth) * self.queries * element_bytes(arithmetic.total) // 128
@@ -84,13 +71,40 @@ class AttentionTiles:
         _Head(block, self).compute()
 
 
+ATTENTION_TILES = tuple(
+    AttentionTiles(warps, queries, keys)
+    for warps, queries in ((4, 32), (4, 16), (2, 16), (1, 16))
+    for keys in (64, 32, 16)
+    if keys >= queries
+)
+
+
+def choose_attention(block: Block) -> Schedule:
+    """The largest tile that fits, is no larger than the problem, and leaves no processor idle."""
+    of = Attention.of(block.kernel.anchor)
+    depths = of.query.shape[3], of.value.shape[3]
+    if of.keys == 0 or not all(isinstance(depth, int) and depth > 0 for depth in depths):
+        return AttentionByRows()
+    queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
+    heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
+
+    def suits(tile: AttentionTiles) -> bool:
+        is_busy = tile.warps <= 2 or heads * -(-queries // tile.height) >= block.gpu.processors
+        is_filled = tile.height < max(2 * queries, 32) and tile.keys < max(2 * keys, 32)
+        return is_busy and is_filled
+
+    fitting = [tile for tile in ATTENTION_TILES if tile.fits(block, of)]
+    named = [tile for tile in fitting if tile.name == block.target.tile]
+    return next(iter(named or filter(suits, fitting)), AttentionByRows())
+
+
 class _Head:
     def __init__(self, block: Block, plan: AttentionTiles) -> None:
         self._block, self._plan = block, plan
         self._of = of = Attention.of(block.kernel.anchor)
         self._arithmetic = arithmetic = Arithmetic.of(block, of.query.element)
         self._element, self._queries = arithmetic.total, of.query.shape[2]
-        height = plan.warps * plan.queries
+        height = plan.height
         bands = ceildiv(self._queries, height)
         *head, band = block.launch([*of.query.shape[:2], bands], plan.warps * WARP)
         self._head = tuple(head)

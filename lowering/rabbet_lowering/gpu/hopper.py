@@ -129,7 +129,7 @@ class _Ring:
         return []
 
     def _multiply(self, before: Extent, totals: list[Val]) -> list[Val]:
-        """One step's product runs while the next is started, so slots are handed back a step late."""
+        """A step's product runs while the next is started, so slots go back a step late."""
         block, kind = self._block, self._of.arithmetic.kind
         first_row = block.warp // _GROUP_WARPS * _GROUP_ROWS
         with block.indices.loops([self._steps], totals) as nest:

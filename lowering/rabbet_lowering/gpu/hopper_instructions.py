@@ -41,7 +41,7 @@ class Barriers:
         nvvm.mbarrier_arrive_expect_tx(None, self.at(number), constant(size, "i32").ir)
 
     def wait(self, number: Extent, phase: Extent) -> None:
-        """Wait for the end of a phase, of which only the parity counts. Phase -1 is over at once."""
+        """Wait for the end of a phase, of which only the parity counts. Phase -1 is over."""
         barrier = self.at(number)
         parity = self.block.indices.emit(phase % 2).convert("index_cast", "i32")
 

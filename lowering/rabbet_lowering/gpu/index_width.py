@@ -1,4 +1,4 @@
-"""Chooses 32-bit index arithmetic, which takes half the registers and instructions, where it is safe.
+"""Chooses 32-bit index arithmetic where it is safe. It takes half the registers and instructions.
 
 Sums and products may wrap on the way. What must fit is each final offset, and each operand of a
 division or a comparison. All of those are positions within some tensor of the kernel, give or take
@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
-from rabbet_dialect.rabbet import RequireOp
-from rabbet_dialect.types import extent_of
+from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.tensor import nested_operations
@@ -40,10 +39,19 @@ def choose_index_bits(launches: Launches, kernels: Sequence[Kernel]) -> int:
         for magnitude in _largest([m for m in found if not is_nonnegative(LIMIT - m)]):
             if not any(is_nonnegative(other - magnitude) for other in reversed(known)):
                 known.append(magnitude)
-                RequireOp(
-                    magnitude, LIMIT, "le", _MESSAGE, loc=call.location, ip=ir.InsertionPoint(call)
-                )
+                _require_small(magnitude, call)
     return 32
+
+
+def _require_small(magnitude: Extent, call: ir.Operation) -> None:
+    attributes = {
+        "lhs": extent_attr(magnitude),
+        "rhs": extent_attr(LIMIT),
+        "predicate": ir.StringAttr.get("le"),
+        "message": ir.StringAttr.get(_MESSAGE),
+    }
+    with ir.InsertionPoint(call), call.location:
+        ir.Operation.create("rabbet.require", attributes=attributes)
 
 
 def _largest(extents: list[Extent]) -> list[Extent]:
@@ -54,6 +62,8 @@ def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
     pending: list[Extent] = []
     for tensor in kernel.arguments + kernel.tensors:
         pending += [tensor.size, *tensor.shape]
+        if tensor.label == "sort":  # its networks and heaps reach past the end
+            pending += [4 * extent for extent in tensor.shape]
     for op in nested_operations(kernel.function.regions[0].blocks[0], set()):
         if op.name == "rabbet.dim":
             pending += [sign * extent_of(op.attributes["value"]) for sign in (1, -1)]

@@ -68,7 +68,7 @@ def load_matrices(row: ir.Value, *, transposed: bool) -> list[Val]:
 
 
 def multiply_add(kind: str, a: Sequence[Val], b: Sequence[Val], c: Sequence[Val]) -> list[Val]:
-    """`a * b + c` on a warp's fragments: 16 rows, 8 columns, and 16 bytes of depth for each of b."""
+    """`a * b + c` on a warp's fragments: 16 rows, 8 columns, and 16 bytes deep for each of b."""
     depth = len(b) * (4 if kind == "tf32" else 8)
     shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
     pair = ir_type("f16", 2)

@@ -81,7 +81,7 @@ def _share(extent: int, threads: int, thread: Extent, layout: TileLayout) -> Sha
 
 @dataclass(frozen=True)
 class FmaTile(WarpTile):
-    """Each thread forms the outer product of its rows' and its columns' elements, depth by depth."""
+    """At each depth, a thread forms the outer product of its rows' and its columns' elements."""
 
     def accumulate(self, totals: Sequence[Val], lhs: Factor, rhs: Factor) -> list[Val]:
         chunk = _vector_length(self.element)
@@ -160,7 +160,7 @@ class MmaTile(WarpTile):
         return multiply_add(kind, a[2:], b[1:], multiply_add(kind, a[:2], b[:1], c))
 
     def _load(self, factor: Factor, outer: int, k: int, *, is_lhs: bool) -> list[Val]:
-        """Two by two core matrices. A left factor's go down first, a right one's along the depth."""
+        """Two by two core matrices. A left factor's go down first, and a right one's along."""
         block, tile = self.block, factor.tile
         layout, first = tile.layout, factor.first + outer
         chunk = VECTOR_BYTES // element_bytes(layout.element)

@@ -11,14 +11,14 @@ from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Index, Shape, any_index
+from rabbet_lowering.kernel.layout import Index, Shape, any_index, is_unit_step
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.reader import locate, locate_padded, view_source
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_runtime.extent import Extent, substitute, symbol_name, symbols
+from rabbet_runtime.extent import Extent, symbol_name, symbols
 
-Mapping: TypeAlias = Callable[[Index, Extent, Extent], Index]
-"""From (batch, outer, depth) to an index. `outer` is a row of a left factor, a column of a right."""
+Indexing: TypeAlias = Callable[[Index, Extent, Extent], Index]
+"""From (batch, outer, depth) to an index. `outer` is a left factor's row, a right's column."""
 
 
 class Place(NamedTuple):
@@ -47,7 +47,7 @@ class Packed:
 class Operand:
     block: Block
     tensor: Tensor
-    index: Mapping
+    index: Indexing
     batch: Shape
     outer: Extent
     depth: Extent
@@ -124,9 +124,3 @@ class Operand:
             return False
         alignment = self.block.memory.buffers[place.argument].alignment_of(steps[0])
         return alignment >= width * element_bytes(self.tensor.element)
-
-
-def is_unit_step(offset: Extent, loop: Extent) -> bool:
-    """Whether the first step of `loop`, a symbol or 0, moves `offset` to the next element."""
-    name = symbol_name(loop)
-    return name is not None and substitute(offset, {name: 1}) - substitute(offset, {name: 0}) == 1

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES, WARP, typical
-from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Shape, unflatten
+from rabbet_lowering.kernel.layout import Shape, is_unit_step, stride_along, unflatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.serial import compute_point
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -39,7 +38,7 @@ class Points:
         parallel, lanes = block.kernel.frame.parallel, Lanes(self.width)
         size = product(parallel)
         whole, rest = size // self.width, size % self.width
-        item = _one_thread_each(block, whole + (0 if rest == 0 else self.width - 1))
+        item = one_thread_each(block, whole + (0 if rest == 0 else self.width - 1))
         if whole != 0:
             with block.below(item, whole) as vector:
                 compute_point(block, unflatten(vector * self.width + lanes.lane, parallel), lanes)
@@ -50,20 +49,58 @@ class Points:
 
 
 @dataclass(frozen=True)
-class SerialFibres:
-    """A scan, a sort or a scatter, with a thread for each fibre."""
+class Patches:
+    """For a transposition, which reads along `axis` and writes along the last one.
 
+    A warp takes a patch that spans both, so that each of its accesses covers whole sectors.
+    """
+
+    axis: int
+    width: int
     parts = 1
 
     def emit(self, block: Block) -> None:
-        fibres = Fibres.of(block.kernel)
-        shape, cut = fibres.before + fibres.after, len(fibres.before)
-        with block.below(_one_thread_each(block, product(shape)), product(shape)) as fibre:
-            index = unflatten(fibre, shape)
-            compute_fibre(block, index[:cut], index[cut:], SCALAR)
+        parallel, lanes = block.kernel.frame.parallel, Lanes(self.width)
+        last = _innermost(parallel)
+        vectors = [*parallel[:last], parallel[last] // self.width, *parallel[last + 1 :]]
+        sides = [{self.axis: 32, last: 8}.get(axis, 1) for axis in range(len(parallel))]
+        patch = block.launch(list(map(ceildiv, vectors, sides)), _THREADS)
+        across = 2 if self.width > 1 else 4  # neighbouring threads that write side by side
+        shape = across, 8 // across, WARP // across, across
+        warp_down, warp_across, down, along = block.digits(block.thread, shape)
+        within = {self.axis: warp_down * shape[2] + down, last: warp_across * across + along}
+        index = tuple(i * sides[axis] + within.get(axis, 0) for axis, i in enumerate(patch))
+        with when(block.inside(index, vectors)):
+            point = list(map(block.indices.named, index, vectors))
+            point[last] = point[last] * self.width + lanes.lane
+            compute_point(block, tuple(point), lanes)
 
 
-def _one_thread_each(block: Block, items: Extent) -> Extent:
+def choose_points(block: Block) -> Points | Patches:
+    """For a kernel with no anchor."""
+    parallel = block.kernel.frame.parallel
+    long = [axis for axis, extent in enumerate(parallel) if typical(extent, 64) >= 8]
+    if len(long) < 2 or long[-1] != _innermost(parallel):
+        return Points.choose(block)
+    with block.draft():
+        reader, point = block.reader(), block.unknown(parallel)
+        for result in block.kernel.results:
+            reader.read(result, point)
+    # A read that the last axis does not move is a broadcast, which costs nothing in any order.
+    last = point[long[-1]]
+    strided = [o for o in reader.offsets if stride_along(o, last) not in (0, 1, -1, None)]
+    for axis in reversed(long[:-1]):
+        if any(is_unit_step(offset, point[axis]) for offset in strided):
+            widths = (w for w in (8, 4, 2, 1) if parallel[long[-1]] % w == 0)
+            return Patches(axis, min(next(widths), widest_vector(block)))
+    return Points.choose(block)
+
+
+def _innermost(shape: Shape) -> int:
+    return max(axis for axis, extent in enumerate(shape) if extent != 1)
+
+
+def one_thread_each(block: Block, items: Extent) -> Extent:
     """Launch at least `items` threads, in smaller blocks if that reaches more processors."""
     per_processor = typical(items, _THREADS * block.gpu.processors) // block.gpu.processors
     threads = _THREADS if per_processor >= _THREADS else 2 * WARP

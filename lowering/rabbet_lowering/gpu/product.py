@@ -9,10 +9,10 @@ from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.gpu.multipliers import Arithmetic
-from rabbet_lowering.gpu.operands import Operand, Packed, is_unit_step
+from rabbet_lowering.gpu.operands import Operand, Packed
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
-from rabbet_lowering.kernel.layout import Index, any_index, flatten, unflatten
+from rabbet_lowering.kernel.layout import Index, any_index, flatten, is_unit_step, unflatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product, symbol
 
@@ -66,7 +66,7 @@ class Product:
         return Operand(self.block, tensor, index, of.batch, outer, self.depth, packed)
 
     def _laid_out(self, weight: Operand) -> Operand:
-        """Pack a constant that cannot be read in whole vectors as it is, or that wgmma would refuse.
+        """Pack a constant that cannot be read in whole vectors, or as TF32 is best read.
 
         Its depth is made contiguous if vectors divide that. Otherwise it is cut into panels.
         """
@@ -87,7 +87,7 @@ class Product:
 
 
 class Epilogue:
-    """Finishes the totals of one matrix, whose elements are at `point(row, column)` in the frame."""
+    """Finishes the totals of one matrix, whose elements are the frame's `point(row, column)`."""
 
     def __init__(
         self,

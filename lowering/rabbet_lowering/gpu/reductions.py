@@ -2,7 +2,7 @@
 
 This serves softmax and normalisation, sums along any axes, and matrix-vector products. Neighbouring
 threads always read neighbouring memory. If that runs along the reduction, they are one team and
-combine by shuffles. If it runs across, they belong to different teams, and combine in shared memory.
+combine by shuffles. If it runs across, they are of different teams, which use shared memory.
 """
 
 from __future__ import annotations
@@ -67,7 +67,10 @@ def choose_reduction(block: Block) -> Teams | Points:
     kernel = block.kernel
     parallel, reduced = kernel.frame.parallel, kernel.reduced
     points = typical(product(parallel), _TYPICAL_POINTS)
-    length = typical(product(reduced), max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2))
+    # With few points, the reduction is what is large; unless it only checks a lookup's indices.
+    is_check = kernel.anchor.label in ("gather", "scatter")
+    guess = _TYPICAL_ROW if is_check else max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2)
+    length = typical(product(reduced), guess)
     is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.label == "conv"
     if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
         return Points.choose(block)

@@ -13,7 +13,7 @@ from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIO
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.gpu.attention import choose_attention
+from rabbet_lowering.gpu.attention import ATTENTION_TILES, choose_attention
 from rabbet_lowering.gpu.block import (
     SHARED_ALIGNMENT,
     SHARED_NAME,
@@ -23,11 +23,13 @@ from rabbet_lowering.gpu.block import (
     shared_type,
 )
 from rabbet_lowering.gpu.contraction import choose_contraction
+from rabbet_lowering.gpu.fibres import choose_fibres
 from rabbet_lowering.gpu.index_width import choose_index_bits
 from rabbet_lowering.gpu.machine import Gpu, describe
-from rabbet_lowering.gpu.points import Points, SerialFibres
+from rabbet_lowering.gpu.points import Points, choose_points
 from rabbet_lowering.gpu.reductions import Totals, choose_reduction
 from rabbet_lowering.gpu.splitting import split
+from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.emitter import parameter_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
@@ -36,10 +38,14 @@ from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PRECISIONS
 
+_TILE_NAMES = dict.fromkeys(t.name for tiles in (*TILES.values(), ATTENTION_TILES) for t in tiles)
 _MOST_PARTS = 1024
 
 _LIBRARY_FUNCTIONS = {
-    **{f"math.{name}": name for name in "exp exp2 expm1 log log1p tanh erf sin cos atan2".split()},
+    **{
+        f"math.{name}": name
+        for name in ["exp", "exp2", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "atan2"]
+    },
     "math.powf": "pow",
     "arith.remf": "fmod",
 }
@@ -53,7 +59,8 @@ _INTRINSICS = {
     (f"math.{op}", element): f"llvm.{'fabs' if op == 'absf' else op}.{element}"
     for op in ("absf", "floor", "roundeven", "sqrt")
     for element in ("f32", "f64")
-} | {("math.exp2", "f32"): "llvm.nvvm.ex2.approx.ftz.f32"}  # within 2 ulp; only attention uses it
+}
+_INTRINSICS["math.exp2", "f32"] = "llvm.nvvm.ex2.approx.ftz.f32"  # within 2 ulp; for attention
 
 
 @register
@@ -62,8 +69,9 @@ class ScheduleGpu(Pass):
     """Turn each kernel into a `gpu.func` for the GPU `arch`.
 
     With `precision` tf32, float32 contractions may round their operands for the tensor cores.
-    The other options overrule the cost model, to test or to tune: each tiled contraction takes the
-    `tile` of that name and splits its depth into `parts`, on a chip of so many `processors`.
+    The other options overrule the cost model, to test or to tune. Each kernel that can takes the
+    `tile` of that name, such as 128x64w4 or q64k32. Each tiled contraction splits its depth into
+    `parts`. The chip is taken to have so many `processors`.
     """
 
     name: ClassVar[str] = "rabbet-schedule-gpu"
@@ -75,6 +83,8 @@ class ScheduleGpu(Pass):
 
     def run(self, module: ir.Module) -> None:
         check_choice("precision", self.precision, PRECISIONS)
+        if self.tile is not None:
+            check_choice("tile", self.tile, _TILE_NAMES)
         for option, count in (("parts", self.parts), ("processors", self.processors)):
             if count is not None and not 1 <= count <= _MOST_PARTS:
                 raise OptionError(f"{option} must be from 1 to {_MOST_PARTS}, given {count}")
@@ -115,8 +125,8 @@ class ScheduleGpu(Pass):
             case Role.CONTRACTION:
                 return choose_contraction(block)
             case Role.FIBRE:
-                return SerialFibres()
-        return choose_reduction(block) if block.kernel.anchors else Points.choose(block)
+                return choose_fibres(block)
+        return choose_reduction(block) if block.kernel.anchors else choose_points(block)
 
 
 def _add_code_module(module: ir.Module, machine: Gpu, index_bits: int) -> ir.Block:

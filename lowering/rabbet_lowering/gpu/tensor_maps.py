@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import mul
 
 from mlir import ir
 from mlir.dialects import llvm
@@ -40,12 +41,12 @@ class Strided:
         shape = (*operand.batch, operand.outer, operand.depth)
         with block.draft():
             index = block.unknown(shape)
-            place = operand.place(index[:-2], *index[-2:], SCALAR)
+            place = operand.place(index[:-2], index[-2], index[-1], SCALAR)
         if place is None or place.is_loaded is not True or block.target.index_bits != 32:
             return None
         found = [stride_along(place.offset, loop) for loop in index]
         strides = [s for s in found if s is not None and symbols(s) <= set(block.kernel.symbols)]
-        if len(strides) < len(shape) or place.offset != sum(map(_times, index, strides)):
+        if len(strides) < len(shape) or place.offset != sum(map(mul, index, strides)):
             return None
 
         batch_axes = tuple(axis for axis in range(len(operand.batch)) if strides[axis] != 0)
@@ -58,10 +59,6 @@ class Strided:
             return None
         extents = tuple(shape[axis] for axis in order)
         return Strided(operand, place.argument, extents, tuple(others), batch_axes)
-
-
-def _times(a: Extent, b: Extent) -> Extent:
-    return a * b
 
 
 class TensorMap:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rabbet_lowering.errors import OptionError
 from rabbet_lowering.gpu.machine import VECTOR_BYTES, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous
 from rabbet_lowering.gpu.product import Product
@@ -85,7 +84,8 @@ _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 _TYPICAL_EXTENT, _TYPICAL_BATCH = 512, 4
 _WGMMA_RATE = 2048
-_SHARED_RATE, _GLOBAL_RATE = 128, 24  # bytes per cycle and processor
+# Bytes per cycle and processor. One that has global memory to itself gets more than its share.
+_SHARED_RATE, _GLOBAL_RATE, _LONE_GLOBAL_RATE = 128, 24, 48
 _LOAD_CYCLES, _BARRIER_CYCLES, _LAUNCH_CYCLES = 600, 30, 4000
 _SCHEDULERS = 4
 
@@ -98,13 +98,7 @@ def choose_tile(of: Product, unit: Unit) -> tuple[Tile, int]:
     """The tile, and the number of parts that the depth is split into."""
     target, model = of.block.target, _Model(of, unit)
     tiles = [fitted for tile in TILES[unit] if (fitted := model.fitted(tile))]
-    if target.tile is not None:
-        names, tiles = [t.name for t in tiles], [t for t in tiles if t.name == target.tile]
-        if not tiles:
-            raise OptionError(
-                f"the tile {target.tile!r} does not suit the kernel {of.block.kernel.name}: "
-                f"choose from {', '.join(names)}"
-            )
+    tiles = [tile for tile in tiles if tile.name == target.tile] or tiles
     if target.parts is not None:
         choices = [(tile, target.parts) for tile in tiles]
     else:
@@ -151,13 +145,15 @@ class _Model:
         operands = self._size * (1 / tile.rows + 1 / tile.columns)
         epilogue = (2 + (parts if parts > 1 else 0)) * self._total_size / self._depth
         return min(self._rows, self._columns, self._depth // 4) >= 64 and (
-            operands + epilogue > _MOST_TRAFFIC * max(self._size / 4, 1)
+            operands + epilogue >= _MOST_TRAFFIC * max(self._size / 4, 1)
         )
 
     def cycles(self, tile: Tile, parts: int) -> float:
         turns = _ceil(self._blocks(tile, parts), self._gpu.processors)
         together = min(turns, self._resident(tile))
-        step = max(self._step_cycles(tile, together) * together, _LOAD_CYCLES / (tile.stages - 1))
+        share = _GLOBAL_RATE * max(self._gpu.processors / self._blocks(tile, parts), 1)
+        busy = self._step_cycles(tile, together, min(share, _LONE_GLOBAL_RATE)) * together
+        step = max(busy, _LOAD_CYCLES / (tile.stages - 1))
         draining = together * tile.rows * tile.columns * self._size / _GLOBAL_RATE
         each = _LOAD_CYCLES + self._steps(tile, parts) * step + draining
         if parts == 1:
@@ -181,7 +177,7 @@ class _Model:
         registers = tile.rows * tile.columns + 96 * 32 * tile.warp_count
         return max(1, min(self._gpu.shared_bytes // shared, 65536 // registers))
 
-    def _step_cycles(self, tile: Tile, together: int) -> float:
+    def _step_cycles(self, tile: Tile, together: int, global_rate: float) -> float:
         """Arithmetic, shared memory and global memory overlap, though not perfectly."""
         depth, (rows, columns) = tile.depth(self._element), tile.warp_shape
         rate = {
@@ -199,6 +195,6 @@ class _Model:
         costs = (
             tile.rows * tile.columns * depth / (rate * busy),
             lines * depth * self._size / _SHARED_RATE,
-            loaded * depth * self._size / _GLOBAL_RATE,
+            loaded * depth * self._size / global_rate,
         )
         return 0.8 * max(costs) + 0.2 * sum(costs) + _BARRIER_CYCLES / together

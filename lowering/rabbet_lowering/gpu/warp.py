@@ -7,7 +7,7 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import gpu
 
-from rabbet_lowering.emit.scalar import Val, apply, bits, constant, is_float
+from rabbet_lowering.emit.scalar import Val, apply, bits, constant, is_float, select
 from rabbet_lowering.gpu.machine import WARP
 
 
@@ -15,8 +15,16 @@ def combine_across(combine: Callable[[Val, Val], Val], value: Val, threads: int)
     """Combine the scalars of each run of `threads` neighbours. All of them get the result."""
     distance = threads // 2
     while distance:
-        value = combine(value, _exchange(value, distance))
+        value = combine(value, _shuffle(value, gpu.ShuffleMode.XOR, distance))
         distance //= 2
+    return value
+
+
+def scan_across(combine: Callable[[Val, Val], Val], value: Val, thread: Val) -> Val:
+    """Combine the scalars of the warp's threads up to and including this one, which is `thread`."""
+    for distance in (1, 2, 4, 8, 16):
+        earlier = _shuffle(value, gpu.ShuffleMode.UP, distance)
+        value = select(thread >= distance, combine(earlier, value), value)
     return value
 
 
@@ -25,18 +33,20 @@ def synchronise_warp() -> None:
     ir.Operation.create("nvvm.bar.warp.sync", [], [constant(-1, "i32").ir])
 
 
-def _exchange(value: Val, distance: int) -> Val:
-    """The value of the thread whose number differs from this one's in the bit `distance`."""
+def _shuffle(value: Val, mode: gpu.ShuffleMode, distance: int) -> Val:
+    """Another thread's scalar. The instruction moves 32 bits, so other widths are adapted."""
     element, width = value.element, bits(value.element)
+
+    def moved(part: Val) -> Val:
+        return _shuffle(part, mode, distance)
+
     if width == 32:
         operands = constant(distance, "i32").ir, constant(WARP, "i32").ir
-        return Val(gpu.ShuffleOp(value.ir, *operands, gpu.ShuffleMode.XOR).results[0], element)
+        return Val(gpu.ShuffleOp(value.ir, *operands, mode).results[0], element)
     if is_float(element):
-        return _exchange(value.convert("bitcast", f"i{width}"), distance).convert(
-            "bitcast", element
-        )
+        return moved(value.convert("bitcast", f"i{width}")).convert("bitcast", element)
     if width < 32:
-        return _exchange(value.convert("extui", "i32"), distance).convert("trunci", element)
+        return moved(value.convert("extui", "i32")).convert("trunci", element)
     halves = value, apply("arith.shrui", value, 32)
-    low, high = (_exchange(h.convert("trunci", "i32"), distance) for h in halves)
-    return low.convert("extui", element) | high.convert("extui", element) << 32
+    low, high = (moved(half.convert("trunci", "i32")).convert("extui", element) for half in halves)
+    return low | high << 32

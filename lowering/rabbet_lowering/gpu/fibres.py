@@ -1,0 +1,152 @@
+"""Scan, sort and scatter. A long fibre gets a block of threads, and a short one a single thread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rabbet_lowering.emit.control import repeat, when
+from rabbet_lowering.emit.scalar import Val, select
+from rabbet_lowering.gpu.block import Block, Schedule
+from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
+from rabbet_lowering.gpu.points import one_thread_each
+from rabbet_lowering.gpu.warp import scan_across
+from rabbet_lowering.kernel.fibres import (
+    Entries,
+    Fibres,
+    compute_fibre,
+    fibre_combiner,
+    scan_identity,
+    scatter,
+)
+from rabbet_lowering.kernel.indices import SCALAR
+from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_LONG = 32
+_MOST_THREADS = 512
+_THREADS_PER_PROCESSOR = 256
+_TYPICAL_LENGTH, _TYPICAL_COUNT = 512, 16
+
+
+def choose_fibres(block: Block) -> Schedule:
+    anchor, fibres = block.kernel.anchor, Fibres.of(block.kernel)
+    length = typical(product(fibres.along), _TYPICAL_LENGTH)
+    count = typical(product(fibres.before + fibres.after), _TYPICAL_COUNT)
+    spare = block.gpu.processors * _THREADS_PER_PROCESSOR // count
+    if anchor.label == "scatter":
+        updates = typical(product(anchor.operands[2].shape[len(fibres.before) :]), _TYPICAL_COUNT)
+        return Scatter(power_of_two_above(min(spare, length // 4, 8 * length // max(updates, 1))))
+    if length <= _LONG:
+        return SerialFibres()
+    if anchor.label == "sort":
+        return BitonicSort(min(power_of_two_above(length) // 2, _MOST_THREADS))
+    if spare <= 1 and product(fibres.after) != 1:
+        return SerialFibres()
+    return BlockScan(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))
+
+
+@dataclass(frozen=True)
+class SerialFibres:
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        fibres = Fibres.of(block.kernel)
+        shape, cut = fibres.before + fibres.after, len(fibres.before)
+        with block.below(one_thread_each(block, product(shape)), product(shape)) as fibre:
+            index = unflatten(fibre, shape)
+            compute_fibre(block, index[:cut], index[cut:], SCALAR)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Each element has one owner, which applies its updates in order. So no atomics are needed."""
+
+    owners: int
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        fibres = Fibres.of(block.kernel)
+        shape, cut = (*fibres.before, self.owners, *fibres.after), len(fibres.before)
+        with block.below(one_thread_each(block, product(shape)), product(shape)) as thread:
+            index = block.digits(thread, shape)
+            scatter(block, index[:cut], index[cut + 1 :], SCALAR, index[cut], self.owners)
+
+
+def _launch_by_fibre(block: Block, threads: int) -> tuple[Index, Extent, Index]:
+    """The index before this block's fibre, its length, and the index after it."""
+    fibres = Fibres.of(block.kernel)
+    index = block.launch(fibres.before + fibres.after, threads)
+    return index[: len(fibres.before)], fibres.along[0], index[len(fibres.before) :]
+
+
+@dataclass(frozen=True)
+class BlockScan:
+    """Scans a piece of the fibre at a time: within each warp, and then over the warps' totals."""
+
+    threads: int
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        anchor, indices = block.kernel.anchor, block.indices
+        before, length, after = _launch_by_fibre(block, self.threads)
+        combine, identity = fibre_combiner(anchor), scan_identity(anchor)
+        totals = block.shared(identity.element, self.threads // WARP)
+        with indices.loops([ceildiv(length, self.threads)], [identity]) as nest:
+            reader, position = block.reader(), nest.index[0] * self.threads + block.thread
+            # Past the end, a thread repeats the last element. That reaches no total that is used.
+            index = (*before, indices.minimum(position, length - 1), *after)
+            term = reader.convert(reader.read(anchor.operands[0], index), identity.element)
+            mine = scan_across(combine, term, indices.emit(block.thread_in_warp))
+            with when(indices.less(WARP - 2, block.thread_in_warp)):
+                totals.store(block.warp, mine)
+            block.barrier()
+            earlier = running = nest.carried[0]
+            for warp in range(self.threads // WARP):
+                running = combine(running, totals.load(warp))
+                earlier = select(indices.emit(block.warp) > warp, running, earlier)
+            block.barrier()
+            with when(indices.less(position, length)):
+                total = reader.convert(combine(earlier, mine), anchor.element)
+                block.memory.buffers[anchor].store(flatten(index, anchor.shape), total)
+            nest.carried = [running]
+
+
+@dataclass(frozen=True)
+class BitonicSort:
+    """A sorting network, in the results themselves. Ties go by position, so the sort is stable.
+
+    Every comparison puts the smaller entry first. The fibre then behaves as if it were padded to a
+    power of two with entries that are larger than all, and those never need to be there.
+    """
+
+    threads: int
+    parts = 1
+
+    def emit(self, block: Block) -> None:
+        indices = block.indices
+        before, length, after = _launch_by_fibre(block, self.threads)
+        entries, end = Entries(block, before, after), indices.emit(length)
+        with indices.loops([ceildiv(length - block.thread, self.threads)]) as nest:
+            entries.fill(indices.named(nest.index[0] * self.threads + block.thread, length))
+
+        def first_of_pair(pair: Val, distance: Val) -> Val:
+            return pair * 2 - (pair & distance - 1)
+
+        def compare_all(state: list[Val]) -> list[Val]:
+            """One round in merging sorted runs. In the first, a run meets the next one mirrored."""
+            run, distance = state
+            flipped = select(distance.eq(run), run * 2 - 1, distance)
+
+            def compare(pair: list[Val]) -> list[Val]:
+                low = first_of_pair(pair[0], distance)
+                with when((low ^ flipped) < end), when(entries.precedes(low ^ flipped, low)):
+                    entries.swap(low, low ^ flipped)
+                return [pair[0] + self.threads]
+
+            block.barrier()
+            first = [indices.emit(block.thread)]
+            repeat(first, lambda pair: first_of_pair(pair[0], distance) < end, compare)
+            is_merged = distance.eq(1)
+            return [select(is_merged, run * 2, run), select(is_merged, run * 2, distance >> 1)]
+
+        repeat([indices.emit(1)] * 2, lambda state: state[0] < end, compare_all)

@@ -1,0 +1,93 @@
+"""Compiles a function for a GPU, with the cost model overruled if asked, and simulates it."""
+
+import re
+from functools import cached_property
+
+import ml_dtypes  # noqa: F401 (gives NumPy the name bfloat16)
+import numpy as np
+
+import rabbet
+from rabbet._cli import ptxas
+from rabbet_lowering import compiler, pipeline
+from rabbet_lowering.gpu import ScheduleGpu
+from rabbet_lowering.phases import Settings
+from rabbet_runtime.cuda.executor import CudaExecutor
+from rabbet_runtime.sim import SimulatedDriver
+
+RNG = np.random.default_rng(0)
+
+# Of the largest expected value.
+TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
+
+
+def sample(*shape, dtype="float32"):
+    """Values of `dtype`, where "tf32" is float32."""
+    if "int" in dtype:
+        return RNG.integers(-99, 100, shape).astype(dtype)
+    return RNG.standard_normal(shape).astype("float32" if dtype == "tf32" else dtype)
+
+
+def wide(*arrays):
+    return [array.astype(np.float64) for array in arrays]
+
+
+def assert_close(got, expected, dtype="float32"):
+    assert got.shape == expected.shape
+    if dtype not in TOLERANCES:
+        np.testing.assert_array_equal(got, expected)
+        return
+    got, expected = wide(got, expected)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCES[dtype] * scale)
+
+
+def softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+class Compiled:
+    """`operands` are the shapes of inputs, (shape, dtype) pairs in a list, or constant arrays."""
+
+    def __init__(self, function, *operands, dtype="float32", arch="sm_80", **overrides):
+        precision, dtype = ("tf32", "float32") if dtype == "tf32" else ("float32", dtype)
+        self.graph = graph = rabbet.Graph("kernel")
+
+        def tensor(number, operand):
+            if isinstance(operand, np.ndarray):
+                return graph.constant(operand)
+            return graph.input(
+                f"x{number}", *(operand if isinstance(operand, list) else (operand, dtype))
+            )
+
+        results = function(*(tensor(*item) for item in enumerate(operands)))
+        for number, result in enumerate(results if isinstance(results, tuple) else [results]):
+            graph.output(f"y{number}", result)
+
+        settings = Settings("cuda", arch, precision)
+        kernels = compiler.lower(graph.module, settings, "kernels")
+        passes = [ScheduleGpu(arch, precision, **overrides), compiler.MarkPhase("gpu")]
+        scheduled = pipeline.run(kernels, passes)
+        self.schedules = re.findall(r'rabbet\.schedule = "([^"]*)"', str(scheduled))
+        self.program = compiler.build(scheduled, settings)
+        self.ptx, self.arch = self.program.code.ptx, arch
+
+    @cached_property
+    def _simulation(self):
+        driver = SimulatedDriver(self.arch)
+        return driver, CudaExecutor(self.program, driver, isolate=True)
+
+    def __call__(self, *inputs):
+        """Afterwards, `launches` has the simulator's counts."""
+        driver, executor = self._simulation
+        driver.launches.clear()
+        outputs = executor.run(executor.signature.arrays(inputs, {}))
+        self.launches = list(driver.launches)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def assemble(self):
+        """ptxas's report, which must show no spills, no local memory and no notes."""
+        report = ptxas.assemble(self.ptx, self.arch)
+        assert report.notes == ()
+        assert all(k.spill_bytes == k.stack_bytes == 0 for k in report.kernels.values())
+        return report
