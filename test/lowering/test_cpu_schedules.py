@@ -106,6 +106,21 @@ def test_integer_product_is_exact(dtype):
     np.testing.assert_array_equal(model(a), a @ b)
 
 
+@pytest.mark.parametrize("rows", [1, 13])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint16])
+def test_product_of_widened_integers_is_exact(dtype, rows):
+    """Those that fit 16 signed bits are multiplied in pairs; the extremes wrap as int32 does."""
+    limits = np.iinfo(dtype)
+    a, b = (RNG.integers(limits.min, limits.max, s, dtype, True) for s in [(rows, 320), (320, 210)])
+    a[0], b[:, 0] = limits.min, limits.min
+
+    def product(a):
+        return ops.astype(a, "int32") @ ops.astype(a.graph.constant(b), "int32")
+
+    got = compiled(product, a.shape, dtype=dtype)(a)
+    np.testing.assert_array_equal(got, a.astype(np.int32) @ b.astype(np.int32))
+
+
 def convolve(x, weight, stride, groups):
     x = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
     windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (2, 3))

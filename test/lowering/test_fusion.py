@@ -51,6 +51,7 @@ CASES = {
         1,
     ),
     "cheap_prologue": (lambda xp, x, y: (x * 2) @ xp.permute_dims(y, (1, 0)), 1),
+    "concatenated_operand": (lambda xp, x, y: xp.concat([x, y], axis=0) @ y, 1),
     "costly_prologue_is_stored": (lambda xp, x, y: xp.exp(x) @ y, 2),
     "reduction_of_an_expression": (lambda xp, x, y: xp.sum(xp.exp(x) * y, axis=0) + 1, 1),
     "layer_norm": (layer_norm, 1),

@@ -8,7 +8,9 @@ panels side by side: wide enough for the epilogue to keep the vector units busy.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from rabbet_lowering.cpu.pairs import can_pair, multiply_add_pairs, paired_columns, paired_rows
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val
@@ -44,10 +46,18 @@ def _typical(extent: Extent) -> int:
 class _Product:
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._batch: Index = ()  # this task's, once the work is split
         self._of = of = Contraction(task)
         self._tile = tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
         self._weight = of.pack_rhs(tile.columns)
-        self._row_bytes = _typical(product(of.depth)) * element_bytes(tile.element)
+        self._depth = of.depth
+        self._lhs: Source = lambda row, at, lanes: of.read(0, self._batch, row, 0, at, lanes)
+        self._rhs: Source = lambda column, at, lanes: of.read(1, self._batch, 0, column, at, lanes)
+        if can_pair(of, task.machine.lanes(tile.element)):
+            self._tile = replace(tile, multiply_add=multiply_add_pairs)
+            self._depth = (*of.depth[:-1], of.depth[-1] // 2)
+            self._lhs, self._rhs = paired_rows(self._lhs), paired_columns(self._rhs)
+        self._row_bytes = _typical(product(self._depth)) * element_bytes(tile.element)
         self._panels = ceildiv(of.columns, tile.columns)
 
         # Two strips, this one and the next, have to fit in the L2 cache beside the rows.
@@ -88,6 +98,8 @@ class _Product:
         task, of, indices = self._task, self._of, self._task.indices
         strips, block_rows = ceildiv(of.columns, self._strip), self._block_rows()
         strip_blocks = ceildiv(strips, self._block_strips(block_rows))
+        if strip_blocks != 1:
+            strip_blocks = ceildiv(strip_blocks, task.machine.cores) * task.machine.cores
         block_strips = ceildiv(strips, strip_blocks)
         counts = ceildiv(of.rows, block_rows), ceildiv(strips, block_strips)
         *batch, row_block, strip_block = task.split(*of.batch, *counts)
@@ -108,15 +120,9 @@ class _Product:
                     self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
                 self._finish(band, start)
 
-    def _lhs(self, row: Extent, at: Index, lanes: Lanes) -> Val:
-        return self._of.read(0, self._batch, row, 0, at, lanes)
-
-    def _rhs(self, column: Extent, at: Index, lanes: Lanes) -> Val:
-        return self._of.read(1, self._batch, 0, column, at, lanes)
-
     def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> Source:
         """Compute the block's rows once, rather than once for each panel."""
-        task, depth = self._task, self._of.depth
+        task, depth = self._task, self._depth
         shape = (capacity, *depth)
         block = task.scratch(self._tile.element, product(shape))
         with task.indices.loops([count, *depth[:-1]]) as nest:
@@ -139,7 +145,7 @@ class _Product:
 
     def _copy_rhs(self, start: Extent, panels: Extent) -> Callable[[Extent], Source]:
         of, tile = self._of, self._tile
-        copy = Panels.allocate(self._task, tile, self._strip_panels, of.depth)
+        copy = Panels.allocate(self._task, tile, self._strip_panels, self._depth)
         transposes = self._weight is None and of.is_contiguous_in_depth(1, tile.lanes)
         fill = copy.fill_transposed if transposes else copy.fill
         with self._task.indices.loops([panels]) as nest:
@@ -169,10 +175,10 @@ class _Product:
             self._results.store(offset, value, Lanes(tile.lanes))
 
         upcoming = None
-        if (weight := self._weight) is not None:
+        if (weight := self._weight) is not None and self._depth == of.depth:
             place, ahead = task.packings[weight].offset, start + self._strip + panel * tile.columns
             upcoming = task.memory.buffers[weight], lambda at: place((*self._batch, *at, ahead))
-        multiply(task, tile, band, of.depth, left, rhs, store, upcoming)
+        multiply(task, tile, band, self._depth, left, rhs, store, upcoming)
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the results in memory, so that its code is there only once."""

@@ -33,6 +33,7 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    multiply_add: Callable[[Val, Val, Val], Val] = fma
 
     @staticmethod
     def choose(machine: Machine, element: str, rows: Extent, columns: Extent) -> Tile:
@@ -119,7 +120,8 @@ def multiply(
         updated = []
         for r in range(len(totals) // tile.vectors):
             factor = lhs(r, at).broadcast(tile.lanes)
-            updated += [fma(factor, b, totals[r * tile.vectors + v]) for v, b in enumerate(panel)]
+            sums = zip(panel, totals[r * tile.vectors :], strict=False)
+            updated += [tile.multiply_add(factor, b.broadcast(tile.lanes), t) for b, t in sums]
         return updated
 
     def emit(height: int) -> list[Val]:

@@ -3,7 +3,7 @@
 Two sweeps decide it, each linear in the size of the block. The forward sweep gives every anchor
 the consumers that its loops can compute: its epilogue. The backward sweep hands each remaining
 tensor to the kernel that uses it, as a prologue, or else makes it a kernel of its own. Views cost
-nothing, so every kernel that needs one gets a copy.
+nothing and widening casts save memory, so every kernel that needs one gets a copy.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.kernel.frame import Frame
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
 
@@ -173,15 +174,18 @@ class Grouping:
     def _is_inlined(self, tensor: Tensor, accesses: set[_Access]) -> bool:
         if tensor in self._needed_by:
             return False
-        if tensor.role in (Role.VIEW, Role.SPLAT):
+        if tensor.role in (Role.VIEW, Role.SPLAT) or _is_widening(tensor):
             return True
         if tensor in self._home or len(accesses) != 1:
             return False
         (access,) = accesses
         if access.group.size >= MAX_KERNEL_SIZE:
             return False
-        streams = [s for s in tensor.sources if s.size != 1 and not s.is_repetitive]
-        return not access.repeated or (tensor.is_cheap and len(streams) <= 1)
+        # Repeating it must not add loads. Of a concatenation's sources, an element reads just one.
+        streams = sum(
+            operand.size != 1 and not operand.is_repetitive for operand in tensor.operands
+        )
+        return not access.repeated or (tensor.is_cheap and streams + bool(tensor.extracted) <= 1)
 
     def _group_for(self, tensor: Tensor, accesses: set[_Access]) -> Group:
         group = self._home.get(tensor)
@@ -197,6 +201,10 @@ class Grouping:
         group.results.append(tensor)
         self.stored_by[tensor] = group
         return group
+
+
+def _is_widening(tensor: Tensor) -> bool:
+    return tensor.label == "cast" and bits(tensor.element) > bits(tensor.operands[0].element)
 
 
 def _through(tensor: Tensor, position: int, access: _Access) -> _Access:

@@ -95,9 +95,14 @@ def _dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
 
 def _centred(node: Node, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     """`x` less its zero point, in int32, or in float32 if it is a float8."""
-    dtype = "float32" if is_float(x.dtype) else "int32"
-    x = converted(x, dtype)
-    return x if zero is None else x - _per_index(node, converted(zero, dtype), x, axis)
+    # The difference of two bytes fits 16 bits, and a schedule that sees so multiplies faster.
+    exact, wide = ("float32", "float32") if is_float(x.dtype) else ("int16", "int32")
+    if x.dtype.itemsize > 1:
+        exact = wide
+    x = converted(x, exact)
+    if zero is not None:
+        x -= _per_index(node, converted(zero, exact), x, axis)
+    return converted(x, wide)
 
 
 @converter("MatMulInteger")
