@@ -179,7 +179,12 @@ def try_case(text, target, random, seen):
     if (program := str(module)) in seen:
         return "valid, and seen before"
     seen.add(program)
-    model = rabbet.compile(program.encode(), cache=False, **target)
+    try:
+        model = rabbet.compile(program.encode(), cache=False, **target)
+    except rabbet.DeviceError as error:
+        if "out of memory" not in error.message:
+            raise
+        return "compiled, but too large to load"
     inputs = random_inputs(module, random)
     return "compiled" if inputs is None else compare(model, module, inputs)
 
