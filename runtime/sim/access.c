@@ -162,8 +162,10 @@ VECTORISED OPERATION(ld) {
       for (unsigned lane = 0; lane < LANES; lane++)
         row[lane] = load_element(sources[lane] + i * 4, 4);
     else
-      FOR_LANES(lane, lanes) set_operand((Site){warp, lane}, i,
-                                         extend(type, load_element(sources[lane] + i * size, size)));
+      FOR_LANES(lane, lanes) {
+        u64 element = load_element(sources[lane] + i * size, size);
+        set_operand((Site){warp, lane}, i, extend(type, element));
+      }
   }
   count_request(counters_of(warp), &request, false);
   if (in->form.flags & STRONG) { // It may be polling for another warp's store.

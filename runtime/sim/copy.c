@@ -1,4 +1,5 @@
 // Asynchronous copies between global and shared memory: cp.async, bulk copies and tensor copies.
+#include "formats.h"
 #include "memory.h"
 
 enum { BYPASSES_L1 = 1, PREDICATED_SOURCE = 2 };
@@ -41,18 +42,19 @@ typedef struct {
   Site site;
   Actor actor;
   Mbarrier *barrier; // NULL for a copy to global memory
+  bool rounds_to_tf32;
   u64 last_sector;
 } Transfer;
 
 static Transfer start_load(Site site, unsigned barrier_operand) {
   Mbarrier *barrier = find_mbarrier(site, barrier_operand);
   Actor actor = {BY_BULK, mbarrier_agent(site.warp->block, barrier), barrier->time};
-  return (Transfer){site, actor, barrier, 0};
+  return (Transfer){site, actor, .barrier = barrier};
 }
 
 static Transfer start_store(Site site) {
   Queue *queue = &site.warp->queues[BULK_STORES];
-  return (Transfer){site, {BY_BULK, queue->agent, issue(queue)}, NULL, 0};
+  return (Transfer){site, {BY_BULK, queue->agent, issue(queue)}, .barrier = NULL};
 }
 
 // Only the first `present` bytes exist in global memory; a load fills the rest with zeros.
@@ -60,9 +62,11 @@ static void move_granule(Transfer *transfer, u32 shared, u64 global, unsigned pr
   Site site = transfer->site;
   Counters *counters = counters_of(site.warp);
   if (transfer->barrier) {
-    u8 data[GRANULE] = {0};
+    u32 data[GRANULE / 4] = {0};
     if (present)
       memcpy(data, read_global(site, global, present), present);
+    for (unsigned i = 0; transfer->rounds_to_tf32 && i < GRANULE / 4; i++)
+      data[i] = encode(TF32, exactly(decode(F32, data[i])), NEAREST);
     write_shared(site, transfer->actor, shared, data, GRANULE);
     counters->global_load_bytes += present;
   } else if (present) {
@@ -111,7 +115,7 @@ enum { MAX_RANK = 5, TENSOR_MAP_MAGIC = 0x50414d54 };
 typedef struct {
   u32 magic, rank, element_bytes, swizzle;
   u64 address, dims[MAX_RANK], strides[MAX_RANK];
-  u32 box[MAX_RANK], unused;
+  u32 box[MAX_RANK], is_tf32;
 } TensorMap;
 
 static TensorMap read_tensor_map(Site site, unsigned operand) {
@@ -122,8 +126,9 @@ static TensorMap read_tensor_map(Site site, unsigned operand) {
     memcpy((u8 *)&map + at, read_memory(site, GENERIC, address + at, GRANULE), GRANULE);
   if (map.magic != TENSOR_MAP_MAGIC)
     fail(site, "there is no tensor map at 0x%llx", (unsigned long long)address);
-  if (map.rank != site.warp->in->form.variant)
-    fail(site, "a copy of rank %u uses a tensor map of rank %u", site.warp->in->form.variant, map.rank);
+  u32 rank = site.warp->in->form.variant;
+  if (map.rank != rank)
+    fail(site, "a copy of rank %u uses a tensor map of rank %u", rank, map.rank);
   if (map.swizzle && map.box[0] * map.element_bytes != map.swizzle)
     fail(site, "the simulator does not model boxes narrower than their swizzle");
   return map;
@@ -145,6 +150,9 @@ static void move_box(Transfer transfer, u32 shared, unsigned map_operand) {
   Site site = transfer.site;
   TensorMap map = read_tensor_map(site, map_operand);
   require_aligned(site, shared, 128);
+  if (map.is_tf32 && !transfer.barrier)
+    fail(site, "the simulator does not model stores through a tfloat32 tensor map");
+  transfer.rounds_to_tf32 = map.is_tf32;
   s64 corner[MAX_RANK] = {0};
   u32 rows = 1;
   for (unsigned axis = 0; axis < map.rank; axis++) {

@@ -8,16 +8,17 @@
 enum { OFFSET_BITS = 36, RESTING_NUMBERS = 4096 };
 #define OFFSET_MASK ((UINT64_C(1) << OFFSET_BITS) - 1)
 
-// The bytes of a granule that `block` wrote, and that blocks before it in its launch wrote.
+// The bytes of a granule that `block` wrote, that blocks before it in its launch wrote, and that
+// its latest writer, `warp`, wrote at `time`. Reads leave no record.
 typedef struct {
-  u32 block;
-  u16 own, earlier;
+  u32 block, time;
+  u16 own, earlier, latest, warp;
 } Writers;
 
 typedef struct {
   u8 *data; // NULL once freed
   u16 *initialised;
-  Writers *writers;
+  Writers *writers; // NULL until a kernel writes, which spares the weights
   u64 size;
   u32 last_writer;
   u32 next_free;
@@ -70,9 +71,8 @@ EXPORT u64 allocate_global(Device *device, u64 size) {
   if (size > OFFSET_MASK / 2)
     return 0;
   u64 granules = size / GRANULE + 1;
-  Allocation made = {calloc(granules, GRANULE), calloc(granules, sizeof(u16)),
-                     calloc(granules, sizeof(Writers)), .size = size};
-  u64 number = made.data && made.initialised && made.writers ? take_number(device) : 0;
+  Allocation made = {calloc(granules, GRANULE), calloc(granules, sizeof(u16)), .size = size};
+  u64 number = made.data && made.initialised ? take_number(device) : 0;
   if (number)
     device->allocations[number] = made;
   else
@@ -168,7 +168,17 @@ INLINE Writers current_writers(const Device *device, Writers stored) {
   if (stored.block == device->block)
     return stored;
   u16 earlier = stored.block >= device->first_block ? stored.own | stored.earlier : 0;
-  return (Writers){device->block, 0, earlier};
+  return (Writers){device->block, .earlier = earlier};
+}
+
+// Who wrote some of `bytes` with nothing to order that before this warp, if anyone did.
+INLINE const char *rival(const Warp *warp, Writers writers, u16 bytes) {
+  if (warp->block->communicates)
+    return NULL;
+  if (writers.earlier & bytes)
+    return "another block of this launch";
+  bool unordered = writers.latest & bytes && writers.time > warp->clock.seen[writers.warp];
+  return unordered ? "with no barrier between, another warp of this block" : NULL;
 }
 
 const u8 *read_global(Site site, u64 address, unsigned size) {
@@ -180,9 +190,10 @@ const u8 *read_global(Site site, u64 address, unsigned size) {
   if (allocation->last_writer >= block->device->first_block) {
     Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
     u16 bytes = granule_bytes(at, size);
-    if (writers.earlier & bytes && !block->communicates)
-      fail(site, "global-memory race: another block of this launch writes offset %llu, which is "
-                 "read here", (unsigned long long)at);
+    const char *writer = rival(site.warp, writers, bytes);
+    if (writer)
+      fail(site, "global-memory race: %s writes offset %llu, which is read here", writer,
+           (unsigned long long)at);
     if ((writers.earlier | writers.own) & bytes && site.warp->in->form.flags & NONCOHERENT)
       fail(site, "global-memory race: this launch writes offset %llu, which is read here through "
                  "the non-coherent cache", (unsigned long long)at);
@@ -195,13 +206,21 @@ void write_global(Site site, u64 address, const void *data, unsigned size) {
   Allocation *allocation = checked(site, "store", address, size);
   u64 at = address & OFFSET_MASK;
   u16 bytes = granule_bytes(at, size);
+  if (!allocation->writers)
+    allocation->writers = calloc(allocation->size / GRANULE + 1, sizeof(Writers));
+  if (!allocation->writers)
+    fail(site, "the simulator is out of memory");
   if (!(site.warp->in->form.flags & STRONG)) {
     Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
-    if (writers.earlier & bytes && !block->communicates &&
-        memcmp(allocation->data + at, data, size))
-      fail(site, "global-memory race: another block of this launch writes a different value at "
-                 "offset %llu", (unsigned long long)at);
+    const char *writer = rival(site.warp, writers, bytes);
+    if (writer && memcmp(allocation->data + at, data, size))
+      fail(site, "global-memory race: %s writes a different value at offset %llu", writer,
+           (unsigned long long)at);
+    u32 warp = site.warp->index, time = site.warp->clock.seen[warp];
+    writers.latest = bytes | (writers.warp == warp && writers.time == time ? writers.latest : 0);
     writers.own |= bytes;
+    writers.warp = warp;
+    writers.time = time;
     allocation->writers[at / GRANULE] = writers;
     allocation->last_writer = writers.block;
   }

@@ -29,7 +29,8 @@ INVALID_VALUE, NOT_INITIALIZED, NO_DEVICE, INVALID_CONTEXT = 1, 3, 100, 201
 OUT_OF_MEMORY, INVALID_PTX, NOT_FOUND, LAUNCH_FAILED, CAPTURE_INVALIDATED = 2, 218, 500, 719, 901
 UNKNOWN = 999
 CONTEXT = 0xC0DE0
-DTYPES = "uint8 uint16 uint32 int32 uint64 int64 float16 float32 float64 bfloat16"
+DTYPES = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
+DTYPES += ["bfloat16", "float32_ftz", "tfloat32"]
 
 Handle, Address = c_uint64, c_uint64
 Out, OutInt = POINTER(c_uint64), POINTER(c_int)
@@ -216,7 +217,7 @@ class Shim:
         require(out % 64 == 0, "the CUtensorMap is not aligned to 64 bytes")
         require(strides and steps[:rank] == [1] * rank and not interleave and not fill, "bad modes")
         shape = tuple(dims[:rank]), tuple(strides[: rank - 1]), tuple(box[:rank])
-        tensor_map = TensorMap(address, DTYPES.split()[dtype], *shape, (0, 32, 64, 128)[swizzle])
+        tensor_map = TensorMap(address, DTYPES[dtype], *shape, (0, 32, 64, 128)[swizzle])
         ctypes.memmove(out, self.device.encode_tensor_map(tensor_map), 128)
 
     @api(Handle, c_int)

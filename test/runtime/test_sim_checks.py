@@ -57,6 +57,8 @@ FAULTS = {
     "sync: bar.sync 1, 64;" + LOAD_OTHER: "race",
     "st.global.u32 [%d0], %b;": r"block \(1, 0, 0\).* another block .* writes a different value",
     "ld.global.u32 %r4, [%d0]; st.global.u32 [%d0], 0;": "another block .* which is read here",
+    "st.global.u32 [%d0], 0; ld.global.u32 %r4, [%a0];": "another warp .* which is read here",
+    "shr.u32 %r4, %t, 5; st.global.u32 [%a0], %r4;": "another warp .* writes a different value",
     "st.global.u32 [%d0], 0; ld.global.nc.u32 %r4, [%d0];": "non-coherent",
     COPY + "ld.shared.u32 %r4, [%r1];": "read before its asynchronous copy",
     COPY + STORE: "written before its asynchronous copy",
@@ -93,6 +95,8 @@ def test_reports(body):
         "add.u32 %r4, %r4, %r0; st.shared.u8 [%r4], %t; ld.shared.u8 %r5, [%r4];",
         "cvt.u64.u32 %d1, %b; add.u64 %d1, %d1, %d0; st.global.u8 [%d1], %b;",
         "st.global.u32 [%a1], 1;",
+        "mad.wide.u32 %d1, %b, 4, %a1; @%p1 st.global.u32 [%d1], 1; bar.sync 0;"
+        "ld.global.u32 %r4, [%d1];",
         STORE + "@%p0 ret; bar.sync 0;" + LOAD_OTHER,
         STORE + "@%p0 bar.arrive 1, 64; @%p0 ret; bar.sync 1, 64;" + LOAD_OTHER,
         COPY + "cp.async.wait_all; bar.sync 0;" + LOAD_OTHER,

@@ -97,6 +97,14 @@ def pipeline(swizzle):
     }}"""
 
 
+def from_fragments(registers):
+    """The matrix whose accumulators are `registers[thread]`."""
+    columns = 2 * registers.shape[1]
+    # warp, row, pair of columns, group of 8 columns, upper or lower rows, column
+    axes = registers.reshape(-1, 8, 4, columns // 8, 2, 2)
+    return axes.transpose(0, 4, 1, 3, 2, 5).reshape(-1, columns)
+
+
 def check_pipeline(ptx, swizzle):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-4, 5, (rows, K)).astype(np.float16) for rows in (M, N))
@@ -109,10 +117,9 @@ def check_pipeline(ptx, swizzle):
         return [*map(driver.encode_tensor_map, maps), pointer(addresses[2])]
 
     shared = STAGES * ((TILE_M + TILE_N) * swizzle + 16)
-    fragments = Out((8, 8, 4, TILE_N // 8, 2, 2), "float32")
+    fragments = Out((2 * TILE_M, TILE_N // 2), "float32")
     run(ptx, a, b, fragments, block=384, shared=shared, parameters=parameters)
-    # (warp, row, column pair, column group, row half, column) -> rows, columns
-    d = fragments.array.transpose(0, 4, 1, 3, 2, 5).reshape(TILE_M, TILE_N)
+    d = from_fragments(fragments.array)
     expected = a.astype(np.float32) @ b.T.astype(np.float32)
     np.testing.assert_array_equal(d, np.pad(expected, [(0, TILE_M - M), (0, TILE_N - N)]))
 
@@ -147,6 +154,50 @@ def test_reports_a_broken_pipeline(pattern, replacement, report):
         check_pipeline(edited, 128)
 
 
+def canonical_offsets(rows, transposed, swizzle, leading, stride):
+    """The byte offset of each [row, k] of halves, from the PTX ISA's table of layouts."""
+    width = max(swizzle, 16)
+    outer, inner = (leading, stride) if swizzle else (stride, leading)
+    if transposed:
+        modes = [(width // 2, 2), (2 * rows // width, outer), (8, width), (2, inner)]
+    else:
+        modes = [(8, width), (rows // 8, stride), (8, 2), (2, 16 if swizzle else leading)]
+    indices = np.indices([size for size, _ in modes])
+    offsets = np.tensordot([step for _, step in modes], indices, 1).reshape(rows, 16, order="F")
+    return offsets ^ (offsets >> 7) % (width // 16) << 4
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
+def test_wgmma_reads_each_canonical_layout(swizzle, transposed):
+    leading, stride = (2048, 1024) if swizzle else (128, 256)
+    b = np.random.default_rng(0).integers(-4, 5, (128, 16)).astype(np.float16)
+    image = np.zeros(8192, np.float16)
+    image[canonical_offsets(128, transposed, swizzle, leading, stride) // 2] = b
+    fields = [0, 128, 64, 32].index(swizzle) << 62 | stride >> 4 << 32 | leading >> 4 << 16
+    copies = "".join(
+        f"cp.async.cg.shared.global [%r1+{i}], [%a0+{i}], 16;" for i in range(0, 128, 16)
+    )
+    stores = "".join(f"st.global.b32 [%a1+{4 * i}], %acc{i};" for i in range(64))
+    ptx = kernel(
+        f""".shared .align 1024 .b8 tile[16384]; .reg .b32 %acc<64>;
+        mov.u32 %r0, tile; mad.lo.u32 %r1, %t, 128, %r0; mad.wide.u32 %a0, %t, 128, %a0;
+        {copies}
+        cp.async.wait_all; fence.proxy.async; bar.sync 0;
+        shr.u32 %r0, %r0, 4; cvt.u64.u32 %d0, %r0; or.b64 %d0, %d0, {fields};
+        wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16
+            {{{", ".join(f"%acc{i}" for i in range(64))}}},
+            %d0, %d0, 0, -1, 1, {transposed}, {transposed};
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+        mad.wide.u32 %a1, %t, 256, %a1; {stores}""",
+        buffers=2,
+        arch="sm_90a",
+    )
+    _, fragments = run(ptx, image, Out((128, 64), "float32"), block=128)
+    np.testing.assert_array_equal(from_fragments(fragments), -b[:64] @ b.T)
+
+
 ROUND_TRIP = """.shared .align 128 .b8 tile[512]; .shared .align 8 .b64 done; .reg .pred %p;
 mbarrier.init.shared.b64 [done], 1;
 mbarrier.arrive.expect_tx.shared.b64 _, [done], {size};
@@ -159,6 +210,11 @@ cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
 def round_trip(size, load, store):
     body = ROUND_TRIP.format(size=size, load=load, wait=wait("again", "done", 0), store=store)
     return kernel(body, buffers=4, arch="sm_90")
+
+
+def upload_map(driver, address, tensor_map):
+    encoded = np.frombuffer(driver.encode_tensor_map(tensor_map), np.uint8)
+    driver.copy_to_device(address, encoded.ctypes.data, 128, 0)
 
 
 def test_bulk_copies():
@@ -180,11 +236,10 @@ def test_tensor_copies_fill_and_clip_at_the_edges():
     x = np.arange(1, 2 * 4 * 8 + 1, dtype=np.int32).reshape(2, 4, 8)
 
     def parameters(driver, source, destination, *maps):
-        for address, data, dims in zip(
-            maps, (source, destination), [(8, 4, 2), (6, 4, 2)], strict=True
-        ):
-            encoded = driver.encode_tensor_map(TensorMap(data, "int32", dims, (32, 128), (8, 3, 2)))
-            driver.copy_to_device(address, np.frombuffer(encoded, "uint8").ctypes.data, 128, 0)
+        upload_map(driver, maps[0], TensorMap(source, "int32", (8, 4, 2), (32, 128), (8, 3, 2)))
+        upload_map(
+            driver, maps[1], TensorMap(destination, "int32", (6, 4, 2), (32, 128), (8, 3, 2))
+        )
         return map(pointer, (source, destination, *maps))
 
     y = run(ptx, x, -x, Out(128, "uint8"), Out(128, "uint8"), block=1, parameters=parameters)[1]
@@ -192,3 +247,19 @@ def test_tensor_copies_fill_and_clip_at_the_edges():
     expected[:, :3, :6] = 0
     expected[0, 1:3, 4:6] = x[1, :2, :2]
     np.testing.assert_array_equal(y, expected)
+
+
+def test_a_tfloat32_map_rounds_as_it_loads():
+    ptx = round_trip(
+        16,
+        f"{TENSOR_LOAD.replace('2d', '1d')} [tile], [%a2, {{0}}], [done];",
+        "cp.async.bulk.global.shared::cta.bulk_group [%a1], [tile], 16;",
+    )
+    x = np.float32([1 + 2**-12, 1 + 3 * 2**-12, -1 - 3 * 2**-12, np.inf])
+
+    def parameters(driver, source, destination, address, unused):
+        upload_map(driver, address, TensorMap(source, "tfloat32", (4,), (), (4,)))
+        return map(pointer, (source, destination, address, unused))
+
+    y = run(ptx, x, Out(4, "float32"), Out(128, "uint8"), x, block=1, parameters=parameters)[1]
+    assert y.tolist() == [1, 1 + 2**-10, -1 - 2**-10, np.inf]

@@ -24,7 +24,7 @@ class TensorMap:
     """
 
     address: int
-    dtype: str  # a NumPy name, such as "float16" or "bfloat16"
+    dtype: str  # a NumPy name, or "tfloat32" for float32 that loads round to TF32
     dims: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, without the innermost dimension
     box: tuple[int, ...]

@@ -193,7 +193,8 @@ class _Decoder:
             self.mark_predicated_source(len(slots))
 
     def structured_operands(self, scope: _Scope, operands: str) -> tuple[str, list[int]]:
-        shape, slots = "", []
+        shape = ""
+        slots: list[int] = []
         for base, offset, mark, name in _TOKEN.findall(operands):
             if base:
                 shape += "a"

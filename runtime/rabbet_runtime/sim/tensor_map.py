@@ -6,11 +6,11 @@ from rabbet_runtime.cuda.driver import TensorMap
 from rabbet_runtime.errors import DeviceError
 
 _MAX_RANK = 5
-_LAYOUT = struct.Struct("<4s3IQ5Q5Q5I4x")
+_LAYOUT = struct.Struct("<4s3IQ5Q5Q5II")
 _ELEMENT_BYTES = {
     "uint8": 1,
     **dict.fromkeys(["uint16", "float16", "bfloat16"], 2),
-    **dict.fromkeys(["uint32", "int32", "float32"], 4),
+    **dict.fromkeys(["uint32", "int32", "float32", "tfloat32"], 4),
     **dict.fromkeys(["uint64", "int64", "float64"], 8),
 }
 
@@ -27,6 +27,7 @@ def encode(tensor_map: TensorMap) -> bytes:
         *(tensor_map.dims + unused),
         *(element, *tensor_map.strides, *unused),
         *(tensor_map.box + unused),
+        tensor_map.dtype == "tfloat32",
     )
 
 
