@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rabbet._builder import current_graph, operation
 from rabbet._dtypes import is_float, is_integer
@@ -11,10 +11,11 @@ from rabbet._shapes import ExtentLike, as_axis, as_extent, replace
 from rabbet._tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops import _statistics as statistics
+from rabbet.ops._control import while_loop
 from rabbet.ops._creation import zeros
-from rabbet.ops._elementwise import isnan, minimum, truth, where
+from rabbet.ops._elementwise import isnan, truth, where
 from rabbet.ops._manipulation import gathered, padded
-from rabbet.ops._operands import as_tensor, converted, reshaped, sliced, stretched
+from rabbet.ops._operands import as_tensor, check_same_dtype, converted, reshaped, sliced, stretched
 from rabbet_runtime.extent import Expr
 
 
@@ -84,13 +85,20 @@ def searchsorted(
     length, values = table.shape[0], as_tensor(x2, x1.dtype)
     table = padded(table, [(1, 0)], False)  # so that `table[n]` is the last of the first n
 
-    # The answer is found bit by bit. No axis in memory has 2**40 elements.
-    count = zeros(values.shape, dtype="int64")
-    for bit in reversed(range(length.bit_length() if isinstance(length, int) else 40)):
-        trial = minimum(count + (1 << bit), length)
+    def narrowed(count: Tensor, span: Any) -> tuple[Tensor, Any]:
+        """The answer is at least `count`, and at most `span` more."""
+        trial = count + (span + 1) // 2
         entry = prim.gather(table, [trial])
         is_before = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
-        count = where(is_before, trial, count)
+        return where(is_before, trial, count), span // 2
+
+    check_same_dtype(table, values)
+    count = zeros(values.shape, dtype="int64")
+    if isinstance(length, Expr):
+        count, _ = while_loop(lambda _, span: span > 0, narrowed, (count, length))
+    else:
+        while length:
+            count, length = narrowed(count, length)
     return count
 
 

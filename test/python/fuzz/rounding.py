@@ -72,6 +72,12 @@ def _skipping_unseen(evaluate, op, operands, symbols, result):
     return result
 
 
+def _with_any_underflow(rng, result):
+    """An infinite value gives NaN if its weight rounds to 0, and an infinity otherwise."""
+    other = rng.choice([np.nan, np.inf], result.shape).astype(result.dtype)
+    return np.where(np.isfinite(result), result, other)
+
+
 def _noisy(rng, evaluate):
     def noisy_evaluate(op, operands, symbols):
         name, operands = op.operation.name.removeprefix("rabbet."), list(map(np.asarray, operands))
@@ -87,6 +93,8 @@ def _noisy(rng, evaluate):
         results = evaluate(op, operands, symbols)
         if name == "attention" and "causal_offset" in op.attributes and rng.random() < 0.5:
             results = [_skipping_unseen(evaluate, op, operands, symbols, results[0])]
+        if name == "attention" and np.isinf(operands[2]).any():
+            results = [_with_any_underflow(rng, results[0])]
         if is_long or name in _ROUNDING:
             results = [_nudged(rng, x) for x in results]
         return [_with_any_zero(rng, x) for x in results] if name in _EITHER_ZERO else results

@@ -37,7 +37,8 @@ def gelu(x, approximate="none"):
 
 
 def log_softmax(x, axis=-1):
-    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+    shifted = x - x.max(axis, keepdims=True, initial=np.finfo(x.dtype).min)
+    return shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
 
 
 def softmax(x, axis=-1):
