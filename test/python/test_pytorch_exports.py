@@ -1,0 +1,61 @@
+"""Real models, as PyTorch exports them. Exports in $RABBET_MODELS are reused, and kept there."""
+
+import importlib
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pytorch_python import python_with
+
+import rabbet
+import rabbet_runtime
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return Path(os.environ.get("RABBET_MODELS") or tmp_path_factory.mktemp("models"))
+
+
+def export(path, script, *arguments):
+    if not path.exists():
+        python = python_with("torch", "transformers", "onnxscript")
+        subprocess.run([python, ROOT / script, *arguments], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def smollm2(models):
+    path = models / "smollm2_cached.onnx"
+    return export(path, "examples/export_smollm2.py", path)
+
+
+def test_one_program_generates_the_same_32_tokens_as_pytorch(smollm2, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = importlib.import_module("generate_text")
+    expected = json.loads(smollm2.with_suffix(".json").read_text())
+    # The runtime alone cannot compile, so every length here is served by this one program.
+    rabbet.compile(smollm2, target="cpu").save(tmp_path / "model.rabbet")
+    model = rabbet_runtime.load(tmp_path / "model.rabbet")
+    tokens = example.generate(model, example.empty_cache(model), expected["prompt_ids"])
+    assert list(itertools.islice(tokens, 32)) == expected["ids"]
+
+
+def test_the_example_answers_a_question(smollm2):
+    script, question = ROOT / "examples/generate_text.py", "What is the capital of France?"
+    command = [sys.executable, script, "--model", smollm2, "--target=cpu", "--chat", question]
+    assert "Paris" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize("kind", ["efficientnet", "whisper", "t5", "wav2vec2", "detr", "dinov2"])
+def test_both_exporters_agree_with_onnx_runtime_at_two_sizes(models, kind):
+    export(models / f"{kind}.onnx", "bench/export_zoo.py", models, kind)
+    command = [sys.executable, ROOT / "bench/check_zoo.py", "--models", models]
+    subprocess.run([*command, kind, f"{kind}_traced"], check=True)
