@@ -142,9 +142,9 @@ def _conv(r: Rewriter, node: Node) -> Tensor:
     channel = [c]
     if groups > 1:
         weight = r.reshape(weight, (*output_axes, channels, *kernel))
-        if isinstance(channels, int):
+        if isinstance(channels, int) and channels > 0:
             channel = [output[0] * channels + c]
-        else:  # An indexing map cannot multiply by a symbol.
+        else:  # An indexing map cannot multiply by a symbol, and times 0 it would lose the loop.
             image = r.reshape(image, _with_channels(node.input.shape, (groups, channels), last))
             channel = [output[0], c]
 

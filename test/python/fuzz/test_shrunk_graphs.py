@@ -28,3 +28,9 @@ def test_an_index_broadcast_to_nothing_is_not_checked(target):
 def test_nothing_is_read_from_an_empty_table(target):
     with pytest.raises(rabbet.InputError, match="out of range"):
         run(lambda x, i: x[i], target, x=(("n",), np.float32([])), i=((), np.int32(0)))
+
+
+def test_a_grouped_convolution_of_no_channels_gives_zeros(target):
+    x, weight = np.zeros((2, 0, 3), np.float32), np.zeros((6, 0, 1), np.float32)
+    result = run(lambda x: ops.conv(x, weight, groups=3), target, x=(x.shape, x))
+    assert_array_equal(result, np.zeros((2, 6, 3), np.float32), strict=True)
