@@ -175,9 +175,10 @@ class _Product:
             self._results.store(offset, value, Lanes(tile.lanes))
 
         upcoming = None
-        if (weight := self._weight) is not None and self._depth == of.depth:
-            place, ahead = task.packings[weight].offset, start + self._strip + panel * tile.columns
-            upcoming = task.memory.buffers[weight], lambda at: place((*self._batch, *at, ahead))
+        if (weight := self._weight) is not None:
+            column = start + self._strip + panel * tile.columns
+            offset = task.packings[weight].offset((*self._batch, *(0 for _ in of.depth), column))
+            upcoming = task.memory.buffers[weight], offset
         multiply(task, tile, band, self._depth, left, rhs, store, upcoming)
 
     def _finish(self, band: Band, start: Extent) -> None:

@@ -22,7 +22,7 @@ _MAX_BOX_PIXELS = 4096
 
 
 def is_depthwise(task: Task) -> bool:
-    """Whether the anchor's loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
+    """Whether the loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
     anchor, taps = task.kernel.anchor, task.kernel.reduced
     if anchor.role is not Role.CONTRACTION or anchor.label != "conv":
         return False

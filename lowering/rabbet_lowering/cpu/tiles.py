@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
+from rabbet_lowering.cpu.task import Task, narrowed
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
-from rabbet_lowering.kernel.memory import Buffer, element_bytes
+from rabbet_lowering.kernel.memory import Buffer
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _UNROLL = 4
@@ -57,6 +57,7 @@ class Band:
     """The rows of one tile. Those past `count` repeat the last, and their results are ignored."""
 
     number: Extent
+    total: Extent  # how many bands there are
     first: Extent
     count: Extent
     rows: Index
@@ -76,7 +77,9 @@ def bands(task: Task, tile: Tile, start: Extent, count: Extent) -> Iterator[Band
         (number,) = nest.index
         if count % tile.rows == 0:
             first = start + number * tile.rows
-            yield Band(number, first, tile.rows, tuple(first + r for r in range(tile.rows)), False)
+            yield Band(
+                number, tiles, first, tile.rows, tuple(first + r for r in range(tile.rows)), False
+            )
             return
         shorts_before = indices.emit(number - tiles + (tiles * tile.rows - count) // 2)
         is_short = shorts_before >= 0
@@ -86,7 +89,7 @@ def bands(task: Task, tile: Tile, start: Extent, count: Extent) -> Iterator[Band
         valid = indices.minimum(count - offset, height)
         last = start + count - 1
         rows = tuple(indices.minimum(last, start + offset + r) for r in range(tile.rows))
-        yield Band(number, start + offset, valid, rows, is_short)
+        yield Band(number, tiles, start + offset, valid, rows, is_short)
 
 
 def multiply(
@@ -97,23 +100,23 @@ def multiply(
     lhs: Callable[[int, Index], Val],
     rhs: Source,
     store: Callable[[int, Extent, Val], None],
-    upcoming: tuple[Buffer, Callable[[Index], Extent]] | None = None,
+    upcoming: tuple[Buffer, Extent] | None = None,
 ) -> None:
     """One tile of a product. Rows and columns, as the callbacks get them, count within the tile.
 
-    `upcoming` says where each row of the next panel lies. It is fetched while this one is in use,
-    a share of it with each band, so that weights stream from memory at an even rate.
+    `upcoming` is where the next panel starts. It is fetched while this one is in use, a share of
+    it with each band, so that weights stream from memory at an even rate.
     """
-    lanes = Lanes(tile.lanes)
+    lanes, (*outer, inner) = Lanes(tile.lanes), depth
+    unroll = inner if isinstance(inner, int) and 0 < inner < 2 * _UNROLL else _UNROLL
 
     def prefetch(at: Index) -> None:
         if upcoming is not None:
-            buffer, row = upcoming
-            line = CACHE_LINE // element_bytes(buffer.element)
-            count = max(tile.columns // line, 1)
-            share = band.number % _UNROLL * count
-            for i in range(count):
-                buffer.prefetch(row(at) + (share + i) * line, locality=2)
+            buffer, start = upcoming
+            pace = ceildiv(unroll * tile.columns, 2 * band.total)
+            step = flatten((band.number, *at), (band.total, *depth)) // unroll
+            for half in (0, 1):
+                buffer.prefetch(start + (2 * step + half) * pace, locality=2)
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
         panel = [rhs(column, at, lanes) for column in tile.positions()]
@@ -125,8 +128,6 @@ def multiply(
         return updated
 
     def emit(height: int) -> list[Val]:
-        *outer, inner = depth
-        unroll = inner if isinstance(inner, int) and 0 < inner < 2 * _UNROLL else _UNROLL
         zeros = [constant(0, tile.element, tile.lanes)] * (height * tile.vectors)
         with task.indices.loops(outer, zeros) as nest:
             with task.indices.loops([inner // unroll], nest.carried) as main:

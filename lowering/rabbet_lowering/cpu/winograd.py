@@ -169,8 +169,8 @@ class _Convolution:
         task, tile = self._task, self._tile
         shape = (self._panels, self._points, self._channels, tile.columns)
 
-        def weight(column: Extent, at: Index, ahead: int = 0) -> Extent:
-            return self._weights_start + flatten((panel, point + ahead, at[0], column), shape)
+        def weight(column: Extent, at: Index) -> Extent:
+            return self._weights_start + flatten((panel, point, at[0], column), shape)
 
         with bands(task, tile, 0, self._count) as band:
 
@@ -185,10 +185,8 @@ class _Convolution:
                 offset = point * self._product_pitch + (band.first + r) * tile.columns + column
                 self._products.store(offset, value, Lanes(tile.lanes))
 
-            def ahead(at: Index) -> Extent:
-                return weight(0, at, ahead=1)
-
-            multiply(task, tile, band, (self._channels,), lhs, rhs, store, (self._weights, ahead))
+            upcoming = self._weights, weight(0, (self._channels,))
+            multiply(task, tile, band, (self._channels,), lhs, rhs, store, upcoming)
 
     def _finish_patch(self, patch: Extent, start: Extent, column: Extent, lanes: Lanes) -> None:
         """Transform one vector of a patch's products back, and run the epilogue on its pixels."""
