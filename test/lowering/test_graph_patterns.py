@@ -210,6 +210,17 @@ def test_a_wide_concat_becomes_a_tree(c):
     assert max(len(op.operands) for op in found["concat"]) == 32
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "is_trimmed"),
+    [("sum", 0, True), ("max", -np.inf, True), ("max", 0, False), ("sum", 1, False)],
+)
+def test_a_lone_window_skips_only_neutral_padding(c, kind, value, is_trimmed):
+    x = p.pad(c.input(2, 7, 9), c.graph.constant(np.float32(value)), [0, 1, 2], [0, 30, 0], [0] * 3)
+    found = c.optimize(p.pool(x, kind, [1, 36, 8], [1, 36, 8], [1, 1, 1]))
+    assert bool(found["reduce"]) == is_trimmed
+    assert bool(found["pad"]) == bool(found["pool"]) != is_trimmed
+
+
 def conv(x, weight):
     return p.conv(x, weight, [1, 1], [1, 1])
 
@@ -244,6 +255,8 @@ BETWEEN_CONVS = {
     "residual": lambda c, y: ops.relu(y + conv(y, c.weight(4, 4, 1, 1))),
     "pad and pool": lambda c, y: ops.max_pool(y, (3, 3), padding=1),
     "slice and concat": lambda c, y: ops.concat([y[:, 2:], y[:, :2]], axis=1),
+    "instance norm": lambda c, y: ops.relu(p.normalize(y, 2, 1e-5, True)),
+    "instance RMS norm": lambda c, y: p.normalize(y, 2, 1e-5, False),
     "reverse": lambda c, y: ops.flip(y, axis=2),
     "softmax": lambda c, y: ops.softmax(y, axis=1),
     "squeeze and excite": lambda c, y: (

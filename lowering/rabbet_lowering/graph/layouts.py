@@ -18,6 +18,7 @@ from rabbet_lowering.graph.node import ELEMENTWISE, Node, padded
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
 from rabbet_lowering.passes import Pass, register
+from rabbet_runtime.extent import product
 
 # Axis i of the stored tensor is axis `order[i]` of the tensor that the graph asked for.
 Order = tuple[int, ...]
@@ -137,7 +138,25 @@ def _pool(b: Builder, node: Node, order: Order) -> Sunk:
 
 def _normalize(b: Builder, node: Node, order: Order) -> Sunk:
     axis = node.integer("axis")
-    return _elementwise(b, node, order) if min(order[axis:]) == axis else None
+    if min(order[axis:]) == axis:
+        return _elementwise(b, node, order)
+    # The op takes only trailing axes, so an instance normalisation has to be spelled out.
+    axes = [position for position, source in enumerate(order) if source >= axis]
+    x = b.cast(_stored(b, node.input, order), "float64" if node.dtype == "float64" else "float32")
+    if node.flag("center"):
+        x = b.apply("sub", x, b.broadcast(_mean(b, x, axes), x.shape))
+    variance = _mean(b, b.apply("mul", x, x), axes)
+    variance = b.apply("add", variance, b.full_like(variance, node.number("epsilon")))
+    factor = b.apply("div", b.full_like(variance, 1), b.apply("sqrt", variance))
+    return b.cast(b.apply("mul", x, b.broadcast(factor, x.shape)), node.dtype), order
+
+
+def _mean(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    """The mean along `axes`, which stay as axes of one element."""
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    total = b.reshape(b.create(rabbet.ReduceOp, x, kind="sum", axes=axes), shape)
+    count = b.create(rabbet.ExtentOp, value=product(x.shape[axis] for axis in axes))
+    return b.apply("div", total, b.broadcast(b.cast(count, x.dtype), shape))
 
 
 def _gather(b: Builder, node: Node, order: Order) -> Sunk:

@@ -41,6 +41,10 @@ def _gather_of_range(b: Builder, node: Node) -> Node | None:
     # What is certain to be out of range stays a gather, which reports the index.
     if is_nonnegative(-start - 1) or is_nonnegative(start + span - bound - 1):
         return None
+    # Indices that are broadcast to nothing are never out of range, but the slice would be.
+    may_be_unused = indices[0].size != count and not is_nonnegative(indices[0].size - 1)
+    if may_be_unused and not (is_nonnegative(start) and is_nonnegative(bound - start - span)):
+        return None
     rows = b.slice_axis(table, axis, start, count, found.step)
     small = table.shape[:axis] + shape[axis:] + table.shape[axis + 1 :]
     return b.broadcast(b.reshape(rows, small), node.shape)

@@ -13,7 +13,13 @@ from typing import ClassVar
 
 from mlir import ir
 
-from rabbet_lowering.graph import arithmetic, contractions, lookups, movement  # noqa: F401 (rules)
+from rabbet_lowering.graph import (  # noqa: F401 (they register the rules)
+    arithmetic,
+    contractions,
+    lookups,
+    movement,
+    pooling,
+)
 from rabbet_lowering.graph.batch_norm import fold_batch_norms
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.conditions import Condition, Facts

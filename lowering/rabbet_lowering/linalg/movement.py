@@ -40,7 +40,8 @@ def _guarded(conditions: Sequence[Val], then: Callable[[], Val], otherwise: Val)
         return then()
     holds = reduce(Val.__and__, conditions)
     op = ir.Operation.create("scf.if", [otherwise.ir.type], [holds.ir], regions=2)
-    for region, side in zip(op.regions, (then, lambda: otherwise), strict=True):
+    sides: list[Callable[[], Val]] = [then, lambda: otherwise]
+    for region, side in zip(op.regions, sides, strict=True):
         with ir.InsertionPoint(region.blocks.append()):
             ir.Operation.create("scf.yield", [], [side().ir])
     return Val(op.result, otherwise.element)
