@@ -58,7 +58,7 @@ class Case:
         def turned(y):
             return ops.matrix_transpose(y) if y.ndim > 1 else y
 
-        return self.pick([lambda y: y, lambda y: y != 0 if y.dtype == bool else y + y, turned])
+        return self.pick([lambda y: y, lambda y: ~y if y.dtype == bool else y + y, turned])
 
 
 def matmul(case):

@@ -39,7 +39,7 @@ class Gpu:
         return self.name == "sm_90a"
 
 
-_GPUS = {
+GPUS = {
     gpu.name: gpu
     for gpu in (
         Gpu("sm_75", 65, 40, 64, 64, 512),
@@ -60,11 +60,11 @@ _GPUS = {
 
 
 def describe(arch: str) -> Gpu:
-    if arch not in _GPUS:
+    if arch not in GPUS:
         raise OptionError(
-            f"unknown or unsupported GPU architecture {arch!r}: choose from {', '.join(_GPUS)}"
+            f"unknown or unsupported GPU architecture {arch!r}: choose from {', '.join(GPUS)}"
         )
-    return _GPUS[arch]
+    return GPUS[arch]
 
 
 def typical(extent: Extent, guess: int) -> int:

@@ -239,11 +239,13 @@ class _Team:
         )
 
     def _combine_across(self, combine: Callable[[Val, Val], Val], total: Val) -> Val:
-        """In rounds, each of which leaves at most eight members to read what eight others have."""
+        """In rounds. In each, a member reads the totals of up to eight runs of members."""
         block, lanes, members = self._block, self._lanes, self._plan.members
         shape = (members, self._slots, lanes.width)
         distance = 1
         while distance < members:
+            if block.shared_bytes:
+                block.recycle_shared()
             totals = block.shared(total.element, members * self._slots * lanes.width)
             totals.store(flatten((self._member, self._slot, lanes.lane), shape), total, lanes)
             block.barrier()

@@ -1,0 +1,245 @@
+"""Hold the GPU kernels to what the assembler, the disassembly and the simulator can show.
+
+No GPU is used, and nothing here is a timing. Exits with 1 if a figure misses its bound.
+"""
+
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import suite
+
+import rabbet
+from rabbet import ops
+from rabbet._cli import ptxas
+from rabbet.onnx._model import open_model
+from rabbet_lowering import compiler, pipeline
+from rabbet_lowering.gpu import ScheduleGpu
+from rabbet_lowering.gpu.attention import ATTENTION_TILES
+from rabbet_lowering.gpu.tiling import TILES, Unit
+from rabbet_lowering.phases import Settings
+from rabbet_runtime.cuda.executor import CudaExecutor
+from rabbet_runtime.program import Launch, Program, walk
+from rabbet_runtime.sim import SimulatedDriver
+
+ARCHS = ("sm_80", "sm_90a")
+SUITE_TARGETS = (
+    *(("sm_75", "float32"), ("sm_80", "float32"), ("sm_90", "float32")),
+    *(("sm_80", "float16"), ("sm_90a", "float16")),
+)
+MOST_LAUNCHES = {"minilm": 48, "resnet50": 60}
+MOST_ERROR = {"float32": 1e-5, "float16": 2e-3}
+
+missed = []
+
+
+def bounded(text, holds):
+    """A table's cell, marked and remembered if its figure is out of bounds."""
+    if not holds:
+        missed.append(text)
+    return text if holds else f"{text} MISSED"
+
+
+@dataclass
+class Built:
+    program: Program
+    schedules: list[str]
+
+    @staticmethod
+    def of(graph, arch, precision="float32", **overrides):
+        settings = Settings("cuda", arch, precision)
+        kernels = compiler.lower(graph.module, settings, "kernels")
+        passes = [ScheduleGpu(arch, precision, **overrides), compiler.MarkPhase("gpu")]
+        scheduled = pipeline.run(kernels, passes)
+        declarations = (op.attributes for op in scheduled.body.operations)
+        schedules = [
+            tags["rabbet.schedule"].value for tags in declarations if "rabbet.schedule" in tags
+        ]
+        return Built(compiler.build(scheduled, settings), schedules)
+
+    def simulate(self, inputs):
+        """The first output, and the counts of each launch."""
+        driver = SimulatedDriver(self.program.code.arch)
+        executor = CudaExecutor(self.program, driver, isolate=True)
+        return executor.run(executor.signature.arrays((), inputs))[0], list(driver.launches)
+
+    def assemble(self):
+        """ptxas's report, and cells for registers, bytes spilled, and notes."""
+        report = ptxas.assemble(self.program.code.ptx, self.program.code.arch)
+        usages = report.kernels.values()
+        spills = sum(usage.spill_bytes for usage in usages)
+        return report, (
+            max(usage.registers for usage in usages),
+            bounded(spills, spills == 0),
+            bounded(len(report.notes), not report.notes),
+        )
+
+
+def graph_of(function, dtype, *shapes):
+    graph = rabbet.Graph("check")
+    graph.output("y", function(*(graph.input(f"x{i}", s, dtype) for i, s in enumerate(shapes))))
+    return graph
+
+
+def layer(m, n, k, dtype):
+    return graph_of(lambda a, b, bias: ops.relu(a @ b + bias), dtype, (m, k), (k, n), (n,))
+
+
+def attention(queries, keys, dtype):
+    return graph_of(ops.attention, dtype, (1, 2, queries, 32), *[(1, 2, keys, 32)] * 2)
+
+
+def relative_error(got, expected):
+    return np.abs(got.astype(np.float64) - expected).max() / np.abs(expected).max()
+
+
+def simulate_at_random(graph, built):
+    """A cell for the error against the reference interpreter, and the counts of each launch."""
+    rng, specs = np.random.default_rng(0), built.program.inputs
+    inputs = {spec.name: rng.standard_normal(spec.shape).astype(spec.dtype) for spec in specs}
+    got, launches = built.simulate(inputs)
+    error = relative_error(got, graph.evaluate(inputs)["y"])
+    return bounded(f"{error:.1e}", error <= MOST_ERROR[specs[0].dtype]), launches
+
+
+def tensor_cores(_):
+    """relu(A·B + bias) in float16."""
+    suite.print_heading(
+        "m×n×k, arch", "SASS", "kernels", "tile", "stages", "registers", "spills", "notes"
+    )
+    for sizes in ((4096, 4096, 4096), (1024, 512, 1024)):
+        for arch, wanted in zip(ARCHS, ("HMMA", "HGMMA"), strict=True):
+            built, is_small = Built.of(layer(*sizes, "float16"), arch), sizes[0] < 4096
+            report, cells = built.assemble()
+            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+                file.write(report.cubin)
+                file.flush()
+                sass = subprocess.check_output([ptxas.find("nvdisasm"), file.name], text=True)
+            tile = {name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", built.schedules[0])}
+            sides, count = (tile["rows"], tile["columns"]), sass.count(f" {wanted}.")
+            suite.print_row(
+                f"{'×'.join(map(str, sizes))}, {arch}",
+                bounded(f"{count} {wanted}", count > 0),
+                bounded(len(built.schedules), is_small or len(built.schedules) == 1),
+                bounded("{}×{}".format(*sides), is_small or min(sides) >= 128),
+                bounded(tile["stages"], is_small or tile["stages"] >= 3),
+                *cells,
+            )
+
+
+def forced_tiles():
+    """Each has more steps than stages, and one processor takes several tiles."""
+    for unit, tiles in TILES.items():
+        dtype, arch = "float32" if unit is Unit.FMA else "float16", ARCHS[unit is Unit.WGMMA]
+        for tile in tiles:
+            graph = layer(2 * tile.rows, 2 * tile.columns, 64 * (tile.stages + 2), dtype)
+            built = Built.of(graph, arch, tile=tile.name, parts=1, processors=1)
+            assert f"rows={tile.rows}, columns={tile.columns}" in built.schedules[0]
+            yield f"{unit.value} {tile.name}", graph, built
+    for dtype in ("float16", "float32"):
+        for tile in ATTENTION_TILES:
+            graph = attention(2 * tile.height, 4 * tile.keys, dtype)
+            built = Built.of(graph, "sm_80", tile=tile.name)
+            assert built.schedules == [repr(tile)]
+            yield f"attention {tile.name} f{dtype[-2:]}", graph, built
+
+
+def tiles(_):
+    """Every tile, forced at a small size. Wavefronts are the main loop's, over the ideal."""
+    suite.print_heading(
+        "tile", "error", "wavefronts", "sectors used", "registers", "spills", "notes"
+    )
+    for name, graph, built in forced_tiles():
+        error, (launch,) = simulate_at_random(graph, built)
+        # A producer warp has a loop of its own, so there the whole launch's sectors count.
+        loading = launch.main_loop if launch.main_loop.sectors else launch.total
+        conflicts, used = launch.main_loop.conflict_factor, loading.sector_efficiency
+        cells = bounded(f"{conflicts:.3f}", conflicts <= 1.05), bounded(f"{used:.1%}", used >= 0.95)
+        suite.print_row(name, error, *cells, *built.assemble()[1])
+
+
+def odd_sizes(_):
+    """The simulated error of relu(A·B + bias) in float16, over the largest output."""
+    suite.print_heading("m×n×k", *ARCHS)
+    for sizes in ((197, 776, 1000), (1, 384, 1031), (130, 67, 9)):
+        graph = layer(*sizes, "float16")
+        errors = [simulate_at_random(graph, Built.of(graph, arch))[0] for arch in ARCHS]
+        suite.print_row("×".join(map(str, sizes)), *errors)
+
+
+def attention_memory(_):
+    """All the bytes of softmax(Q·Kᵀ)·V in float16, with 8 heads of 64."""
+    suite.print_heading("length", "bytes per token")
+    for length in (1024, 16384):
+        shapes = [(1, 8, length, 64)] * 3
+        graph = graph_of(lambda q, k, v: ops.softmax(q @ k.mT, axis=-1) @ v, "float16", *shapes)
+        size = sum(buffer.size for buffer in Built.of(graph, "sm_80").program.buffers) // length
+        suite.print_row(length, bounded(size, size == 4 * 8 * 64 * 2))
+
+
+def import_model(folder, name):
+    """The graph, with its dimensions fixed at those of the model's sample inputs, and those."""
+    model = open_model(suite.model_path(folder, name))
+    inputs = dict(np.load(folder / f"{name}.inputs.npz"))
+    pairs = [pair for x in model.inputs for pair in zip(x.shape, inputs[x.name].shape, strict=True)]
+    return model.to_graph({str(n): size for n, size in pairs if not isinstance(n, int)}), inputs
+
+
+def models(arguments):
+    """Launches, with the second ones of split reductions counted apart; and ptxas's verdict."""
+    suite.print_heading("model", "arch", "precision", "launches", "registers", "spills", "notes")
+    for name in arguments.names:
+        graph, _ = import_model(arguments.models, name)
+        for arch, precision in SUITE_TARGETS:
+            built = Built.of(graph, arch, precision)
+            steps = [step for step in walk(built.program.plan) if isinstance(step, Launch)]
+            splits = sum(built.program.kernels[s.kernel].name.endswith("_totals") for s in steps)
+            count = len(steps) - splits
+            launches = bounded(f"{count} + {splits}", count <= MOST_LAUNCHES.get(name, count))
+            suite.print_row(name, arch, precision, launches, *built.assemble()[1])
+
+
+def minilm(arguments):
+    """MiniLM at 1×128, simulated with all checks on, against the float32 reference outputs."""
+    suite.print_heading("precision, arch", "error", "cosine", "most bytes/FMA")
+    graph, inputs = import_model(arguments.models, "minilm")
+    expected = next(iter(np.load(arguments.models / "minilm.outputs.npz").values())).ravel()
+    for precision, arch in (("float32", "sm_80"), *(("float16", arch) for arch in ARCHS)):
+        got, launches = Built.of(graph, arch, precision).simulate(inputs)
+        got = got.astype(np.float64).ravel()
+        error = relative_error(got, expected)
+        cosine = got @ expected / (np.linalg.norm(got) * np.linalg.norm(expected))
+
+        loaded, work = defaultdict(int), defaultdict(int)
+        for launch in (x for x in launches if x.kernel.startswith("matmul")):
+            kernel = launch.kernel.removesuffix("_totals")
+            loaded[kernel] += launch.total.global_load_bytes
+            work[kernel] += launch.total.multiply_adds
+        traffic = max(loaded[kernel] / work[kernel] for kernel in work)
+        suite.print_row(
+            f"{precision}, {arch}",
+            bounded(f"{error:.1e}", precision != "float32" or error <= 1e-4),
+            bounded(f"{cosine:.6f}", cosine >= 0.999),
+            bounded(f"{traffic:.3f}", traffic <= 0.25),
+        )
+
+
+CHECKS = {f.__name__: f for f in (tensor_cores, tiles, odd_sizes, attention_memory, minilm, models)}
+
+
+def main():
+    parser = suite.argument_parser(__doc__)
+    parser.add_argument("--only", action="append", choices=CHECKS, help="default: every check")
+    arguments = parser.parse_args()
+    for name in arguments.only or CHECKS:
+        print(f"\n{CHECKS[name].__doc__}")
+        CHECKS[name](arguments)
+    print(f"\n{len(missed)} figures missed their bounds. None was measured on a GPU.")
+    raise SystemExit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()
