@@ -44,6 +44,16 @@ class Settings:
     def gpu_arch(self) -> str:
         return self.arch or DEFAULT_GPU_ARCH
 
+    @property
+    def inlines_padding(self) -> bool:
+        """A GPU predicates the loads of a convolution; a CPU's tile wants them unconditional."""
+        return self.target != "cpu"
+
+    @property
+    def past_the_graph(self) -> Settings:
+        """What still applies once the graph's passes have settled its shapes and types."""
+        return Settings(self.target, self.arch, "tf32" if self.precision == "tf32" else "float32")
+
 
 def target_of(phase: str) -> str | None:
     """The one target that goes through `phase`, or None if all do."""
@@ -74,7 +84,7 @@ def _to_linalg(settings: Settings) -> list[Pass]:
 def _to_kernels(settings: Settings) -> list[Pass]:
     from rabbet_lowering.fusion import FuseKernels
 
-    return [FuseKernels(inline_padding=settings.target != "cpu")]
+    return [FuseKernels(inline_padding=settings.inlines_padding)]
 
 
 def _to_vector(settings: Settings) -> list[Pass]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import rabbet_runtime
-from rabbet._builds import Builder, Obstacle
+from rabbet._builds import Builder, Obstacle, Variant
 from rabbet._options import Placement
 from rabbet._specialise import Specialiser
 from rabbet_runtime import artifact
@@ -80,6 +80,10 @@ class Model:
     def _serving(self, inputs: Mapping[str, object]) -> rabbet_runtime.Model:
         """Run once, and return the loaded program that served the call."""
         return self._dispatch(_run_and_identify, (), inputs)
+
+    def _variant_of(self, served: rabbet_runtime.Model) -> Variant:
+        """What a program that `_serving` returned was specialised on."""
+        return self._specialiser.variants.get(served, Variant()) if self._specialiser else Variant()
 
     @property
     def _described(self) -> Program | Specialiser:

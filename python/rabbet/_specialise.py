@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -47,6 +48,7 @@ class Specialiser:
         self._place = place
         self._models: dict[str, Model] = {}
         self._verdicts: dict[str, _Verdict] = {}
+        self.variants: WeakKeyDictionary[Model, Variant] = WeakKeyDictionary()
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -98,7 +100,7 @@ class Specialiser:
         key = variant.key()
         found = self._models.pop(key, None) or self._verdicts.pop(key, None) or self._make(variant)
         if isinstance(found, Model):
-            self._models[key] = found
+            self._models[key], self.variants[found] = found, variant
         else:
             self._verdicts[key] = found
         for stale in list(self._models)[:-MAX_VARIANTS]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from rabbet._builds import Builder, Obstacle, Variant
-from rabbet._cli import flags, gpu_report, inputs, text
+from rabbet._cli import flags, gpu_report, inputs, page, text
 from rabbet._cli.work import work_of
 from rabbet._sources import OnnxSource, check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
@@ -20,18 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     add = parser.add_argument
     add("--all-sources", action="store_true", help="list every source node of each kernel")
+    add("--html", type=Path, metavar="FILE", help="also write a page with the plan and all the IR")
 
 
 def main(arguments: argparse.Namespace) -> int:
     if arguments.inputs and arguments.device != "sim":
         raise OptionError("--inputs is for the simulated run, so it needs --device sim")
     fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
-    program = flags.saved_program(arguments)
+    flags.check_output(arguments.html, arguments.model)
+    program, variant = flags.saved_program(arguments), None
     if program is not None:
         check_dimensions(given, program.inputs)
         _print_signature(program.inputs, program.outputs, {})
     else:
-        program = _compile_and_describe(flags.builder(arguments), fixed, given)
+        program, variant = _compile_and_describe(flags.builder(arguments), fixed, given)
     if program is not None:
         sizes = inputs.sample_sizes(program.inputs, given)
         _print_program(program, sizes, arguments.all_sources)
@@ -39,12 +42,32 @@ def main(arguments: argparse.Namespace) -> int:
             gpu_report.print_resources(program, sizes)
         if arguments.device == "sim":
             gpu_report.print_simulated_run(program, arguments)
+        if arguments.html:
+            code = _listings(program, variant, arguments)
+            html = page.render(arguments.model.name, program, sizes, code)
+            arguments.html.write_text(html, encoding="utf-8")
+    elif arguments.html:
+        raise OptionError(f"{arguments.html} is not written, as there are no kernels to show")
     return 0
+
+
+def _listings(
+    program: Program, variant: Variant | None, arguments: argparse.Namespace
+) -> dict[str, dict[str, str]]:
+    """Each kernel's text by phase. Without a `variant`, the program is a saved one."""
+    from rabbet_lowering.listings import kernel_listings, split_by_kernel
+
+    if variant is None:
+        ptx = "" if isinstance(program.code, CpuCode) else program.code.ptx
+        return {name: {"ptx": part} for name, part in split_by_kernel(ptx, "ptx").items()}
+    opened = flags.builder(arguments).open(variant)
+    assert not isinstance(opened, Obstacle)
+    return kernel_listings(*opened)
 
 
 def _compile_and_describe(
     builder: Builder, fixed: Mapping[str, int], given: Mapping[str, int]
-) -> Program | None:
+) -> tuple[Program | None, Variant]:
     """Print what is known before there are kernels. Returns the program, if there can be one."""
     reasons = {name: f"fixed at {size} by --shape" for name, size in fixed.items()}
     if not isinstance(builder.source, OnnxSource):
@@ -52,7 +75,7 @@ def _compile_and_describe(
         assert isinstance(program, Program)
         check_dimensions(given.keys() - fixed.keys(), program.inputs)
         _print_signature(program.inputs, program.outputs, reasons)
-        return program
+        return program, Variant()
 
     model = builder.source.open()
     check_dimensions(given, model.inputs)
@@ -60,7 +83,7 @@ def _compile_and_describe(
         text.section("Inputs", model.inputs)
         text.section("Outputs", model.outputs)
         text.section("Unsupported operators", unsupported)
-        return None
+        return None, Variant()
     # The importer stops at each obstacle, so the next shows only once that one has its sizes.
     sizes, forced = inputs.sample_sizes(model.inputs, given), dict[str, int]()
     result = builder.program(Variant())
@@ -83,10 +106,10 @@ def _compile_and_describe(
     text.section("Unsupported operators", [])
     if isinstance(result, Obstacle):
         text.section("Kernels", [f"compiled on first use: {result}"])
-        return None
+        return None, Variant()
     if forced:
         print(f"What follows is the variant for {text.sizes(forced.items())}.")
-    return result
+    return result, Variant(forced)
 
 
 def _print_signature(

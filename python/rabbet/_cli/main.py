@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Sequence
 
 from rabbet import __version__
-from rabbet._cli import bench, compile, flags, inspect, run
+from rabbet._cli import bench, compare, compile, flags, inspect, run
 from rabbet._cli.exits import exit_status
 
-_COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "bench": bench}
+_COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "bench": bench, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

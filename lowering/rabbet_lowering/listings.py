@@ -1,0 +1,49 @@
+"""Each kernel's own text, in every phase from linalg to assembly or PTX."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mlir import ir
+
+from rabbet_lowering import compiler
+from rabbet_lowering.phases import PHASES, Settings
+
+_FLAGS = re.MULTILINE | re.DOTALL
+_KERNEL_TEXT = {
+    "ptx": re.compile(r"^\.visible \.entry (\w+)\(.*?^\}", _FLAGS),
+    "asm": re.compile(r"^\t\.file\b.*?^\t\.globl\t(\w+).*?(?=^\t\.file\b|\Z)", _FLAGS),
+}
+
+
+def kernel_listings(module: ir.Module, settings: Settings) -> dict[str, dict[str, str]]:
+    """By the kernel's name and then by phase. A kernel's function counts as its `linalg`."""
+    listings: dict[str, dict[str, str]] = defaultdict(dict)
+    *phases, last = PHASES[settings.target]
+    start = compiler.phase_of(module)
+    for phase in phases[max(phases.index(start or "kernels"), phases.index("kernels")) :]:
+        lowered = compiler.lower(module, settings, phase)
+        assert isinstance(lowered, ir.Module)
+        module, settings = lowered, settings.past_the_graph
+        for function in _kernel_functions(module):
+            name = ir.StringAttr(function.attributes["sym_name"]).value.removesuffix(".body")
+            text = str(function.get_asm(use_local_scope=True, assume_verified=True))
+            listings[name].setdefault("linalg" if phase == "kernels" else phase, text)
+    for name, text in split_by_kernel(str(compiler.lower(module, settings, last)), last).items():
+        listings[name][last] = text
+    return listings
+
+
+def split_by_kernel(text: str, phase: str) -> dict[str, str]:
+    """The parts of a program's `ptx` or `asm`, by the kernel's name."""
+    return {match[1]: match[0] for match in _KERNEL_TEXT[phase].finditer(text)}
+
+
+def _kernel_functions(module: ir.Module) -> Iterator[ir.OpView]:
+    for op in module.body.operations:
+        if "rabbet.kernel" in op.attributes:
+            yield op
+        elif op.operation.name in ("builtin.module", "gpu.module"):
+            yield from (inner for inner in op.regions[0].blocks[0].operations if inner.regions)

@@ -1,0 +1,166 @@
+"""`rabbet compare`: hold each kernel's results against the reference interpreter's."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import rabbet_runtime
+from rabbet._builds import Obstacle
+from rabbet._cli import flags, inputs, text
+from rabbet._model import Model
+from rabbet._sources import is_saved_program
+from rabbet_lowering.errors import OptionError
+from rabbet_runtime.memory import Array
+
+if TYPE_CHECKING:
+    from mlir import ir
+
+    from rabbet_lowering.phases import Settings
+
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """How one tensor compares. `error` is the largest error over the largest expected value."""
+
+    name: str
+    tensor: str
+    sources: tuple[str, ...]
+    error: float
+    nans: int  # that the reference has too
+
+    def verdict(self, tolerance: float) -> str:
+        if self.error > tolerance:
+            return "departs"
+        return "yields NaN" if self.nans else ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="of the largest error over the largest value; default: 1e-4, more for 16-bit floats",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from rabbet_dialect import reference
+
+    if is_saved_program(arguments.model):
+        raise OptionError(f"{arguments.model} holds no graph to compare with: give its source")
+    if arguments.tolerance is not None and not arguments.tolerance >= 0:
+        raise OptionError(f"--tolerance must be at least 0, given {arguments.tolerance}")
+    model = flags.open_model(arguments)
+    given, served = inputs.with_inputs(model, arguments, model._serving)
+    module, settings = _source_of(model, served, arguments)
+    arrays = served._arrays(given)
+
+    kernels = _compare_kernels(module, settings, arrays, arguments)
+    expected = zip(served.run(given).items(), reference.run(module, arrays), strict=True)
+    outputs = [_finding(name, (), got, wanted) for (name, got), wanted in expected]
+    tolerance = arguments.tolerance
+    if tolerance is None:
+        tolerance = max(_TOLERANCES.get(b.dtype, 0) for b in served._program.buffers)
+        tolerance = max(tolerance, _TOLERANCES["float16"] * (arguments.precision == "tf32"))
+
+    place = ", simulated" if arguments.device == "sim" else ""
+    _print(f"Kernels, in order{place}", kernels, tolerance)
+    _print("Outputs, against the graph as it was given", outputs, tolerance)
+    return _conclude({"kernel": kernels, "output": outputs}, tolerance)
+
+
+def _source_of(
+    model: Model, served: rabbet_runtime.Model, arguments: argparse.Namespace
+) -> tuple[ir.Module, Settings]:
+    from rabbet_lowering import compiler
+
+    opened = flags.builder(arguments).open(model._variant_of(served))
+    assert not isinstance(opened, Obstacle)
+    if (phase := compiler.phase_of(opened[0])) is not None:
+        raise OptionError(f"{arguments.model} is in the phase '{phase}': compare needs the graph")
+    return opened
+
+
+def _compare_kernels(
+    module: ir.Module, settings: Settings, arrays: list[Array], arguments: argparse.Namespace
+) -> list[_Finding]:
+    from rabbet_dialect import reference
+    from rabbet_lowering import compiler
+    from rabbet_lowering.fusion.probes import probe
+    from rabbet_lowering.plan.declarations import source_labels
+
+    probed = probe(module, settings)
+    program = compiler.build(probed.linalg, settings.past_the_graph)
+    loaded = rabbet_runtime.Model(program, device=arguments.device, threads=arguments.threads)
+    got, wanted = loaded._executor.run(arrays), reference.run(probed.graph, arrays)
+
+    writers = {
+        buffer.index: (program.kernels[launch.kernel].name, launch.sources)
+        for launch in program.launches
+        for buffer in (program.buffers[result] for result in launch.results)
+        if buffer.space == "output"
+    }
+    return [
+        _finding(
+            *writers.get(i, ("control flow", source_labels(probed.locations[i]))), got[i], wanted[i]
+        )
+        for i in probed.order
+    ]
+
+
+def _finding(name: str, sources: tuple[str, ...], got: Array, wanted: Array) -> _Finding:
+    tensor = f"{got.dtype.name}{list(got.shape)}"
+    if got.shape != wanted.shape:
+        return _Finding(name, tensor, sources, np.inf, 0)
+    if got.dtype.kind in "biu":
+        return _Finding(name, tensor, sources, 0.0 if (got == wanted).all() else np.inf, 0)
+    got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+    finite = np.isfinite(wanted)
+    error = np.inf
+    if (
+        np.array_equal(got[~finite], wanted[~finite], equal_nan=True)
+        and np.isfinite(got[finite]).all()
+    ):
+        scale = np.abs(wanted[finite]).max(initial=0) or 1
+        error = np.abs(got[finite] - wanted[finite]).max(initial=0) / scale
+    return _Finding(name, tensor, sources, float(error), int(np.isnan(got).sum()))
+
+
+def _print(title: str, findings: list[_Finding], tolerance: float) -> None:
+    rows = [
+        (
+            f.name,
+            f.tensor,
+            f"{f.error:.1e}",
+            f.verdict(tolerance),
+            text.sources(f.sources, show_all=False),
+        )
+        for f in findings
+    ]
+    heading = ("name", "tensor", "error", "", "sources")
+    text.section(title, text.table(heading, rows, "<<><<") if rows else [])
+
+
+def _conclude(groups: Mapping[str, list[_Finding]], tolerance: float) -> int:
+    for kind, findings in groups.items():
+        for finding in findings:
+            if verdict := finding.verdict(tolerance):
+                detail = f"its error is {finding.error:.1e}, over {tolerance:g}"
+                if finding.error <= tolerance:
+                    detail = f"{finding.nans} of its elements, as in the reference"
+                print(
+                    text.printable(f"The first {kind} that {verdict} is {finding.name}: {detail}.")
+                )
+                if finding.sources:
+                    text.section("It computes", finding.sources)
+                return 1
+    print(f"Every kernel and output agrees with the reference, within {tolerance:g}.")
+    return 0
