@@ -53,6 +53,7 @@ class Jitted:
         leaves, structure = flatten((args, kwargs))
         if any(isinstance(leaf, rabbet.Tensor) for leaf in leaves):
             return self._function(*args, **kwargs)  # another trace calls it, and takes its ops
+        leaves = _with_arrays(leaves)
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
         key = (structure, *signature)
         if key not in self._compiled:
@@ -69,7 +70,8 @@ class Jitted:
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph that a call with these arguments would compile."""
-        return self._trace(*flatten((args, kwargs)))[0]
+        leaves, structure = flatten((args, kwargs))
+        return self._trace(_with_arrays(leaves), structure)[0]
 
     def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
         with rabbet.Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
@@ -82,5 +84,10 @@ class Jitted:
         return graph, results
 
 
+def _with_arrays(leaves: list[Any]) -> list[Any]:
+    """Another library's array may be hashable, and must not be taken for a value to fix."""
+    return [np.asanyarray(x) if hasattr(type(x), "__array__") else x for x in leaves]
+
+
 def _is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic)
+    return isinstance(value, np.ndarray)

@@ -32,7 +32,14 @@ from rabbet_runtime.extent import Expr, Extent, ceildiv
 
 
 @operation
-def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, graph: Graph | None = None) -> Tensor:
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    copy: bool | None = None,
+    graph: Graph | None = None,
+) -> Tensor:
     """A tensor, an array, nested lists, a number or an extent, as a tensor."""
     if not isinstance(obj, Tensor | Expr):
         return current_graph().constant(obj, dtype)

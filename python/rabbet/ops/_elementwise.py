@@ -26,7 +26,7 @@ from rabbet.ops._operands import (
 
 
 @operation
-def astype(x: Tensor, dtype: DTypeLike, /) -> Tensor:
+def astype(x: Tensor, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     """Convert to `dtype`. A float is truncated and clamped to an integer's range; NaN gives 0."""
     return converted(x, dtype)
 

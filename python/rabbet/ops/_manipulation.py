@@ -34,7 +34,7 @@ from rabbet_runtime.extent import Extent, floordiv, product
 
 
 @operation
-def reshape(x: Tensor, /, shape: ShapeLike) -> Tensor:
+def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order, with another shape. One extent may be -1."""
     extents = as_shape(shape)
     if extents.count(-1) == 1:

@@ -104,7 +104,6 @@ def conv(
     weight: Tensor,
     /,
     bias: Tensor | None = None,
-    *,
     stride: PerAxis = 1,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -126,12 +125,11 @@ def conv_transpose(
     weight: Tensor,
     /,
     bias: Tensor | None = None,
-    *,
     stride: PerAxis = 1,
     padding: int | Sequence[int | Sequence[int]] = 0,
     output_padding: PerAxis = 0,
-    dilation: PerAxis = 1,
     groups: int = 1,
+    dilation: PerAxis = 1,
 ) -> Tensor:
     """The transpose of `conv`. `weight` is [channels, outputs / groups, kernel...].
 
@@ -169,7 +167,6 @@ def max_pool(
     x: Tensor,
     /,
     kernel_size: PerAxis,
-    *,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -190,7 +187,6 @@ def avg_pool(
     x: Tensor,
     /,
     kernel_size: PerAxis,
-    *,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,

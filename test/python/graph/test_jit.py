@@ -51,6 +51,19 @@ def test_arguments_and_results_may_be_nested():
     assert [part.tolist() for part in result["rest"]] == [[3, 4], [0, 1]]
 
 
+def test_another_librarys_array_is_an_input():
+    class Foreign:
+        value = 1
+
+        def __array__(self, dtype=None, copy=None):
+            return np.float32([self.value])
+
+    x, add = Foreign(), rabbet.jit(ops.add)
+    assert add(x, x).tolist() == [2]
+    x.value = 5
+    assert add(x, x).tolist() == [10]
+
+
 def test_threads_share_one_trace():
     traces = []
     double = rabbet.jit(lambda x: traces.append(1) or x + x)
