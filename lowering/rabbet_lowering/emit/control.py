@@ -32,6 +32,11 @@ class Loop:
         self.carried = _like(carried, list(block.arguments)[1:])
         self._initial = list(carried)
 
+    def unroll_only(self, times: int) -> None:
+        """Have LLVM unroll the loop so many times, and nothing after it unroll it further."""
+        annotation = f"#llvm.loop_annotation<unroll = <count = {times} : i32>>"
+        self._op.attributes["loop_annotation"] = ir.Attribute.parse(annotation)
+
     def __enter__(self) -> Loop:
         self._insertion.__enter__()
         return self

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from rabbet_lowering.emit.control import Loop
 from rabbet_lowering.emit.scalar import Val, fma, from_lanes
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.instructions import (
@@ -84,15 +85,19 @@ class FmaTile(WarpTile):
     """At each depth, a thread forms the outer product of its rows' and its columns' elements."""
 
     def accumulate(self, totals: Sequence[Val], lhs: Factor, rhs: Factor) -> list[Val]:
-        chunk = _vector_length(self.element)
-        with self.block.indices.loops([lhs.tile.layout.depth // chunk], totals) as nest:
-            start = nest.index[0] * chunk
+        indices, chunk = self.block.indices, _vector_length(self.element)
+        chunks = lhs.tile.layout.depth // chunk
+        is_small = len(totals) <= 16 and element_bytes(self.element) <= 4
+        with Loop(indices.emit(0), indices.emit(chunks), totals) as loop:
+            # Left alone, ptxas unrolls it all, and may load so far ahead that registers spill.
+            loop.unroll_only(4 if is_small else 1)
+            start = indices.variable(loop.counter, chunks) * chunk
             lefts = self._read(lhs, self.rows, start, chunk)
             rights = self._read(rhs, self.columns, start, chunk)
             for left, right in zip(lefts, rights, strict=True):
                 pairs = ((a, b) for a in left for b in right)
-                nest.carried = [fma(*ab, c) for ab, c in zip(pairs, nest.carried, strict=True)]
-        return nest.carried
+                loop.carried = [fma(*ab, c) for ab, c in zip(pairs, loop.carried, strict=True)]
+        return loop.carried
 
     def _read(self, factor: Factor, share: Share, start: Extent, chunk: int) -> list[list[Val]]:
         """For each of `chunk` depths, the elements of the thread's share."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from rabbet_lowering.emit.control import branch, when
+from rabbet_lowering.emit.control import Loop, branch, when
 from rabbet_lowering.emit.scalar import Val, constant, select
 from rabbet_lowering.gpu.block import Block, all_of
 from rabbet_lowering.gpu.instructions import address, commit_copies, copy_async, wait_for_copies
@@ -24,7 +24,8 @@ from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent
 
-_UNROLLED_COPIES = 8
+# Unrolled copies have their addresses hoisted into registers, so a long run of them stays a loop.
+_UNROLLED_COPIES, _COPIES_TOGETHER = 8, 4
 _REGISTERS_IN_FLIGHT = 16
 
 Corner: TypeAlias = tuple[Extent, Extent]
@@ -97,8 +98,10 @@ class Stream:
             for copy in range(self._copies):
                 visit(self._position(copy))
         else:
-            with self.operand.block.indices.loops([self._copies]) as nest:
-                visit(self._position(nest.index[0]))
+            indices = self.operand.block.indices
+            with Loop(indices.emit(0), indices.emit(self._copies)) as loop:
+                loop.unroll_only(_COPIES_TOGETHER)
+                visit(self._position(indices.variable(loop.counter, self._copies)))
 
     def _in_tile(self, position: Extent) -> tuple[Corner, Val | bool]:
         (spans, lines, span), lanes = self.layout.shape, self._lanes

@@ -14,7 +14,6 @@ from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.shared_tiles import SharedTile
 from rabbet_lowering.gpu.warp import synchronise_warp
 from rabbet_lowering.kernel.indices import Lanes
-from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent
 
@@ -93,39 +92,64 @@ class WarpTile:
         memory, and lets a loop run the epilogue, whose code is then there only once. The block's
         first `warps` warps all do this.
         """
-        block, indices, lanes = self.block, self.block.indices, Lanes(width)
-        columns = math.gcd(self.columns.extent, _SLAB_COLUMNS)
-        counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // columns
-        pitch, runs = columns + _SLAB_PADDING, self.runs(totals)
-        slabs = block.shared(self.element, warps * _SLAB_ROWS * pitch)
-        start = block.warp * _SLAB_ROWS * pitch
-        # A row of a slab is at most 32 vectors, so a warp takes whole rows.
-        height = WARP * width // columns
-        line, vector = block.digits(block.thread_in_warp, (height, columns // width))
+        block, indices, slab = self.block, self.block.indices, _Slab(self, warps, width)
+        counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // slab.columns
+        runs, steps = self.runs(totals), _SLAB_ROWS // slab.rows_at_once
+        # In a large tile, it pays to have the loads of several steps in flight together.
+        together = steps if steps <= _STEPS_TOGETHER and math.prod(counts) > 1 else 1
 
-        def fill(corner: tuple[int, int]) -> None:
-            for row, column, values in runs:
-                if (row // _SLAB_ROWS, column // columns) == corner:
-                    at, run = row % _SLAB_ROWS * pitch + column % columns, Lanes(values.lanes)
-                    slabs.store(start + at + run.lane, values, run)
-
-        def empty(corner: Index, step: Extent) -> None:
-            row, column = step * height + line, vector * width
-            values = slabs.load(start + row * pitch + column + lanes.lane, lanes)
-            finish(corner[0] * _SLAB_ROWS + row, corner[1] * columns + column, values, lanes)
-
-        with indices.loops([math.prod(counts)]) as slab:
+        with indices.loops([math.prod(counts)]) as outer:
+            (current,) = outer.index
             for number in range(math.prod(counts)):
-                with when(slab.index == (number,) or indices.emit(slab.index[0]).eq(number)):
-                    fill(divmod(number, counts[1]))
+                with when(current == number or indices.emit(current).eq(number)):
+                    slab.fill(divmod(number, counts[1]), runs)
             synchronise_warp()
-            corner, steps = block.digits(slab.index[0], counts), _SLAB_ROWS // height
-            # In a large tile, it pays to have the loads of several steps in flight together.
-            together = steps if steps <= _STEPS_TOGETHER and math.prod(counts) > 1 else 1
-            with indices.loops([steps // together]) as nest:
+            down, across = block.digits(current, counts)
+            with indices.loops([steps // together]) as inner:
                 for step in range(together):
-                    empty(corner, nest.index[0] * together + step)
+                    row, column, values = slab.read(inner.index[0] * together + step)
+                    at = down * _SLAB_ROWS + row, across * slab.columns + column
+                    finish(*at, values, Lanes(width))
             synchronise_warp()
+
+
+class _Slab:
+    """A warp's own rectangle of shared memory, padded so that neither side has bank conflicts.
+
+    Rows start 8 banks apart, for the writers. Every other four of them move a further 4, for a
+    reader of 32 bytes, whose quarter of the warp takes two rows that are four apart.
+    """
+
+    def __init__(self, tile: WarpTile, warps: int, width: int) -> None:
+        block = tile.block
+        self.columns = math.gcd(tile.columns.extent, _SLAB_COLUMNS)
+        self.rows_at_once = WARP * width // self.columns
+        self._pitch, self._lanes = self.columns + _SLAB_PADDING, Lanes(width)
+        self._buffer = block.shared(tile.element, warps * _SLAB_ROWS * self._pitch)
+        self._start = block.warp * _SLAB_ROWS * self._pitch
+        if self.rows_at_once == 8:
+            low, high, self._vector = block.digits(block.thread_in_warp, (4, 2, 4))
+            self._row = high * 4 + low
+        else:
+            shape = self.rows_at_once, self.columns // width
+            self._row, self._vector = block.digits(block.thread_in_warp, shape)
+
+    def _offset(self, row: Extent, column: Extent) -> Extent:
+        return self._start + row * self._pitch + row // 4 % 2 * 4 + column
+
+    def fill(self, position: tuple[int, int], runs: Sequence[tuple[Extent, Extent, Val]]) -> None:
+        """Store those of a thread's runs that lie in the slab at `position` of the warp's tile."""
+        for row, column, values in runs:
+            if (row // _SLAB_ROWS, column // self.columns) == position:
+                lanes = Lanes(values.lanes)
+                offset = self._offset(row % _SLAB_ROWS, column % self.columns + lanes.lane)
+                self._buffer.store(offset, values, lanes)
+
+    def read(self, step: Extent) -> tuple[Extent, Extent, Val]:
+        """This thread's row, first column and values, as the warp takes some whole rows."""
+        row, column = step * self.rows_at_once + self._row, self._vector * self._lanes.width
+        offset = self._offset(row, column + self._lanes.lane)
+        return row, column, self._buffer.load(offset, self._lanes)
 
 
 def slab_bytes(element: str, warps: int) -> int:

@@ -20,7 +20,7 @@
 // HOPPER-SAME:    rabbet.tensor_maps = [{box = array<i64: 64, 128>, buffer = 0
 // HOPPER:         nvvm.setmaxregister increase
 // HOPPER:         nvvm.mbarrier.try_wait
-// HOPPER-COUNT-4: nvvm.wgmma.mma_async {{.*}} m = 64, n = 256, k = 16
+// HOPPER-COUNT-4: nvvm.wgmma.mma_async {{.*}}m = 64, n = 256, k = 16
 // HOPPER:         nvvm.wgmma.wait.group.sync.aligned 1
 // HOPPER:       } else {
 // HOPPER-NEXT:    nvvm.setmaxregister decrease
