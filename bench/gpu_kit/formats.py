@@ -1,0 +1,36 @@
+"""Arrays in the dtypes of the kit. NumPy alone has no bfloat16, so that is held as its bits."""
+
+import numpy as np
+
+
+def storage(dtype):
+    return np.dtype(np.uint16 if dtype == "bfloat16" else dtype)
+
+
+def narrow(array, dtype):
+    """Round finite values to `dtype`."""
+    if dtype != "bfloat16":
+        return array.astype(dtype, copy=False)
+    bits = array.astype(np.float32, copy=False).view(np.uint32)
+    half_to_even = 0x7FFF + (bits >> 16 & 1)
+    return (bits + half_to_even >> 16).astype(np.uint16)
+
+
+def widen(array):
+    """Floats as float32. Indices stay as they are."""
+    if array.dtype == np.uint16:
+        return (array.astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+
+
+def relative_error(result, expected):
+    """The largest error in any row over that row's largest value, so that no large row hides one.
+
+    A row whose values are all small, by chance, is measured against a typical value instead.
+    """
+    if result.shape != expected.shape:
+        return np.inf
+    result, expected = widen(result), widen(expected)
+    typical = np.sqrt(np.mean(np.square(expected)))
+    scales = np.maximum(np.abs(expected).max(axis=-1), typical)
+    return float(np.max(np.abs(result - expected).max(axis=-1) / scales))

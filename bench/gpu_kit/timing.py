@@ -1,0 +1,169 @@
+"""The timing half: Rabbet and PyTorch on one stream, between CUDA events.
+
+Every contender has its inputs on the GPU already, and is recorded as a CUDA graph of several calls,
+so that neither Python nor launch overhead is counted for anyone. The contenders take turns, so that
+they share the same clocks and heat. What the timed graphs computed is then compared.
+"""
+
+import math
+import statistics
+
+import formats
+import numpy as np
+import on_torch
+import torch
+from cases import CASES
+from weights import Weights
+
+from rabbet_runtime.cuda.device import LoadedProgram
+from rabbet_runtime.cuda.resources import Resources
+from rabbet_runtime.program import Copy, Launch
+from rabbet_runtime.sizing import Stages
+
+DEVICE = "cuda"
+WARM_UP_CALLS = 3
+CALLS_PER_GRAPH = 10
+ROUNDS, ROUND_SECONDS = 9, 0.02
+
+
+class RabbetGraph:
+    """A program of static shapes and no branches, as the runtime itself would queue it."""
+
+    def __init__(self, program, driver, inputs):
+        self._driver, self._resources = driver, Resources(driver)
+        (self._output,) = program.outputs
+        steps = [step for step in program.plan if isinstance(step, Launch | Copy)]
+        stages = Stages(program)
+        with driver.current():
+            self._loaded = loaded = LoadedProgram(program, stages, self._resources, isolate=False)
+            sizes = stages.first.size({})
+            loaded.place(sizes)
+            loaded.upload(inputs)
+            for step in steps:
+                loaded.queue(step, {})
+            # Whatever is in the output later, the graph wrote it.
+            driver.memset(loaded.output_address(0), 0xFF, sizes.output_bytes[0], loaded.stream)
+            driver.synchronize(loaded.stream)
+            driver.begin_capture(loaded.stream)
+            for step in steps * CALLS_PER_GRAPH:
+                loaded.queue(step, {})
+            graph = driver.end_capture(loaded.stream)
+        self._graph = self._resources.hold(graph, driver.destroy_graph)
+        self._stream = torch.cuda.current_stream().cuda_stream
+
+    def replay(self):
+        with self._driver.current():
+            self._driver.launch_graph(self._graph, self._stream)
+
+    def result(self):
+        array, source = np.empty(self._output.shape, self._output.dtype), self._loaded
+        with self._driver.current():
+            address = source.output_address(0)
+            self._driver.copy_to_host(array.ctypes.data, address, array.nbytes, self._stream)
+            self._driver.synchronize(self._stream)
+        return array
+
+    def close(self):
+        self._resources.close()
+
+
+class TorchGraph:
+    def __init__(self, forward, inputs):
+        # A graph does not keep alive the tensors that it reads.
+        self._kept = forward, inputs
+        # Compiling, cuDNN's search and cuBLAS's workspace must all come before the capture.
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UP_CALLS):
+                forward(*inputs)
+        torch.cuda.synchronize()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=stream):
+            for _ in range(CALLS_PER_GRAPH - 1):
+                forward(*inputs)  # Dropped at once, so that each call reuses the same memory.
+            self._output = forward(*inputs)
+
+    def replay(self):
+        self._graph.replay()
+
+    def result(self):
+        return self._output.float().cpu().numpy()
+
+
+def to_device(array):
+    if array.dtype == np.uint16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(DEVICE)
+    return torch.from_numpy(array).to(DEVICE)
+
+
+def weight_to_device(array):
+    """A weight with its channels last makes cuDNN keep the activations so too."""
+    tensor = to_device(array)
+    return tensor.contiguous(memory_format=torch.channels_last) if array.ndim == 4 else tensor
+
+
+def seconds_per_call(graph, replays):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    graph.replay()  # Keeps the GPU busy while the host queues what is timed.
+    start.record()
+    for _ in range(replays):
+        graph.replay()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / (replays * CALLS_PER_GRAPH)
+
+
+def race(graphs):
+    """The median seconds of one call of each."""
+    replays = {
+        name: math.ceil(ROUND_SECONDS / (CALLS_PER_GRAPH * seconds_per_call(graph, 1)))
+        for name, graph in graphs.items()
+    }
+    names, samples = list(graphs), {name: [] for name in graphs}
+    for turn in range(ROUNDS):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name].append(seconds_per_call(graphs[name], replays[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def configure(kit, case):
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU: install a build for CUDA")
+    torch.cuda.set_device(kit.device)
+    torch.backends.cudnn.benchmark = True
+    # PyTorch's defaults allow TF32 in float32 convolutions, and sums of halves in half precision.
+    torch.backends.cudnn.allow_tf32 = case.precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = case.precision == "tf32"
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
+@torch.no_grad()
+def time_case(kit, name, compiled):
+    """A row of the report: Rabbet against PyTorch's libraries, or against `torch.compile`."""
+    case = CASES[name]
+    configure(kit, case)
+    arrays = case.draw_inputs()
+    tensors = [to_device(array) for array in arrays]
+    forward = case.build(on_torch, Weights(case.dtype, weight_to_device))
+    if compiled:
+        torch.compiler.reset()  # The cases share code, whose recompilations are limited.
+        forward = torch.compile(forward, fullgraph=True, dynamic=False)
+    graphs = {"peer": TorchGraph(forward, tensors)}
+    if case.is_memory_bound and not compiled:
+        graphs["copy"] = TorchGraph(torch.clone, tensors[:1])
+    graphs["rabbet"] = ours = RabbetGraph(kit.program(name), kit.driver(), arrays)
+
+    row = {"seconds": race(graphs), "peer": "torch.compile" if compiled else case.library}
+    row["error"] = formats.relative_error(ours.result(), graphs["peer"].result())
+    ours.close()
+    if case.flops:
+        row["tflops"] = case.flops / row["seconds"]["rabbet"] / 1e12
+    if "copy" in graphs:
+        row["share_of_copy"] = row["seconds"]["copy"] / row["seconds"]["rabbet"]
+    # Both sides round.
+    if not row["error"] <= 2 * case.tolerance:
+        row["failure"] = "Rabbet and PyTorch disagree"
+    return row
