@@ -48,6 +48,15 @@ class Packing:
             plain // len(self.transform[0]) * len(self.transform) if self.transform else 0
         )
 
+    def is_permutation_of(self, size: Extent) -> bool:
+        """Whether the view holds each element of a constant of this size exactly once."""
+        covered = 1
+        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
+            if extent != 1 and stride != covered:
+                return False
+            covered *= extent
+        return (self.start, covered) == (0, size)
+
     def offset(self, index: Sequence[Extent]) -> Extent:
         """Where the view's element at `index` is stored."""
         *leading, column = (0 if n == 1 else i for i, n in zip(index, self.shape, strict=True))

@@ -89,6 +89,20 @@ def test_quantised_weight_stays_narrow(rows, tmp_path):
     assert (tmp_path / "layer.rabbet").stat().st_size < 2 * weight.size
 
 
+@pytest.mark.parametrize("rows", [slice(None), slice(1, None)])
+def test_tied_embedding_is_stored_once_if_the_product_uses_all_of_it(rows, tmp_path):
+    table, ids = normal(2001, 70), np.array([0, 2000, -3, 17, 16])
+
+    def head(ids):
+        shared = ids.graph.constant(table)
+        return ops.tanh(ops.take(shared, ids, axis=0)) @ ops.matrix_transpose(shared[rows])
+
+    model = compiled(head, ("n",), dtype="int64")
+    assert_close(model(ids), np.tanh(table[ids]) @ table[rows].T)
+    model.save(tmp_path / "tied.rabbet")
+    assert (tmp_path / "tied.rabbet").stat().st_size // table.nbytes == (2 if rows.start else 1)
+
+
 def test_weight_that_is_also_read_elsewhere_is_not_repacked():
     weight, x = normal(20, 20), normal(20, 20)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -24,8 +24,10 @@ from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.kernel.emitter import parameter_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.packing import read_as_packed
 from rabbet_lowering.kernel.reader import Expansions
-from rabbet_lowering.kernel.tensor import Role
+from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_lowering.packing import Packing
 from rabbet_lowering.passes import Pass, register
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
@@ -49,15 +51,20 @@ class ScheduleCpu(Pass):
     def run(self, module: ir.Module) -> None:
         machine = describe(self.arch)
         launches = Launches(module)
-        for kernel in launches.kernels():
+        # Look-ups come last, since they can read a table in the layout that a product chose.
+        for kernel in sorted(launches.kernels(), key=_has_look_up):
             with ir.InsertionPoint(module.body), kernel.anchor.value.location:
                 code = builtin.ModuleOp()
                 code.attributes["rabbet.arch"] = ir.StringAttr.get(self.arch or "")
-                task = _emit(kernel, code.body, machine)
+                task = _emit(kernel, code.body, machine, launches.packed_tables(kernel))
             is_heavy = kernel.flops != 0
             declaration = launches.declare(kernel, (task.count,), task.scratch_bytes, task.packings)
             if is_heavy:  # a denormal can slow a multiply-add a hundredfold
                 declaration.attributes["rabbet.flush_denormals"] = ir.UnitAttr.get()
+
+
+def _has_look_up(kernel: Kernel) -> bool:
+    return any(tensor.label == "gather" for tensor in kernel.tensors)
 
 
 def _schedule_for(task: Task) -> Callable[[Task], None]:
@@ -75,12 +82,16 @@ def _schedule_for(task: Task) -> Callable[[Task], None]:
     return schedule_loops
 
 
-def _emit(kernel: Kernel, code: ir.Block, machine: Machine) -> Task:
+def _emit(
+    kernel: Kernel, code: ir.Block, machine: Machine, tables: Mapping[Tensor, Packing]
+) -> Task:
     types = [*parameter_types(kernel), ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
     function = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code))
     block = function.add_entry_block()
     with ir.InsertionPoint(block):
         task = Task(kernel, block, _expansions(code, machine), machine)
+        for table, packing in tables.items():
+            read_as_packed(task, table, packing)
         if not kernel.is_empty:
             _schedule_for(task)(task)
         func.ReturnOp([])

@@ -6,7 +6,7 @@ from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, stride_along, unflatten
-from rabbet_lowering.kernel.packing import constant_behind, pack
+from rabbet_lowering.kernel.packing import pack, strided_constant
 from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, product
@@ -45,15 +45,19 @@ class Contraction:
 
     @property
     def has_constant_rhs(self) -> bool:
-        rhs = self.anchor.operands[1]
-        return constant_behind(self._emitter, rhs, any_index(rhs.shape, "p")) is not None
+        """Whether `pack_rhs` will find one to pack."""
+        return strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes) is not None
 
     def pack_rhs(self, panel: int, transform: tuple[tuple[float, ...], ...] = ()) -> Tensor | None:
         """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""
+        rhs = self.anchor.operands[1]
+        return pack(self._emitter, rhs, self._rhs_axes, len(self.batch), panel, transform)
+
+    @property
+    def _rhs_axes(self) -> list[int]:
         depth_loops = range(len(self.anchor.shape), len(self.anchor.loops))
         axis_of = self.anchor.maps[1].plain_loops.index
-        axes = [axis_of(loop) for loop in (*self._batch_loops, *depth_loops, self._column_loop)]
-        return pack(self._emitter, self.anchor.operands[1], axes, len(self.batch), panel, transform)
+        return [axis_of(loop) for loop in (*self._batch_loops, *depth_loops, self._column_loop)]
 
     def is_plain(self, side: int) -> bool:
         """Whether an operand is in memory as the accumulator's type, evenly spaced in depth."""

@@ -25,6 +25,7 @@ class Launches:
         ]
         self.calls: dict[str, list[ir.Operation]] = defaultdict(list)
         self.calls_in_order: list[ir.Operation] = []  # as they were before any scheduling
+        self._packed: dict[ir.Value, Packing] = {}  # the layouts chosen so far, by constant
         self._entry = entry_function(module).regions[0].blocks[0]
         for op in nested_operations(self._entry, set()):
             if op.name == "func.call":
@@ -33,6 +34,23 @@ class Launches:
 
     def kernels(self) -> Iterator[Kernel]:
         return (Kernel(function) for function in self._functions)
+
+    def packed_tables(self, kernel: Kernel) -> dict[Tensor, Packing]:
+        """The constants that the kernel only looks rows up in, and that another has packed.
+
+        A language model's embedding is often its last weight too, and a large part of the whole.
+        """
+        tables = {}
+        for position, argument in enumerate(kernel.arguments):
+            layouts = {
+                self._packed.get(call.operands[position]) for call in self.calls[kernel.name]
+            }
+            users = [tensor for tensor in kernel.tensors if argument in tensor.sources]
+            is_table = all(t.label == "gather" and argument not in t.operands for t in users)
+            packing = layouts.pop() if len(layouts) == 1 and is_table else None
+            if packing is not None and packing.is_permutation_of(argument.size):
+                tables[argument] = packing
+        return tables
 
     def declare(
         self, kernel: Kernel, grid: Shape, scratch: Extent, packings: Mapping[Tensor, Packing]
@@ -51,8 +69,9 @@ class Launches:
             "rabbet.flops": extent_attr(kernel.flops),
         }
         if packings:
-            numbered = {str(kernel.arguments.index(a)): p for a, p in packings.items()}
-            entries = {number: packing.to_attribute() for number, packing in numbered.items()}
+            numbered = {kernel.arguments.index(a): p for a, p in packings.items()}
+            self._packed |= {call.operands[i]: p for call in calls for i, p in numbered.items()}
+            entries = {str(i): packing.to_attribute() for i, packing in numbered.items()}
             attributes["rabbet.packings"] = ir.DictAttr.get(entries)
         with ir.InsertionPoint(kernel.function), kernel.function.location:
             declaration = ir.Operation.create("func.func", attributes=attributes, regions=1)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, any_index, flatten
-from rabbet_lowering.kernel.memory import parameter_type
+from rabbet_lowering.kernel.memory import Buffer, parameter_type
 from rabbet_lowering.kernel.reader import Reader, view_source
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.packing import Packing
-from rabbet_runtime.extent import Extent, terms_of
+from rabbet_runtime.extent import Extent, floordiv, terms_of
 
 if TYPE_CHECKING:
     from rabbet_lowering.emit.scalar import Val
@@ -33,25 +33,12 @@ def pack(
     Returns that argument. Reads of `operand` then use the new layout, and still apply whatever
     elementwise ops lay between, so a quantised weight stays narrow in memory.
     """
-    index = any_index(operand.shape, "p")
-    found = constant_behind(emitter, operand, index)
+    found = strided_constant(emitter, operand, axes)
     if found is None:
         return None
-    argument, offset = found
-    stride_of = {atoms[0].text: c for atoms, c in terms_of(offset).items() if len(atoms) == 1}
-    strides = tuple(stride_of.get(str(index[axis]), 0) for axis in axes)
-    start = offset - sum(index[axis] * stride for axis, stride in zip(axes, strides, strict=True))
-    extents = [
-        operand.shape[a] if s or a == axes[-1] else 1 for a, s in zip(axes, strides, strict=True)
-    ]
-    shape = tuple(n for n in extents if isinstance(n, int))
-    if not isinstance(start, int) or len(shape) != len(axes) or 0 in shape:
-        return None
-
-    packing = emitter.packings[argument] = Packing(start, shape, strides, outer, panel, transform)
-    buffer = replace(emitter.memory.buffers[argument], alignment=64)
-    buffer.memref.set_type(parameter_type(argument.element, packing.size))
-    emitter.memory.buffers[argument] = buffer
+    argument, view = found
+    packing = replace(view, outer=outer, panel=panel, transform=transform)
+    buffer = _repacked(emitter, argument, packing)
     unpacked = replace(emitter.memory, loaders=dict(emitter.memory.loaders))
 
     def load(at: Index, lanes: Lanes) -> Val:
@@ -60,6 +47,46 @@ def pack(
 
     emitter.memory.loaders[operand] = load
     return argument
+
+
+def strided_constant(
+    emitter: Emitter, operand: Tensor, axes: Sequence[int]
+) -> tuple[Tensor, Packing] | None:
+    """The constant argument behind `operand`, if these axes step through it evenly, and how."""
+    index = any_index(operand.shape, "p")
+    found = _constant_behind(emitter, operand, index)
+    if found is None:
+        return None
+    argument, offset = found
+    stride_of = {atoms[0].text: c for atoms, c in terms_of(offset).items() if len(atoms) == 1}
+    strides = {axis: stride_of.get(str(index[axis]), 0) for axis in axes}
+    start = offset - sum(index[axis] * stride for axis, stride in strides.items())
+    extents = [operand.shape[a] if stride or a == axes[-1] else 1 for a, stride in strides.items()]
+    shape = tuple(n for n in extents if isinstance(n, int))
+    if not isinstance(start, int) or len(shape) != len(axes) or 0 in shape:
+        return None
+    return argument, Packing(start, shape, tuple(strides.values()), outer=0, panel=1)
+
+
+def read_as_packed(emitter: Emitter, argument: Tensor, packing: Packing) -> None:
+    """Read a constant in the layout that another kernel chose, so that it is stored only once."""
+    buffer = _repacked(emitter, argument, packing)
+
+    def load(at: Index, lanes: Lanes) -> Val:
+        flat = flatten(at, argument.shape)
+        steps = zip(packing.shape, packing.strides, strict=True)
+        index = [floordiv(flat, stride) % extent for extent, stride in steps]
+        return buffer.load(packing.offset(index), lanes)
+
+    emitter.memory.loaders[argument] = load
+
+
+def _repacked(emitter: Emitter, argument: Tensor, packing: Packing) -> Buffer:
+    emitter.packings[argument] = packing
+    buffer = replace(emitter.memory.buffers[argument], alignment=64)
+    buffer.memref.set_type(parameter_type(argument.element, packing.size))
+    emitter.memory.buffers[argument] = buffer
+    return buffer
 
 
 def pack_depthwise_weight(emitter: Emitter, panel: int) -> None:
@@ -73,7 +100,9 @@ def pack_depthwise_weight(emitter: Emitter, panel: int) -> None:
         pack(emitter, weight, axes, 0, panel)
 
 
-def constant_behind(emitter: Emitter, tensor: Tensor, index: Index) -> tuple[Tensor, Extent] | None:
+def _constant_behind(
+    emitter: Emitter, tensor: Tensor, index: Index
+) -> tuple[Tensor, Extent] | None:
     """The constant argument that `tensor` is made of and nothing else uses, and the offset read."""
     kernel = emitter.kernel
     uses = Counter(source for user in kernel.tensors for source in user.sources)
