@@ -50,15 +50,14 @@ class Built:
 
     @staticmethod
     def of(graph, arch, precision="float32", **overrides):
-        settings = Settings("cuda", arch, precision)
-        kernels = compiler.lower(graph.module, settings, "kernels")
+        kernels = compiler.lower(graph.module, Settings("cuda", arch, precision), "kernels")
         passes = [ScheduleGpu(arch, precision, **overrides), compiler.MarkPhase("gpu")]
         scheduled = pipeline.run(kernels, passes)
         declarations = (op.attributes for op in scheduled.body.operations)
         schedules = [
             tags["rabbet.schedule"].value for tags in declarations if "rabbet.schedule" in tags
         ]
-        return Built(compiler.build(scheduled, settings), schedules)
+        return Built(compiler.build(scheduled, Settings("cuda", arch)), schedules)
 
     def simulate(self, inputs):
         """The first output, and the counts of each launch."""

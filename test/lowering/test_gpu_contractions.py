@@ -169,6 +169,20 @@ def test_infinities_stay_in_their_rows(dtype, arch):
     [("float16", 32, 1, 1), ("float32", 3, 1, 2), ("bfloat16", 32, 2, 2), ("float32", 32, 32, 1)],
 )
 def test_convolution(dtype, channels, groups, stride):
+    kernel = check_convolution(dtype, channels, groups, stride)
+    if groups < channels:  # the padding costs no more than a condition on each copy
+        assert "ld.global" not in kernel.ptx
+
+
+@pytest.mark.parametrize("tile", TILES[Unit.WGMMA], ids=lambda tile: tile.name)
+def test_a_producer_gathers_the_image_for_wgmma(tile):
+    kernel = check_convolution("float16", 64, 1, 1, arch="sm_90a", tile=tile.name, processors=1)
+    assert all(name in kernel.ptx for name in ("wgmma", "cp.async.cg", "cp.async.bulk.tensor"))
+    assert kernel.launches[0].total.conflict_factor <= 1.05
+    kernel.assemble()
+
+
+def check_convolution(dtype, channels, groups, stride, **options):
     image, weight = (
         sample(2, 11, 9, channels, dtype=dtype),
         sample(32, channels // groups, 3, 3, dtype=dtype),
@@ -186,11 +200,12 @@ def test_convolution(dtype, channels, groups, stride):
     filters = wide(weight)[0].reshape(groups, 32 // groups, -1, 3, 3)
     expected = np.einsum("nhwgcij,gocij->nhwgo", windows, filters).reshape(*windows.shape[:3], 32)
 
-    kernel = Compiled(function, ("batch", "height", "width", channels), weight, dtype=dtype)
+    kernel = Compiled(
+        function, ("batch", "height", "width", channels), weight, dtype=dtype, **options
+    )
     assert_close(kernel(image), expected, dtype)
     assert len(kernel.launches) == 1
-    if groups < channels:  # the padding costs no more than a condition on each copy
-        assert "ld.global" not in kernel.ptx
+    return kernel
 
 
 @pytest.mark.parametrize(("arch", "instruction"), [("sm_80", "HMMA"), ("sm_90a", "HGMMA")])

@@ -20,7 +20,7 @@ from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Crew, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Epilogue
 from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
@@ -123,6 +123,7 @@ class _Head:
                 layout,
                 self._head,
                 lambda s: (s * plan.keys if i is None else i, s * plan.keys if j is None else j),
+                Crew.of(block),
             )
 
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])

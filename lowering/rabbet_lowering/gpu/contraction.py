@@ -13,7 +13,7 @@ from rabbet_lowering.gpu.block import Block, Schedule
 from rabbet_lowering.gpu.hopper import WarpgroupTiles, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Crew, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.reductions import choose_reduction
 from rabbet_lowering.gpu.shared_tiles import SharedTile
@@ -70,7 +70,8 @@ class WarpTiles:
 
         def stream(operand: Operand, first: Extent, extent: int) -> Stream:
             layout = of.arithmetic.layout(extent, depth, operand.access.along_depth)
-            return Stream(operand, layout, batch, lambda s: (first, (part * steps + s) * depth))
+            crew, done = Crew.of(block), part * steps
+            return Stream(operand, layout, batch, lambda s: (first, (done + s) * depth), crew)
 
         lhs, rhs = stream(of.lhs, top, tile.rows), stream(of.rhs, left, tile.columns)
         mine = of.arithmetic.warp_tile(block, *tile.warp_shape, lhs.layout, rhs.layout)

@@ -1,15 +1,17 @@
-"""Matrix multiplication on sm_90a, by warpgroups with different jobs.
+"""Matrix multiplication and convolution on sm_90a, by warpgroups with different jobs.
 
-One block stays on each processor and takes tile after tile. One thread of its last warpgroup, the
-producer, has the tensor memory accelerator fill a ring of slots in shared memory. The others, the
-consumers, multiply from there with wgmma, 64 rows each. Each slot has two barriers: `full` counts
-its bytes in, and `empty` counts the consumers' warps out. The ring runs on from one tile to the
-next, so a tile's first loads overlap the last one's epilogue.
+One block stays on each processor and takes tile after tile. Its last warpgroup, the producer, fills
+a ring of slots in shared memory. One thread of it has the tensor memory accelerator copy an operand
+that is a strided view; all of it gathers one that is not, such as a padded image, by cp.async. The
+other warpgroups, the consumers, multiply from there with wgmma, 64 rows each.
+
+Each slot has two barriers: `full` counts its copies in, and `empty` counts the consumers' warps
+out. The ring runs on from one tile to the next, so a tile's loads overlap the last one's epilogue.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,8 +19,10 @@ from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu import hopper_instructions as hopper
 from rabbet_lowering.gpu.block import Block, all_of
+from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
+from rabbet_lowering.gpu.pipeline import Corner, Crew, Stream, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
 from rabbet_lowering.gpu.tensor_maps import Strided, TensorMap
@@ -28,19 +32,21 @@ from rabbet_lowering.kernel.layout import Index
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _GROUP_WARPS, _GROUP_ROWS, _WARP_ROWS = 4, 64, 16
+_GROUP = _GROUP_WARPS * WARP
 
-# Three warpgroups start with 168 registers a thread, which is too few for the widest tile.
-_WIDEST, _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 256, 40, 232
+# Three warpgroups start with 168 registers a thread, which is too few for the widest tile. So the
+# producer gives some to the consumers: fewer, if it has addresses to keep for gathering.
+_WIDEST, _REGISTERS, _REGISTERS_IF_GATHERING = 256, (40, 232), (104, 200)
 
 
 def suits_warpgroups(of: Product) -> bool:
-    """Both operands must be strided views of memory. wgmma can transpose only halves."""
+    """Operands must be plain copies. Only the accelerator rounds to TF32; wgmma cannot turn it."""
     if not (of.block.gpu.has_warpgroups and of.arithmetic.on_tensor_cores):
         return False
     operands = of.lhs, of.rhs
-    if of.arithmetic.kind == "tf32" and not all(x.access.along_depth for x in operands):
-        return False
-    return all(Strided.of(operand) for operand in operands)
+    if of.arithmetic.kind == "tf32":
+        return all(x.access.along_depth and Strided.of(x) for x in operands)
+    return all(Strided.of(x) or is_wide_copy(x, of.arithmetic.element) for x in operands)
 
 
 @dataclass(frozen=True)
@@ -64,19 +70,22 @@ class _Ring:
         blocks = min(tiles, processors) if isinstance(tiles, int) else processors
         (self._first,) = block.launch([blocks], (tile.warp_count + _GROUP_WARPS) * WARP)
 
-        self._slots, self._maps = [], []
-        for operand, extent in ((of.lhs, tile.rows), (of.rhs, tile.columns)):
-            element, view = of.arithmetic.element, Strided.of(operand)
-            assert view is not None
-            layout = TileLayout(element, extent, self._depth, operand.access.along_depth)
+        self._slots: list[SharedTile] = []
+        self._maps: dict[int, TensorMap] = {}  # by side
+        for side, (operand, extent) in enumerate([(of.lhs, tile.rows), (of.rhs, tile.columns)]):
+            element, along_depth = of.arithmetic.element, operand.access.along_depth
+            layout = TileLayout(element, extent, self._depth, along_depth)
             self._slots.append(SharedTile.allocate(block, layout, tile.stages))
-            self._maps.append(TensorMap(view, layout, of.arithmetic.kind))
+            if view := Strided.of(operand):
+                self._maps[side] = TensorMap(view, layout, of.arithmetic.kind)
+        self._gathered = [side for side in (0, 1) if side not in self._maps]
+        self._registers = _REGISTERS_IF_GATHERING if self._gathered else _REGISTERS
 
         self._full = hopper.Barriers(block, block.shared("i64", tile.stages))
         self._empty = hopper.Barriers(block, block.shared("i64", tile.stages))
         with when(block.indices.less(block.thread, 1)):
             for slot in range(tile.stages):
-                self._full.initialise(slot, 1)
+                self._full.initialise(slot, bool(self._maps) + bool(self._gathered) * _GROUP)
                 self._empty.initialise(slot, tile.warp_count)
             hopper.publish_barriers()
         block.barrier()
@@ -98,25 +107,44 @@ class _Ring:
     def produce(self) -> list[Val]:
         block, tile = self._block, self._tile
         if tile.columns == _WIDEST:
-            hopper.set_registers(_PRODUCER_REGISTERS, "decrease")
+            hopper.set_registers(self._registers[0], "decrease")
+        crew = Crew(_GROUP, block.remainder(block.thread, _GROUP))
+        is_leader = block.indices.less(crew.member, 1)
         with (
-            when(block.indices.emit(block.thread).eq(tile.warp_count * WARP)),
+            when(bool(self._gathered) or is_leader),
             self._tiles() as (before, batch, (part, down, across)),
             block.indices.loops([self._steps]) as nest,
         ):
             slot, phase = self._slot(before + nest.index[0])
-            self._empty.wait(slot, phase - 1)
-            self._full.arrive_expecting(slot, sum(ring.layout.bytes for ring in self._slots))
             k = (part * self._steps + nest.index[0]) * self._depth
-            firsts = down * tile.rows, across * tile.columns
-            for tensor_map, ring, first in zip(self._maps, self._slots, firsts, strict=True):
-                tensor_map.copy(ring.slot(slot), batch, first, k, self._full.at(slot))
+            corners = (down * tile.rows, k), (across * tile.columns, k)
+            self._empty.wait(slot, phase - 1)
+            if self._maps:
+                with when(not self._gathered or is_leader):
+                    self._copy_boxes(slot, batch, corners)
+            if self._gathered:
+                for side in self._gathered:
+                    self._gather(side, slot, batch, corners[side], crew)
+                self._full.arrive_after_copies(slot)
+        if self._gathered:  # a thread must outlive its copies
+            commit_copies()
+            wait_for_copies(0)
         return []
+
+    def _copy_boxes(self, slot: Extent, batch: Index, corners: Sequence[Corner]) -> None:
+        self._full.arrive_expecting(slot, sum(self._slots[i].layout.bytes for i in self._maps))
+        for side, tensor_map in self._maps.items():
+            tile = self._slots[side].slot(slot)
+            tensor_map.copy(tile, batch, *corners[side], self._full.at(slot))
+
+    def _gather(self, side: int, slot: Extent, batch: Index, corner: Corner, crew: Crew) -> None:
+        operand, tile = (self._of.lhs, self._of.rhs)[side], self._slots[side].slot(slot)
+        Stream(operand, tile.layout, batch, lambda _: corner, crew).copy(tile, 0)
 
     def consume(self) -> list[Val]:
         block, tile = self._block, self._tile
         if tile.columns == _WIDEST:
-            hopper.set_registers(_CONSUMER_REGISTERS, "increase")
+            hopper.set_registers(self._registers[1], "increase")
         mine = MmaTile.of(block, _WARP_ROWS, tile.columns)
         with self._tiles() as (before, batch, (part, down, across)):
             totals = self._multiply(before, mine.zeros())
@@ -135,6 +163,8 @@ class _Ring:
         with block.indices.loops([self._steps], totals) as nest:
             slot, phase = self._slot(before + nest.index[0])
             self._full.wait(slot, phase)
+            if self._gathered:
+                hopper.publish_to_products()
             lhs, rhs = (ring.slot(slot) for ring in self._slots)
             factors = Factor(lhs, first_row), Factor(rhs)
             nest.carried = hopper.start_product(block, kind, nest.carried, *factors)

@@ -40,6 +40,10 @@ class Barriers:
     def arrive_expecting(self, number: Extent, size: int) -> None:
         nvvm.mbarrier_arrive_expect_tx(None, self.at(number), constant(size, "i32").ir)
 
+    def arrive_after_copies(self, number: Extent) -> None:
+        """Arrive once this thread's cp.async copies so far are done, without waiting for them."""
+        nvvm.cp_async_mbarrier_arrive(self.at(number), noinc=True)
+
     def wait(self, number: Extent, phase: Extent) -> None:
         """Wait for the end of a phase, of which only the parity counts. Phase -1 is over."""
         barrier = self.at(number)
@@ -54,6 +58,11 @@ class Barriers:
 def publish_barriers() -> None:
     """Make initialised barriers visible to the tensor memory accelerator."""
     nvvm.fence_mbarrier_init()
+
+
+def publish_to_products() -> None:
+    """Make what threads or cp.async wrote to shared memory visible to wgmma."""
+    nvvm.fence_proxy("async.shared", space="cta")
 
 
 def set_registers(count: int, action: str) -> None:

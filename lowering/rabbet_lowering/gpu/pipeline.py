@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import Loop, branch, when
 from rabbet_lowering.emit.scalar import Val, constant, select
@@ -32,6 +32,23 @@ Corner: TypeAlias = tuple[Extent, Extent]
 """The (outer, depth) of a tile's first element in its operand."""
 
 
+class Crew(NamedTuple):
+    """Some threads, and this one's number among them."""
+
+    size: int
+    member: Extent
+
+    @staticmethod
+    def of(block: Block) -> Crew:
+        return Crew(block.threads, block.thread)
+
+
+def is_wide_copy(operand: Operand, element: str) -> bool:
+    """Whether cp.async can bring it 16 bytes at a time, which takes the fewest registers."""
+    is_whole = operand.access.width * element_bytes(element) >= VECTOR_BYTES
+    return is_whole and is_asynchronous(operand, element)
+
+
 def is_asynchronous(operand: Operand, element: str) -> bool:
     """Whether cp.async can bring `operand` to a tile of `element`."""
     _, width, is_copy = operand.access
@@ -41,12 +58,13 @@ def is_asynchronous(operand: Operand, element: str) -> bool:
 
 @dataclass(frozen=True)
 class Stream:
-    """The tiles of one matrix of an operand, by step. The block's threads share each copy."""
+    """The tiles of one matrix of an operand, by step. A crew of threads shares each copy."""
 
     operand: Operand
     layout: TileLayout
     batch: Index
     corner: Callable[[Extent], Corner]
+    crew: Crew
 
     @property
     def is_asynchronous(self) -> bool:
@@ -80,7 +98,7 @@ class Stream:
     @cached_property
     def _copies(self) -> int:
         """For each thread."""
-        return -(-self.layout.size // (self._lanes.width * self.operand.block.threads))
+        return -(-self.layout.size // (self._lanes.width * self.crew.size))
 
     @cached_property
     def _held(self) -> int:
@@ -91,7 +109,7 @@ class Stream:
 
     def _position(self, copy: Extent) -> Extent:
         """Threads take vectors in the order in which they are stored."""
-        return copy * self.operand.block.threads + self.operand.block.thread
+        return copy * self.crew.size + self.crew.member
 
     def _for_each(self, visit: Callable[[Extent], None]) -> None:
         if self.is_asynchronous and self._copies <= _UNROLLED_COPIES:

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rabbet_lowering.gpu.machine import VECTOR_BYTES, power_of_two_above, typical
-from rabbet_lowering.gpu.pipeline import is_asynchronous
+from rabbet_lowering.gpu.index_width import LIMIT
+from rabbet_lowering.gpu.machine import power_of_two_above, typical
+from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.warp_tiles import slab_bytes
 from rabbet_lowering.kernel.memory import element_bytes
@@ -99,7 +100,7 @@ def choose_tile(of: Product, unit: Unit) -> tuple[Tile, int]:
     target, model = of.block.target, _Model(of, unit)
     tiles = [fitted for tile in TILES[unit] if (fitted := model.fitted(tile))]
     tiles = [tile for tile in tiles if tile.name == target.tile] or tiles
-    if target.parts is not None:
+    if target.parts is not None and model.has_room(target.parts):
         choices = [(tile, target.parts) for tile in tiles]
     else:
         choices = [(tile, parts) for tile in tiles for parts in _PARTS if model.splits(tile, parts)]
@@ -124,22 +125,24 @@ class _Model:
         if self._unit is Unit.WGMMA:
             return tile
         operands, (rows, columns) = (self._of.lhs, self._of.rhs), tile.warp_shape
-        is_direct = [is_asynchronous(operand, self._element) for operand in operands]
-        is_wide = all(operand.access.width * self._size >= VECTOR_BYTES for operand in operands)
+        is_wide = all(is_wide_copy(operand, self._element) for operand in operands)
         # Narrow or computed copies need registers, for their addresses and their values.
-        most = 128 if self._unit is Unit.MMA and all(is_direct) and is_wide else 64
+        most = 128 if self._unit is Unit.MMA and is_wide else 64
         if rows * columns * max(self._total_size, 4) // 128 > most:
             return None
         useful = max(power_of_two_above(self._depth), 16) * self._size
-        stages = tile.stages if any(is_direct) else 2
+        stages = tile.stages if any(is_asynchronous(x, self._element) for x in operands) else 2
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
         return tile if tile.ring_bytes(self._element) <= self._gpu.shared_bytes else None
 
+    def has_room(self, parts: int) -> bool:
+        """A split needs memory for each part's totals, so only a result of fixed size has one."""
+        size = self._of.block.kernel.anchor.size
+        return parts == 1 or (isinstance(size, int) and parts * size <= LIMIT)
+
     def splits(self, tile: Tile, parts: int) -> bool:
-        """A split needs memory for each part's totals, so only a small, fixed result has one."""
-        is_fixed = isinstance(self._of.block.kernel.anchor.size, int)
         is_small = self._blocks(tile, parts) <= 2 * self._gpu.processors
-        return parts == 1 or (is_fixed and is_small and self._steps(tile, parts) >= 2)
+        return parts == 1 or (self.has_room(parts) and is_small and self._steps(tile, parts) >= 2)
 
     def is_wasteful(self, tile: Tile, parts: int) -> bool:
         operands = self._size * (1 / tile.rows + 1 / tile.columns)
