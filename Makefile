@@ -21,10 +21,11 @@ test: lint lit  ## The checkers and the quick tests
 test-all: lint lit  ## The same, with the long sweeps, real models and trial installs
 	$(BIN)/pytest -m ""
 
-bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx  ## Race ONNX Runtime and OpenVINO
+bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
 	$(BIN)/python bench/race.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/startup.py --models $(MODELS)
+	$(BIN)/python bench/tokens.py --models $(MODELS)
 
 lint: native $(VENV)/.dev
 	$(BIN)/ruff check
@@ -72,6 +73,10 @@ $(VENV)/.bench: pyproject.toml | $(BIN)/pip
 $(MODELS)/smollm2_135m.onnx:
 	$(MAKE) $(VENV)/.export
 	$(BIN)/python bench/export_models.py $(MODELS)
+
+$(MODELS)/smollm2_cached.onnx:
+	$(MAKE) $(VENV)/.export
+	$(BIN)/python examples/export_smollm2.py $@
 
 clean:
 	rm -rf build dist
