@@ -226,6 +226,13 @@ def test_attention_at_any_length(depth, value_depth, causal, arch):
         assert_close(model(q, k, v, bias), softmax(scores) @ np.repeat(v, 2, 1))
 
 
+@pytest.mark.parametrize("shape", [(5_000_003,), ("n",), (1_000_001, 8), ("n", 8)])
+def test_long_sum_keeps_its_digits(shape):
+    x = np.full([1_000_003 if n == "n" else n for n in shape], 0.1, np.float32)
+    got = compiled(lambda x: ops.sum(x, axis=0), shape)(x)
+    np.testing.assert_allclose(got, x.sum(0, np.float64), rtol=3e-5)
+
+
 def test_result_does_not_depend_on_the_thread_count():
     weight, x = normal(300, 200), normal(130, 300)
     graph = rabbet.Graph("threads")

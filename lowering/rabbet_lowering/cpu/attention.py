@@ -57,7 +57,7 @@ class _Head:
         self._batch, self._head, block = task.split(
             batches, heads, ceildiv(queries, _BLOCK_QUERIES)
         )
-        self._first, self._rows = task.piece(block, _BLOCK_QUERIES, queries)
+        self._first, self._rows = task.indices.piece(block, _BLOCK_QUERIES, queries)
 
         self._wide = Lanes(self._score_tile.lanes * INTERLEAVE)
         most = min(of.keys, _BLOCK_KEYS) if isinstance(of.keys, int) else _BLOCK_KEYS
@@ -84,7 +84,7 @@ class _Head:
             self._begin_row(nest.index[0])
         visible = self._of.visible(task.indices, self._first + self._rows - 1)
         with loops([ceildiv(visible, _BLOCK_KEYS)]) as blocks:
-            self._start, self._columns = task.piece(blocks.index[0], _BLOCK_KEYS, visible)
+            self._start, self._columns = task.indices.piece(blocks.index[0], _BLOCK_KEYS, visible)
             self._copy_keys_and_values()
             with bands(task, self._score_tile, 0, self._rows) as band:
                 self._attend(band)

@@ -104,15 +104,15 @@ class _Product:
         counts = ceildiv(of.rows, block_rows), ceildiv(strips, block_strips)
         *batch, row_block, strip_block = task.split(*of.batch, *counts)
         self._batch = tuple(batch)
-        first_row, row_count = task.piece(row_block, block_rows, of.rows)
-        first_strip, strip_count = task.piece(strip_block, block_strips, strips)
+        first_row, row_count = task.indices.piece(row_block, block_rows, of.rows)
+        first_strip, strip_count = task.indices.piece(strip_block, block_strips, strips)
 
         self._results = task.scratch(self._tile.element, self._tile.rows * self._strip)
         lhs = self._copy_lhs(first_row, row_count, block_rows) if self._copies_lhs else self._lhs
         with indices.loops([strip_count]) as outer:
             strip = indices.named(first_strip + outer.index[0], strips)
             start = strip * self._strip
-            _, panels = task.piece(strip, self._strip_panels, self._panels)
+            _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
             rhs = self._copy_rhs(start, panels) if self._copies_rhs else self._in_place(start)
             with bands(task, self._tile, first_row, row_count) as band:
                 self._prefetch_epilogue(band, start)

@@ -75,7 +75,8 @@ class _Depthwise:
         pairs = list(zip(anchor.shape, block, strict=True))
         numbers = task.split(*(ceildiv(extent, size) for extent, size in pairs))
         pieces = [
-            task.piece(n, size, extent) for n, (extent, size) in zip(numbers, pairs, strict=True)
+            task.indices.piece(n, size, extent)
+            for n, (extent, size) in zip(numbers, pairs, strict=True)
         ]
         self._start, self._counts = zip(*pieces, strict=True)
         is_whole = channels % width == 0

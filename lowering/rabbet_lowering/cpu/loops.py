@@ -8,16 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, Task, narrowed
-from rabbet_lowering.emit.scalar import Val, fold_lanes, select
+from rabbet_lowering.emit.scalar import Val, fold_lanes
 from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
-from rabbet_lowering.kernel.serial import compute_point
+from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
+
+_Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def _spread(
     elements = min(columns, chunk) if isinstance(columns, int) else ceildiv(columns, chunks)
     with task.share(product(outer) * chunks, elements * work) as item:
         *row, number = unflatten(item, (*outer, chunks))
-        start, count = task.piece(number, chunk, columns)
+        start, count = task.indices.piece(number, chunk, columns)
 
         def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
             compute(tuple(row), unflatten(start + position, inner), lanes)
@@ -116,6 +120,7 @@ class _Row:
         self._task, self._row, self._width = task, row, direction.width
         cut = direction.axes.start - len(row)
         self._outer, self._inner = task.kernel.reduced[:cut], task.kernel.reduced[cut:]
+        self._length = product(self._inner)
         self._known: dict[Tensor, Val] = {}
         self._kept = task.kernel.shared_rows(_is_worth_keeping)
         length = product(task.kernel.reduced)
@@ -132,45 +137,40 @@ class _Row:
             return []
 
         if kernel.row_results:
-            self._traverse(len(kernel.stages), store, [])
+            with task.indices.loops(self._outer) as nest:
+                self._traverse(len(kernel.stages), store, (*nest.index, 0), self._length, [])
 
     def _reduce(self, number: int, stage: list[Tensor]) -> None:
         def accumulate(reader: Reader, point: Index, totals: list[Val]) -> list[Val]:
-            updated = []
-            for anchor, total in zip(stage, totals, strict=True):
-                term = reader.term(anchor, point)
-                if reader.lanes.mask is not None:
-                    term = select(reader.lanes.mask, term, reader.identity(anchor))
-                updated.append(combiner(anchor)(total, term))
-            return updated
+            return add_terms(reader, stage, point, totals, reader.lanes.mask)
 
         start = [self._task.reader().identity(anchor).broadcast(self._width) for anchor in stage]
-        for anchor, total in zip(stage, self._traverse(number, accumulate, start), strict=True):
+        shape, run = (*self._outer, self._length), partial(self._traverse, number, accumulate)
+        totals = in_blocks(self._task, stage, start, shape, BLOCK_STEPS * self._width, run)
+        for anchor, total in zip(stage, totals, strict=True):
             self._known[anchor] = fold_lanes(combiner(anchor), total)
 
     def _traverse(
-        self, number: int, visit: Callable[[Reader, Index, list[Val]], list[Val]], start: list[Val]
+        self, number: int, visit: _Visit, first: Index, count: Extent, start: list[Val]
     ) -> list[Val]:
-        """Pass `number` over the row, which reloads what earlier passes kept, and keeps its own."""
+        """A stretch of pass `number`, which reloads what earlier passes kept, and keeps its own."""
         task = self._task
 
         def step(position: Extent, lanes: Lanes, carried: list[Val]) -> list[Val]:
-            column = nest.index + unflatten(position, self._inner)
+            column = first[:-1] + unflatten(first[-1] + position, self._inner)
             point, offset = self._row + column, flatten(column, task.kernel.reduced)
             reader = task.reader(lanes, self._known)
-            for tensor, (first, placed) in self._kept.items():
+            for tensor, (stage, placed) in self._kept.items():
                 index = task.kernel.frame.at(placed, point)
-                if first < number:
+                if stage < number:
                     reader.seen[tensor, index] = self._buffers[tensor].load(offset, lanes)
-            for tensor, (first, placed) in self._kept.items():
-                if first == number:
+            for tensor, (stage, placed) in self._kept.items():
+                if stage == number:
                     value = reader.read(tensor, task.kernel.frame.at(placed, point))
                     self._buffers[tensor].store(offset, value, lanes)
             return visit(reader, point, carried)
 
-        with task.indices.loops(self._outer, start) as nest:
-            nest.carried = task.sweep(product(self._inner), self._width, step, nest.carried)
-        return nest.carried
+        return task.sweep(count, self._width, step, start)
 
 
 def _is_worth_keeping(tensor: Tensor) -> bool:

@@ -50,19 +50,12 @@ class Task(Emitter):
         number = self.indices.variable(Val(self._number, "index"), self.count or None)
         return unflatten(number, counts)
 
-    def piece(self, number: Extent, size: Extent, total: Extent) -> tuple[Extent, Extent]:
-        """The start and the length of piece `number`, of those of `size` that cover `total`."""
-        if ceildiv(total, size) == 1:
-            return 0, total
-        start = number * size
-        return start, size if total % size == 0 else self.indices.minimum(total - start, size)
-
     @contextmanager
     def share(self, items: Extent, elements_each: Extent) -> Iterator[Extent]:
         """Spread independent items over the tasks, and loop over this task's."""
         per_task = TASK_ELEMENTS // (elements_each + 1) + 1
         (number,) = self.split(ceildiv(items, per_task))
-        start, count = self.piece(number, per_task, items)
+        start, count = self.indices.piece(number, per_task, items)
         with self.indices.loops([count]) as nest:
             yield self.indices.named(start + nest.index[0], items)
 

@@ -92,8 +92,8 @@ class _Convolution:
         block_patches, group_panels = ceildiv(patches, blocks), ceildiv(self._panels, groups)
         counts = ceildiv(patches, block_patches), ceildiv(self._panels, group_panels)
         block, group = task.split(*counts)
-        self._first, self._count = task.piece(block, block_patches, patches)
-        self._first_panel, self._panel_count = task.piece(group, group_panels, self._panels)
+        self._first, self._count = task.indices.piece(block, block_patches, patches)
+        self._first_panel, self._panel_count = task.indices.piece(group, group_panels, self._panels)
 
         # A line of padding keeps a patch's points out of each other's cache sets.
         self._input_pitch = block_patches * self._channels + CACHE_LINE // 4

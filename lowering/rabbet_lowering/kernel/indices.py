@@ -17,6 +17,7 @@ from rabbet_runtime.extent import (
     Atom,
     Extent,
     Quotient,
+    ceildiv,
     floordiv,
     from_terms,
     is_nonnegative,
@@ -82,6 +83,13 @@ class Indices:
         if is_nonnegative(a - b):
             return b
         return self.variable(minimum(self.emit(a), self.emit(b)), b + 1)
+
+    def piece(self, number: Extent, size: Extent, total: Extent) -> tuple[Extent, Extent]:
+        """The start and the length of piece `number`, of those of `size` that cover `total`."""
+        if ceildiv(total, size) == 1:
+            return 0, total
+        start = number * size
+        return start, size if total % size == 0 else self.minimum(total - start, size)
 
     @contextmanager
     def loops(self, counts: Sequence[Extent], carried: Sequence[Val] = ()) -> Iterator[Nest]:
