@@ -360,7 +360,7 @@ def draft_of(seed, step_seeds):
     return d
 
 
-# Hypothesis draws a seed for each step, and shrinks a failure by leaving steps out. Were it to draw
-# each choice, its liking for simple values would leave the rarer ops untried.
+# Hypothesis draws a seed for each step. Were it to draw each choice, its liking for simple values
+# would leave the rarer ops untried.
 SEEDS = st.binary(min_size=6, max_size=6)
 RECIPES = st.tuples(SEEDS, st.lists(SEEDS, min_size=1, max_size=MAX_STEPS))

@@ -20,17 +20,6 @@ CASES = int(os.environ.get("RABBET_FUZZ_CASES", "20"))
 SEED = int(os.environ.get("RABBET_FUZZ_SEED", "0"))
 
 
-def settings(cases):
-    return hypothesis.settings(
-        max_examples=cases,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-    )
-
-
 def check(graph, calls, target):
     """Raises if the compiled graph is wrong. Returns how many calls the reference refuses."""
     model = rabbet.compile(graph, cache=False, **target)
@@ -41,19 +30,41 @@ def check(graph, calls, target):
     return expected.count(None)
 
 
+def shrunk(seed, steps, target):
+    """The graph of a failing recipe, without the steps that the failure does not need."""
+    for position in reversed(range(len(steps))):
+        fewer = steps[:position] + steps[position + 1 :]
+        draft = draft_of(seed, fewer)
+        try:
+            check(draft.graph, draft.calls(), target)
+        except Exception:
+            steps = fewer
+    return f"The smallest failing graph is draft_of{seed, steps}:\n{draft_of(seed, steps).graph}"
+
+
 def test_random_graphs_match_the_reference(target):
     counts, passed = Counter(), set()
 
+    # Hypothesis would shrink by trying other seeds, which is slow and gives nothing smaller.
+    @hypothesis.settings(
+        max_examples=CASES,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
     @hypothesis.seed(SEED)
-    @settings(CASES)
     @hypothesis.given(RECIPES)
     def run(recipe):
         draft = draft_of(*recipe)
-        text = str(draft.graph)
+        text, calls = str(draft.graph), draft.calls()
         hypothesis.assume(hash(text) not in passed)
-        hypothesis.note(text)
-        calls = draft.calls()
-        refused = check(draft.graph, calls, target)
+        try:
+            refused = check(draft.graph, calls, target)
+        except Exception as error:
+            error.add_note(shrunk(*recipe, target))
+            raise
         counts.update(graphs=1, misfits=draft.refusals, calls=len(calls), refused_calls=refused)
         passed.add(hash(text))
 

@@ -34,3 +34,14 @@ def test_a_grouped_convolution_of_no_channels_gives_zeros(target):
     x, weight = np.zeros((2, 0, 3), np.float32), np.zeros((6, 0, 1), np.float32)
     result = run(lambda x: ops.conv(x, weight, groups=3), target, x=(x.shape, x))
     assert_array_equal(result, np.zeros((2, 6, 3), np.float32), strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("float64", 3), ("float32", 70), ("float16", 70)])
+def test_a_query_that_sees_nothing_gives_zeros_whatever_the_values(dtype, length, target):
+    value, mask = np.full((length, 32), np.nan, dtype), np.arange(length)[:, None] > 0
+
+    def build(value, mask):
+        return ops.attention(ops.ones_like(value), ops.ones_like(value), value, mask)
+
+    result = run(build, target, value=(value.shape, value), mask=(mask.shape, mask))
+    assert_array_equal(result, np.where(mask, value, 0), strict=True)
