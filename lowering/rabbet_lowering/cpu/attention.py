@@ -231,7 +231,7 @@ class _Head:
         normaliser = self._of.normaliser(task.indices, total)
 
         def store(column: Extent, on: Lanes, _: list[Val]) -> None:
-            value = self._sums.load(row * self._sum_pitch + column, Lanes(on.width)) * normaliser
+            value = normaliser(self._sums.load(row * self._sum_pitch + column, Lanes(on.width)))
             known = {self._anchor: task.reader().convert(value, self._anchor.element)}
             task.store(task.reader(on, known), (self._batch, self._head, query, column))
 

@@ -179,7 +179,7 @@ class _Head:
         ):
             total = combine_across(Val.__add__, total, self._scores.columns.threads)
             normaliser = of.normaliser(block.indices, total)
-            results += [value * normaliser for value in values]
+            results += [normaliser(value) for value in values]
         epilogue = Epilogue(block, self._queries, of.value.shape[3], lambda *at: self._head + at)
         finish = epilogue.from_corner(self._top + self._row, 0)
         self._results.drain(results, self._plan.warps, epilogue.width, finish)

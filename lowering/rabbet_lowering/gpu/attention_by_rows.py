@@ -62,6 +62,6 @@ class AttentionByRows:
             nest.carried = [new_top, fma(total, decay, weight), fma(result, decay, weighted)]
 
         _, total, result = nest.carried
-        value = block.reader().convert(result * of.normaliser(indices, total), anchor.element)
+        value = block.reader().convert(of.normaliser(indices, total)(result), anchor.element)
         with block.below(column, columns) as column:
             block.store(block.reader(known={anchor: value}), (*row, column))

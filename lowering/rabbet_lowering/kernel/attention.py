@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -53,11 +54,12 @@ class Attention:
         end = indices.emit(query + self.causal_offset + 1)
         return indices.variable(maximum(minimum(end, indices.emit(self.keys)), 0), self.keys + 1)
 
-    def normaliser(self, indices: Indices, total: Val) -> Val:
-        """What scales a row's weighted sum, given the sum of its weights.
+    def normaliser(self, indices: Indices, total: Val) -> Callable[[Val], Val]:
+        """What makes a row's weighted sums into its results, given the sum of its weights.
 
         That sum is 0 if every score was -inf. The row is then NaN, as 0 times infinity, unless
-        zeros were asked for or there are no keys at all.
+        zeros were asked for or there are no keys at all. Zeros are selected: a sum may be NaN.
         """
         gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
-        return select(gives_zeros, 0, 1 / total)
+        factor = 1 / total
+        return lambda value: select(gives_zeros, 0, value * factor)
