@@ -62,18 +62,16 @@ def test_a_loop_over_the_rows_of_a_free_axis(target):
         """g (float[n,3] x) => (float[1,3] y, float[n,1,3] every)
         <int64[1] zero = {0}, int64[1] one = {1}, float[1,3] start = {0,0,0}> {
         n = Shape<end = 1>(x)
-        y, every = Loop<body = b (int64 i, bool c, float[1,3] a) => (bool d, float z, float r) {
+        y, every = Loop<body = b (int64 i, bool c, float[1,3] a) => (bool d, float[] z, float[] r) {
             first = Unsqueeze(i, zero)
             last = Add(first, one)
             row = Slice(x, first, last)
             z = Add(a, row)
             r = Mul(z, z)
-            d = Identity(c) }>(n, "", start) }""".replace(
-            "float z, float r", "float[] z, float[] r"
-        )
+            d = Identity(c) }>(n, "", start) }"""
     )
     assert op_names(open_model(model).to_graph()).count("while_loop") == 1
-    check(model, target, [{"x": floats(n, 3)} for n in (1, 6)])
+    check(model, target, [{"x": floats(n, 3)} for n in (1, 6, 32, 70)])
 
 
 def test_a_state_that_grows_is_unrolled(target):
@@ -89,7 +87,7 @@ def test_a_scan_along_other_axes_and_backwards(target):
             scan_output_axes = [-1], scan_output_directions = [1],
             body = b (float[2] a, float[2] row) => (float[2] z, float[2] r) {
                 t = Tanh(a) z = Add(t, row) r = Neg(z) }>(s, x) }""")
-    check(model, target, [{"s": floats(2), "x": floats(2, n)} for n in (1, 5)])
+    check(model, target, [{"s": floats(2), "x": floats(2, n)} for n in (1, 5, 33)])
 
 
 def test_local_functions_pass_attributes_on_and_have_defaults(target):

@@ -61,7 +61,8 @@ def test_opening_does_not_copy_weights(tmp_path, is_external):
 
 def test_weights_in_constant_nodes_and_subgraphs():
     model = parse("""g (bool c, float[1024] x) => (float[1024] y) {
-        y = If<then_branch = a () => (float[1024] p) { k = Constant<value = float {0}>() p = Add(x, k) },
+        y = If<then_branch = a () => (float[1024] p) {
+                   k = Constant<value = float {0}>() p = Add(x, k) },
                else_branch = b () => (float[1024] q) { q = Sub(x, w) }>(c) }""")
     then_branch, else_branch = (attribute.g for attribute in model.graph.node[0].attribute)
     then_branch.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(WEIGHT))

@@ -123,7 +123,7 @@ def mutant(seed):
         try:
             rng.choice(MUTATIONS)(model, rng)
             left -= 1
-        except (IndexError, KeyError, TypeError, ValueError, onnx.defs.SchemaError):
+        except (LookupError, NotImplementedError, TypeError, ValueError, onnx.defs.SchemaError):
             pass  # the model has nothing for this mutation to change
     data = bytearray(model.SerializeToString())
     if rng.random() < 0.15:

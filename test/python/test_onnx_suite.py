@@ -121,6 +121,13 @@ def test_real_models(case):
     Runner.assert_similar_outputs(arrays([expected]), outputs, case.rtol, case.atol)
 
 
+def test_the_loop_whose_sequence_the_suite_cannot_compare():
+    (case,) = (case for case in node_cases() if case.name == "test_loop16_seq_none")
+    ((inputs, (expected,)),) = case.data_sets
+    (result,) = rabbet.onnx.Backend.run_model(case.model, inputs)
+    assert [item.tolist() for item in result] == [item.tolist() for item in expected]
+
+
 def test_run_node_takes_an_opset():
     node = onnx.helper.make_node("Softmax", ["x"], ["y"])
     x = np.zeros((1, 2, 4), np.float32)
@@ -132,6 +139,15 @@ def test_devices():
     assert rabbet.onnx.Backend.supports_device("CPU")
     assert rabbet.onnx.Backend.supports_device("CUDA:sim")
     assert not rabbet.onnx.Backend.supports_device("TPU")
+
+
+@pytest.mark.parametrize(
+    ("positional", "options"),
+    [((), {"device": "CPU"}), ((), {"device": "CUDA:sim"}), (("CUDA",), {"device": "sim"})],
+)
+def test_the_device_keyword_is_onnxs_or_our_own(positional, options):
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    assert rabbet.onnx.Backend.run_node(node, [np.float32([2])], *positional, **options).y == -2
 
 
 def test_the_support_page_is_up_to_date():

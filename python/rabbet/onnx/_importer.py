@@ -145,9 +145,8 @@ class Importer:
         signature = self._catalogue.signature(operation, frame.opsets)
         if signature is None:
             raise UnsupportedError(f"the operator {operation.full_operator} is not supported")
-        if not frame.is_standard:
-            _schemas.check_form(signature, operation, given)
-            _schemas.check_types(signature, [_values.type_name(value) for value in inputs])
+        _schemas.check_form(signature, operation, given)
+        _schemas.check_types(signature, [_values.type_name(value) for value in inputs])
         attributes = {**signature.defaults, **given}
 
         def expand() -> list[Value]:

@@ -75,7 +75,7 @@ def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
         inputs=tuple(_parameter(p, newest.get(p.name, set())) for p in schema.inputs),
         outputs=tuple(_parameter(p, set()) for p in schema.outputs),
         is_variadic=any(p.option == _VARIADIC for p in schema.inputs),
-        kinds={name: a.type.value for name, a in attributes},
+        kinds={name: int(a.type) for name, a in attributes},  # type: ignore[call-overload]
         required=frozenset(name for name, a in attributes if a.required),
         defaults={
             name: read_attribute(a.default_value, _NO_FILES)
@@ -154,9 +154,12 @@ def defining_body(
             node.attribute.append(attribute.proto)
             node.attribute[-1].name = name
         version = _nearest(schema.context_dependent_function_opset_versions, opset)
-        serialised = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), [t.SerializeToString() for t in types]
-        )
+        try:
+            serialised = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), [t.SerializeToString() for t in types]
+            )
+        except (onnx.shape_inference.InferenceError, RuntimeError, ValueError) as error:
+            raise ModelError(f"ONNX refuses these attributes and input types: {error}") from None
     if not serialised:
         return None
     function = _read_body(serialised)

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._dtypes import is_float, is_integer
+from rabbet._dtypes import is_integer
 from rabbet._tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._node import Node
@@ -63,12 +63,9 @@ def cast(node: Node, x: Tensor, element: int) -> Tensor | Narrow:
 
 
 def _to_small_integer(x: Tensor, element: int) -> Tensor:
-    """Integers wrap. A float out of range, which ONNX leaves open, gives 0 as in `ml_dtypes`."""
-    whole, spare = converted(x, "int64"), 8 - _types.PACKED_BITS[element]
-    wrapped = (converted(whole, _types.carrier_dtype(element)) << spare) >> spare
-    if not is_float(x.dtype):
-        return wrapped
-    return ops.where(converted(wrapped, "int64") == whole, wrapped, 0)
+    """The low bits. ONNX leaves a float out of range open; here it wraps as an integer does."""
+    spare = 8 - _types.PACKED_BITS[element]
+    return (converted(converted(x, "int64"), _types.carrier_dtype(element)) << spare) >> spare
 
 
 def _binade(x: Tensor) -> Tensor:
