@@ -230,9 +230,9 @@ static int64_t floorDivide(int64_t a, int64_t b) { return a / b - (a % b && (a <
 Extent::Division Extent::divide(const Extent &divisor) const {
   if (tooLarge || divisor.tooLarge)
     return {tooLargeExtent(), tooLargeExtent()};
-  std::vector<Term> divisorTerms = divisor.sortedTerms();
-  Term lead = divisorTerms.front();
-  for (const Term &term : divisorTerms)
+  // Highest degree, then first by name: an order in which long division must end.
+  Term lead(Monomial(), divisor.constant);
+  for (const auto &term : divisor.terms)
     if (term.first.factors.size() > lead.first.factors.size())
       lead = term;
 
@@ -268,6 +268,8 @@ Extent Extent::floorDiv(const Extent &divisor) const {
     return rest;
   if (rest == 0 || rest.liesBelow(divisor))
     return whole;
+  if (whole != 0 && !divisor.terms.empty()) // long division takes several steps
+    return whole + rest.floorDiv(divisor);
 
   // (g * p + s) floordiv (g * d) is p floordiv d when 0 <= s < g.
   int64_t content = 0;

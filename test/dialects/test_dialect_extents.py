@@ -54,6 +54,12 @@ def test_simplifying_keeps_the_value(context):
             assert extent.evaluate(result, values) == expected, (text, values)
 
 
+@pytest.mark.parametrize("divisor", ["n + 1", "past + seq", "b - a"])
+def test_a_square_divides_by_its_root(context, divisor):
+    text = f"({divisor}) * ({divisor}) // ({divisor})"
+    assert types.extent_of(simplified(text)) == extent.parse(text) == extent.parse(divisor)
+
+
 def test_both_sides_prove_the_same_extents_negative(context):
     for text in expressions(1_000):
         size = extent.parse(text)
