@@ -234,6 +234,8 @@ def _symbolic_floordiv(dividend: Extent, divisor: Extent) -> Extent:
     whole, rest = _divide(dividend, divisor)
     if rest == 0 or _is_below(rest, divisor):
         return whole
+    if whole != 0 and isinstance(divisor, Expr):  # long division takes several steps
+        return whole + floordiv(rest, divisor)
 
     # (g * p + s) // (g * d) is p // d when 0 <= s < g.
     content = math.gcd(*terms_of(divisor).values())
@@ -252,7 +254,9 @@ def _symbolic_floordiv(dividend: Extent, divisor: Extent) -> Extent:
 
 def _divide(dividend: Extent, divisor: Extent) -> tuple[Extent, Extent]:
     """Split off the evident multiples of `divisor`: returns (q, r) with q * divisor + r."""
-    lead, scale = max(sorted_terms(divisor), key=lambda term: len(term[0]))
+    # Highest degree, then first by name: an order in which long division must end.
+    lead = min(terms_of(divisor), key=lambda m: (-len(m), [atom.text for atom in m]))
+    scale = terms_of(divisor)[lead]
     multiples: dict[Monomial, int] = {}
     for monomial, coefficient in terms_of(dividend).items():
         factors = _without(monomial, lead)
