@@ -1,5 +1,6 @@
 """One way to add each primitive to a random graph, and the strategy that strings them together."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from rabbet import ops
 from rabbet.ops import _primitives as prim
 from rabbet_runtime.extent import is_nonnegative, product
 
-MAX_STEPS = 12
+MAX_STEPS = int(os.environ.get("RABBET_FUZZ_STEPS", "12"))
 MAX_DEPTH = 2
 
 UNARY = {

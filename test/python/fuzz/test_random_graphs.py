@@ -1,6 +1,7 @@
 """What builds, compiles: random graphs match the reference on the CPU and on the simulator.
 
-RABBET_FUZZ_CASES says how many graphs to try, and RABBET_FUZZ_SEED which. `pytest -s` shows counts.
+RABBET_FUZZ_CASES says how many graphs to try, and RABBET_FUZZ_SEED which. RABBET_FUZZ_STEPS
+limits their length. `pytest -s` shows counts.
 """
 
 import os
