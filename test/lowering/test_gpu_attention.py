@@ -1,5 +1,7 @@
 """Attention on the simulator, against NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from gpu_harness import Compiled, assert_close, sample, softmax, wide
@@ -38,7 +40,10 @@ def test_every_tile(tile, dtype):
     queries, keys = tile.height + 16, 4 * tile.keys
     shapes = (1, 2, queries, 32), (1, 1, keys, 32), (1, 1, keys, 32), (queries, keys)
     inputs = [sample(*shape, dtype=dtype) for shape in shapes]
-    kernel = Compiled(biased, *shapes, dtype=dtype, tile=tile.name)
+    if tile.queries * tile.keys > 1024 and dtype in ("float32", "tf32"):  # no room for a bias
+        shapes, inputs = shapes[:3], inputs[:3]
+    function = biased if len(inputs) == 4 else partial(attention, scale=0.2)
+    kernel = Compiled(function, *shapes, dtype=dtype, tile=tile.name)
     assert_close(kernel(*inputs), expected(*inputs), dtype)
 
     assert kernel.schedules == [repr(tile)]

@@ -34,6 +34,14 @@ def expected_layer(a, b, bias):
     return np.maximum(a @ b + bias, 0)
 
 
+def check_registers(kernel):
+    """No spills. And consumers that ask for more registers than the block has would hang."""
+    (usage,) = kernel.assemble().kernels.values()
+    asked = dict(re.findall(r"setmaxnreg\.(inc|dec)\S+\s+(\d+)", kernel.ptx))
+    if asked:
+        assert 2 * int(asked["inc"]) + int(asked["dec"]) <= 3 * usage.registers
+
+
 def tile_cases():
     for unit, tiles in TILES.items():
         for tile in tiles:
@@ -57,9 +65,10 @@ def test_every_tile(unit, tile, dtype, arch):
     assert ("mma.sync" in kernel.ptx) == (unit is Unit.MMA)
     (launch,) = kernel.launches
     assert launch.grid[0] == (1 if unit is Unit.WGMMA else 4)
-    assert launch.main_loop.conflict_factor <= 1.05
-    assert min(launch.main_loop.sector_efficiency, launch.total.sector_efficiency) >= 0.95
-    kernel.assemble()
+    loop = launch.total if dtype == "int32" else launch.main_loop  # only floats' work is counted
+    assert loop.conflict_factor <= 1.05
+    assert min(loop.sector_efficiency, launch.total.sector_efficiency) >= 0.95
+    check_registers(kernel)
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [*USUAL.values(), ("tf32", "sm_80")])
@@ -179,7 +188,7 @@ def test_a_producer_gathers_the_image_for_wgmma(tile):
     kernel = check_convolution("float16", 64, 1, 1, arch="sm_90a", tile=tile.name, processors=1)
     assert all(name in kernel.ptx for name in ("wgmma", "cp.async.cg", "cp.async.bulk.tensor"))
     assert kernel.launches[0].total.conflict_factor <= 1.05
-    kernel.assemble()
+    check_registers(kernel)
 
 
 def check_convolution(dtype, channels, groups, stride, **options):

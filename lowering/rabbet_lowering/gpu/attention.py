@@ -33,7 +33,7 @@ from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _STAGES = 2
-_MOST_TOTALS = 144  # registers, of a thread's 255, for scores and weighted values
+_MOST_TOTALS = 144  # registers, of a thread's 255, for scores, bias and weighted values
 _TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
 
 
@@ -63,7 +63,8 @@ class AttentionTiles:
         queries, size = self.height, element_bytes(arithmetic.element)
         streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
         shared = size * (queries * (depth + self.keys) + _STAGES * streamed) + 4096
-        totals = (self.keys + value_depth) * self.queries * element_bytes(arithmetic.total) // 128
+        columns = self.keys + value_depth + (0 if of.bias is None else self.keys // 2)
+        totals = columns * self.queries * element_bytes(arithmetic.total) // (4 * WARP)
         most = _MOST_TOTALS if size == 2 else _MOST_TOTALS * 2 // 3
         return shared <= block.gpu.shared_bytes and totals <= most
 

@@ -68,10 +68,14 @@ def describe(arch: str) -> Gpu:
 
 
 def typical(extent: Extent, guess: int) -> int:
-    """What a cost model takes `extent` to be: for a symbolic one, `guess` at the least."""
+    """What a cost model takes `extent` to be: for a symbolic one, `guess` at the least.
+
+    A lone symbol may be a batch of 1. Several, such as a height and a width, are seldom all small.
+    """
     if isinstance(extent, int):
         return extent
-    return max(guess, evaluate(extent, dict.fromkeys(symbols(extent), 1)))
+    names = symbols(extent)
+    return max(guess, evaluate(extent, dict.fromkeys(names, 1 if len(names) == 1 else 16)))
 
 
 def power_of_two_above(count: int) -> int:

@@ -29,6 +29,8 @@ class Points:
         parallel = block.kernel.frame.parallel
         axes, size, widest = range(len(parallel)), product(parallel), widest_vector(block)
         width = vector_width(block, axes, parallel)
+        if width > 1 and block.kernel.anchors and block.count_scattered(axes, width):
+            return Points(1)  # lanes would only spread a strided window's reads further apart
         is_long = typical(size, _WORTH_A_REMAINDER) >= _WORTH_A_REMAINDER
         if width < widest and is_long and block.count_scattered(axes, widest) == 0:
             return Points(widest)
