@@ -128,14 +128,14 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
     def converted(parameter: str | None, value: Any) -> Any:
         annotation = annotations.get(parameter)
-        wants_tensor = annotation == "Tensor" or (
-            annotation == "Tensor | None" and value is not None
-        )
-        return (
-            current_graph().constant(value)
-            if wants_tensor and not isinstance(value, Tensor)
-            else value
-        )
+        is_optional = annotation == "Tensor | None" and value is not None
+        if is_optional and isinstance(value, int | float):
+            # In `rms_norm(x, 1e-6)` it would be a valid weight, and surely not the one meant.
+            problem = f"{parameter} is a tensor, but is given the number {value!r}"
+            raise usage_error("operands.tensor", problem, "pass other arguments by keyword")
+        if (is_optional or annotation == "Tensor") and not isinstance(value, Tensor):
+            return current_graph().constant(value)
+        return value
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         names = iter(positional)
@@ -155,7 +155,7 @@ def transact(name: str, arguments: tuple[Any, ...], build: Callable[[], R]) -> R
     """Run `build` as one transaction. `name` and `arguments` describe it in a refusal."""
     graph = None
     try:
-        operands = list(_tensors_in(arguments))
+        operands = list(tensors_in(arguments))
         graph = _graph_of(arguments, operands)
         return _run(graph, operands, build)
     except ir.MLIRError as error:
@@ -207,14 +207,15 @@ def _location(graph: Graph) -> ir.Location:
     return ir.Location.file(file, frame.f_lineno or 0, 0, context=graph._context)
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    """The tensors among `values`, and in their tuples, lists and dicts."""
     for value in values:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, tuple | list):
-            yield from _tensors_in(value)
+            yield from tensors_in(value)
         elif isinstance(value, dict):
-            yield from _tensors_in(value.values())
+            yield from tensors_in(value.values())
 
 
 def _graph_of(arguments: tuple[Any, ...], operands: list[Tensor]) -> Graph:

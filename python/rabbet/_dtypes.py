@@ -122,8 +122,16 @@ def private_copy(value: object, dtype: DTypeLike | None) -> Array:
     if dtype is None:
         is_untyped_float = array.dtype == np.float64 and not hasattr(value, "dtype")
         dtype = "float32" if is_untyped_float else array.dtype
-    if isinstance(value, int) and is_integer(as_dtype(dtype)):
-        array = fit_scalar(value, as_dtype(dtype))
+    if not hasattr(value, "dtype"):
+        _check_range(array, as_dtype(dtype))
     copy = np.array(array, as_dtype(dtype), order="C")
     copy.flags.writeable = False
     return copy
+
+
+def _check_range(numbers: Array, dtype: DType) -> None:
+    """Refuse Python's numbers if `dtype` would wrap them around, or make them infinite."""
+    finite = numbers[np.isfinite(numbers)]
+    if finite.size and not is_bool(dtype):
+        for extreme in (finite.min().item(), finite.max().item()):
+            fit_scalar(extreme if is_float(dtype) else int(extreme), dtype)

@@ -13,7 +13,7 @@ from mlir import ir
 from mlir.dialects import func
 from numpy.typing import ArrayLike, DTypeLike
 
-from rabbet._builder import Scope, default_graph, emit, known, operation
+from rabbet._builder import Scope, default_graph, emit, known, operation, tensors_in
 from rabbet._dtypes import Array, DType, as_dtype, name_of, private_copy
 from rabbet._refusal import shape_error, usage_error
 from rabbet._shapes import ExtentLike, Shape, ShapeLike, as_shape
@@ -90,6 +90,9 @@ class Graph:
     @operation
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of `value`. Python's floats become float32, and its integers int64."""
+        if not isinstance(value, Tensor) and next(tensors_in([value]), None) is not None:
+            problem = f"a {type(value).__name__} of tensors is given where one tensor belongs"
+            raise shape_error("operands.tensor", problem, "pick one, or join them with ops.stack")
         return self._constant_view(private_copy(value, dtype))
 
     @operation

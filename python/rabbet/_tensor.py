@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Tensor | Scalar | Expr | Array | np.generic"
 
+_CONVERTIBLE = (int, float, Expr, np.ndarray, np.generic, list, tuple, range)
+
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, object], Tensor]:
     def method(self: Tensor, other: object) -> Any:
-        if not isinstance(other, Tensor | int | float | Expr | np.ndarray | np.generic | list):
+        if not isinstance(other, (Tensor, *_CONVERTIBLE)):
             return NotImplemented
         function = getattr(rabbet.ops, name)
         return function(other, self) if reflected else function(self, other)

@@ -104,7 +104,6 @@ def attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    /,
     mask: Tensor | None = None,
     *,
     causal: bool = False,

@@ -60,7 +60,7 @@ class TopK(NamedTuple):
 
 
 @operation
-def top_k(x: Tensor, k: ExtentLike, /, *, axis: int = -1, largest: bool = True) -> TopK:
+def top_k(x: Tensor, /, k: ExtentLike, *, axis: int = -1, largest: bool = True) -> TopK:
     """The `k` largest (or smallest) elements along `axis`, in order, and their positions."""
     axis = as_axis(axis, x.ndim)
     return TopK(*(sliced(part, axis, 0, as_extent(k)) for part in prim.sort(x, axis, largest)))

@@ -101,8 +101,8 @@ def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
 @operation
 def conv(
     x: Tensor,
-    weight: Tensor,
     /,
+    weight: Tensor,
     bias: Tensor | None = None,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -122,8 +122,8 @@ def conv(
 @operation
 def conv_transpose(
     x: Tensor,
-    weight: Tensor,
     /,
+    weight: Tensor,
     bias: Tensor | None = None,
     stride: PerAxis = 1,
     padding: int | Sequence[int | Sequence[int]] = 0,

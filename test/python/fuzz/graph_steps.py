@@ -362,6 +362,6 @@ def draft_of(seed, step_seeds):
 
 
 # Hypothesis draws a seed for each step. Were it to draw each choice, its liking for simple values
-# would leave the rarer ops untried.
-SEEDS = st.binary(min_size=6, max_size=6)
+# would leave the rarer ops untried. A short seed could be a literal that it found in the source.
+SEEDS = st.binary(min_size=24, max_size=24)
 RECIPES = st.tuples(SEEDS, st.lists(SEEDS, min_size=1, max_size=MAX_STEPS))

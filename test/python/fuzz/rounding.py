@@ -78,6 +78,33 @@ def _with_any_underflow(rng, result):
     return np.where(np.isfinite(result), result, other)
 
 
+def _squares_leave_the_range(evaluate, op, x, symbols):
+    """The reference sums squares in float64, and a schedule may do so in float32."""
+    limits = np.finfo(float if x.itemsize == 8 else np.float32)
+    axes = tuple(range(op.attributes["axis"].value, x.ndim))
+    total = np.square(x.astype(float)).sum(axes, keepdims=True)
+    is_finite = np.isfinite(x).all(axes, keepdims=True)
+    is_tiny = (total > 0) & (total + op.attributes["epsilon"].value < limits.tiny / limits.eps)
+    return is_finite & ((total > limits.max / 4) | is_tiny)
+
+
+def _some_order_leaves_the_range(evaluate, op, x, symbols):
+    """Whether the large factors of a product alone overflow, or the small ones underflow."""
+    if op.attributes["kind"].value != "prod":
+        return False
+    one = np.ones_like(x)
+    sizes = np.where(np.isfinite(x) & (x != 0), abs(x), one)
+    (large,), (small,) = (evaluate(op, [f(sizes, one)], symbols) for f in (np.maximum, np.minimum))
+    return np.isinf(large) | (small < ml_dtypes.finfo(x.dtype).tiny)
+
+
+_RANGE_CHECKS = {
+    "normalize": _squares_leave_the_range,
+    "reduce": _some_order_leaves_the_range,
+    "scan": _some_order_leaves_the_range,
+}
+
+
 def _noisy(rng, evaluate):
     def noisy_evaluate(op, operands, symbols):
         name, operands = op.operation.name.removeprefix("rabbet."), list(map(np.asarray, operands))
@@ -95,6 +122,9 @@ def _noisy(rng, evaluate):
             results = [_skipping_unseen(evaluate, op, operands, symbols, results[0])]
         if name == "attention" and np.isinf(operands[2]).any():
             results = [_with_any_underflow(rng, results[0])]
+        if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:
+            is_lost = _RANGE_CHECKS[name](evaluate, op, operands[0], symbols)
+            results = [np.where(is_lost, np.array(np.nan, results[0].dtype), results[0])]
         if is_long or name in _ROUNDING:
             results = [_nudged(rng, x) for x in results]
         return [_with_any_zero(rng, x) for x in results] if name in _EITHER_ZERO else results
