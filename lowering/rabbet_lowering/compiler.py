@@ -11,11 +11,12 @@ from mlir import ir
 from rabbet_dialect.module import check_program
 from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.graph import InlineCalls
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import mark_phase, phase_of
 from rabbet_lowering.phases import PHASES, Settings
 from rabbet_runtime.program import CpuCode, CudaCode, Program
 
-_PHASE_ATTRIBUTE = "rabbet.phase"
 _TEXT_PHASES = ("asm", "ptx")
 
 
@@ -40,15 +41,6 @@ def build(
         return _program(lowered, settings)
 
 
-def phase_of(module: ir.Module) -> str | None:
-    """The phase that `module` was lowered to, or None if it is still a graph."""
-    attributes = module.operation.attributes
-    if _PHASE_ATTRIBUTE not in attributes:
-        return None
-    marker = attributes[_PHASE_ATTRIBUTE]
-    return str(marker.value if isinstance(marker, ir.StringAttr) else marker)
-
-
 def _passes_to(end: str, module: ir.Module, settings: Settings) -> list[Pass]:
     if settings.target == "cpu" and settings.arch:
         from rabbet_lowering import cpu
@@ -64,6 +56,8 @@ def _passes_to(end: str, module: ir.Module, settings: Settings) -> list[Pass]:
                 "give `shapes` and `precision` when you lower the graph"
             )
     passes = phases.passes_between(start, end, settings)
+    if start == "linalg":  # A graph that was converted on its own still has its calls.
+        passes.insert(0, InlineCalls())
     # A graph needs no mark: its passes may run again, and they take other options each time.
     return passes if end in ("rabbet", *_TEXT_PHASES) else [*passes, MarkPhase(end)]
 
@@ -100,7 +94,7 @@ class MarkPhase(Pass):
     phase: str
 
     def run(self, module: ir.Module) -> None:
-        module.operation.attributes[_PHASE_ATTRIBUTE] = ir.StringAttr.get(self.phase)
+        mark_phase(module, self.phase)
 
 
 @register

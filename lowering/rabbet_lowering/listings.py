@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from rabbet_lowering import compiler
+from rabbet_lowering.phase_mark import phase_of
 from rabbet_lowering.phases import PHASES, Settings
 
 _FLAGS = re.MULTILINE | re.DOTALL
@@ -22,7 +23,7 @@ def kernel_listings(module: ir.Module, settings: Settings) -> dict[str, dict[str
     """By the kernel's name and then by phase. A kernel's function counts as its `linalg`."""
     listings: dict[str, dict[str, str]] = defaultdict(dict)
     *phases, last = PHASES[settings.target]
-    start = compiler.phase_of(module)
+    start = phase_of(module)
     for phase in phases[max(phases.index(start or "kernels"), phases.index("kernels")) :]:
         lowered = compiler.lower(module, settings, phase)
         assert isinstance(lowered, ir.Module)

@@ -143,3 +143,12 @@ def test_what_is_no_bug_passes_through_and_writes_nothing(error, tmp_path):
         passes.run(graph(), stop)
     rabbet.compile(graph(), target="cpu", cache=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_that_was_only_converted_to_linalg_compiles(target):
+    double = ops.function(lambda v: v + v)
+    graph = rabbet.Graph()
+    x = graph.input("x", ("n",))
+    graph.output("y", double(x) * double(x + 1))
+    module = passes.run(graph, "convert-rabbet-to-linalg, canonicalize, cse")
+    assert rabbet.compile(module, **target)([1, 2]).tolist() == [8, 24]

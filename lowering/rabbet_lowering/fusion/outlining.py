@@ -12,6 +12,7 @@ from rabbet_dialect.module import entry_function
 from rabbet_lowering.fusion.grouping import Group, Grouping
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import mark_phase, phase_of
 
 
 @register
@@ -28,6 +29,8 @@ class FuseKernels(Pass):
     def run(self, module: ir.Module) -> None:
         entry = entry_function(module)
         self._fuse(entry.regions[0].blocks[0], _KernelTable(entry.operation))
+        if phase_of(module) == "linalg":
+            mark_phase(module, "kernels")
 
     def _fuse(self, block: ir.Block, table: _KernelTable) -> None:
         for op in block.operations:

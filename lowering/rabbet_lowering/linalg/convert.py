@@ -15,6 +15,7 @@ from rabbet_lowering.linalg import elementwise, lookups, reductions, rows  # noq
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import PATTERNS, Rewriter, Tensor
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import mark_phase, phase_of
 
 
 @register
@@ -31,6 +32,8 @@ class ConvertToLinalg(Pass):
             for body in function_bodies(module):
                 conversion.convert_block(body, Facts())
         conversion.commit()
+        if phase_of(module) is None:
+            mark_phase(module, "linalg")
 
 
 class _Conversion:

@@ -61,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
     model = flags.open_model(arguments)
     given, served = inputs.with_inputs(model, arguments, model._serving)
     module, settings = _source_of(model, served, arguments)
-    arrays = served._arrays(given)
+    arrays = list(map(np.asarray, served._arrays(given)))
 
     kernels = _compare_kernels(module, settings, arrays, arguments)
     expected = zip(served.run(given).items(), reference.run(module, arrays), strict=True)
@@ -80,11 +80,11 @@ def main(arguments: argparse.Namespace) -> int:
 def _source_of(
     model: Model, served: rabbet_runtime.Model, arguments: argparse.Namespace
 ) -> tuple[ir.Module, Settings]:
-    from rabbet_lowering import compiler
+    from rabbet_lowering.phase_mark import phase_of
 
     opened = flags.builder(arguments).open(model._variant_of(served))
     assert not isinstance(opened, Obstacle)
-    if (phase := compiler.phase_of(opened[0])) is not None:
+    if (phase := phase_of(opened[0])) is not None:
         raise OptionError(f"{arguments.model} is in the phase '{phase}': compare needs the graph")
     return opened
 
