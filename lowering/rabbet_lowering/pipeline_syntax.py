@@ -72,6 +72,9 @@ def parse_flag(name: str, options: str) -> Pass:
     try:
         return _upstream((), text)
     except OptionError as error:
+        if "does not refer to a registered pass" in error.message:
+            advice = "see rabbet-opt --help, or --list-passes"
+            raise OptionError(f"--{name} is neither a flag nor a pass; {advice}") from None
         restricted = _RESTRICTED.search(error.message)
         if restricted is None:
             raise

@@ -100,6 +100,7 @@ def test_bfloat16_goes_through_files(command, tmp_path):
 def test_emit(command):
     assert "tensor<1x4x8xf32>" in command("compile m.onnx --emit rabbet --shape batch=1,seq=4")
     assert ".target sm_90" in command("compile m.onnx --emit ptx --arch sm_90")
+    assert "linalg.generic" in command("compile m.onnx --emit linalg -o -")
     command("compile m.onnx --emit kernels -o m.mlir")
     command("run m.mlir --inputs in.npz -o out.npz")
     np.testing.assert_allclose(output(), TABLE[IDS] @ WEIGHT, rtol=1e-4, atol=1e-5)

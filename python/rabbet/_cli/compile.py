@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    output: Path | None = arguments.output
+    output: Path | None = None if arguments.output == Path("-") else arguments.output
     flags.check_output(output, arguments.model)
     if arguments.emit and output:
         output.write_text(_phase(arguments), encoding="utf-8")

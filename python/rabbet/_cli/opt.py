@@ -42,13 +42,15 @@ _SWITCHES = {
     "mlir-print-ir-after-change": "leave out the dumps after passes that changed nothing",
     "mlir-print-op-generic": "print operations in their generic form",
     "mlir-print-debuginfo": "print locations",
+    "mlir-pretty-debuginfo": "print those locations in a short form, which does not parse back",
     "mlir-print-local-scope": "print attributes and locations in place, without aliases",
     "mlir-timing": "report the time of each pass, to standard error",
     "dump-pass-pipeline": "print the pipeline, to standard error",
     "list-passes": "list our passes and upstream's, with their options",
 }
-# Rabbet always runs passes on one thread, and verifies after each.
-_IGNORED_SWITCHES = ("mlir-disable-threading", "verify-each")
+# Rabbet always runs passes on one thread, verifies after each, and dumps the whole module.
+_IGNORED_SWITCHES = ("mlir-disable-threading", "verify-each", "mlir-print-ir-module-scope")
+_TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,8 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _main(argv: Sequence[str]) -> int:
-    # LLVM's tools take one dash as well as two.
-    argv = [f"-{word}" if re.match(r"-[a-z][\w-]+(=|$)", word) else word for word in argv]
+    argv = [respelt for word in argv for respelt in _for_argparse(word)]
     parser = _parser()
     flags = [word for word in argv if _is_pass_flag(word, parser)]
     arguments = parser.parse_args([word for word in argv if word not in flags])
@@ -96,6 +97,15 @@ def _main(argv: Sequence[str]) -> int:
     return int(session.failed)
 
 
+def _for_argparse(word: str) -> list[str]:
+    """LLVM's tools take one dash as well as two, and a switch with a value, as in `--flag=0`."""
+    word = f"-{word}" if re.match(r"-[a-z][\w-]+(=|$)", word) else word
+    flag, _, value = word.partition("=")
+    if flag.removeprefix("--") in (*_SWITCHES, *_IGNORED_SWITCHES) and value in _TRUTH_VALUES:
+        return [flag] if _TRUTH_VALUES[value] else []
+    return [word]
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}; see rabbet-opt --help")
@@ -119,6 +129,7 @@ def _parser() -> argparse.ArgumentParser:
         add(f"--{switch}", action="store_true", help=description)
     for switch in _IGNORED_SWITCHES:
         add(f"--{switch}", action="store_true", help=argparse.SUPPRESS)
+    add("--mlir-timing-display", choices=("list", "tree"), help=argparse.SUPPRESS)  # never nested
     repeated = {
         "mlir-print-ir-before": ("PASS", "print the IR before this pass"),
         "mlir-print-ir-after": ("PASS", "print the IR after this pass"),
@@ -251,6 +262,7 @@ class _Session:
                 large_elements_limit=self.arguments.mlir_elide_elementsattrs_if_larger,
                 large_resource_limit=self.arguments.mlir_elide_resource_strings_if_larger,
                 enable_debug_info=self.arguments.mlir_print_debuginfo,
+                pretty_debug_info=self.arguments.mlir_pretty_debuginfo,
                 print_generic_op_form=self.arguments.mlir_print_op_generic,
                 use_local_scope=self.arguments.mlir_print_local_scope,
             )

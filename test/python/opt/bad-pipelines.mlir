@@ -1,5 +1,5 @@
 // RUN: not rabbet-opt %s --no-such-pass 2>&1 | FileCheck %s --check-prefix=PASS
-// PASS: rabbet-opt: error: {{.*}}'no-such-pass' does not refer to a registered pass
+// PASS: rabbet-opt: error: --no-such-pass is neither a flag nor a pass
 
 // RUN: not rabbet-opt %s --rabbet-lower=fast=1 2>&1 | FileCheck %s --check-prefix=OPTION
 // OPTION: 'rabbet-lower' has no option 'fast': its options are arch, precision, shapes, to

@@ -1,4 +1,6 @@
 // RUN: rabbet-opt %s --mlir-print-op-generic | FileCheck %s --check-prefix=GENERIC
+// RUN: rabbet-opt %s -mlir-print-op-generic=true --emit-bytecode=0 --verify-each=false \
+// RUN:   | FileCheck %s --check-prefix=GENERIC
 // GENERIC: "rabbet.exp"(%arg0)
 
 // RUN: rabbet-opt %s --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s --check-prefix=LOC
@@ -8,6 +10,7 @@
 // BYTES: rabbet.exp %arg0
 
 // RUN: rabbet-opt %s --cse --rabbet-simplify --mlir-print-ir-before-all --mlir-print-ir-after-all \
+// RUN:   --mlir-print-ir-module-scope --mlir-timing-display=list \
 // RUN:   --mlir-timing 2>&1 >/dev/null | FileCheck %s --check-prefix=DUMP
 // DUMP: IR Dump Before {{.*}} (cse)
 // DUMP: rabbet.exp
