@@ -16,6 +16,7 @@ class Structure:
     container: type | None = None
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
+    order: tuple[Any, ...] = ()  # of a dict's keys as they were inserted; `keys` are sorted
 
     def fill(self, leaves: Iterable[Any]) -> Any:
         """A value of this structure that holds `leaves`."""
@@ -26,11 +27,12 @@ class Structure:
             return next(leaves)
         items = [child._take(leaves) for child in self.children]
         if self.container is dict:
-            return dict(zip(self.keys, items, strict=True))
+            by_key = dict(zip(self.keys, items, strict=True))
+            return {key: by_key[key] for key in self.order}
         return getattr(self.container, "_make", self.container)(items)
 
     def matches(self, other: Structure) -> bool:
-        """Equality, but for the difference between one kind of sequence and another."""
+        """Equality, but for the kind of each sequence and the order of each dict."""
         return self._outline() == other._outline()
 
     def _outline(self) -> object:
@@ -56,7 +58,7 @@ def flatten(value: object) -> tuple[list[Any], Structure]:
 def _visit(node: object, leaves: list[Any]) -> Structure:
     if isinstance(node, dict):
         keys = tuple(sorted(node, key=repr))
-        return Structure(dict, keys, tuple(_visit(node[key], leaves) for key in keys))
+        return Structure(dict, keys, tuple(_visit(node[key], leaves) for key in keys), tuple(node))
     if isinstance(node, tuple | list):
         return Structure(type(node), (), tuple(_visit(item, leaves) for item in node))
     leaves.append(node)

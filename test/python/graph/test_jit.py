@@ -94,3 +94,11 @@ def test_branching_on_a_tensor_is_refused():
 
     with pytest.raises(rabbet.VerifyError, match=r"ops\.cond"):
         magnitude(np.float32(1))
+
+
+def test_dicts_keep_their_order():
+    join = rabbet.jit(lambda parts: {"whole": ops.concat(list(parts.values())), **parts})
+    one, two = np.float32([1]), np.float32([2])
+    assert list(join({"z": one, "a": two})) == ["whole", "z", "a"]
+    assert join({"z": one, "a": two})["whole"].tolist() == [1, 2]
+    assert join({"a": two, "z": one})["whole"].tolist() == [2, 1]
