@@ -64,6 +64,8 @@ class Obstacle:
             sizes = ", ".join(f"{name!r}: N" for name in self.symbols)
             steps.insert(0, f"compile it with shapes={{{sizes}}}")
         fix = " and ".join(steps)
+        if not self.symbols:
+            fix += f" ({'--shape' if as_flags else 'shapes='} fixes only named dimensions)"
         return OptionError(f"the model has no single program {purpose}, as {self}: {fix}")
 
 

@@ -16,8 +16,10 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 SUM_OVER_GIVEN_AXES = """(float[n, 3, 4] x, int64[1] axes) => (float[a, b] y) {
     y = ReduceSum <keepdims = 0> (x, axes)
 }"""
-# The importer assumes that `n` is not 1, which would be squeezed.
-SQUEEZE_ALL = "(float[n, 3] x, float[m] z) => (float[] y, float[m] w) { y = Squeeze(x) w = Neg(z) }"
+# The importer assumes that `n` is at least 2, so that the slice is not clamped.
+FIRST_TWO = """(float[n] x, float[m] z) => (float[] y, float[m] w)
+    <int64[1] start = {0}, int64[1] end = {2}> { y = Slice(x, start, end) w = Neg(z) }"""
+SQUEEZE_ALL = "(float[n, 3] x) => (float[] y) { y = Squeeze(x) }"
 # How many axes are indexed, and so the rank of the result, is the size of `depth`.
 LOOK_UP = "(float[2, 3, 4] x, int64[n, depth] at) => (float[] y) { y = GatherND(x, at) }"
 ADD_TWO_LENGTHS = "(float[n] a, float[m] b) => (float[k] y) { y = Add(a, b) }"
@@ -65,11 +67,18 @@ def test_a_size_that_decides_a_rank(builds):
 
 
 def test_a_broken_assumption_fixes_only_its_own_dimensions(builds):
-    model = compile_text(SQUEEZE_ALL)
-    assert model(X[0, :1, :3], floats(1))[0].shape == (3,)
-    assert model(X[0, :2, :3], floats(1))[0].shape == (2, 3)
-    assert model(X[0, :1, :3], floats(1, 2))[1].tolist() == [-1, -2]
+    model = compile_text(FIRST_TWO)
+    assert model(floats(5), floats(1))[0].tolist() == [5]
+    assert model(floats(5, 6, 7), floats(1))[0].tolist() == [5, 6]
+    assert model(floats(5), floats(1, 2))[1].tolist() == [-1, -2]
     assert len(builds) == 2
+
+
+def test_a_squeeze_of_whatever_is_1_has_no_single_program(tmp_path):
+    model = compile_text(SQUEEZE_ALL)
+    assert [model(X[0, :n, :3]).shape for n in (1, 2)] == [(3,), (2, 3)]
+    with pytest.raises(rabbet.Error, match=r"Squeeze.*shapes=\{'n': N\}"):
+        model.save(tmp_path / "m.rabbet")
 
 
 def test_saving_says_which_shapes_to_give(tmp_path):

@@ -86,8 +86,9 @@ def flattened(x: Tensor, axis: int) -> Tensor:
 def _squeeze(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     listed = node.get("axes") if axes is None else node.integers(axes)
     if not listed:
+        node.fix(*(extent for extent in x.shape if node.sizes.is_free(extent)))
         listed = [axis for axis, extent in enumerate(x.shape) if extent == 1]
-        for extent in x.shape:
+        for extent in x.shape:  # A size that depends on data cannot be specialised on.
             if not isinstance(extent, int):
                 differs = (extent - 1) * (extent - 1)
                 node.sizes.require(1, "<=", differs, f"{extent} is taken not to be a squeezed 1")
