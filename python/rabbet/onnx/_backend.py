@@ -13,6 +13,7 @@ from onnx.backend import base
 import rabbet
 from rabbet.onnx import _schemas, _types
 from rabbet.onnx._model import item_name
+from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import DeviceError, InputError
 
 _TARGETS = {"CPU": "cpu", "CUDA": "cuda"}
@@ -22,35 +23,34 @@ class Backend(base.Backend):
     """Compiles ONNX models for the device "CPU", "CUDA" or "CUDA:N"."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
-        """Compile `model`. The options are those of `rabbet.compile`.
+    def prepare(cls, model: onnx.ModelProto, where: str = "CPU", **options: Any) -> Prepared:
+        """Compile `model` for a device, by default "CPU". The options are `rabbet.compile`'s.
 
-        "CUDA:sim" is the simulator. `rtol` and `atol`, from ONNX's test runner, are ignored.
+        ONNX and `compile` both have a `device`, so the keyword takes either's: the simulator is
+        `prepare(model, "CUDA:sim")` or `prepare(model, "CUDA", device="sim")`. `rtol` and `atol`,
+        from ONNX's test runner, are ignored.
         """
-        kind, _, index = device.partition(":")
-        if device == "sim":
-            kind, index = "CUDA", device
-        if kind not in _TARGETS or not (index in ("", "sim") or index.isdecimal()):
-            raise DeviceError(f"there is no device {device!r}; use CPU, CUDA, CUDA:N or CUDA:sim")
-        chosen: dict[str, Any] = {"target": _TARGETS[kind]}
-        if kind == "CUDA" and index:
-            chosen["device"] = index if index == "sim" else int(index)
+        if not isinstance(model, onnx.ModelProto):
+            raise OptionError(f"prepare takes a ModelProto, not a {type(model).__name__}")
+        chosen = _options_for(where)
+        if (device := options.pop("device", None)) is not None:
+            chosen |= _options_for(device)
         given = {key: value for key, value in options.items() if key not in ("rtol", "atol")}
         return Prepared(model, chosen | given)
 
     @classmethod
     def run_model(
-        cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any
+        cls, model: onnx.ModelProto, inputs: Any, where: str = "CPU", **options: Any
     ) -> tuple[Any, ...]:
         """Compile `model`, and run it once."""
-        return cls.prepare(model, device, **options).run(inputs)
+        return cls.prepare(model, where, **options).run(inputs)
 
     @classmethod
     def run_node(
         cls,
         node: onnx.NodeProto,
         inputs: Any,
-        device: str = "CPU",
+        where: str = "CPU",
         outputs_info: object = None,
         **options: Any,
     ) -> tuple[Any, ...]:
@@ -67,7 +67,7 @@ class Backend(base.Backend):
             helper.make_graph([node], "node", declared, results),
             opset_imports=[helper.make_opsetid(node.domain, opset)],
         )
-        return cls.run_model(model, feeds, device, **options)
+        return cls.run_model(model, feeds, where, **options)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -109,6 +109,17 @@ class Prepared(base.BackendRep):
 
     def _compile(self, model: onnx.ModelProto) -> Any:
         return rabbet.compile(model, **self._options)
+
+
+def _options_for(device: object) -> dict[str, Any]:
+    """The options of `compile` that select ONNX's name of a device, a GPU's index or "sim"."""
+    is_own = device == "sim" or isinstance(device, int)
+    kind, _, index = (f"CUDA:{device}" if is_own else str(device)).partition(":")
+    if kind not in _TARGETS or not (index in ("", "sim") or index.isdecimal()):
+        raise DeviceError(f"there is no device {device!r}; use CPU, CUDA, CUDA:N or CUDA:sim")
+    if kind == "CPU" or not index:
+        return {"target": _TARGETS[kind]}
+    return {"target": "cuda", "device": index if index == "sim" else int(index)}
 
 
 def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
