@@ -172,3 +172,8 @@ def test_running_float32_imports_no_compiler(tmp_path):
         print(*{"mlir", "onnx", "ml_dtypes", "cuda", "rabbet"} & sys.modules.keys(), end="")
     """
     assert subprocess.check_output([sys.executable, "-c", script, saved]) == b""
+
+
+def test_contents_are_not_taken_for_a_path(path):
+    with pytest.raises(ArtifactError, match="expected the path"):
+        artifact.read(path.read_bytes())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import reprlib
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ def write(program: Program, path: Path, *, durable: bool = True) -> None:
 
     If not `durable`, this does not wait for the disk, and a power cut may leave a damaged file.
     """
+    _check_is_path(path)
     destination = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(destination), f".{os.urandom(8).hex()}.partial")
     with naming_errors(path, "write"):
@@ -47,6 +49,7 @@ def write(program: Program, path: Path, *, durable: bool = True) -> None:
 
 def read(path: Path) -> Program:
     """Verify and read the file `path`. The program's weights are views of the mapped file."""
+    _check_is_path(path)
     with naming_errors(path, "read"):
         return read_manifest(*container.unwrap(_map(path)))
 
@@ -72,6 +75,11 @@ def naming_errors(path: Path, verb: str) -> Iterator[None]:
     except OSError as error:
         reason = error.strerror or error
         raise ArtifactError(f"{os.fspath(path)}: cannot {verb} the file: {reason}") from error
+
+
+def _check_is_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ArtifactError(f"expected the path of a .rabbet file, given {reprlib.repr(path)}")
 
 
 def _pieces(program: Program) -> list[Bytes]:
