@@ -11,6 +11,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from rabbet_lowering.errors import OptionError
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (
     ArtifactError,
     CompilerError,
@@ -39,6 +40,7 @@ __all__ = [
     "ArtifactError",
     "CompilerError",
     "DTypeError",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "Graph",

@@ -11,6 +11,7 @@ from rabbet._builds import Builder, Obstacle, Variant
 from rabbet._options import Placement
 from rabbet._specialise import Specialiser
 from rabbet_runtime import artifact
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (
     ArtifactError,
     DeviceError,
@@ -60,12 +61,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        if not isinstance(inputs, Mapping):
-            raise InputError(
-                f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
-                "call the model itself to give inputs by position"
-            )
-        return self._dispatch(_run, (), inputs)
+        return self._dispatch(_run, (), _by_name(inputs))
+
+    def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
+        """As `run`, but the results stay on the model's device, for DLPack or another call."""
+        return self._dispatch(_run_on_device, (), _by_name(inputs))
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
@@ -142,10 +142,25 @@ def _place(placement: Placement, program: Program) -> rabbet_runtime.Model:
     return rabbet_runtime.Model(program, device=placement.device, threads=placement.threads)
 
 
+def _by_name(inputs: Mapping[str, object]) -> Mapping[str, object]:
+    if not isinstance(inputs, Mapping):
+        raise InputError(
+            f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
+            "call the model itself to give inputs by position"
+        )
+    return inputs
+
+
 def _run(
     model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
 ) -> dict[str, Array]:
     return model.run(named)
+
+
+def _run_on_device(
+    model: rabbet_runtime.Model, positional: Sequence[object], named: Mapping[str, object]
+) -> dict[str, DeviceArray]:
+    return model.run_on_device(named)
 
 
 def _run_and_identify(

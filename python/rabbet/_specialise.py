@@ -17,7 +17,7 @@ import numpy as np
 from rabbet._builds import Builder, Obstacle, Variant
 from rabbet._sources import OnnxSource
 from rabbet_runtime import Model
-from rabbet_runtime.arrays import as_input, numpy_dtype
+from rabbet_runtime.arrays import Operand, as_input, as_operand, numpy_dtype
 from rabbet_runtime.errors import (
     ModelError,
     RequirementError,
@@ -25,7 +25,6 @@ from rabbet_runtime.errors import (
     VerifyError,
 )
 from rabbet_runtime.extent import evaluate, substitute, symbols
-from rabbet_runtime.memory import Array
 from rabbet_runtime.program import Program, Require, TensorSpec
 from rabbet_runtime.signature import Signature
 
@@ -69,7 +68,7 @@ class Specialiser:
         named: Mapping[str, object],
         *,
         exact: bool,
-    ) -> tuple[Model, dict[str, Array]]:
+    ) -> tuple[Model, dict[str, Operand]]:
         """The variant for a call, and its inputs. If `exact`, it has no free dimension at all.
 
         `general` is what the model gives when nothing is known of the call.
@@ -125,14 +124,17 @@ class Specialiser:
         )
 
 
-def _override(spec: TensorSpec, value: object) -> Array:
-    array = as_input(spec.name, value, numpy_dtype(spec.dtype))
+def _override(spec: TensorSpec, value: object) -> Operand:
+    array = as_operand(spec.name, value, numpy_dtype(spec.dtype))
     Signature([spec]).solve([array.shape])
     return array
 
 
 def _narrowed(
-    variant: Variant, found: Model | _Verdict, sizes: Mapping[str, int], inputs: Mapping[str, Array]
+    variant: Variant,
+    found: Model | _Verdict,
+    sizes: Mapping[str, int],
+    inputs: Mapping[str, Operand],
 ) -> Variant | None:
     """`variant` with more of the call in it, if what was `found` for it cannot serve the call."""
     if isinstance(found, str):
@@ -143,7 +145,11 @@ def _narrowed(
         names, wanted = list(_symbols_at_fault(found._program, sizes)), ()
     shapes = {name: sizes[name] for name in names if name in sizes and name not in variant.shapes}
     # Copied, as the program may keep them as constants.
-    values = {name: np.array(inputs[name]) for name in wanted if name not in variant.values}
+    values = {
+        name: np.array(as_input(name, inputs[name], inputs[name].dtype))
+        for name in wanted
+        if name not in variant.values
+    }
     if not shapes and not values:
         return None
     return Variant({**variant.shapes, **shapes}, {**variant.values, **values}, variant.overridden)

@@ -1,5 +1,6 @@
 """Runs programs that Rabbet has compiled. It needs neither the compiler nor MLIR nor ONNX."""
 
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (
     ArtifactError,
     DeviceError,
@@ -13,6 +14,7 @@ from rabbet_runtime.program import TensorSpec
 
 __all__ = [
     "ArtifactError",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "InputError",

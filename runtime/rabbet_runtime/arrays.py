@@ -2,22 +2,42 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib import import_module
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from rabbet_runtime import dlpack
+from rabbet_runtime.device_array import DeviceArray
+from rabbet_runtime.dlpack import numpy_dtype as numpy_dtype
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.memory import Array
 
+#: An input that is ready for an executor: on the host, or on some GPU.
+Operand: TypeAlias = Array | dlpack.View
 
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
-    if name == "bfloat16":
-        import_module("ml_dtypes")  # which teaches NumPy the name
-    return np.dtype(name)
+_REFUSALS = (BufferError, TypeError, ValueError, RuntimeError)
+
+
+def as_operand(name: str, value: object, dtype: np.dtype[Any]) -> Operand:
+    """As `as_input`, but a tensor on a GPU stays there, and so must need no conversion."""
+    view = None if isinstance(value, np.ndarray) else _view_off_host(name, value)
+    if view is None:
+        return as_input(name, value, dtype)
+    where = f"on {dlpack.describe(view.place)}"
+    if view.dtype != dtype:
+        mismatch = f"expected {dtype.name}, given {view.dtype.name} {where}"
+        raise InputError(f"input {name!r}: {mismatch}; convert it first")
+    if view.strides is not None:
+        mismatch = f"expected row-major order, given strides {view.strides} {where}"
+        raise InputError(f"input {name!r}: {mismatch}; make it contiguous first")
+    return view
+
+
+def misplaced(name: str, given: dlpack.Place, expected: dlpack.Place) -> InputError:
+    """The error for an input on a device where it cannot be read."""
+    places = f"expected it on {dlpack.describe(expected)}, given one on {dlpack.describe(given)}"
+    return InputError(f"input {name!r}: {places}; move it first")
 
 
 def as_input(name: str, value: object, dtype: np.dtype[Any]) -> Array:
@@ -39,13 +59,40 @@ def as_input(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
+def _view_off_host(name: str, value: object) -> dlpack.View | None:
+    """The memory of a tensor that is not on the host."""
+    if isinstance(value, DeviceArray):
+        value = value._view
+    if isinstance(value, dlpack.View):
+        return None if value.place == dlpack.HOST else value
+    try:
+        if hasattr(value, "__dlpack_device__") and dlpack.place_of(value) != dlpack.HOST:
+            return dlpack.borrow(value)
+    except _REFUSALS as error:
+        if not hasattr(value, "__array__"):
+            raise InputError(f"input {name!r}: cannot be read through DLPack ({error})") from None
+    return None
+
+
+def _from_host(value: object) -> Array:
+    if not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    # `__array__` comes first, as it refuses lazy views that DLPack would hand over as they are.
+    if hasattr(value, "__array__"):
+        with suppress(TypeError):  # NumPy lacks the dtype, or the tensor is on a device
+            return np.asarray(value)
+    return dlpack.as_array(dlpack.borrow(value))
+
+
 def _as_array(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     expected = f"input {name!r}: expected an array of {dtype.name}"
     if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
         raise InputError(f"{expected}, given one with masked elements; use its filled() method")
+    if view := _view_off_host(name, value):
+        raise misplaced(name, view.place, dlpack.HOST)
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        array = _from_host(value)
+    except _REFUSALS as error:
         given = f"a {type(value).__name__} that is not one"
         raise InputError(f"{expected}, given {given} ({error})") from None
     if not _is_float(array.dtype) and array.dtype.kind not in "biu":

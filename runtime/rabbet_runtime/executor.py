@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
+from rabbet_runtime.arrays import Operand
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError, RequirementError
 from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
 from rabbet_runtime.memory import Array
@@ -42,8 +44,12 @@ class Executor(ABC):
         self.first_sizes = lru_cache(_REMEMBERED_SHAPES)(size)
 
     @abstractmethod
-    def run(self, inputs: Sequence[Array], times: list[LaunchTime] | None = None) -> list[Array]:
+    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
         """Compute the outputs from `signature.arrays`. With `times`, also time each launch."""
+
+    @abstractmethod
+    def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
+        """As `run`, but the outputs stay where they were computed."""
 
     def bind(self, step: ReadExtent, value: int, values: Mapping[str, int]) -> Sizes:
         """Size the stage that `step` begins, from the `value` that it read and the earlier ones."""

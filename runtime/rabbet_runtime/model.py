@@ -7,6 +7,8 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from rabbet_runtime import artifact
+from rabbet_runtime.arrays import Operand
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, InputError
 from rabbet_runtime.executor import Executor, LaunchTime
 from rabbet_runtime.memory import Array
@@ -56,6 +58,11 @@ class Model:
         outputs = self._executor.run(self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
 
+    def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
+        """As `run`, but the results stay on the model's device, for DLPack or another call."""
+        outputs = self._executor.run_on_device(self._arrays(inputs))
+        return dict(zip(self._output_names, outputs, strict=True))
+
     def save(self, path: artifact.Path) -> None:
         """Write the program to a `.rabbet` file, atomically."""
         artifact.write(self._program, path)
@@ -66,7 +73,7 @@ class Model:
         self._executor.run(self._arrays(inputs), times)
         return times
 
-    def _arrays(self, inputs: Mapping[str, object]) -> list[Array]:
+    def _arrays(self, inputs: Mapping[str, object]) -> list[Operand]:
         if not isinstance(inputs, Mapping):
             raise InputError(
                 f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
@@ -117,7 +124,8 @@ def _create_executor(program: Program, device: Device, threads: int | None) -> E
         raise DeviceError(f'device must be the index of a GPU or "sim", given {device!r}')
     from rabbet_runtime.cuda.nvidia import NvidiaDriver
 
-    return CudaExecutor(program, NvidiaDriver(int(device or 0)))
+    gpu = int(device or 0)
+    return CudaExecutor(program, NvidiaDriver(gpu), gpu=gpu)
 
 
 def _is_integer(value: object) -> bool:

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rabbet_runtime.arrays import as_input, numpy_dtype
+from rabbet_runtime.arrays import Operand, as_operand, numpy_dtype
 from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
 from rabbet_runtime.extent import Expr, Quotient, evaluate, symbol_name, symbols
-from rabbet_runtime.memory import Array
 from rabbet_runtime.program import TensorSpec
 
 Shape: TypeAlias = tuple[int, ...]
@@ -42,11 +41,11 @@ class Signature:
         ]
         self._solved_from = self._choose_axes()
 
-    def arrays(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Array]:
+    def arrays(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Operand]:
         """One array of the right dtype for each input, in order."""
         if named or len(positional) != len(self._names):
             positional = self._arrange(positional, named)
-        return list(map(as_input, self._names, positional, self._dtypes))
+        return list(map(as_operand, self._names, positional, self._dtypes))
 
     def solve(self, shapes: Sequence[Shape]) -> dict[str, int]:
         """The value of each symbol for inputs of `shapes`."""

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from rabbet_runtime import memory
+from rabbet_runtime import dlpack, memory
+from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.cpu import native
 from rabbet_runtime.cpu.cores import available_cores
 from rabbet_runtime.cpu.encoding import EncodedPlan, Registers
 from rabbet_runtime.cpu.linker import LinkedCode
+from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.executor import Executor, LaunchTime, bad_index, check_requirement
 from rabbet_runtime.memory import Array, address_of
-from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require
+from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require, TensorSpec
 from rabbet_runtime.sizing import Sizes, new_output
 
 
@@ -87,13 +89,13 @@ class CpuExecutor(Executor):
         )
         self._idle: deque[_Workspace] = deque(maxlen=2 * cores)
 
-    def run(self, inputs: Sequence[Array], times: list[LaunchTime] | None = None) -> list[Array]:
+    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
         sizes = self.first_sizes(*[array.shape for array in inputs])
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self._registers, self._plan.most_arguments, self._frame)
-        workspace.registers[: len(inputs)] = list(map(address_of, inputs))
+        workspace.registers[: len(inputs)] = list(map(_host_address, self.program.inputs, inputs))
         if times is None:
             outputs = self._walk(workspace, sizes)
         else:
@@ -101,6 +103,9 @@ class CpuExecutor(Executor):
         # After an exception, which may have struck anywhere, the workspace is dropped instead.
         self._idle.append(workspace)
         return outputs
+
+    def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
+        return list(map(on_host, self.run(inputs)))
 
     def _walk(self, workspace: _Workspace, sizes: Sizes) -> list[Array]:
         outputs: dict[int, Array] = {}
@@ -141,3 +146,9 @@ class CpuExecutor(Executor):
     def _read(self, workspace: _Workspace, buffer: int) -> int:
         address = workspace.registers[self._registers.of_buffer[buffer]]
         return ctypes.c_int64.from_address(address).value
+
+
+def _host_address(spec: TensorSpec, operand: Operand) -> int:
+    if isinstance(operand, dlpack.View):
+        raise misplaced(spec.name, operand.place, dlpack.HOST)
+    return address_of(operand)

@@ -7,11 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from rabbet_runtime.arrays import Operand
 from rabbet_runtime.cuda import driver as api
 from rabbet_runtime.cuda.resources import Region, Resources
+from rabbet_runtime.dlpack import View
 from rabbet_runtime.errors import ArtifactError
 from rabbet_runtime.extent import Extent, evaluate
-from rabbet_runtime.memory import Array, address_of
+from rabbet_runtime.memory import ALIGNMENT, address_of
 from rabbet_runtime.program import Copy, CudaCode, Launch, Program, Slot, TensorMap
 from rabbet_runtime.sizing import Sizes, Stages
 
@@ -43,7 +45,11 @@ def check_device(code: CudaCode, driver: api.Driver) -> None:
 
 
 class LoadedProgram:
-    """Queues launches and copies. `generation` changes whenever recorded addresses go stale."""
+    """Queues launches and copies. `generation` changes whenever recorded addresses go stale.
+
+    `borrowed` has, by space and index, the inputs and outputs of the current call that are in the
+    caller's memory instead of ours.
+    """
 
     def __init__(
         self, program: Program, stages: Stages, resources: Resources, isolate: bool
@@ -53,6 +59,7 @@ class LoadedProgram:
         self._driver = driver = resources.driver
         self.stream = resources.hold(driver.create_stream(), driver.destroy_stream)
         self.generation = 0
+        self.borrowed: dict[tuple[str, int], int] = {}
 
         self._functions: list[int] = []
         if program.kernels:
@@ -80,14 +87,20 @@ class LoadedProgram:
         self._place("output", self._outputs[stage.number], list(stage.outputs), sizes.output_bytes)
         self._placed[stage.number] = sizes
 
-    def upload(self, inputs: Sequence[Array]) -> None:
-        """Queue the copies of `inputs` to the device. The stream must be idle."""
-        sizes = [array.nbytes for array in inputs]
+    def upload(self, inputs: Sequence[Operand]) -> None:
+        """Queue the copies of those `inputs` that need one. The stream must be idle."""
+        sizes = [0 if _is_usable_in_place(array) else array.nbytes for array in inputs]
         self._place("input", self._inputs, range(len(inputs)), sizes)
         self._staging.place(sizes)
         places = zip(inputs, self._staging.addresses, self._inputs.addresses, strict=True)
-        for array, pinned, device in places:
-            if array.size:
+        for index, (array, pinned, device) in enumerate(places):
+            if not array.nbytes:
+                continue
+            if isinstance(array, View) and _is_usable_in_place(array):
+                self.borrowed["input", index] = array.address
+            elif isinstance(array, View):
+                self._driver.copy_on_device(device, array.address, array.nbytes, self.stream)
+            else:
                 ctypes.memmove(pinned, address_of(array), array.nbytes)
                 self._driver.copy_to_device(device, pinned, array.nbytes, self.stream)
 
@@ -102,7 +115,8 @@ class LoadedProgram:
     def address(self, buffer: int) -> int:
         """Where a buffer is on the device now."""
         place = self._program.buffers[buffer]
-        return self._addresses[place.space][place.index]
+        borrowed = self.borrowed.get((place.space, place.index))
+        return borrowed or self._addresses[place.space][place.index]
 
     def output_address(self, index: int) -> int:
         """Where an output is on the device now."""
@@ -148,6 +162,10 @@ class LoadedProgram:
         strides = tuple(stride or 16 for stride in _evaluate_all(tensor.strides, values))
         encoded = api.TensorMap(address, tensor.dtype, dims, strides, tensor.box, tensor.swizzle)
         return self._driver.encode_tensor_map(encoded)
+
+
+def _is_usable_in_place(operand: Operand) -> bool:
+    return isinstance(operand, View) and operand.address % ALIGNMENT == 0
 
 
 def _evaluate_all(extents: Sequence[Extent], values: Mapping[str, int]) -> list[int]:

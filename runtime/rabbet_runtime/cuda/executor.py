@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from rabbet_runtime import dlpack
+from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.cuda.device import LoadedProgram, check_device, with_a_slot_for_each_buffer
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.resources import Region, Resources
+from rabbet_runtime.cuda.results import new_result
 from rabbet_runtime.cuda.runs import Run, Runs
+from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
 from rabbet_runtime.executor import Executor, LaunchTime, bad_index, check_requirement
 from rabbet_runtime.memory import Array, address_of
@@ -35,13 +40,19 @@ from rabbet_runtime.sizing import Sizes, new_output
 
 _GRAPHS_PER_RUN = 64
 
+_simulated_devices = itertools.count()
+
 
 @dataclass
 class _Call:
-    """The state of one call. `unread` are index checks queued since the stream was last idle."""
+    """The state of one call. `unread` are index checks queued since the stream was last idle.
+
+    A call whose results stay on the device fills `results` instead of `outputs`.
+    """
 
     values: Mapping[str, int] = field(default_factory=dict)
     outputs: dict[int, Array] = field(default_factory=dict)
+    results: dict[int, DeviceArray] | None = None
     unread: list[tuple[CheckIndex, Mapping[str, int]]] = field(default_factory=list)
     times: dict[int, LaunchTime] | None = None
 
@@ -50,16 +61,22 @@ class CudaExecutor(Executor):
     """Runs a program through `driver`, one call at a time.
 
     With `isolate`, every buffer is an allocation of its own, so that the simulator can report an
-    access outside it, or a read of what was never written to it.
+    access outside it, or a read of what was never written to it. `gpu` is the index of the driver's
+    GPU; without one, the device's memory is taken to be out of other libraries' reach.
     """
 
-    def __init__(self, program: Program, driver: Driver, *, isolate: bool = False) -> None:
+    def __init__(
+        self, program: Program, driver: Driver, *, isolate: bool = False, gpu: int | None = None
+    ) -> None:
         assert isinstance(program.code, CudaCode)
         check_device(program.code, driver)
         placed = with_a_slot_for_each_buffer(program) if isolate else program
         super().__init__(placed)
         self.program = program
         self.driver = driver
+        self._place = (
+            (dlpack.EXTENSION, next(_simulated_devices)) if gpu is None else (dlpack.CUDA, gpu)
+        )
         self._runs = Runs(program.plan, checked=self.stages.input_requirements)
         self._locks: dict[int, threading.Lock] = {}
         self._resources = resources = Resources(driver)
@@ -75,24 +92,43 @@ class CudaExecutor(Executor):
         self._results = Region(resources, pinned=True)
         self._graphs_generation = self._device.generation
 
-    def run(self, inputs: Sequence[Array], times: list[LaunchTime] | None = None) -> list[Array]:
-        sizes = self.first_sizes(*[array.shape for array in inputs])
+    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
         call = _Call(times=None if times is None else {})
-        # A lock for each process, since a fork copies a held lock but not the thread that holds it.
-        with self._locks.setdefault(os.getpid(), threading.Lock()), self.driver.current():
-            try:
-                self._enter(sizes, call)
-                self._device.upload(inputs)
-                self._walk(self.program.plan, call)
-                outputs = self._download(call)
-            except BaseException:
-                with suppress(DeviceError):  # the next call expects an idle stream
-                    self.driver.synchronize(self._device.stream)
-                raise
+        with self._queued(inputs, call):
+            outputs = self._download(call)
         if times is not None and call.times:
             origin = min(timed.start for timed in call.times.values())
             times += [replace(timed, start=timed.start - origin) for timed in call.times.values()]
         return outputs
+
+    def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
+        results: dict[int, DeviceArray] = {}
+        call = _Call(results=results)
+        with self._queued(inputs, call):
+            self._synchronize(call)
+        return [results[index] for index in range(len(results))]
+
+    @contextmanager
+    def _queued(self, inputs: Sequence[Operand], call: _Call) -> Iterator[None]:
+        """Take the device and queue the whole call. The body must leave the stream idle."""
+        sizes = self.first_sizes(*[array.shape for array in inputs])
+        for spec, array in zip(self.program.inputs, inputs, strict=True):
+            if isinstance(array, dlpack.View) and array.place != self._place:
+                raise misplaced(spec.name, array.place, self._place)
+        # A lock for each process, since a fork copies a held lock but not the thread that holds it.
+        with self._locks.setdefault(os.getpid(), threading.Lock()), self.driver.current():
+            try:
+                if any(isinstance(array, dlpack.View) for array in inputs):
+                    self.driver.synchronize(dlpack.LEGACY_STREAM)
+                self._device.borrowed.clear()
+                self._enter(sizes, call)
+                self._device.upload(inputs)
+                self._walk(self.program.plan, call)
+                yield
+            except BaseException:
+                with suppress(DeviceError):  # the next call expects an idle stream
+                    self.driver.synchronize(self._device.stream)
+                raise
 
     def _walk(self, steps: Sequence[Step], call: _Call) -> None:
         outer_values = call.values
@@ -130,7 +166,12 @@ class CudaExecutor(Executor):
     def _enter(self, sizes: Sizes, call: _Call) -> None:
         self._device.place(sizes)
         call.values = sizes.symbols
-        call.outputs |= {index: new_output(shape, dtype) for index, shape, dtype in sizes.outputs}
+        for index, shape, dtype in sizes.outputs:
+            if call.results is None:
+                call.outputs[index] = new_output(shape, dtype)
+            else:
+                call.results[index] = result = new_result(self.driver, self._place, shape, dtype)
+                self._device.borrowed["output", index] = result._view.address
 
     def _read(self, buffer: int, size: int, call: _Call) -> int:
         """Wait for the integer of `size` bytes in `buffer`."""
@@ -161,12 +202,12 @@ class CudaExecutor(Executor):
         call.unread.clear()
 
     def _start(self, run: Run, call: _Call) -> None:
-        """Queue `run`. It becomes a graph when its symbols' values come a second time."""
+        """Queue `run`. It becomes a graph when its symbols and addresses come a second time."""
         if self._graphs_generation != self._device.generation:
             for other in self._runs.all:
                 self._forget_graphs(other, keep=0)
             self._graphs_generation = self._device.generation
-        key = tuple(call.values.values())
+        key = (*call.values.values(), *self._device.borrowed.items())
         if call.times is not None:
             self._queue_timed(run, call.values, call.times)
         elif key not in run.graphs:
