@@ -23,7 +23,9 @@ class Backend(base.Backend):
     """Compiles ONNX models for the device "CPU", "CUDA" or "CUDA:N"."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, where: str = "CPU", **options: Any) -> Prepared:
+    def prepare(  # type: ignore[override]
+        cls, model: onnx.ModelProto, where: str = "CPU", **options: Any
+    ) -> Prepared:
         """Compile `model` for a device, by default "CPU". The options are `rabbet.compile`'s.
 
         ONNX and `compile` both have a `device`, so the keyword takes either's: the simulator is
@@ -39,14 +41,14 @@ class Backend(base.Backend):
         return Prepared(model, chosen | given)
 
     @classmethod
-    def run_model(
+    def run_model(  # type: ignore[override]
         cls, model: onnx.ModelProto, inputs: Any, where: str = "CPU", **options: Any
     ) -> tuple[Any, ...]:
         """Compile `model`, and run it once."""
         return cls.prepare(model, where, **options).run(inputs)
 
     @classmethod
-    def run_node(
+    def run_node(  # type: ignore[override]
         cls,
         node: onnx.NodeProto,
         inputs: Any,
