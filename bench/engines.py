@@ -6,8 +6,12 @@ inputs to the list of outputs.
 
 import importlib.metadata
 import statistics
+import subprocess
 import sys
+import sysconfig
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import suite  # noqa: F401  Turns telemetry off.
@@ -15,6 +19,13 @@ import suite  # noqa: F401  Turns telemetry off.
 TOLERANCE = 1e-4
 # Idle thread pools spin for a while, which would slow whichever engine runs next.
 PAUSE_SECONDS = 0.3
+IREE_FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-opt-level=O3",
+    "--iree-opt-data-tiling",
+)
 
 
 def rabbet(path, threads, **options):
@@ -55,8 +66,49 @@ def openvino(path, threads, shapes=None):
     return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
 
 
+def iree(path, threads, shapes):
+    """Compiled for these `shapes` and this CPU, once: the result is kept beside the model."""
+    import iree.runtime
+
+    sizes = "-".join("x".join(map(str, shape)) for shape in shapes.values())
+    compiled = path.with_suffix(f".{sizes}.vmfb")
+    if not compiled.exists():
+        _compile_with_iree(path, shapes, compiled)
+    iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    module = iree.runtime.load_vm_flatbuffer_file(str(compiled), driver="local-task")
+
+    def run(inputs):
+        results = module["main"](*(inputs[name] for name in shapes))
+        return [x.to_host() for x in (results if isinstance(results, tuple) else [results])]
+
+    return run
+
+
+def _compile_with_iree(path, shapes, compiled):
+    import onnx
+
+    model = onnx.load(path)
+    model.graph.name = "main"
+    for value in model.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+            dim.dim_value = size
+    if model.opset_import[0].version < 17:
+        model = onnx.version_converter.convert_version(model, 17)
+    tools = Path(sysconfig.get_path("scripts"))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, f"{folder}/model.onnx")
+        for tool, *arguments in (
+            ("iree-import-onnx", "model.onnx", "-o", "model.mlir"),
+            ("iree-compile", "model.mlir", *IREE_FLAGS, "-o", compiled.resolve()),
+        ):
+            done = subprocess.run([tools / tool, *arguments], cwd=folder, capture_output=True)
+            if done.returncode:
+                raise RuntimeError(done.stderr[:500].decode(errors="replace"))
+
+
 def versions(*names):
-    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
+    packages = {name: "iree-base-compiler" if name == "iree" else name for name in names}
+    return ", ".join(f"{name} {importlib.metadata.version(packages[name])}" for name in names)
 
 
 def relative_error(outputs, expected):

@@ -99,6 +99,9 @@ def export(name, folder):
     np.savez(folder / f"{name}.outputs.npz", output=model(*inputs.values()).numpy())
     if recipe.published_as_onnx:
         shutil.copyfile(hf_hub_download(recipe.published_as_onnx, "onnx/model.onnx"), path)
+        quantised = hf_hub_download(recipe.published_as_onnx, "onnx/model_quantized.onnx")
+        shutil.copyfile(quantised, folder / f"{name}_quantized.onnx")
+        shutil.copyfile(folder / f"{name}.inputs.npz", folder / f"{name}_quantized.inputs.npz")
         return
     torch.onnx.export(
         model,

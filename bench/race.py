@@ -18,7 +18,7 @@ import numpy as np
 import suite
 
 PEERS = ("onnxruntime", "openvino")
-OTHER_SHAPES = ("minilm:8x128", "minilm:1x16")
+OTHER_CASES = ("minilm:8x128", "minilm:1x16", "minilm_quantized")
 
 
 def load_case(folder, case, threads):
@@ -35,12 +35,17 @@ def load_case(folder, case, threads):
     return path, inputs, engines.onnxruntime(path, threads, optimise=False)(inputs)
 
 
+def tolerance_of(case):
+    """In a quantised model, a last digit's difference moves a value by a whole step."""
+    return 0.1 if "quantized" in case else engines.TOLERANCE
+
+
 def race(case, arguments):
     path, inputs, expected = load_case(arguments.models, case, arguments.threads)
     runners = {"rabbet": engines.rabbet(path, arguments.threads)}
     for peer in arguments.peers:
         shapes = {key: array.shape for key, array in inputs.items()}
-        options = {"shapes": shapes} if peer == "openvino" else {}
+        options = {"shapes": shapes} if peer != "onnxruntime" else {}
         try:
             runners[peer] = getattr(engines, peer)(path, arguments.threads, **options)
         except Exception as error:
@@ -54,15 +59,21 @@ def race(case, arguments):
 
 
 def main():
-    parser = suite.argument_parser(__doc__, suite.NAMES + OTHER_SHAPES)
+    parser = suite.argument_parser(__doc__, suite.NAMES + OTHER_CASES)
     parser.add_argument("--rounds", type=int, default=6, help="default: %(default)s")
-    parser.add_argument("--peer", action="append", dest="peers", choices=PEERS, help="default: all")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        dest="peers",
+        choices=(*PEERS, "iree"),
+        help="default: onnxruntime and openvino; iree needs iree-base-compiler and -runtime",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
     arguments.peers = arguments.peers or PEERS
 
     machine = f"{suite.describe_machine(arguments.threads)}; {engines.versions(*arguments.peers)}"
-    print(f"{machine}\nMedian ms. Speed is the faster peer's time over Rabbet's.")
+    print(f"{machine}\nMedian ms. Speed is the faster of {' and '.join(PEERS)}, over Rabbet.")
     columns = ("rabbet", *arguments.peers)
     suite.print_heading("model", *columns, "speed", "rabbet's error")
     results = {}
@@ -71,7 +82,8 @@ def main():
         times = [f"{result['seconds'].get(name, np.nan) * 1e3:.2f}" for name in columns]
         suite.print_row(case, *times, f"{result['speed']:.2f}", f"{result['errors']['rabbet']:.1e}")
 
-    speeds = [result["speed"] for case, result in results.items() if ":" not in case]
+    own_shapes = [case for case in results if ":" not in case and "quantized" not in case]
+    speeds = [result["speed"] for case, result in results.items() if case in own_shapes]
     if len(speeds) > 1:
         mean = statistics.geometric_mean(speeds)
         print(f"\nGeometric mean over {len(speeds)} models at their own shapes: {mean:.2f}")
@@ -81,10 +93,10 @@ def main():
         (name, case)
         for case, result in results.items()
         for name, error in result["errors"].items()
-        if not error <= engines.TOLERANCE
+        if not error <= tolerance_of(case)
     ]
     for name, case in wrong:
-        print(f"{name} is not within {engines.TOLERANCE} on {case}", file=sys.stderr)
+        print(f"{name} is not within {tolerance_of(case)} on {case}", file=sys.stderr)
     return int(any(name == "rabbet" for name, _ in wrong))
 
 
