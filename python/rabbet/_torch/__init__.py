@@ -1,0 +1,1 @@
+"""The backend of `torch.compile`. Only PyTorch imports it, through its entry point."""

@@ -1,0 +1,220 @@
+"""Converters for elementwise operators, reductions and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from rabbet import ops
+from rabbet._dtypes import is_bool
+from rabbet._tensor import Tensor
+from rabbet._torch.table import CONVERTERS, Call, Converter, cast, converts, dtype_of
+from rabbet.ops import _primitives as prim
+from rabbet.ops._operands import aligned
+
+
+def _promoting(function: Callable[..., Tensor]) -> Converter:
+    return lambda call, *operands: function(*(_numeric(call, x) for x in operands))
+
+
+def _numeric(call: Call, value: Any) -> Tensor:
+    """PyTorch computes on bools as on integers, and Rabbet not at all."""
+    x = call.operand(value)
+    return cast(x, "uint8") if is_bool(x.dtype) else x
+
+
+def _comparing(function: Callable[..., Tensor]) -> Converter:
+    def convert(call: Call, lhs: Tensor, rhs: Any) -> Tensor:
+        dtype = dtype_of(torch.result_type(*map(_example, call.node.args)))
+        return function(cast(lhs, dtype), cast(rhs, dtype))
+
+    return convert
+
+
+def _example(argument: Any) -> Any:
+    """Something that promotes as `argument` does."""
+    traced = argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
+    if isinstance(traced, torch.Tensor):
+        return torch.empty([0] * traced.ndim, dtype=traced.dtype, device="meta")
+    return traced.node.pytype(1) if hasattr(traced, "node") else traced
+
+
+def _as_given(function: Callable[..., Tensor]) -> Converter:
+    return lambda call, *operands: function(*operands)
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    return prim.rem(*aligned(a, b))
+
+
+_SAME_NAME = """
+    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor log log10 log1p
+    log2 maximum minimum reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
+"""
+_PROMOTING: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(ops, name) for name in _SAME_NAME.split()},
+    "neg": ops.negative,
+    "sign": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)),
+    "mul.Tensor mul.Scalar": ops.multiply,
+    "div.Tensor div.Scalar": ops.divide,
+    "fmod.Tensor fmod.Scalar": _fmod,
+    "remainder.Tensor remainder.Scalar": ops.remainder,
+    "pow.Tensor_Tensor pow.Scalar": ops.pow,
+    "bitwise_and.Tensor bitwise_and.Scalar": ops.bitwise_and,
+    "bitwise_or.Tensor bitwise_or.Scalar": ops.bitwise_or,
+    "bitwise_xor.Tensor bitwise_xor.Scalar": ops.bitwise_xor,
+}
+_COMPARING = {
+    "eq": ops.equal,
+    "ne": ops.not_equal,
+    "lt": ops.less,
+    "le": ops.less_equal,
+    "gt": ops.greater,
+    "ge": ops.greater_equal,
+}
+for _names, _function in _PROMOTING.items():
+    converts(_names)(_promoting(_function))
+for _name, _function in _COMPARING.items():
+    converts(f"{_name}.Tensor {_name}.Scalar")(_comparing(_function))
+for _name in ("isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor"):
+    CONVERTERS[_name] = _as_given(getattr(ops, _name))
+CONVERTERS["bitwise_not"] = _as_given(ops.bitwise_invert)
+CONVERTERS["mm"] = CONVERTERS["bmm"] = _as_given(ops.matmul)
+
+
+def _scaled(call: Call, value: Any, factor: Any) -> Tensor:
+    return _numeric(call, value) if factor == 1 else _numeric(call, value) * _numeric(call, factor)
+
+
+@converts("add.Tensor add.Scalar")
+def _add(call: Call, lhs: Any, rhs: Any, alpha: Any) -> Tensor:
+    return _numeric(call, lhs) + _scaled(call, rhs, alpha)
+
+
+@converts("sub.Tensor sub.Scalar")
+def _sub(call: Call, lhs: Any, rhs: Any, alpha: Any) -> Tensor:
+    return _numeric(call, lhs) - _scaled(call, rhs, alpha)
+
+
+@converts("div.Tensor_mode div.Scalar_mode")
+def _div(call: Call, lhs: Any, rhs: Any, rounding: str | None) -> Tensor:
+    a, b = aligned(call.operand(lhs), call.operand(rhs))
+    if rounding == "floor":
+        return a // b
+    return ops.trunc(prim.div(a, b)) if rounding == "trunc" else a / b
+
+
+@converts("pow.Tensor_Scalar")
+def _pow(call: Call, base: Tensor, exponent: Any) -> Tensor:
+    x = _numeric(call, base)
+    if exponent in (2, 3):
+        return x * x if exponent == 2 else x * x * x
+    if exponent in (0.5, -0.5):
+        return ops.sqrt(x) if exponent > 0 else ops.rsqrt(x)
+    return x ** _numeric(call, exponent)
+
+
+@converts("clamp clamp.Tensor")
+def _clamp(call: Call, *operands: Any) -> Tensor:
+    x, low, high = (None if value is None else _numeric(call, value) for value in operands)
+    assert x is not None
+    return ops.clip(x, low, high)
+
+
+@converts("where.self")
+def _where(call: Call, condition: Tensor, on_true: Any, on_false: Any) -> Tensor:
+    return ops.where(cast(condition, "bool"), cast(on_true, call.dtype), cast(on_false, call.dtype))
+
+
+@converts("gelu")
+def _gelu(call: Call, x: Tensor, approximate: Any) -> Tensor:
+    return ops.gelu(x, approximate=approximate)
+
+
+@converts("addmm")
+def _addmm(call: Call, bias: Tensor, lhs: Tensor, rhs: Tensor, beta: Any, alpha: Any) -> Tensor:
+    product = _scaled(call, lhs @ rhs, alpha)
+    return product if beta == 0 else product + _scaled(call, bias, beta)
+
+
+def _axes(x: Tensor, dims: int | Sequence[int] | None) -> Any:
+    """To PyTorch, no axes means all of them, and a scalar has an axis 0."""
+    return None if x.ndim == 0 or dims in ([], ()) else dims
+
+
+def _reducing(function: Callable[..., Tensor]) -> Converter:
+    def convert(call: Call, x: Tensor, dims: Any = None, keep: bool = False, *_: Any) -> Tensor:
+        if isinstance(dims, torch.dtype):  # an overload that has nothing before its dtype
+            dims = None
+        return function(call.operand(x), axis=_axes(x, dims), keepdims=keep)
+
+    return convert
+
+
+converts("sum sum.dim_IntList")(_reducing(ops.sum))
+converts("prod prod.dim_int")(_reducing(ops.prod))
+converts("mean mean.dim")(_reducing(ops.mean))
+converts("max amax")(_reducing(ops.max))
+converts("min amin")(_reducing(ops.min))
+
+
+@converts("any any.dim any.dims")
+def _any(call: Call, x: Tensor, dims: Any = None, keep: bool = False) -> Tensor:
+    return ops.any(x, axis=dims if x.ndim else None, keepdims=keep)
+
+
+@converts("var.correction")
+def _var(call: Call, x: Tensor, dims: Any, correction: float | None, keep: bool) -> Tensor:
+    correction = 1 if correction is None else correction
+    return ops.var(x, axis=_axes(x, dims), correction=correction, keepdims=keep)
+
+
+@converts("var_mean.correction")
+def _var_mean(call: Call, x: Tensor, dims: Any, correction: Any, keep: bool) -> Sequence[Tensor]:
+    return _var(call, x, dims, correction, keep), ops.mean(x, axis=_axes(x, dims), keepdims=keep)
+
+
+@converts("argmax")
+def _argmax(call: Call, x: Tensor, dim: int | None, keep: bool) -> Tensor:
+    return ops.argmax(x, axis=_axes(x, dim), keepdims=keep)
+
+
+@converts("argmin")
+def _argmin(call: Call, x: Tensor, dim: int | None, keep: bool) -> Tensor:
+    return ops.argmin(x, axis=_axes(x, dim), keepdims=keep)
+
+
+@converts("max.dim")
+def _max(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
+    return ops.max(x, axis=_axes(x, dim), keepdims=keep), _argmax(
+        call, _numeric(call, x), dim, keep
+    )
+
+
+@converts("min.dim")
+def _min(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
+    return ops.min(x, axis=_axes(x, dim), keepdims=keep), _argmin(
+        call, _numeric(call, x), dim, keep
+    )
+
+
+@converts("cumsum")
+def _cumsum(call: Call, x: Tensor, dim: int, _: Any) -> Tensor:
+    return ops.reshape(ops.cumulative_sum(call.operand(x), axis=dim), x.shape)
+
+
+@converts("sort")
+def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    return prim.sort(x, dim % max(x.ndim, 1), descending)
+
+
+@converts("sort.stable")
+def _stable_sort(call: Call, x: Tensor, _: Any, dim: int, descending: bool) -> Sequence[Tensor]:
+    return _sort(call, x, dim, descending)
+
+
+@converts("topk")
+def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, _: bool) -> Sequence[Tensor]:
+    return ops.top_k(x, k, axis=dim, largest=largest)

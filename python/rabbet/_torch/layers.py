@@ -1,0 +1,163 @@
+"""Converters for the layers that Rabbet has schedules for, which therefore stay whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from rabbet import ops
+from rabbet._dtypes import is_bool
+from rabbet._tensor import Tensor
+from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed, restated
+from rabbet.ops import _primitives as prim
+from rabbet_runtime.errors import UnsupportedError
+
+
+@converts("_softmax")
+def _softmax(call: Call, x: Tensor, dim: int, _: bool) -> Tensor:
+    rows = cast(x if x.ndim else ops.reshape(x, [1]), call.dtype)
+    return ops.reshape(ops.softmax(rows, dim), x.shape)
+
+
+@converts("native_layer_norm")
+def _layer_norm(
+    call: Call, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
+) -> Tensor:
+    weight, bias = (None if t is None else call.operand(t) for t in (weight, bias))
+    return ops.layer_norm(call.operand(x), weight, bias, axis=-len(shape), eps=eps)
+
+
+@converts("_native_batch_norm_legit_no_training")
+def _batch_norm(call: Call, x: Tensor, *rest: Any) -> Tensor:
+    *vectors, _, eps = rest
+    x = call.operand(x)
+    weight, bias, mean, variance = (
+        default if t is None else ops.reshape(cast(t, x.dtype), [-1, *[1] * (x.ndim - 2)])
+        for t, default in zip(vectors, (1, 0, 0, 1), strict=True)
+    )
+    scale = ops.divide(weight, ops.sqrt(ops.add(variance, eps)))
+    return x * scale + (bias - mean * scale)
+
+
+@converts("convolution")
+def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    stride, padding, dilation, is_transposed, output_padding, groups = rest
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    if is_transposed:
+        return ops.conv_transpose(x, weight, bias, output_padding=output_padding, **geometry)
+    return ops.conv(x, weight, bias, **geometry)
+
+
+def _batched(x: Tensor, rank: int) -> Tensor:
+    return x if x.ndim == rank + 2 else ops.expand_dims(x, 0)
+
+
+def _max_pool(rank: int, call: Call, x: Tensor, *rest: Any) -> Tensor:
+    size, stride, padding, dilation, ceil_mode = rest
+    geometry = {"stride": stride or size, "padding": padding, "ceil_mode": ceil_mode}
+    pooled = ops.max_pool(_batched(x, rank), size, dilation=dilation, **geometry)
+    return pooled if pooled.ndim == x.ndim else pooled[0]
+
+
+def _avg_pool(rank: int, call: Call, x: Tensor, *rest: Any) -> Tensor:
+    size, stride, padding, ceil_mode, counts_padding, divisor = rest
+    if divisor is not None:
+        raise UnsupportedError(f"Rabbet does not implement {call.node.name}: divisor_override")
+    geometry = {"stride": stride or size, "padding": padding, "ceil_mode": ceil_mode}
+    pooled = ops.avg_pool(_batched(x, rank), size, count_include_pad=counts_padding, **geometry)
+    return pooled if pooled.ndim == x.ndim else pooled[0]
+
+
+for _rank in (2, 3):
+    CONVERTERS[f"max_pool{_rank}d_with_indices"] = partial(_max_pool, _rank)
+    CONVERTERS[f"avg_pool{_rank}d"] = partial(_avg_pool, _rank)
+
+
+def _attend(
+    qkv: Sequence[Tensor], mask: Tensor | None, dropout: float, causal: bool, scale: float | None
+) -> Tensor:
+    if dropout:
+        raise UnsupportedError("attention has dropout, as in training: call the model's eval()")
+    q, k, v = qkv
+    if mask is not None:
+        bias = ops.where(mask, cast(0, q.dtype), -math.inf) if is_bool(mask.dtype) else mask
+        mask = ops.broadcast_to(cast(bias, q.dtype), (*q.shape[:3], k.shape[2]))
+    return prim.attention(
+        *(q, k, v, mask),
+        scale=1 / math.sqrt(fixed(q.shape[3])) if scale is None else scale,
+        causal_offset=0 if causal else None,  # PyTorch's queries are the first positions
+        zero_masked_rows=mask is not None,
+    )
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _cpu_attention(call: Call, *arguments: Any) -> Tensor:
+    *qkv, dropout, causal, mask, scale = arguments
+    return _attend(qkv, mask, dropout, causal, scale)
+
+
+@converts("_scaled_dot_product_flash_attention")
+def _flash_attention(call: Call, *arguments: Any) -> Tensor:
+    *qkv, dropout, causal, _, scale = arguments
+    return _attend(qkv, None, dropout, causal, scale)
+
+
+@converts("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
+def _biased_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *arguments: Any) -> Tensor:
+    mask, _, dropout, causal, *_, scale = arguments
+    return _attend((q, k, v), mask, dropout, causal, scale)
+
+
+def _multi_head(
+    qkv: Sequence[Tensor], heads: int, weights: Sequence[Tensor], mask: Tensor | None, kind: Any
+) -> tuple[Tensor, Tensor]:
+    """The output of `nn.MultiheadAttention`'s fused form, and each head's probabilities."""
+    in_weight, in_bias, out_weight, out_bias = weights
+    batch, length, width = qkv[0].shape
+    parts = [slice(i * width, (i + 1) * width) for i in range(3)]
+    projected = [x @ in_weight[part].T + in_bias[part] for x, part in zip(qkv, parts, strict=True)]
+    q, k, v = (
+        ops.permute_dims(ops.reshape(x, (*x.shape[:2], heads, width // heads)), (0, 2, 1, 3))
+        for x in projected
+    )
+    scores = q @ k.mT / math.sqrt(fixed(width) // heads)
+    if mask is not None:
+        # The fused form hides a key wherever the mask is not zero. Kind 1 is [batch, keys].
+        mask = ops.logical_not(mask[:, None, None, :] if kind == 1 else mask)
+        scores = ops.where(mask, scores, -math.inf)
+    mixed = ops.permute_dims(_attend((q, k, v), mask, 0, False, None), (0, 2, 1, 3))
+    return ops.reshape(mixed, (batch, length, width)) @ out_weight.T + out_bias, ops.softmax(scores)
+
+
+@converts("_native_multi_head_attention")
+def _multi_head_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
+    width, heads, *weights, mask, needs_probabilities, averaged, kind = rest
+    qkv = [restated(x, (*q.shape[:2], width)) for x in (q, k, v)]
+    output, probabilities = _multi_head(qkv, heads, weights, mask, kind)
+    if not needs_probabilities:
+        return [output]
+    return [output, ops.mean(probabilities, axis=1) if averaged else probabilities]
+
+
+@converts("_transformer_encoder_layer_fwd")
+def _encoder_layer(call: Call, x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    x = restated(x, (*x.shape[:2], width))  # tracing a fused form leaves the width a symbol
+    attention_weights, (uses_gelu, norm_first, eps) = rest[:4], rest[4:7]
+    norms, (up, up_bias, down, down_bias), (mask, kind) = rest[7:11], rest[11:15], rest[15:]
+
+    def attend(x: Tensor) -> Tensor:
+        return _multi_head((x, x, x), heads, attention_weights, mask, kind)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = x @ up.T + up_bias
+        result: Tensor = (ops.gelu(hidden) if uses_gelu else ops.relu(hidden)) @ down.T + down_bias
+        return result
+
+    for block, (weight, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            x = x + block(ops.layer_norm(x, weight, bias, eps=eps))
+        else:
+            x = ops.layer_norm(x + block(x), weight, bias, eps=eps)
+    return x

@@ -1,0 +1,91 @@
+"""Gives a graph's results the strides and the shared memory that they would have in PyTorch.
+
+Rabbet's outputs are row-major and share nothing. So it computes each with its axes in memory order,
+and a result that shares memory with an argument or another result is made afterwards, as a view.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from rabbet._torch.sizes import evaluate
+from rabbet_runtime.errors import UnsupportedError
+
+
+def base_of(node: Node) -> Node:
+    """The node that owns the memory of `node`."""
+    while _is_view(node) or (node.target is operator.getitem and _is_view(node.args[0])):
+        node = node.args[0]
+    return node
+
+
+def _is_view(node: Node) -> bool:
+    return bool(getattr(node.target, "is_view", False))
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The axes of a traced tensor, from the longest stride to the shortest."""
+    strides = [s if isinstance(s, int) else s.node.hint for s in tensor.stride()]
+    axes = list(range(tensor.ndim))
+    return sorted(axes, key=lambda axis: -strides[axis]) if all(strides) else axes
+
+
+class Outputs:
+    """A graph's results. `computed` has the nodes that Rabbet outputs, with their axes' order."""
+
+    def __init__(self, graph: torch.fx.Graph) -> None:
+        self._results = graph.output_node().args[0]
+        self._arguments = graph.find_nodes(op="placeholder")
+        bases = [(node, base_of(node)) for node in self._results if _is_tensor(node)]
+        sharers = Counter(base for _, base in bases)
+        self._sources = {
+            node: base if base.op == "placeholder" or sharers[base] > 1 else node
+            for node, base in bases
+        }
+        self.computed = {
+            node: memory_order(node.meta["val"])
+            for node in self._sources.values()
+            if node.op != "placeholder"
+        }
+        devices = {node.meta["val"].device for node in self.computed} or {torch.device("cpu")}
+        self.device = next(iter(devices))
+        if len(devices) > 1 or self.device.type not in ("cpu", "cuda"):
+            names = " and ".join(sorted(map(str, devices)))
+            raise UnsupportedError(f"a graph's results must be on the CPU or one GPU, not {names}")
+
+    def assemble(
+        self, computed: Sequence[torch.Tensor], arguments: Sequence[Any], sizes: Mapping[str, int]
+    ) -> list[Any]:
+        """The graph's results, from what Rabbet computed."""
+        tensors = dict(zip(self._arguments, arguments, strict=True))
+        for (node, order), tensor in zip(self.computed.items(), computed, strict=True):
+            tensors[node] = (
+                tensor if order == sorted(order) else tensor.movedim(sorted(order), order)
+            )
+        return [self._result(result, tensors, sizes) for result in self._results]
+
+    def _result(self, node: Any, tensors: Mapping[Node, Any], sizes: Mapping[str, int]) -> Any:
+        if not isinstance(node, Node):
+            return node
+        if node in tensors:
+            return tensors[node]
+        traced = node.meta["val"]
+        if not _is_tensor(node):
+            return evaluate(traced, sizes)
+        source = self._sources[node]
+        start = evaluate(source.meta["val"].storage_offset(), sizes)
+        return tensors[source].as_strided(
+            [evaluate(size, sizes) for size in traced.shape],
+            [evaluate(stride, sizes) for stride in traced.stride()],
+            tensors[source].storage_offset() + evaluate(traced.storage_offset(), sizes) - start,
+        )
+
+
+def _is_tensor(node: object) -> bool:
+    return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.Tensor)

@@ -1,0 +1,85 @@
+"""The table of converters, and what each is told of the node that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+
+from rabbet import ops
+from rabbet._dtypes import DType, as_dtype, is_half
+from rabbet._shapes import Shape
+from rabbet._tensor import Tensor
+from rabbet._torch.sizes import NeedsSizes
+from rabbet.ops import _primitives as prim
+from rabbet_runtime.extent import Expr
+
+#: Takes a `Call`, then every argument of the operator's schema, in order. Of an operator with
+#: several results it may return only the first few. They are converted to the traced dtypes.
+Converter: TypeAlias = Callable[..., Any]
+_C = TypeVar("_C", bound=Converter)
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node, with the shape and dtype that PyTorch found for its first result."""
+
+    node: torch.fx.Node
+    shape: Shape
+    dtype: DType
+
+    def operand(self, value: Any) -> Tensor:
+        """`value` in the dtype in which PyTorch computes the result: for halves, float32."""
+        if not is_half(self.dtype):
+            return cast(value, self.dtype)
+        return cast(cast(value, self.dtype) if isinstance(value, Tensor) else value, "float32")
+
+
+def converts(names: str) -> Callable[[_C], _C]:
+    """Register a converter for the overloads `names`, such as "add.Tensor add.Scalar"."""
+
+    def register(converter: _C) -> _C:
+        CONVERTERS.update(dict.fromkeys(names.split(), converter))
+        return converter
+
+    return register
+
+
+def name_of(operator: object) -> str:
+    """An operator's name in the table."""
+    return str(operator).removeprefix("aten.").removesuffix(".default")
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    """NumPy's dtype for PyTorch's."""
+    return as_dtype(str(dtype).removeprefix("torch."))
+
+
+def cast(value: Any, dtype: DType | str) -> Tensor:
+    """A tensor, an extent or a number as a tensor of `dtype`. A number too large for it wraps."""
+    if isinstance(value, Tensor | Expr):
+        return ops.asarray(value, dtype=dtype)
+    with np.errstate(all="ignore"):
+        return ops.asarray(np.array(value).astype(as_dtype(dtype)))
+
+
+def restated(x: Tensor, shape: Shape) -> Tensor:
+    """`x` with its extents written as `shape`. Each call checks those that are not provably so."""
+    if x.shape == shape:
+        return x
+    for ours, theirs in zip(x.shape, shape, strict=True):
+        if ours != theirs:
+            x.graph.require(ours, "==", theirs)
+    return prim.slice(x, [0] * x.ndim, shape, [1] * x.ndim)
+
+
+def fixed(extent: int | Expr) -> int:
+    """An extent that must be known at compile time."""
+    if not isinstance(extent, int):
+        raise NeedsSizes
+    return extent

@@ -1,0 +1,172 @@
+"""What a compiled function shares with its caller, and what it refuses."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
+from torch.testing import assert_close
+
+import rabbet
+
+pytestmark = pytest.mark.slow
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="rabbet", fullgraph=True, **options)
+
+
+def refusal(function, *arguments, **options):
+    with pytest.raises(BackendCompilerFailed) as caught:
+        compiled(function, **options)(*arguments)
+    assert isinstance(caught.value.inner_exception, rabbet.Error)
+    return str(caught.value.inner_exception)
+
+
+CHANGES = {
+    "one element": lambda model: model.weight[3, 2].add_(1),
+    "state": lambda model: model.load_state_dict(nn.Linear(8, 8).state_dict()),
+    "through data": lambda model: model.weight.data.mul_(2),
+    "new data": lambda model: setattr(model.weight, "data", torch.randn(8, 8)),
+    "new parameter": lambda model: setattr(model, "bias", nn.Parameter(torch.randn(8))),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_weight_is_noticed(change, mode, compiles):
+    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+    with mode():
+        fast = compiled(model)
+        fast(x), fast(x)
+        assert len(compiles) == 1
+        CHANGES[change](model)
+        assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize(("freeze", "expected"), [(True, 3), (False, 1)])
+def test_a_weight_that_keeps_changing_becomes_an_input(freeze, expected, compiles):
+    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+    fast = compiled(model, options={"freeze": freeze})
+    for _ in range(5):
+        assert_close(fast(x), model(x))
+        model.weight.add_(1)
+    assert len(compiles) == expected
+
+
+def test_instances_of_one_class_keep_their_own_weights(compiles):
+    models, x = [nn.Linear(8, 8), nn.Linear(8, 8)], torch.randn(2, 8)
+    apply = compiled(lambda model, x: model(x))
+    for model in models * 2:
+        assert_close(apply(model, x), model(x))
+    assert len(compiles) == 2
+    weight = weakref.ref(models.pop(0).weight)
+    gc.collect()
+    assert weight() is None
+
+
+def test_mutated_inputs_and_buffers_are_written_back(compiles):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Buffer(torch.zeros(3))
+
+        def forward(self, x):
+            self.total.add_(x[0])
+            x[1].mul_(2)
+            return self.total * 10
+
+    model, x = Counter(), torch.ones(2, 3)
+    fast = compiled(model)
+    assert [fast(x)[0].item() for _ in range(3)] == [10, 20, 30]
+    assert x.tolist() == [[1] * 3, [8] * 3] and len(compiles) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_have_the_strides_and_the_aliases_of_pytorch(dynamic):
+    def function(x):
+        y = x + 1
+        return y, y, y[1:].T, x[1], x.clone(), x, x.shape[0] + 1
+
+    fast = compiled(function, dynamic=dynamic)
+    for offset in (1, 2):
+        ours = torch.arange(42.0).reshape(7, 6)[offset : offset + 4].T
+        theirs = torch.arange(42.0).reshape(7, 6)[offset : offset + 4].T
+        actual, expected = fast(ours), function(theirs)
+        for results in (actual, expected):
+            results[0].mul_(2), results[3].neg_()
+        assert_close(actual, expected, check_stride=True)
+
+
+def test_an_integer_argument_is_a_symbol_until_it_is_negative(compiles):
+    fast, x = compiled(lambda x, k: x * k + k, dynamic=True), torch.randn(4)
+    for k, count in [(3, 1), (7, 1), (-2, 2)]:
+        assert_close(fast(x, k), x * k + k)
+        assert len(compiles) == count
+
+
+def test_a_float_argument_may_change():
+    fast, x = compiled(lambda x, k: (x * k).clamp(max=k)), torch.randn(4)
+    for k in (0.5, 1.5, 0.25):
+        assert_close(fast(x, k), (x * k).clamp(max=k))
+
+
+def test_sizes_that_are_no_extents_are_specialised(compiles):
+    def function(x):
+        return x[:5] * torch.sym_max(x.shape[0], 6)
+
+    fast = compiled(function, dynamic=True)
+    for x in map(torch.randn, (8, 9, 8, 3)):
+        assert_close(fast(x), function(x))
+    assert len(compiles) == 3
+
+
+def test_a_graph_break_leaves_an_operator_to_pytorch():
+    def function(x):
+        return torch.compiler.disable(torch.lgamma)(x.abs()) + 1
+
+    x = torch.randn(4)
+    assert_close(torch.compile(function, backend="rabbet")(x), function(x))
+
+
+def test_every_unknown_operator_is_listed():
+    message = refusal(lambda x: torch.fft.fft(x.lgamma()).abs() + x.cummax(0)[0], torch.ones(4))
+    for name in ("aten.lgamma", "aten._fft_", "aten.cummax", "torch.complex64", __file__):
+        assert name in message
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)])
+def test_training_mode_is_refused(layer):
+    assert "eval()" in refusal(layer, torch.ones(3, 4))
+
+
+def test_gradients_are_refused():
+    with torch.enable_grad():
+        assert "torch.no_grad()" in refusal(nn.Linear(4, 4), torch.ones(4))
+
+
+def test_unknown_options_are_refused():
+    assert "threads" in refusal(torch.sin, torch.ones(4), options={"thread": 1})
+    assert "Inductor" in refusal(torch.cos, torch.ones(4), mode="max-autotune")
+
+
+@pytest.mark.parametrize("index", [-1, 5])
+def test_an_index_that_pytorch_refuses_is_refused(index):
+    with pytest.raises(rabbet.InputError, match="out of range"):
+        compiled(nn.Embedding(5, 2))(torch.tensor([0, index]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "bool"])
+def test_tensors_pass_through_dlpack(dtype):
+    graph = rabbet.Graph()
+    graph.output("y", graph.input("x", ("n", 3), dtype)[::-1])
+    model = rabbet.compile(graph, target="cpu")
+    x = torch.arange(6).reshape(3, 2).to(getattr(torch, dtype)).T
+    result = model.run_on_device({"x": x})["y"]
+    first, second = torch.from_dlpack(result), torch.from_dlpack(result)
+    assert_close(first, x.flip(0))
+    assert first.data_ptr() == second.data_ptr()
+    assert np.array_equal(model(x), result.numpy())
