@@ -8,9 +8,10 @@ values. When a tile brings a larger score, the sum and the values are scaled dow
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
@@ -20,7 +21,7 @@ from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Crew, Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Corner, Crew, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Epilogue
 from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
@@ -99,56 +100,63 @@ def choose_attention(block: Block) -> Schedule:
     return next(iter(named or filter(suits, fitting)), AttentionByRows())
 
 
+class _Row(NamedTuple):
+    """What a thread keeps of one query from step to step."""
+
+    top: Val  # the largest score
+    total: Val  # of this thread's weights
+    values: list[Val]
+
+
+def _listed(rows: Iterable[_Row]) -> list[Val]:
+    return [value for row in rows for value in (row.top, row.total, *row.values)]
+
+
 class _Head:
     def __init__(self, block: Block, plan: AttentionTiles) -> None:
         self._block, self._plan = block, plan
         self._of = of = Attention.of(block.kernel.anchor)
         self._arithmetic = arithmetic = Arithmetic.of(block, of.query.element)
         self._element, self._queries = arithmetic.total, of.query.shape[2]
-        height = plan.height
-        bands = ceildiv(self._queries, height)
+        bands = ceildiv(self._queries, plan.height)
         *head, band = block.launch([*of.query.shape[:2], bands], plan.warps * WARP)
         self._head = tuple(head)
         # Under a causal mask the last queries have most to do, so they start first.
         band = band if of.causal_offset is None else block.indices.named(bands - 1 - band, bands)
-        self._top, self._row = band * height, block.warp * plan.queries
+        self._top, self._row = band * plan.height, block.warp * plan.queries
 
-        def stream(
-            operand: Operand, outer: int, depth: int, corner: Sequence[Extent | None]
-        ) -> Stream:
-            """`corner` has None for the axis that runs along the keys."""
-            layout = arithmetic.layout(outer, depth, operand.access.along_depth)
-            i, j = corner
-            return Stream(
-                operand,
-                layout,
-                self._head,
-                lambda s: (s * plan.keys if i is None else i, s * plan.keys if j is None else j),
-                Crew.of(block),
-            )
+        keys, depth, value_depth = plan.keys, _padded(of.query.shape[3]), _padded(of.value.shape[3])
+        query, key = self._operand(of.query), self._operand(of.key)
+        value = self._operand(of.value, is_turned=True)
+        self._query = self._stream(query, plan.height, depth, lambda _: (self._top, 0))
+        self._streams = [
+            self._stream(key, keys, depth, lambda step: (step * keys, 0)),
+            self._stream(value, value_depth, keys, lambda step: (0, step * keys)),
+            *([] if of.bias is None else [self._bias_stream(of.bias)]),
+        ]
 
-        depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
-        self._query = stream(self._operand(of.query), height, depth, (self._top, 0))
-        key = stream(self._operand(of.key), plan.keys, depth, (None, 0))
-        value = stream(self._operand(of.value, is_turned=True), value_depth, plan.keys, (0, None))
-        self._streams = [key, value]
-        if of.bias is not None:
-            bias = self._operand(of.bias)
-            is_line = bias.repeats_along_outer and bias.access.along_depth
-            rows, top = (1, 0) if is_line else (height, self._top)
-            tiles = stream(bias, rows, plan.keys, (top, None))
-            self._streams.append(
-                replace(tiles, layout=replace(tiles.layout, swizzle=Swizzle.PAIRS))
-            )
-
-        left = self._query.layout
-        self._scores = arithmetic.warp_tile(block, plan.queries, plan.keys, left, key.layout)
-        self._results = arithmetic.warp_tile(block, plan.queries, value_depth, left, value.layout)
+        left, right, values = (stream.layout for stream in (self._query, *self._streams[:2]))
+        self._scores = arithmetic.warp_tile(block, plan.queries, keys, left, right)
+        self._results = arithmetic.warp_tile(block, plan.queries, value_depth, left, values)
         self._query_tile = SharedTile.allocate(block, left)
         self._weight_tile: SharedTile | None = None
         if element_bytes(arithmetic.element) > 2:
-            layout = TileLayout(self._element, height, plan.keys, True, Swizzle.PAIRS)
+            layout = TileLayout(self._element, plan.height, keys, True, Swizzle.PAIRS)
             self._weight_tile = SharedTile.allocate(block, layout)
+
+    def _stream(
+        self, operand: Operand, outer: int, depth: int, corner: Callable[[Extent], Corner]
+    ) -> Stream:
+        layout = self._arithmetic.layout(outer, depth, operand.access.along_depth)
+        return Stream(operand, layout, self._head, corner, Crew.of(self._block))
+
+    def _bias_stream(self, tensor: Tensor) -> Stream:
+        """A padding mask is the same for all queries, so its tile is one line."""
+        bias, keys = self._operand(tensor), self._plan.keys
+        is_line = bias.repeats_along_outer and bias.access.along_depth
+        rows, top = (1, 0) if is_line else (self._plan.height, self._top)
+        stream = self._stream(bias, rows, keys, lambda step: (top, step * keys))
+        return replace(stream, layout=replace(stream.layout, swizzle=Swizzle.PAIRS))
 
     def _operand(self, tensor: Tensor, *, is_turned: bool = False) -> Operand:
         of = self._of
@@ -162,53 +170,60 @@ class _Head:
         return Operand(self._block, tensor, index, of.query.shape[:2], outer, depth)
 
     def compute(self) -> None:
-        block, of, rows = self._block, self._of, len(self._scores.rows)
+        block, of = self._block, self._of
         self._query.copy(self._query_tile, 0)
-        last = block.indices.minimum(self._top + self._query.layout.outer, self._queries) - 1
+        last = block.indices.minimum(self._top + self._plan.height, self._queries) - 1
         steps = ceildiv(of.visible(block.indices, last), self._plan.keys)
         lowest, zero = constant(-math.inf, self._element), constant(0, self._element)
-        start = [lowest] * rows + [zero] * rows + self._results.zeros()
-        state = run_pipeline(block, self._streams, steps, _STAGES, start, self._step)
+        start = [_Row(lowest, zero, zeros) for zeros in self._results.by_row(self._results.zeros())]
+        state = run_pipeline(block, self._streams, steps, _STAGES, _listed(start), self._step)
         if self._query.is_asynchronous:  # with no keys to see, nothing has waited for it
             commit_copies()
             wait_for_copies(0)
         block.recycle_shared()
 
-        results = []
-        for total, values in zip(
-            state[rows:], self._results.by_row(state[2 * rows :]), strict=False
-        ):
-            total = combine_across(Val.__add__, total, self._scores.columns.threads)
-            normaliser = of.normaliser(block.indices, total)
-            results += [normaliser(value) for value in values]
+        results: list[Val] = []
+        for row in self._rows(state):
+            total = combine_across(Val.__add__, row.total, self._scores.columns.threads)
+            results += map(of.normaliser(block.indices, total), row.values)
         epilogue = Epilogue(block, self._queries, of.value.shape[3], lambda *at: self._head + at)
         finish = epilogue.from_corner(self._top + self._row, 0)
         self._results.drain(results, self._plan.warps, epilogue.width, finish)
 
+    def _rows(self, state: list[Val]) -> list[_Row]:
+        """The inverse of `_listed`."""
+        size = 2 + len(self._results.columns)
+        starts = range(0, len(state), size)
+        return [_Row(state[at], state[at + 1], state[at + 2 : at + size]) for at in starts]
+
     def _step(self, step: Extent, tiles: list[SharedTile], state: list[Val]) -> list[Val]:
-        """`state` has each row's largest score, then the thread's part of each sum, then totals."""
-        rows = len(self._scores.rows)
+        keys, values, *bias = tiles
         queries = Factor(self._query_tile, self._row)
-        scores = self._scores.accumulate(self._scores.zeros(), queries, Factor(tiles[0]))
-        scores, factor = self._scaled(scores, tiles[2:])
+        scores = self._scores.accumulate(self._scores.zeros(), queries, Factor(keys))
+        scores, factor = self._scaled(scores, bias)
         scores = self._masked(scores, step * self._plan.keys)
 
-        def exp(x: Val) -> Val:
-            scaled = x * (factor * math.log2(math.e))
-            return self._block.reader().apply("math.exp2", [scaled], self._element)
+        pairs = zip(self._rows(state), self._scores.by_row(scores), strict=True)
+        updates = [self._update(row, new, factor) for row, new in pairs]
+        weights = [weight for _, new in updates for weight in new]
+        results = [value for row, _ in updates for value in row.values]
+        weighted = self._results.by_row(self._weigh(results, weights, Factor(values)))
+        rows = zip(updates, weighted, strict=True)
+        return _listed(row._replace(values=new) for (row, _), new in rows)
 
-        tops, sums, weights, results = [], [], [], []
-        before = zip(state, state[rows:], self._results.by_row(state[2 * rows :]), strict=False)
-        for (top, total, values), row in zip(before, self._scores.by_row(scores), strict=True):
-            tops.append(
-                combine_across(maximum, reduce(maximum, row, top), self._scores.columns.threads)
-            )
-            shift = select(tops[-1].eq(-math.inf), 0, tops[-1])
-            decay, new = exp(top - shift), [exp(score - shift) for score in row]
-            sums.append(fma(total, decay, reduce(Val.__add__, new)))
-            weights += new
-            results += [value * decay for value in values]
-        return tops + sums + self._weigh(results, weights, Factor(tiles[1]))
+    def _update(self, row: _Row, scores: list[Val], factor: float) -> tuple[_Row, list[Val]]:
+        """The row relative to its new largest score, and the weights of `scores`."""
+        mine = reduce(maximum, scores, row.top)
+        top = combine_across(maximum, mine, self._scores.columns.threads)
+        shift = select(top.eq(-math.inf), 0, top)
+
+        def weight(score: Val) -> Val:
+            exponent = (score - shift) * (factor * math.log2(math.e))
+            return self._block.reader().apply("math.exp2", [exponent], self._element)
+
+        decay, weights = weight(row.top), list(map(weight, scores))
+        total = fma(row.total, decay, reduce(Val.__add__, weights))
+        return _Row(top, total, [value * decay for value in row.values]), weights
 
     def _scaled(self, scores: list[Val], bias: Sequence[SharedTile]) -> tuple[list[Val], float]:
         """The scores, and a positive factor that is left for the exponential to apply."""

@@ -26,7 +26,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 _THREADS = 128  # unless one team is larger
 _LARGEST_TEAM = 512
 _THREADS_PER_PROCESSOR = 512  # enough to keep memory busy
-_KEPT_ELEMENTS = 32  # of a row, that one thread holds in registers from pass to pass
+_KEPT_VECTORS, _KEPT_ELEMENTS = 8, 32
 _STEPS_WORTH_A_LAUNCH = 32
 _SHORT_WINDOW = 64
 _TYPICAL_POINTS, _TYPICAL_ROW, _TYPICAL_TOTAL = 1024, 256, 1 << 20
@@ -104,11 +104,16 @@ def _runs_along(block: Block) -> bool:
     return scattered[0] < scattered[1]
 
 
+def _kept_vectors(width: int) -> int:
+    """How much of a row one thread holds in registers from pass to pass."""
+    return min(_KEPT_VECTORS, _KEPT_ELEMENTS // width)
+
+
 def _members_along(block: Block, teams: int, vectors: int, width: int) -> int:
     """A warp at most, unless a row would not fit in its registers or the chip would stand idle."""
     members = min(power_of_two_above(vectors), WARP)
     while members < _LARGEST_TEAM and vectors > 2 * members:
-        fits = vectors * width <= members * _KEPT_ELEMENTS or len(block.kernel.stages) == 1
+        fits = vectors <= members * _kept_vectors(width) or len(block.kernel.stages) == 1
         if fits and teams * members >= block.gpu.processors * _THREADS:
             break
         members *= 2
@@ -158,7 +163,7 @@ class _Team:
         self._known: dict[Tensor, Val] = {}
         # A reader remembers its values, so one for each step keeps the row in registers.
         self._unrolled: list[tuple[Reader, Index, Val | bool]] | None = None
-        if isinstance(self._steps, int) and self._steps <= min(8, _KEPT_ELEMENTS // plan.width):
+        if isinstance(self._steps, int) and self._steps <= _kept_vectors(plan.width):
             self._unrolled = [self._step(step) for step in range(self._steps)]
 
     def compute(self) -> None:

@@ -38,7 +38,9 @@ from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PRECISIONS
 
-_TILE_NAMES = dict.fromkeys(t.name for tiles in (*TILES.values(), ATTENTION_TILES) for t in tiles)
+_TILE_NAMES = dict.fromkeys(
+    [tile.name for tiles in TILES.values() for tile in tiles] + [t.name for t in ATTENTION_TILES]
+)
 _MOST_PARTS = 1024
 
 _LIBRARY_FUNCTIONS = {
