@@ -25,6 +25,7 @@ IREE_FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
+    "--iree-llvmcpu-stack-allocation-limit=1048576",
 )
 
 
@@ -92,6 +93,7 @@ def _compile_with_iree(path, shapes, compiled):
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
             dim.dim_value = size
+    del model.graph.value_info[:]  # These still name the free dimensions.
     if model.opset_import[0].version < 17:
         model = onnx.version_converter.convert_version(model, 17)
     tools = Path(sysconfig.get_path("scripts"))

@@ -86,9 +86,8 @@ class _Convolution:
         # Each group of panels transforms the patches anew, so there are only as many as cores need.
         blocks = ceildiv(patches, _BLOCK_PATCHES)
         self._panels = ceildiv(self._outputs, tile.columns)
-        groups = task.machine.cores // math.gcd(
-            task.machine.cores, blocks if isinstance(blocks, int) else 1
-        )
+        cores = task.machine.cores
+        groups = cores // math.gcd(cores, blocks) if isinstance(blocks, int) else cores
         block_patches, group_panels = ceildiv(patches, blocks), ceildiv(self._panels, groups)
         counts = ceildiv(patches, block_patches), ceildiv(self._panels, group_panels)
         block, group = task.split(*counts)
@@ -100,9 +99,8 @@ class _Convolution:
         self._product_pitch = (block_patches + tile.rows + 1) * tile.columns
         self._inputs = task.scratch("f32", self._points * self._input_pitch)
         self._products = task.scratch("f32", self._points * self._product_pitch)
-        self._square = task.scratch(
-            "f32", self._points * max(tile.columns, task.machine.lanes("f32"))
-        )
+        widest = max(tile.columns, task.machine.lanes("f32"))
+        self._square = task.scratch("f32", self._points * widest)
         self._results = task.scratch("f32", side * side * tile.columns)
 
     def compute(self) -> None:

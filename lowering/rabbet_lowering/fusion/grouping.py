@@ -146,7 +146,7 @@ class Grouping:
         return tensor.is_cheap and is_spare and [user.role for user in users] == [Role.ROW]
 
     def _prepare_operand(self, contraction: Tensor) -> None:
-        """Store a left operand that would slow the contraction's inner loop."""
+        """Store a left operand that would otherwise slow the contraction's inner loop."""
         lhs = contraction.operands[0]
         home = self._home.get(lhs)
         if home is not None and home.frame and home.frame.anchor.role is Role.ATTENTION:
@@ -162,10 +162,9 @@ class Grouping:
         for tensor in results:
             accesses = self._accesses.pop(tensor, set())
             if self._is_inlined(tensor, accesses):
+                size = 0 if tensor in self._home else max(1, len(tensor.sources) - 1)
                 for access in accesses:
-                    access.group.size += max(1, len(tensor.sources) - 1) * (
-                        tensor not in self._home
-                    )
+                    access.group.size += size
             else:
                 accesses = {_Access(self._group_for(tensor, accesses))}
         for position, source in enumerate(tensor.sources):
@@ -182,9 +181,7 @@ class Grouping:
         if access.group.size >= MAX_KERNEL_SIZE:
             return False
         # Repeating it must not add loads. Of a concatenation's sources, an element reads just one.
-        streams = sum(
-            operand.size != 1 and not operand.is_repetitive for operand in tensor.operands
-        )
+        streams = sum(x.size != 1 and not x.is_repetitive for x in tensor.operands)
         return not access.repeated or (tensor.is_cheap and streams + bool(tensor.extracted) <= 1)
 
     def _group_for(self, tensor: Tensor, accesses: set[_Access]) -> Group:
