@@ -1,4 +1,4 @@
-"""What free dimensions cost, on MiniLM: in steady state, at a new length, and on a mixed stream."""
+"""What free dimensions cost, on MiniLM: in steady state, at new sizes, and on a mixed stream."""
 
 import functools
 import statistics
@@ -7,6 +7,9 @@ import sys
 import engines
 import numpy as np
 import suite
+
+import rabbet
+from rabbet_runtime.sizing import Stages
 
 FIXED = {"batch_size": 1, "sequence_length": 128}
 SENTENCES = 200
@@ -36,6 +39,20 @@ def first_against_repeat(fresh, generator):
     pairs.sort(key=lambda pair: pair[0] / pair[1])
     report("first, repeat (median)", *pairs[len(pairs) // 2])
     report("first, repeat (worst)", *pairs[-1])
+
+
+def ten_times_the_batch(path, threads, generator, rounds):
+    """Time, and the bytes of intermediate tensors. Nothing else in a program grows with a batch."""
+    model = rabbet.compile(path, target="cpu", threads=threads)
+    one = sentence(generator, FIXED["sequence_length"])
+    ten = {name: np.repeat(array, 10, axis=0) for name, array in one.items()}
+    calls = {"ten": functools.partial(model.run, ten), "one": functools.partial(model.run, one)}
+    report("10x128, 1x128", *engines.interleave(calls, rounds).values())
+    stage = Stages(model._general).first
+    ten, one = (sum(stage.size({**FIXED, "batch_size": n}).slots) for n in (10, 1))
+    suite.print_row(
+        "their arenas, in MB", f"{ten / 1e6:.2f}", f"{one / 1e6:.2f}", f"{ten / one:.2f}"
+    )
 
 
 def stream(free, peer, generator, rounds):
@@ -68,6 +85,7 @@ def main():
     free, fixed = engines.rabbet(path, threads), engines.rabbet(path, threads, shapes=FIXED)
     free_against_fixed(free, fixed, generator, arguments.rounds)
     first_against_repeat(engines.rabbet(path, threads), generator)
+    ten_times_the_batch(path, threads, generator, arguments.rounds)
     error = stream(free, engines.onnxruntime(path, threads), generator, arguments.rounds)
     print(f"\nThe stream has {SENTENCES} sentences. Largest error in it: {error:.1e}")
     return int(not error <= engines.TOLERANCE)
