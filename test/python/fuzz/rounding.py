@@ -6,6 +6,7 @@ reference, the reference is run many more times with each inexact op's operands 
 nudged by a few ulp. The departure is a fault only if those runs do not scatter as widely.
 """
 
+from collections import Counter
 from unittest import mock
 
 import ml_dtypes
@@ -105,7 +106,17 @@ _RANGE_CHECKS = {
 }
 
 
-def _noisy(rng, evaluate):
+def _noisy(rng, evaluate, signs):
+    """`evaluate` for one noisy run. `signs` carries over from the runs before it."""
+    visits = Counter()
+
+    def crosses_zero(op, difference):
+        """Noise seldom hits 0 exactly, but what it takes to both sides of 0 could be 0."""
+        visits[op.result] += 1
+        key = op.result, visits[op.result], difference.shape
+        first = signs.setdefault(key, np.sign(difference))
+        return (first * np.sign(difference) < 0) & (rng.random(difference.shape) < 0.5)
+
     def noisy_evaluate(op, operands, symbols):
         name, operands = op.operation.name.removeprefix("rabbet."), list(map(np.asarray, operands))
         is_long = name in _SUMMING or (
@@ -113,6 +124,12 @@ def _noisy(rng, evaluate):
         )
         if name == "bitcast":
             operands = [_with_any_nan(rng, operands[0])]
+        elif name == "compare" and is_float(operands[0]):
+            lhs, rhs = operands
+            operands = [
+                lhs,
+                np.where(crosses_zero(op, lhs.astype(float) - rhs.astype(float)), lhs, rhs),
+            ]
         elif is_long:  # the roundings of a long sum can all lean one way
             operands = [_nudged(rng, x, ULPS + 2 * x.size**0.5) for x in operands]
         elif name in _ROUNDING:
@@ -127,6 +144,8 @@ def _noisy(rng, evaluate):
             results = [np.where(is_lost, np.array(np.nan, results[0].dtype), results[0])]
         if is_long or name in _ROUNDING:
             results = [_nudged(rng, x) for x in results]
+            if is_float(result := results[0]):
+                results = [np.where(crosses_zero(op, result), np.zeros_like(result), result)]
         return [_with_any_zero(rng, x) for x in results] if name in _EITHER_ZERO else results
 
     return noisy_evaluate
@@ -134,9 +153,11 @@ def _noisy(rng, evaluate):
 
 def _scatter(graph, inputs, runs):
     """The outputs of `runs` noisy runs; None for a run in which the noise made an index bad."""
-    rng = np.random.default_rng(runs)
-    with mock.patch.object(_interpreter, "evaluate", _noisy(rng, _interpreter.evaluate)):
-        return [outcome(graph.evaluate, inputs) for _ in range(runs)]
+    rng, signs, outcomes = np.random.default_rng(runs), {}, []
+    for _ in range(runs):
+        with mock.patch.object(_interpreter, "evaluate", _noisy(rng, _interpreter.evaluate, signs)):
+            outcomes.append(outcome(graph.evaluate, inputs))
+    return outcomes
 
 
 def outcome(run, inputs):
