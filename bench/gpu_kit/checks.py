@@ -27,13 +27,14 @@ def check_case(kit, name):
     case = CASES[name]
     model = rabbet_runtime.Model(kit.program(name), device=kit.device)
     inputs = case.draw_inputs()
-    first, *later = (model(*inputs) for _ in range(CALLS))
+    first, *later = (formats.as_tuple(model(*inputs)) for _ in range(CALLS))
     expected = case.build(on_numpy, Weights(case.dtype, formats.widen))(*map(formats.widen, inputs))
-    error = formats.relative_error(first, expected)
+    pairs = zip(first, formats.as_tuple(expected), strict=True)
+    error = float(np.max([formats.relative_error(*pair) for pair in pairs]))
     row = {"error": error, "tolerance": case.tolerance}
     if not error <= case.tolerance:
         return row | {"failure": "wrong values"}
-    if not all(np.array_equal(first, result) for result in later):
+    if not all(all(map(np.array_equal, first, results)) for results in later):
         return row | {"failure": "the values change from call to call"}
     return row
 

@@ -23,6 +23,10 @@ def widen(array):
     return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
 
+def as_tuple(outputs):
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
 def relative_error(result, expected):
     """The largest error in any row over that row's largest value, so that no large row hides one.
 

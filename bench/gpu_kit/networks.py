@@ -74,6 +74,7 @@ def resnet(f, weights, *, width, depths, classes):
         x = f.max_pool(f.relu(stem(image)), 3, 2, 1)
         for block in blocks:
             x = block(x)
-        return f.linear(f.mean(x, (2, 3)), weight, bias)
+        # The mean would hide a wrong row of pixels, so the features are an output too.
+        return f.linear(f.mean(x, (2, 3)), weight, bias), f.permute(x, (0, 2, 3, 1))
 
     return forward

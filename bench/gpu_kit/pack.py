@@ -38,7 +38,8 @@ def pack_case(case, arch, path):
         graph.input(f"input{position}", spec.shape, "int64" if spec.words else case.dtype)
         for position, spec in enumerate(case.inputs)
     ]
-    graph.output("output", case.build(on_rabbet, source)(*inputs))
+    for position, output in enumerate(formats.as_tuple(case.build(on_rabbet, source)(*inputs))):
+        graph.output(f"output{position}", output)
     precision = "tf32" if case.precision == "tf32" else "float32"
     rabbet.compile(graph, arch=arch, precision=precision, cache=False).save(path)
     program = artifact.read(path)

@@ -31,7 +31,7 @@ class RabbetGraph:
 
     def __init__(self, program, driver, inputs):
         self._driver, self._resources = driver, Resources(driver)
-        (self._output,) = program.outputs
+        self._output = program.outputs[0]
         steps = [step for step in program.plan if isinstance(step, Launch | Copy)]
         stages = Stages(program)
         with driver.current():
@@ -82,13 +82,13 @@ class TorchGraph:
         with torch.cuda.graph(self._graph, stream=stream):
             for _ in range(CALLS_PER_GRAPH - 1):
                 forward(*inputs)  # Dropped at once, so that each call reuses the same memory.
-            self._output = forward(*inputs)
+            self._outputs = formats.as_tuple(forward(*inputs))
 
     def replay(self):
         self._graph.replay()
 
     def result(self):
-        return self._output.float().cpu().numpy()
+        return self._outputs[0].float().cpu().numpy()
 
 
 def to_device(array):
