@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.cpu.task import Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
-from rabbet_lowering.kernel.memory import Buffer
+from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _UNROLL = 4
@@ -113,10 +113,11 @@ def multiply(
     def prefetch(at: Index) -> None:
         if upcoming is not None:
             buffer, start = upcoming
-            pace = ceildiv(unroll * tile.columns, 2 * band.total)
+            count = -(-unroll * tile.columns * element_bytes(buffer.element) // CACHE_LINE)
+            pace = ceildiv(unroll * tile.columns, count * band.total)
             step = flatten((band.number, *at), (band.total, *depth)) // unroll
-            for half in (0, 1):
-                buffer.prefetch(start + (2 * step + half) * pace, locality=2)
+            for part in range(count):
+                buffer.prefetch(start + (count * step + part) * pace, locality=2)
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
         panel = [rhs(column, at, lanes) for column in tile.positions()]
