@@ -105,7 +105,7 @@ class Signature:
             if len(chosen) == solved:
                 raise UnsupportedError(
                     f"{self._place(pending[0])} is {pending[0].extent}, and the shapes of the "
-                    "inputs do not determine its symbols; fix them with shapes="
+                    "inputs do not determine its symbols; give the axis a name of its own"
                 )
         return chosen
 

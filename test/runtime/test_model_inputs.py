@@ -90,7 +90,7 @@ def test_shapes_with_no_solution_are_refused(declared, given, message):
 
 @pytest.mark.parametrize("shape", [["past + seq"], ["h floordiv 2"]])
 def test_symbols_that_shapes_cannot_determine_are_refused(shape):
-    with pytest.raises(UnsupportedError, match="shapes="):
+    with pytest.raises(UnsupportedError, match="a name of its own"):
         signature(shape)
 
 
