@@ -9,7 +9,7 @@ from rabbet import ops
 from rabbet._dtypes import is_float
 from rabbet._shapes import replace
 from rabbet._tensor import Tensor
-from rabbet._torch.outputs import base_of, memory_order
+from rabbet._torch.outputs import base_of, is_dense, memory_order
 from rabbet._torch.table import Call, cast, converts
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import require_at_most, sliced
@@ -151,9 +151,8 @@ def _as_strided(
     traced = source.meta["val"]
     # Strides address memory, and Rabbet has only the elements of `x`. An offset into an argument
     # counts from the start of its storage, which may be anywhere before it.
-    is_argument = source.op == "placeholder"
-    is_opaque = is_argument and (offset is not None or not traced.is_contiguous())
-    if is_opaque or base_of(source) is not source:
+    is_offset = offset is not None if source.op == "placeholder" else traced.storage_offset() != 0
+    if is_offset or base_of(source) is not source or not is_dense(traced):
         raise UnsupportedError(f"Rabbet does not implement {call.node.name}: as_strided of a view")
     positions = cast(offset or 0, "int64")
     for size, stride in zip(shape, strides, strict=True):

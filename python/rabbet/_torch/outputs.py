@@ -31,9 +31,24 @@ def _is_view(node: Node) -> bool:
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """The axes of a traced tensor, from the longest stride to the shortest."""
-    strides = [s if isinstance(s, int) else s.node.hint for s in tensor.stride()]
+    strides = _as_traced(tensor.stride())
     axes = list(range(tensor.ndim))
     return sorted(axes, key=lambda axis: -strides[axis]) if all(strides) else axes
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a traced tensor's elements, in `memory_order`, are one after another."""
+    shape, strides, step = _as_traced(tensor.shape), _as_traced(tensor.stride()), 1
+    for axis in reversed(memory_order(tensor)):
+        if shape[axis] > 1 and strides[axis] != step:
+            return False
+        step *= shape[axis]
+    return True
+
+
+def _as_traced(sizes: Sequence[Any]) -> list[int]:
+    """The values that `sizes` had in the call that PyTorch traced."""
+    return [size if isinstance(size, int) else size.node.hint or 0 for size in sizes]
 
 
 class Outputs:
@@ -53,6 +68,9 @@ class Outputs:
             for node in self._sources.values()
             if node.op != "placeholder"
         }
+        self._gapped = [
+            node for node in self.computed if sharers[node] > 1 and not is_dense(node.meta["val"])
+        ]
         devices = {node.meta["val"].device for node in self.computed} or {torch.device("cpu")}
         self.device = next(iter(devices))
         if len(devices) > 1 or self.device.type not in ("cpu", "cuda"):
@@ -68,6 +86,10 @@ class Outputs:
             tensors[node] = (
                 tensor if order == sorted(order) else tensor.movedim(sorted(order), order)
             )
+        for node in self._gapped:  # its views will be taken with PyTorch's strides
+            strides = [evaluate(stride, sizes) for stride in node.meta["val"].stride()]
+            dense = tensors[node]
+            tensors[node] = dense.new_empty_strided(dense.shape, strides).copy_(dense)
         return [self._result(result, tensors, sizes) for result in self._results]
 
     def _result(self, node: Any, tensors: Mapping[Node, Any], sizes: Mapping[str, int]) -> Any:

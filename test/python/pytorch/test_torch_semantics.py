@@ -1,7 +1,9 @@
 """What a compiled function shares with its caller, and what it refuses."""
 
 import gc
+import re
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,6 +101,37 @@ def test_results_have_the_strides_and_the_aliases_of_pytorch(dynamic):
         for results in (actual, expected):
             results[0].mul_(2), results[3].neg_()
         assert_close(actual, expected, check_stride=True)
+
+
+def test_views_of_a_result_that_has_gaps():
+    def function(x):
+        y = torch.slice_scatter(x[1:], x[:1], 0, 0, 1)
+        z = torch.slice_scatter(x[:, ::2], x[:1, :2], 0, 0, 1)
+        return y, y[1], z, z.T
+
+    x = torch.randn(5, 4)
+    assert_close(compiled(function)(x), function(x))
+
+
+def test_writing_to_inputs_that_overlap_is_refused():
+    x = torch.arange(6.0)
+    assert "as_strided_scatter" in refusal(lambda a, b: a.add_(1) * b, x[1:4], x[2:5])
+
+
+def test_scalars_and_empty_tensors():
+    def function(x, empty):
+        return x.softmax(0), x.max(0)[1], empty.sum(), torch.cat([empty[0], x[None]]), x * x.item()
+
+    fast = compiled(function)
+    for value in (2.0, 3.0):
+        arguments = torch.tensor(value), torch.ones(2, 0)
+        assert_close(fast(*arguments), function(*arguments))
+
+
+def test_the_manual_runs():
+    page = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(example, {})
 
 
 def test_an_integer_argument_is_a_symbol_until_it_is_negative(compiles):
