@@ -86,7 +86,8 @@ class _Product:
         blocks = ceildiv(rows, min(tiles, _MAX_BLOCK_TILES) * tile.rows)
         width = _COLUMNS_PER_COPY if self._copies_lhs else 2 * self._strip
         if _typical(product(self._of.batch)) * _typical(self._of.columns) < width * machine.cores:
-            blocks = ceildiv(blocks, machine.cores) * machine.cores
+            shares = min(machine.cores, max(_typical(rows) // tile.rows, 1))
+            blocks = ceildiv(blocks, shares) * shares
         return rows if blocks == 1 else ceildiv(rows, blocks * 2) * 2
 
     def _block_strips(self, block_rows: Extent) -> int:
