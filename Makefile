@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(abspath $(VENV))
 
-.PHONY: demo test test-all bench native lint lit format clean
+.PHONY: demo test test-all bench models native lint lit format clean
 .NOTPARALLEL:
 
 demo: native  ## Compile a small transformer, and check it on the CPU and through PTX
@@ -19,13 +19,15 @@ test: lint lit  ## The checkers and the quick tests
 	$(BIN)/pytest
 
 test-all: lint lit  ## The same, with the long sweeps, real models and trial installs
-	$(BIN)/pytest -m ""
+	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(BIN)/pytest -m ""
 
 bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
 	$(BIN)/python bench/race.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/startup.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
+
+models: $(MODELS)/smollm2_135m.onnx  ## Export the five models, which some slow tests also use
 
 lint: native $(VENV)/.dev
 	$(BIN)/ruff check

@@ -26,7 +26,7 @@ EXPECTED_OPS = {
 
 def optimized(name, precision):
     """The ops that the passes leave, the result that those give, and the exporter's own."""
-    path = Path(os.environ.get("RABBET_MODELS", "models"), f"{name}.onnx")
+    path = Path(os.environ.get("RABBET_MODELS", "build/models"), f"{name}.onnx")
     if not path.exists():
         pytest.skip(f"{path} is missing")
     module = open_model(path).to_graph({}).module
