@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from rabbet_runtime import extent
+from rabbet_runtime import arrays, extent
 from rabbet_runtime.errors import DTypeError, ShapeError
 from rabbet_runtime.extent import Extent
 
@@ -60,13 +60,7 @@ def dtype_name(element: ir.Type) -> str:
 
 def numpy_dtype(element: ir.Type) -> np.dtype[Any]:
     """The NumPy dtype of an element type."""
-    name = dtype_name(element)
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes  # slow to import, and seldom needed
-
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    return arrays.numpy_dtype(dtype_name(element))
 
 
 def _unknown_dtype(name: str) -> DTypeError:
