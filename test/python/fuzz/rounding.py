@@ -6,6 +6,7 @@ reference, the reference is run many more times with each inexact op's operands 
 nudged by a few ulp. The departure is a fault only if those runs do not scatter as widely.
 """
 
+import re
 from collections import Counter
 from unittest import mock
 
@@ -151,11 +152,33 @@ def _noisy(rng, evaluate, signs):
     return noisy_evaluate
 
 
+def _flushing(rng, evaluate):
+    """The CPU flushes subnormals to 0 in a contraction, and in whichever ops are fused with it."""
+
+    def flushed(x):
+        if not is_float(x) or x.dtype == np.float16:
+            return x
+        return np.where(abs(x) < ml_dtypes.finfo(x.dtype).tiny, x * np.zeros_like(x), x)
+
+    def flushing_evaluate(op, operands, symbols):
+        if rng.random() < 0.5:
+            return evaluate(op, operands, symbols)
+        return [
+            flushed(x) for x in evaluate(op, [flushed(np.asarray(x)) for x in operands], symbols)
+        ]
+
+    return flushing_evaluate
+
+
 def _scatter(graph, inputs, runs):
     """The outputs of `runs` noisy runs; None for a run in which the noise made an index bad."""
     rng, signs, outcomes = np.random.default_rng(runs), {}, []
-    for _ in range(runs):
-        with mock.patch.object(_interpreter, "evaluate", _noisy(rng, _interpreter.evaluate, signs)):
+    may_flush = re.search(r"rabbet\.(matmul|conv|attention)", str(graph))
+    for run in range(runs):
+        evaluate = _noisy(rng, _interpreter.evaluate, signs)
+        if may_flush and run % 2:
+            evaluate = _flushing(rng, evaluate)
+        with mock.patch.object(_interpreter, "evaluate", evaluate):
             outcomes.append(outcome(graph.evaluate, inputs))
     return outcomes
 
