@@ -18,6 +18,8 @@ ABSENT = ("rabbet", "rabbet_runtime.cpu", "mlir", "onnx", "llvmlite", "ml_dtypes
 
 def install_shim():
     sys.modules.update(dict.fromkeys(ABSENT))
+    # An editable install's finder would hand out the checkout's runtime, ahead of the kit's.
+    sys.meta_path[:] = [f for f in sys.meta_path if "_editable" not in type(f).__module__]
     sys.path[:0] = [sys.argv[1], str(ROOT / "test" / "runtime")]
     import rabbet_runtime.sim
 
