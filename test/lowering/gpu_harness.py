@@ -74,7 +74,8 @@ class Compiled:
 
     @cached_property
     def _simulation(self):
-        driver = SimulatedDriver(self.arch)
+        """On the GPU with the least shared memory of those that must run the program."""
+        driver = SimulatedDriver(self.arch if self.arch in ("sm_75", "sm_90a") else "sm_121")
         return driver, CudaExecutor(self.program, driver, isolate=True)
 
     def __call__(self, *inputs):

@@ -54,6 +54,15 @@ def test_every_tile(tile, dtype):
     kernel.assemble()
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_a_later_gpu_with_less_shared_memory_runs_deep_heads(arch):
+    inputs = [sample(1, 1, 64, 128) for _ in range(3)]
+    function = partial(attention, scale=0.2)
+    kernel = Compiled(function, *(x.shape for x in inputs), arch=arch, processors=1)
+    assert "AttentionTiles" in kernel.schedules[0]
+    assert_close(kernel(*inputs), expected(*inputs))
+
+
 @pytest.mark.parametrize(("dtype", "arch"), [("float16", "sm_90a"), ("float32", "sm_75")])
 def test_a_causal_step_over_a_cache(dtype, arch):
     def step(q, k, v, past_k, past_v):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.gpu.attention_by_rows import AttentionByRows
-from rabbet_lowering.gpu.block import Block, Schedule
+from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block, Schedule
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
@@ -32,6 +32,7 @@ from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.memory import align
 
 _STAGES = 2
 _MOST_TOTALS = 144  # registers, of a thread's 255, for scores, bias and weighted values
@@ -40,7 +41,7 @@ _TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
 
 def _padded(depth: Extent) -> int:
     assert isinstance(depth, int)
-    return -(-depth // 16) * 16
+    return align(depth, 16)
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,12 @@ class AttentionTiles:
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
         queries, size = self.height, element_bytes(arithmetic.element)
         streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
-        shared = size * (queries * (depth + self.keys) + _STAGES * streamed) + 4096
+        kept = queries * (depth + (0 if size == 2 else self.keys))  # see `_Head._weigh`
+        shared = size * (kept + _STAGES * streamed) + SHARED_ALIGNMENT
         columns = self.keys + value_depth + (0 if of.bias is None else self.keys // 2)
         totals = columns * self.queries * element_bytes(arithmetic.total) // (4 * WARP)
         most = _MOST_TOTALS if size == 2 else _MOST_TOTALS * 2 // 3
-        return shared <= block.gpu.shared_bytes and totals <= most
+        return shared <= block.gpu.portable_shared_bytes and totals <= most
 
     def emit(self, block: Block) -> None:
         _Head(block, self).compute()

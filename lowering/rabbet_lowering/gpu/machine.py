@@ -31,6 +31,13 @@ class Gpu:
         return self.shared_kib * 1024
 
     @property
+    def portable_shared_bytes(self) -> int:
+        """The most that a kernel may use. Later GPUs run it too, and some of them have less."""
+        if self.name.endswith("a"):
+            return self.shared_bytes
+        return min(gpu.shared_bytes for gpu in GPUS.values() if gpu.generation >= self.generation)
+
+    @property
     def has_async_copies(self) -> bool:
         return self.generation >= 80
 

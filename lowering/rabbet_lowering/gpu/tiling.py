@@ -133,7 +133,7 @@ class _Model:
         useful = max(power_of_two_above(self._depth), 16) * self._size
         stages = tile.stages if any(is_asynchronous(x, self._element) for x in operands) else 2
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
-        return tile if tile.ring_bytes(self._element) <= self._gpu.shared_bytes else None
+        return tile if tile.ring_bytes(self._element) <= self._gpu.portable_shared_bytes else None
 
     def has_room(self, parts: int) -> bool:
         """A split needs memory for each part's totals, so only a result of fixed size has one."""
