@@ -127,6 +127,25 @@ def test_a_failure_at_any_point_leaves_the_model_usable(call):
         check_every_step(executor, 70, 3)
 
 
+@pytest.mark.parametrize("noticed_by", ["launch", "end_capture"])
+def test_a_capture_that_is_ruined_fails_no_call_and_is_tried_again(noticed_by):
+    executor = CudaExecutor(quadruple_plus_iota("cuda"), driver := Recorder())
+    check_quadruple(executor, 5)
+
+    def begin_ruined_capture(stream):
+        del driver.begin_capture
+        driver.begin_capture(stream)
+        with pytest.raises(DeviceError):
+            driver.synchronize(stream)
+        if noticed_by == "launch":
+            driver.failing["launch"] = driver.calls["launch"]
+
+    driver.begin_capture = begin_ruined_capture
+    for graphs_launched in (0, 1):
+        check_quadruple(executor, 5)
+        assert (driver.calls["launch_graph"], driver.failing) == (graphs_launched, {})
+
+
 def test_the_simulator_sees_an_access_beyond_a_buffer_in_the_arena():
     toy = Toy("cuda")
     y, big = toy.output("y", [4]), toy.temporary([100])

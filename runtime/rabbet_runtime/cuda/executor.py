@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -210,16 +210,22 @@ class CudaExecutor(Executor):
         key = (*call.values.values(), *self._device.borrowed.items())
         if call.times is not None:
             self._queue_timed(run, call.values, call.times)
-        elif key not in run.graphs:
-            self._forget_graphs(run, keep=_GRAPHS_PER_RUN - 1)
+        elif (graph := self._graph(run, key, call.values)) is None:
             self._queue(run.steps, call.values)
-            run.graphs[key] = None
         else:
-            graph = run.graphs[key]
-            if graph is None:
-                graph = run.graphs[key] = self._capture(run, call.values)
-            run.graphs.move_to_end(key)
             self.driver.launch_graph(graph, self._device.stream)
+
+    def _graph(self, run: Run, key: Hashable, values: Mapping[str, int]) -> int | None:
+        if key not in run.graphs:
+            self._forget_graphs(run, keep=_GRAPHS_PER_RUN - 1)
+            run.graphs[key] = None
+        elif run.graphs[key] is None:
+            # Another thread ruins a capture by waiting for the whole device. A fault of our own
+            # is raised again when the steps are queued directly.
+            with suppress(DeviceError):
+                run.graphs[key] = self._capture(run, values)
+        run.graphs.move_to_end(key)
+        return run.graphs[key]
 
     def _queue(
         self, steps: Sequence[Launch | Copy | CheckIndex], values: Mapping[str, int]

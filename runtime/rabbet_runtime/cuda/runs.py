@@ -14,8 +14,8 @@ from rabbet_runtime.program import Branch, CheckIndex, Copy, Launch, Loop, ReadE
 class Run:
     """Steps that are queued one after another, and so can be replayed as one CUDA graph.
 
-    `graphs` holds, for the symbols' most recent values, the graph, or None if they have been seen
-    only once.
+    `graphs` holds, for the symbols' most recent values, the graph, or None until one has been
+    recorded.
     """
 
     steps: list[Launch | Copy | CheckIndex] = field(default_factory=list)
