@@ -13,7 +13,7 @@ import pytest
 from sim_harness import check_oracle, kernel, pointer
 
 from rabbet_runtime.cuda.driver import TensorMap
-from rabbet_runtime.cuda.nvidia import NvidiaDriver, gpu_available
+from rabbet_runtime.cuda.nvidia import NvidiaDriver
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.sim import SimulatedDriver
 
@@ -23,6 +23,14 @@ INCREMENT = kernel(
     arch="sm_75",
 ).replace(".version 8.8", ".version 6.3")
 ONE, WARP = (1, 1, 1), (32, 1, 1)
+
+
+def gpu_available():
+    try:
+        NvidiaDriver()
+    except DeviceError:
+        return False
+    return True
 
 
 def graphs_replay_copies_and_launches(driver):
@@ -164,6 +172,7 @@ def compiled_model(library):
         powers = np.exp(np.maximum(x.astype(np.float64) @ weight, 0))
         np.testing.assert_allclose(model(x), powers / powers.sum(-1, keepdims=True), rtol=1e-4)
     assert shim.calls["cuGraphLaunch"]
+    assert shim.calls["cuDevicePrimaryCtxRetain"] == 1  # choosing the arch makes no context
     del model
     gc.collect()
     for made, freed in [

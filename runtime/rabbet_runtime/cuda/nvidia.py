@@ -18,14 +18,6 @@ _LOG_BYTES = 8192
 _TENSOR_MAP_BYTES = 128
 
 
-def gpu_available() -> bool:
-    """Whether NVIDIA's driver is installed and has a device."""
-    try:
-        return bool(_call("cuDeviceGetCount"))
-    except DeviceError:
-        return False
-
-
 @functools.cache
 def _bindings() -> Any:
     """The initialised `cuda.bindings.driver`."""
@@ -86,8 +78,13 @@ class NvidiaDriver:
         if not 0 <= index < count:
             raise DeviceError(f"there is no GPU {index}: this machine has {count}. {_ADVICE}")
         self._device = _call("cuDeviceGet", index)
-        self._context = _call("cuDevicePrimaryCtxRetain", self._device)
+
+    @functools.cached_property
+    def _context(self) -> object:
+        """Making one takes time and device memory, which asking what the GPU is should not."""
+        context = _call("cuDevicePrimaryCtxRetain", self._device)
         weakref.finalize(self, _release_context, self._device).atexit = False
+        return context
 
     @property
     def name(self) -> str:
@@ -96,9 +93,8 @@ class NvidiaDriver:
 
     @property
     def compute_capability(self) -> tuple[int, int]:
-        return self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute(
-            "COMPUTE_CAPABILITY_MINOR"
-        )
+        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
+        return major, self._attribute("COMPUTE_CAPABILITY_MINOR")
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
