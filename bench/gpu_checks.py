@@ -22,7 +22,7 @@ from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES, Unit
 from rabbet_lowering.phases import Settings
 from rabbet_runtime.cuda.executor import CudaExecutor
-from rabbet_runtime.program import Launch, Program, walk
+from rabbet_runtime.program import Program
 from rabbet_runtime.sim import SimulatedDriver
 
 ARCHS = ("sm_80", "sm_90a")
@@ -194,7 +194,7 @@ def models(arguments):
         graph, _ = import_model(arguments.models, name)
         for arch, precision in SUITE_TARGETS:
             built = Built.of(graph, arch, precision)
-            steps = [step for step in walk(built.program.plan) if isinstance(step, Launch)]
+            steps = built.program.launches
             splits = sum(built.program.kernels[s.kernel].name.endswith("_totals") for s in steps)
             count = len(steps) - splits
             launches = bounded(f"{count} + {splits}", count <= MOST_LAUNCHES.get(name, count))

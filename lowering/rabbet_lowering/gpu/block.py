@@ -19,13 +19,12 @@ from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
 from rabbet_lowering.kernel.reader import Expansions
-from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.extent import Extent, product
+from rabbet_runtime.memory import ALIGNMENT, align
 
 SHARED_NAME = "shared_memory"
 SHARED_SPACE = 3
 SHARED_ALIGNMENT = 1024  # the period of the widest swizzle
-
-_BUFFER_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Block(Emitter):
     """Blocks and threads are both numbered along x alone, which has no limit that matters."""
 
     def __init__(self, kernel: Kernel, body: ir.Block, target: Target) -> None:
-        super().__init__(kernel, body, target.expansions, _BUFFER_ALIGNMENT)
+        super().__init__(kernel, body, target.expansions, ALIGNMENT)
         self.body, self.target, self.gpu = body, target, target.gpu
         self.count: Extent = 0
         self.threads = WARP
@@ -114,8 +113,7 @@ class Block(Emitter):
 
     def shared(self, element: str, size: int, alignment: int = 16) -> Buffer:
         """A buffer in shared memory."""
-        start = ceildiv(self._next_shared, alignment) * alignment
-        assert isinstance(start, int)
+        start = align(self._next_shared, alignment)
         self._next_shared = start + size * element_bytes(element)
         self.shared_bytes = max(self.shared_bytes, self._next_shared)
         everything = memref.get_global(shared_type("i8", 0), SHARED_NAME)

@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rabbet_runtime.memory import align
 from rabbet_runtime.sim.core import BASES, SPECIAL_REGISTERS, Form
 from rabbet_runtime.sim.forms import choose
 from rabbet_runtime.sim.syntax import (
@@ -117,7 +118,7 @@ class _Decoder:
         self.emit("exit", "", 0, [])
 
         alignment = max(16, *self.dynamic_shared.values(), 1)
-        result.dynamic_shared_offset = _round_up(result.sizes["shared"], alignment)
+        result.dynamic_shared_offset = align(result.sizes["shared"], alignment)
         for slot in self.dynamic_shared:
             result.constants[slot] = BASES["shared"] + result.dynamic_shared_offset
         return result
@@ -142,7 +143,7 @@ class _Decoder:
         return slot
 
     def place(self, variable: Variable, space: str) -> int:
-        offset = _round_up(self.result.sizes[space], variable.alignment)
+        offset = align(self.result.sizes[space], variable.alignment)
         self.result.sizes[space] = offset + (variable.size or 0)
         return BASES[space] + offset
 
@@ -283,7 +284,3 @@ class _Decoder:
 def _with_typed_literals(operands: str, type_: str) -> str:
     """A floating-point literal takes the width of the instruction that uses it."""
     return _FLOAT_LITERAL.sub(lambda literal: str(literal_bits(literal[0], type_)), operands)
-
-
-def _round_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
