@@ -129,7 +129,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     def converted(parameter: str | None, value: Any) -> Any:
         annotation = annotations.get(parameter)
         is_optional = annotation == "Tensor | None" and value is not None
-        if is_optional and isinstance(value, int | float):
+        if is_optional and isinstance(value, int | float | np.generic):
             # In `rms_norm(x, 1e-6)` it would be a valid weight, and surely not the one meant.
             problem = f"{parameter} is a tensor, but is given the number {value!r}"
             raise usage_error("operands.tensor", problem, "pass other arguments by keyword")

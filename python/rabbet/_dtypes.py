@@ -111,14 +111,7 @@ def _is_in_float_range(value: Scalar, dtype: DType) -> bool:
 
 def private_copy(value: object, dtype: DTypeLike | None) -> Array:
     """A read-only array of `value` that shares no memory with it."""
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        problem = "the nested lists differ in length"
-        raise shape_error("constant.regular", problem, "pad them to one shape") from None
-    if array.dtype.kind in "OSUc":
-        problem = f"{reprlib.repr(value)} is not made of real numbers that fit in 64 bits"
-        raise dtype_error("constant.numbers", problem, "pass a tensor, a number or an array")
+    array = as_array(value)
     if dtype is None:
         is_untyped_float = array.dtype == np.float64 and not hasattr(value, "dtype")
         dtype = "float32" if is_untyped_float else array.dtype
@@ -129,9 +122,31 @@ def private_copy(value: object, dtype: DTypeLike | None) -> Array:
     return copy
 
 
+def as_array(value: object) -> Array:
+    """`value` as an array of real numbers, with no element lost or rounded."""
+    if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
+        problem = "the array has masked elements"
+        raise dtype_error("constant.numbers", problem, "use its filled() method")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        problem = "the nested lists differ in length"
+        raise shape_error("constant.regular", problem, "pad them to one shape") from None
+    if not hasattr(value, "dtype") and array.dtype == np.float64 and (array >= 2.0**63).any():
+        # NumPy makes floats of a list in which only some integers are too large for int64.
+        exact = np.array(value, object)
+        if all(isinstance(number, int) for number in exact.flat):
+            array = exact if exact.min() < 0 else exact.astype(np.uint64)
+    if array.dtype.kind in "OSUc":
+        problem = f"{reprlib.repr(value)} is not made of real numbers that fit in 64 bits"
+        raise dtype_error("constant.numbers", problem, "pass a tensor, a number or an array")
+    return array
+
+
 def _check_range(numbers: Array, dtype: DType) -> None:
-    """Refuse Python's numbers if `dtype` would wrap them around, or make them infinite."""
-    finite = numbers[np.isfinite(numbers)]
-    if finite.size and not is_bool(dtype):
-        for extreme in (finite.min().item(), finite.max().item()):
-            fit_scalar(extreme if is_float(dtype) else int(extreme), dtype)
+    """Refuse numbers that `dtype` would wrap around or make infinite, or has no value for."""
+    numbers = numbers[np.isfinite(numbers)] if is_float(dtype) else numbers
+    if numbers.size and not is_bool(dtype):
+        for extreme in (numbers.min().item(), numbers.max().item()):
+            is_truncated = is_integer(dtype) and math.isfinite(extreme)
+            fit_scalar(int(extreme) if is_truncated else extreme, dtype)

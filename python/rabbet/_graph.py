@@ -19,6 +19,7 @@ from rabbet._refusal import shape_error, usage_error
 from rabbet._shapes import ExtentLike, Shape, ShapeLike, as_shape
 from rabbet._tensor import Tensor
 from rabbet_dialect import create_context, rabbet, reference
+from rabbet_dialect._entry import input_signature
 from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.types import dtype_name, element_type, shape_of, tensor_type
 from rabbet_runtime.errors import InputError
@@ -149,11 +150,12 @@ class Graph:
 
     def evaluate(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
         """Run the graph in the reference interpreter, which uses NumPy and compiles nothing."""
-        inputs = inputs or {}
-        if inputs.keys() != self._inputs.keys():
-            expected, given = list(self._inputs), list(inputs)
-            raise InputError(f"graph {self.name!r} takes the inputs {expected}, but got {given}")
-        results = reference.run(self.module, [np.asarray(inputs[name]) for name in self._inputs])
+        if not isinstance(inputs, Mapping | None):
+            given = type(inputs).__name__
+            raise InputError(f"evaluate() takes a dict of inputs by name, given a {given}")
+        module = self.module
+        arrays = input_signature(self._entry).arrays((), inputs or {})
+        results = reference.run(module, [np.asarray(array) for array in arrays])
         return {name: np.array(result) for name, result in zip(self._outputs, results, strict=True)}
 
     def __str__(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rabbet._refusal import shape_error
@@ -56,8 +56,8 @@ def as_shape(shape: object) -> Shape:
 
 
 def as_sequence(values: Any) -> tuple[Any, ...]:
-    """The items of `values`, or `values` alone if it is not a collection."""
-    is_lone = isinstance(values, str) or getattr(values, "ndim", 1) == 0
+    """The items of `values`, or `values` alone if it is not a collection. A dict is not one."""
+    is_lone = isinstance(values, str | Mapping) or getattr(values, "ndim", 1) == 0
     return tuple(values) if isinstance(values, Iterable) and not is_lone else (values,)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rabbet._refusal import usage_error
 
 
@@ -76,4 +78,6 @@ def static_key(value: object) -> Hashable:
         problem = f"a {type(value).__name__} is neither a tensor nor hashable"
         fix = "pass a tensor, or a hashable value to fix in the trace"
         raise usage_error("trace.hashable", problem, fix) from None
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
     return type(value), value.hex() if isinstance(value, float) else value

@@ -188,16 +188,14 @@ def _argmin(call: Call, x: Tensor, dim: int | None, keep: bool) -> Tensor:
 
 @converts("max.dim")
 def _max(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
-    return ops.max(x, axis=_axes(x, dim), keepdims=keep), _argmax(
-        call, _numeric(call, x), dim, keep
-    )
+    values = ops.max(x, axis=_axes(x, dim), keepdims=keep)
+    return values, _argmax(call, _numeric(call, x), dim, keep)
 
 
 @converts("min.dim")
 def _min(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
-    return ops.min(x, axis=_axes(x, dim), keepdims=keep), _argmin(
-        call, _numeric(call, x), dim, keep
-    )
+    values = ops.min(x, axis=_axes(x, dim), keepdims=keep)
+    return values, _argmin(call, _numeric(call, x), dim, keep)
 
 
 @converts("cumsum")

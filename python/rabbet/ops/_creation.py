@@ -107,8 +107,10 @@ def arange(
     first, last, stride = map(_as_number, (*ends, step))
     target = as_dtype(scalar_dtype(first, last, stride) if dtype is None else dtype)
     count = _range_length(first, last, stride)
-    if isinstance(first, int) and isinstance(count, int) and count and not is_float(target):
-        fit_scalar(first + (count - 1) * stride, target)
+    if count != 0 and not isinstance(first, Expr):
+        final = first if isinstance(count, Expr) else first + (count - 1) * stride
+        for end in (first, final):
+            fit_scalar(end if is_float(target) else int(end), target)
     is_exact = not isinstance(first, float) and not isinstance(stride, float)
     values = prim.iota(count, "int64" if is_exact else "float64")
     values = values if stride == 1 else values * stride

@@ -35,6 +35,8 @@ class _Term:
 @operation
 def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     """`numpy.einsum`, with the operands contracted from left to right."""
+    if not isinstance(subscripts, str):
+        raise _malformed(f"the subscripts come first, and {subscripts!r} is not a string")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     texts, tensors = inputs.split(","), as_tensors(*operands)
     if len(texts) != len(tensors):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rabbet._builder import operation
-from rabbet._dtypes import is_bool, is_integer
+from rabbet._dtypes import as_array, is_bool, is_integer
 from rabbet._refusal import dtype_error, shape_error
 from rabbet._shapes import as_axis, as_extent, broadcast_shapes, replace
 from rabbet._tensor import Operand, Tensor
@@ -55,7 +55,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def _as_item(item: Any) -> Any:
     if isinstance(item, list | tuple | range | bool | np.bool_):
-        array = np.asarray(item)
+        array = as_array(item)
         return array if array.size else array.astype(np.int64)
     return item if _is_view(item) or isinstance(item, Tensor | np.ndarray) else as_extent(item)
 

@@ -74,7 +74,7 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
 @operation
 def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
     """`x` with the axes `source` moved to `destination`, and the others in their order."""
-    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    sources, destinations = (as_axes(as_sequence(axes), x.ndim) for axes in (source, destination))
     _check_paired("moveaxis.pairs", sources, destinations)
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for position, axis in sorted(zip(destinations, sources, strict=True)):
@@ -91,7 +91,8 @@ def _check_paired(rule: str, first: Sequence[object], second: Sequence[object]) 
 def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with a new axis of extent 1 at each position `axis` of the result."""
     shape = list(x.shape)
-    for position in sorted(as_axes(axis, x.ndim + len(as_sequence(axis)))):
+    axes = as_sequence(axis)
+    for position in sorted(as_axes(axes, x.ndim + len(axes))):
         shape.insert(position, 1)
     return reshaped(x, shape)
 
@@ -99,7 +100,7 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
 @operation
 def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     """`x` without the axes `axis`, whose extents are 1."""
-    axes = as_axes(axis, x.ndim)
+    axes = as_axes(as_sequence(axis), x.ndim)
     for position in axes:
         if x.shape[position] != 1:
             problem = f"axis {position} has extent {x.shape[position]}, not 1"

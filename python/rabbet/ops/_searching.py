@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from rabbet._builder import current_graph, operation
 from rabbet._dtypes import is_float, is_integer
 from rabbet._refusal import dtype_error, shape_error, usage_error
@@ -137,7 +139,7 @@ def repeat(x: Tensor, repeats: Operand | str, /, *, axis: int | None = None) -> 
         x, axis = reshaped(x, [x.size]), 0
     axis = as_axis(axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(repeats, int | Expr | str):
+    if isinstance(repeats, int | np.integer | Expr | str):
         times = as_extent(repeats)
         spread = reshaped(x, replace(x.shape, axis, size, 1))
         spread = stretched(spread, replace(x.shape, axis, size, times))

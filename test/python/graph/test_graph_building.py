@@ -68,6 +68,33 @@ def test_python_values_have_default_dtypes():
     assert [g.constant(value).dtype for value in values] == names
 
 
+def test_a_list_of_integers_past_int64_stays_exact():
+    g = rabbet.Graph()
+    g.output("given", g.constant([2**63 + 1, 1], "uint64"))
+    g.output("default", g.constant([2**63 + 1, 1]))
+    assert [array.tolist() for array in g.evaluate().values()] == [[2**63 + 1, 1]] * 2
+
+
+def test_evaluate_takes_inputs_as_a_compiled_model_does():
+    g = rabbet.Graph()
+    g.output("y", g.input("x", ("n",)) * 2)
+    assert g.evaluate({"x": [1, 2.5]})["y"].tolist() == [2, 5]
+    with pytest.raises(rabbet.InputError, match="missing input 'x'; unknown input 'z'"):
+        g.evaluate({"z": [1]})
+    with pytest.raises(rabbet.InputError, match="takes a dict"):
+        g.evaluate(np.ones(2, np.float32))
+
+
+def test_numpys_integer_repeats_a_fixed_number_of_times():
+    assert ops.repeat(rabbet.Graph().input("x", (3,)), np.int64(2)).shape == (6,)
+
+
+def test_a_function_tells_numpys_two_zeros_apart():
+    g, fill = rabbet.Graph(), ops.function(ops.full_like)
+    g.output("y", ops.stack([fill(g.constant(1.0), np.float32(zero)) for zero in (0.0, -0.0)]))
+    assert np.signbit(g.evaluate()["y"]).tolist() == [False, True]
+
+
 def test_scalars_take_the_tensors_dtype():
     x = rabbet.Graph().input("x", ("n",), "float16")
     for scalar in (2, 0.1, True, np.float64(2), np.int32(2), x.shape[0]):
