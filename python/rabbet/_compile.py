@@ -52,18 +52,25 @@ def lower(
     "gpu", "nvvm" and "ptx" for CUDA. `compile` accepts the text of the first three, if it has
     the `weights`. By default it has them when they come to 4 MB or less.
     """
+    text = phase_text(source, to, weights, options)
+    if isinstance(text, Obstacle):
+        raise text.error("to print")
+    return text
+
+
+def phase_text(
+    source: SourceLike, to: str, weights: bool | None, options: Options
+) -> str | Obstacle:
+    """What `lower` returns, or why the model has no single program."""
     check_choice("phase", to, phases.ALL_PHASES)
     implied = phases.target_of(to)
     if implied and options.get("target", "auto") == "auto":
-        options["target"] = implied
+        options = options | {"target": implied}
     settings, _ = resolve(options, will_run=False)
     if implied not in (None, settings.target):
         route = ", ".join(phases.PHASES[settings.target])
         raise OptionError(f"the target {settings.target!r} has no phase {to!r}: it has {route}")
-    text = Builder(identify(source), settings).text(to, weights)
-    if isinstance(text, Obstacle):
-        raise text.error("to print")
-    return text
+    return Builder(identify(source), settings).text(to, weights)
 
 
 def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:

@@ -1,5 +1,6 @@
 """The `rabbet` command, called as a function so that each case need not start Python again."""
 
+import io
 import json
 import re
 
@@ -60,6 +61,25 @@ def test_compile_then_run(command, place):
         np.testing.assert_allclose(output(), TABLE[IDS] @ WEIGHT, rtol=1e-4, atol=1e-5)
         assert "file: float32[1, 5, 8]" in text
         assert ("simulated" in text) == ("sim" in place)
+
+
+def test_a_saved_program_is_copied_or_refused_where_a_source_is_needed(command):
+    command("compile m.onnx -o m.rabbet --target cpu")
+    command("compile m.rabbet -o copy.rabbet")
+    assert "file: float32[1, 5, 8]" in command("run copy.rabbet --inputs in.npz")
+    for line in ("compare m.rabbet", "compile m.rabbet --emit linalg"):
+        assert "that it was compiled from" in command(line, 1)
+
+
+def test_a_fixed_dimension_may_be_sized_alike(command):
+    assert "ids: int64[1, 3]" in command("run m.onnx --shape seq=3 --size seq=3")
+
+
+def test_a_name_that_the_locale_lacks_is_escaped(command, monkeypatch):
+    save("accent.onnx", '(float[2] "é") => (float[2] y) { y = Neg("é") }')
+    monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    command("run accent.onnx")
+    assert b"\\xe9: float32[2]" in screen.buffer.getvalue()
 
 
 def test_inputs_may_be_saved_by_position(command):
@@ -124,6 +144,7 @@ def test_inspect_says_which_node_forced_a_dimension(command):
         assert "n: free" in text
         assert re.search("depth: specialised .*pick", text)
     assert "--shape depth=N" in command("compile nd.onnx -o m.rabbet", 1)
+    assert "--shape depth=N" in command("compile nd.onnx --emit rabbet", 1)
 
 
 def test_inspect_lists_unsupported_operators_as_plain_text(command):

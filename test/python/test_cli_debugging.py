@@ -56,6 +56,27 @@ def test_the_first_nan_is_traced_to_its_kernel(rabbet):
     assert "The first kernel that yields NaN is matmul_sqrt_0: 6 of its elements" in text
 
 
+@pytest.mark.parametrize(
+    ("body", "flags", "tolerance"),
+    [
+        ("y = MatMul(x, x)", [], "0.0001"),
+        ("y = MatMul(x, x)", ["--precision=float16"], "0.02"),
+        ("y = MatMul(x, x)", ["--precision=bfloat16"], "0.1"),
+        ("h = Cast<to = 10>(x)  p = MatMul(h, h)  y = Cast<to = 1>(p)", [], "0.02"),
+    ],
+)
+def test_the_tolerance_allows_for_halves_that_no_kernel_stores(rabbet, body, flags, tolerance):
+    header = '<ir_version: 8, opset_import: ["" : 18]> m (float[32, 32] x) => (float[32, 32] y)'
+    model = onnx.parser.parse_model(f"{header} {{ {body} }}")
+    status, text = rabbet("compare", "--target=cpu", *flags, model=model)
+    assert (status, text.split()[-1]) == (0, f"{tolerance}."), text
+
+
+def test_a_graph_of_nothing_is_compared(tmp_path):
+    (tmp_path / "empty.mlir").write_text("func.func @main() { return }")
+    assert main(["compare", str(tmp_path / "empty.mlir"), "--target=cpu"]) == 0
+
+
 def test_a_model_that_is_specialised_on_use_is_compared(rabbet):
     text = """<ir_version: 8, opset_import: ["" : 18]>
         m (float[2, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }"""

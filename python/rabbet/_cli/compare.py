@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from rabbet_lowering.phases import Settings
 
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ def main(arguments: argparse.Namespace) -> int:
     from rabbet_dialect import reference
 
     if is_saved_program(arguments.model):
-        raise OptionError(f"{arguments.model} holds no graph to compare with: give its source")
+        raise OptionError(
+            f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
+            "give the .onnx, .onnxtxt or .mlir file that it was compiled from"
+        )
     if arguments.tolerance is not None and not arguments.tolerance >= 0:
         raise OptionError(f"--tolerance must be at least 0, given {arguments.tolerance}")
     model = flags.open_model(arguments)
@@ -68,8 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
     outputs = [_finding(name, (), got, wanted) for (name, got), wanted in expected]
     tolerance = arguments.tolerance
     if tolerance is None:
-        tolerance = max(_TOLERANCES.get(b.dtype, 0) for b in served._program.buffers)
-        tolerance = max(tolerance, _TOLERANCES["float16"] * (arguments.precision == "tf32"))
+        tolerance = _default_tolerance(module, settings.precision)
 
     place = ", simulated" if arguments.device == "sim" else ""
     _print(f"Kernels, in order{place}", kernels, tolerance)
@@ -87,6 +89,25 @@ def _source_of(
     if (phase := phase_of(opened[0])) is not None:
         raise OptionError(f"{arguments.model} is in the phase '{phase}': compare needs the graph")
     return opened
+
+
+def _default_tolerance(module: ir.Module, precision: str) -> float:
+    """That of the coarsest float that the graph computes, whether or not a kernel stores it."""
+    from mlir import ir
+
+    from rabbet_dialect.types import dtype_name
+
+    dtypes: set[str] = set()
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name != "rabbet.constant":  # Both sides read the same weights.
+            dtypes.update(dtype_name(result.type.element_type) for result in op.results)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    if "float32" in dtypes:
+        dtypes.add(precision)
+    return max((_TOLERANCES.get(dtype, 0) for dtype in dtypes), default=0)
 
 
 def _compare_kernels(

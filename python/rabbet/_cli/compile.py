@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rabbet._builds import Obstacle, Variant
 from rabbet._cli import flags, text
-from rabbet._compile import lower
+from rabbet._compile import phase_text
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import ALL_PHASES
 from rabbet_runtime import artifact
@@ -41,10 +41,16 @@ def _phase(arguments: argparse.Namespace) -> str:
     saved = flags.saved_program(arguments)
     if saved is None:
         options = flags.options(arguments)
-        return lower(arguments.model, arguments.emit, weights=arguments.weights, **options)
+        lowered = phase_text(arguments.model, arguments.emit, arguments.weights, options)
+        if isinstance(lowered, Obstacle):
+            raise lowered.error("to print", as_flags=True)
+        return lowered
     if arguments.emit == "ptx" and isinstance(saved.code, CudaCode):
         return saved.code.ptx
-    raise OptionError(f"{arguments.model} is compiled already, and has no {arguments.emit} phase")
+    raise OptionError(
+        f"{arguments.model} is compiled already, and has no {arguments.emit} phase: "
+        "give the file that it was compiled from"
+    )
 
 
 def _save(arguments: argparse.Namespace, output: Path) -> None:

@@ -1,5 +1,6 @@
 """How the commands end: a user's mistake is a message and a status, never a traceback."""
 
+import io
 import os
 import signal
 import sys
@@ -10,6 +11,9 @@ from rabbet_runtime.errors import Error
 
 def exit_status(program: str, command: Callable[[], int]) -> int:
     """Run `command`, and return what the process should exit with."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model's names may have characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = command()
         sys.stdout.flush()

@@ -42,9 +42,10 @@ def with_inputs(
     if arguments.inputs:
         inputs = read(arguments.inputs, model.inputs)
         return inputs, action(inputs)
-    check_dimensions(flags.as_dict(arguments.size), model.inputs)
+    sizes = flags.as_dict(arguments.shape + arguments.size)
+    check_dimensions(sizes.keys() - flags.as_dict(arguments.shape).keys(), model.inputs)
     refusals = []
-    for inputs in _guesses(model, flags.as_dict(arguments.shape + arguments.size), arguments.seed):
+    for inputs in _guesses(model, sizes, arguments.seed):
         try:
             return inputs, action(inputs)
         except InputError as error:
