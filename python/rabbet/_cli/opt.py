@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import argparse
 import ctypes
-import io
 import re
 import runpy
 import sys
 import textwrap
-import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 from mlir import _mlir_libs, ir
 
 from rabbet import __version__, _mlir_text
-from rabbet._cli import diagnostics
-from rabbet._cli.diagnostics import Diagnostic
 from rabbet._cli.exits import exit_status
+from rabbet._cli.opt_session import Session
 from rabbet._sources import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
-from rabbet_dialect.text import screen
 from rabbet_lowering import catalog, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.passes import Pass
-from rabbet_runtime.errors import Error
+from rabbet_runtime.artifact.container import MAGIC
 
 _SPLIT_MARKER = "// -----"
 _SWITCHES = {
     "split-input-file": f"process each part between '{_SPLIT_MARKER}' lines on its own",
     "verify-diagnostics": "check diagnostics against the expected-error comments of the input",
+    "verify-roundtrip": "check that the input reads back the same from its text and its bytecode",
     "run-reproducer": "replay the failure that a CompilerError saved in FILE",
     "emit-bytecode": "write bytecode instead of text",
     "allow-unregistered-dialect": "accept operations of unknown dialects",
@@ -46,6 +42,7 @@ _SWITCHES = {
     "mlir-print-local-scope": "print attributes and locations in place, without aliases",
     "mlir-timing": "report the time of each pass, to standard error",
     "dump-pass-pipeline": "print the pipeline, to standard error",
+    "show-dialects": "list the dialects",
     "list-passes": "list our passes and upstream's, with their options",
 }
 # Rabbet always runs passes on one thread, verifies after each, and dumps the whole module.
@@ -64,7 +61,10 @@ def _main(argv: Sequence[str]) -> int:
     flags = [word for word in argv if _is_pass_flag(word, parser)]
     arguments = parser.parse_args([word for word in argv if word not in flags])
     for plugin in arguments.load_pass_plugin:
-        runpy.run_path(plugin)
+        _load_plugin(plugin)
+    if arguments.show_dialects:
+        print(f"Available Dialects: {','.join(_dialects())}")
+        return 0
     if arguments.help or arguments.list_passes:
         print(parser.format_help() if arguments.help else "", _our_passes(), sep="\n", flush=True)
         if arguments.list_passes:
@@ -72,19 +72,21 @@ def _main(argv: Sequence[str]) -> int:
         return 0
 
     is_piped = arguments.file == "-"
-    data = sys.stdin.buffer.read() if is_piped else Path(arguments.file).read_bytes()
+    data = sys.stdin.buffer.read() if is_piped else _read(Path(arguments.file))
     text = ""
     if not data.startswith(MLIR_BYTECODE_MAGIC):
         text = _mlir_text.as_utf8(data).decode(errors="replace")
     with create_context():
         passes = _passes(arguments, flags, text)
+        for name in arguments.mlir_print_ir_before + arguments.mlir_print_ir_after:
+            _check_is_pass(name)
     if arguments.dump_pass_pipeline:
         print(pipeline_syntax.to_text(passes), file=sys.stderr)
 
     # Only a file that MLIR reads itself gets its name into the locations.
     is_whole_file = not (is_piped or arguments.split_input_file) and Path(arguments.file).is_file()
     is_whole_file &= _mlir_text.as_utf8(data) == data
-    session = _Session(arguments, passes, "<stdin>" if is_piped else arguments.file, is_whole_file)
+    session = Session(arguments, passes, "<stdin>" if is_piped else arguments.file, is_whole_file)
     parts = _split(text) if arguments.split_input_file and text else [text or data]
     outputs = [session.process(part) for part in parts]
     if arguments.mlir_timing:
@@ -130,13 +132,17 @@ def _parser() -> argparse.ArgumentParser:
     for switch in _IGNORED_SWITCHES:
         add(f"--{switch}", action="store_true", help=argparse.SUPPRESS)
     add("--mlir-timing-display", choices=("list", "tree"), help=argparse.SUPPRESS)  # never nested
-    repeated = {
-        "mlir-print-ir-before": ("PASS", "print the IR before this pass"),
-        "mlir-print-ir-after": ("PASS", "print the IR after this pass"),
-        "load-pass-plugin": ("FILE.py", "run a Python file that registers more passes"),
-    }
-    for flag, (metavar, description) in repeated.items():
-        add(f"--{flag}", action="append", default=[], metavar=metavar, help=description)
+    for moment in ("before", "after"):
+        add(
+            f"--mlir-print-ir-{moment}",
+            type=lambda names: names.split(","),
+            action="extend",
+            default=[],
+            metavar="PASS,...",
+            help=f"print the IR {moment} these passes",
+        )
+    description = "run a Python file that registers more passes"
+    add("--load-pass-plugin", action="append", default=[], metavar="FILE.py", help=description)
     limits = {
         "mlir-elide-elementsattrs-if-larger": "leave out constants of more than N elements",
         "mlir-elide-resource-strings-if-larger": "leave out weights of more than N characters",
@@ -148,6 +154,35 @@ def _parser() -> argparse.ArgumentParser:
 
 def _is_pass_flag(word: str, parser: argparse.ArgumentParser) -> bool:
     return word.startswith("--") and word.partition("=")[0] not in parser._option_string_actions
+
+
+def _load_plugin(path: str) -> None:
+    if not path.endswith(".py"):
+        raise OptionError(f"{path} is not a .py file: a plugin is Python that registers passes")
+    try:
+        runpy.run_path(path)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == path]
+        place = path + "".join(lines[-1:])
+        raise OptionError(f"{place}: the plugin failed: {type(error).__name__}: {error}") from None
+
+
+def _read(path: Path) -> bytes:
+    data = path.read_bytes()
+    if data.startswith(MAGIC):
+        raise OptionError(f"{path} is compiled already, and holds no MLIR")
+    if path.suffix.lower() in (".onnx", ".onnxtxt"):
+        command = f"rabbet compile {path} --emit rabbet --weights"
+        raise OptionError(f"{path} is not MLIR: `{command}` prints it as that")
+    return data
+
+
+def _check_is_pass(name: str) -> None:
+    try:
+        catalog.find(name) or pipeline_syntax.parse_flag(name, "")
+    except OptionError:
+        raise OptionError(f"{name!r} is not a pass; see rabbet-opt --list-passes") from None
 
 
 def _passes(arguments: argparse.Namespace, flags: list[str], text: str) -> list[Pass]:
@@ -180,119 +215,16 @@ def _our_passes() -> str:
     return "\n".join(lines)
 
 
+def _dialects() -> list[str]:
+    # The bindings cannot list them, but the parser does when it meets one that it lacks.
+    try:
+        ir.Module.parse("no.op", create_context())
+    except ir.MLIRError as error:
+        return re.findall(r"\w+", str(error).partition(" dialects: ")[2].partition(";")[0])
+    raise AssertionError("there is no such dialect")
+
+
 def _print_upstream_passes() -> None:
     # Neither the bindings nor the C API expose the registry: this is mlir::printRegisteredPasses().
     library = ctypes.CDLL(str(Path(_mlir_libs.__path__[0], "libMLIRPythonCAPI.so")))
     library["_ZN4mlir21printRegisteredPassesEv"]()
-
-
-class _Session:
-    """Runs one pipeline on each part of the input, and keeps what is reported at the end."""
-
-    def __init__(
-        self, arguments: argparse.Namespace, passes: list[Pass], name: str, is_whole_file: bool
-    ) -> None:
-        self.is_whole_file = is_whole_file
-        self.arguments = arguments
-        self.passes = passes
-        self.name = name
-        self.failed = False
-        self.seconds: dict[str, float] = {}
-
-    def process(self, source: str | bytes) -> bytes:
-        """The output for one part, which is empty if the part failed."""
-        found: list[Diagnostic] = []
-
-        def record(diagnostic: ir.Diagnostic) -> bool:
-            found.extend(diagnostics.collect(diagnostic))
-            return True
-
-        with create_context() as context, context.attach_diagnostic_handler(record):
-            context.allow_unregistered_dialects = self.arguments.allow_unregistered_dialect
-            output = self._transform(source, found)
-        text = source if isinstance(source, str) else ""
-        if self.arguments.verify_diagnostics:
-            found = diagnostics.mismatches(text, found)
-        for diagnostic in found:
-            print(diagnostic.render(self.name, text), file=sys.stderr)
-            self.failed |= diagnostic.severity == "error"
-        return output
-
-    def _transform(self, source: str | bytes, found: list[Diagnostic]) -> bytes:
-        try:
-            with self._timed("Parser"):
-                if isinstance(source, str):
-                    screen(source.encode())
-                module = (
-                    ir.Module.parseFile(self.name)
-                    if self.is_whole_file
-                    else ir.Module.parse(source)
-                )
-            pipeline.run_in_place(module, self.passes, lambda step: self._observe(step, module))
-        except ir.MLIRError as error:
-            found.extend(diagnostics.of_error(error))
-        except pipeline.PassFailure as failure:
-            found.extend(self._explain(failure))
-        except Error as error:
-            found.append(Diagnostic("error", str(error)))
-        else:
-            with self._timed("Output"):
-                return self._serialize(module)
-        return b""
-
-    def _explain(self, failure: pipeline.PassFailure) -> list[Diagnostic]:
-        cause, name = failure.__cause__, pipeline_syntax.label(failure.passes[-1])
-        if isinstance(cause, ir.MLIRError):
-            if not self.arguments.verify_diagnostics:
-                print(f"rabbet-opt: the pass '{name}' failed", file=sys.stderr)
-            return diagnostics.of_error(cause)
-        traceback.print_exception(cause)
-        return [Diagnostic("error", f"the pass '{name}' failed: {type(cause).__name__}: {cause}")]
-
-    def _serialize(self, module: ir.Module) -> bytes:
-        if not self.arguments.emit_bytecode:
-            return f"{self._text(module)}\n".encode()
-        buffer = io.BytesIO()
-        module.operation.write_bytecode(buffer)
-        return buffer.getvalue()
-
-    def _text(self, module: ir.Module) -> str:
-        return str(
-            module.operation.get_asm(
-                large_elements_limit=self.arguments.mlir_elide_elementsattrs_if_larger,
-                large_resource_limit=self.arguments.mlir_elide_resource_strings_if_larger,
-                enable_debug_info=self.arguments.mlir_print_debuginfo,
-                pretty_debug_info=self.arguments.mlir_pretty_debuginfo,
-                print_generic_op_form=self.arguments.mlir_print_op_generic,
-                use_local_scope=self.arguments.mlir_print_local_scope,
-            )
-        )
-
-    @contextmanager
-    def _observe(self, step: Pass, module: ir.Module) -> Iterator[None]:
-        arguments, label = self.arguments, pipeline_syntax.label(step)
-        names = set(re.findall(r"[\w.-]+", label))
-        heading = f"{type(step).__name__} ({label}) //----- //"
-        if arguments.mlir_print_ir_before_all or names & set(arguments.mlir_print_ir_before):
-            print(f"// -----// IR Dump Before {heading}\n{self._text(module)}", file=sys.stderr)
-        before = self._text(module) if arguments.mlir_print_ir_after_change else None
-        with self._timed(label):
-            yield
-        is_wanted = arguments.mlir_print_ir_after_all or names & set(arguments.mlir_print_ir_after)
-        if is_wanted and (after := self._text(module)) != before:
-            print(f"// -----// IR Dump After {heading}\n{after}", file=sys.stderr)
-
-    @contextmanager
-    def _timed(self, label: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[label] = self.seconds.get(label, 0.0) + time.perf_counter() - start
-
-    def report_timing(self) -> None:
-        total, rule = sum(self.seconds.values()), f"==={'-' * 73}==="
-        lines = [rule, f"{'... Execution time report ...':^79}", rule]
-        lines += [f"  Total Execution Time: {total:.4f} seconds", ""]
-        lines += ["  ----Wall Time----  ----Name----"]
-        for label, seconds in (*self.seconds.items(), ("Total", total)):
-            lines.append(f"  {seconds:8.4f} ({seconds / (total or 1):6.1%})  {label}")
-        print("\n".join(lines), file=sys.stderr)

@@ -19,3 +19,16 @@
 
 // RUN: not rabbet-opt %t.missing 2>&1 | FileCheck %s --check-prefix=FILE
 // FILE: rabbet-opt: error: {{.*}}.missing: No such file
+
+// RUN: not rabbet-opt %s --cse --mlir-print-ir-after=csee 2>&1 | FileCheck %s --check-prefix=DUMP
+// DUMP: 'csee' is not a pass
+
+// RUN: cp %s %t.onnx && not rabbet-opt %t.onnx 2>&1 | FileCheck %s --check-prefix=ONNX
+// ONNX: is not MLIR: `rabbet compile {{.*}} --emit rabbet
+
+// RUN: not rabbet-opt %s --load-pass-plugin=passes.so 2>&1 | FileCheck %s --check-prefix=LIBRARY
+// LIBRARY: passes.so is not a .py file
+
+// RUN: echo '1 / 0' > %t.py && not rabbet-opt %s --load-pass-plugin=%t.py 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=PLUGIN --implicit-check-not=Traceback
+// PLUGIN: .py:1: the plugin failed: ZeroDivisionError

@@ -24,6 +24,15 @@
 // DUMP: %) cse
 // DUMP-NEXT: %) rabbet-simplify
 
+// RUN: rabbet-opt %s --cse --canonicalize --rabbet-simplify -o /dev/null \
+// RUN:   --mlir-print-ir-after=cse,rabbet-simplify 2>&1 | FileCheck %s --check-prefix=SOME
+// SOME: IR Dump After {{.*}} (cse)
+// SOME-NOT: canonicalize
+// SOME: IR Dump After {{.*}} (rabbet-simplify)
+
+// RUN: rabbet-opt --show-dialects | FileCheck %s --check-prefix=DIALECTS
+// DIALECTS: Available Dialects: {{.*}},linalg,{{.*}},rabbet,
+
 // RUN: rabbet-opt --help | FileCheck %s --check-prefix=HELP
 // HELP: --split-input-file
 // HELP: --convert-rabbet-to-linalg
