@@ -71,6 +71,18 @@ def test_a_saved_program_is_copied_or_refused_where_a_source_is_needed(command):
         assert "that it was compiled from" in command(line, 1)
 
 
+@pytest.mark.parametrize("place", ["--target cpu", "--device sim"])
+def test_a_saved_program_is_compared_with_its_source(command, place, capsys):
+    command(f"compile m.onnx -o m.rabbet {place}")
+    assert "Every output agrees" in command(f"compare m.rabbet --source m.onnx {place}")
+    save("retrained.onnx", EMBED, table=TABLE, weight=WEIGHT + 1)
+    assert main(f"compare m.rabbet --source retrained.onnx {place}".split()) == 1
+    assert "The first output that departs is file" in capsys.readouterr().out
+    save("other.onnx", EMBED.replace("file", "y"), table=TABLE, weight=WEIGHT)
+    assert "not compiled from" in command(f"compare m.rabbet --source other.onnx {place}", 1)
+    assert "its own source" in command("compare m.onnx --source m.onnx", 1)
+
+
 def test_a_fixed_dimension_may_be_sized_alike(command):
     assert "ids: int64[1, 3]" in command("run m.onnx --shape seq=3 --size seq=3")
 

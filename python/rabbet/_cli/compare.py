@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from rabbet_lowering.phases import Settings
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
+_TITLES = {"kernel": "Kernels, in order", "output": "Outputs, against the graph as it was given"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class _Finding:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     parser.add_argument(
+        "--source", type=Path, metavar="FILE", help="what a .rabbet MODEL was compiled from"
+    )
+    parser.add_argument(
         "--tolerance",
         type=float,
         metavar="X",
@@ -52,31 +57,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from rabbet_dialect import reference
-
-    if is_saved_program(arguments.model):
-        raise OptionError(
-            f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
-            "give the .onnx, .onnxtxt or .mlir file that it was compiled from"
-        )
     if arguments.tolerance is not None and not arguments.tolerance >= 0:
         raise OptionError(f"--tolerance must be at least 0, given {arguments.tolerance}")
+    compare = _compare_saved if is_saved_program(arguments.model) else _compare_source
+    findings, tolerance = compare(arguments)
+    if arguments.tolerance is not None:
+        tolerance = arguments.tolerance
+    place = ", simulated" if arguments.device == "sim" else ""
+    for kind, group in findings.items():
+        _print(_TITLES[kind] + place, group, tolerance)
+    return _conclude(findings, tolerance)
+
+
+def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Finding]], float]:
+    if arguments.source:
+        raise OptionError(f"--source is for a .rabbet file; {arguments.model} is its own source")
     model = flags.open_model(arguments)
     given, served = inputs.with_inputs(model, arguments, model._serving)
     module, settings = _source_of(model, served, arguments)
     arrays = list(map(np.asarray, served._arrays(given)))
+    findings = {
+        "kernel": _compare_kernels(module, settings, arrays, arguments),
+        "output": _compare_outputs(served.run(given), module, arrays),
+    }
+    return findings, _default_tolerance(module, settings.precision)
 
-    kernels = _compare_kernels(module, settings, arrays, arguments)
-    expected = zip(served.run(given).items(), reference.run(module, arrays), strict=True)
-    outputs = [_finding(name, (), got, wanted) for (name, got), wanted in expected]
-    tolerance = arguments.tolerance
-    if tolerance is None:
-        tolerance = _default_tolerance(module, settings.precision)
 
-    place = ", simulated" if arguments.device == "sim" else ""
-    _print(f"Kernels, in order{place}", kernels, tolerance)
-    _print("Outputs, against the graph as it was given", outputs, tolerance)
-    return _conclude({"kernel": kernels, "output": outputs}, tolerance)
+def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Finding]], float]:
+    """Its kernels reuse each other's memory, so only its outputs can be seen."""
+    if arguments.source is None or is_saved_program(arguments.source):
+        raise OptionError(
+            f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
+            "give --source, with the .onnx, .onnxtxt or .mlir file that it was compiled from"
+        )
+    saved = flags.open_model(arguments)
+    given, results = inputs.with_inputs(saved, arguments, saved.run)
+    on_cpu = {"model": arguments.source, "target": "cpu", "arch": None, "device": None}
+    of_source = argparse.Namespace(**vars(arguments) | on_cpu)
+    model = flags.open_model(of_source)
+    if (names := [spec.name for spec in model.outputs]) != list(results):
+        raise OptionError(
+            f"{arguments.model} was not compiled from {arguments.source}: its outputs are "
+            f"{list(results)}, not {names}"
+        )
+    served = model._serving(given)
+    module, settings = _source_of(model, served, of_source)
+    arrays = list(map(np.asarray, served._arrays(given)))
+    outputs = _compare_outputs(results, module, arrays)
+    return {"output": outputs}, _default_tolerance(module, settings.precision)
 
 
 def _source_of(
@@ -137,6 +165,15 @@ def _compare_kernels(
     ]
 
 
+def _compare_outputs(
+    results: Mapping[str, Array], module: ir.Module, arrays: list[Array]
+) -> list[_Finding]:
+    from rabbet_dialect import reference
+
+    pairs = zip(results.items(), reference.run(module, arrays), strict=True)
+    return [_finding(name, (), got, wanted) for (name, got), wanted in pairs]
+
+
 def _finding(name: str, sources: tuple[str, ...], got: Array, wanted: Array) -> _Finding:
     tensor = f"{got.dtype.name}{list(got.shape)}"
     if got.shape != wanted.shape:
@@ -183,5 +220,5 @@ def _conclude(groups: Mapping[str, list[_Finding]], tolerance: float) -> int:
                 if finding.sources:
                     text.section("It computes", finding.sources)
                 return 1
-    print(f"Every kernel and output agrees with the reference, within {tolerance:g}.")
+    print(f"Every {' and '.join(groups)} agrees with the reference, within {tolerance:g}.")
     return 0
