@@ -10,7 +10,7 @@ and checking options against these names loads no MLIR.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Settings:
     arch: str | None = None  # None is this machine's CPU, or DEFAULT_GPU_ARCH.
     precision: str = "float32"
     shapes: Mapping[str, int] = field(default_factory=dict)
+    processors: int | None = None  # Of the GPU. None is those of its arch's best-known chip.
 
     @property
     def gpu_arch(self) -> str:
@@ -52,7 +53,7 @@ class Settings:
     @property
     def past_the_graph(self) -> Settings:
         """What still applies once the graph's passes have settled its shapes and types."""
-        return Settings(self.target, self.arch, "tf32" if self.precision == "tf32" else "float32")
+        return replace(self, precision="tf32" if self.precision == "tf32" else "float32", shapes={})
 
 
 def target_of(phase: str) -> str | None:
@@ -102,7 +103,7 @@ def _to_llvm(settings: Settings) -> list[Pass]:
 def _to_gpu(settings: Settings) -> list[Pass]:
     from rabbet_lowering import gpu
 
-    return [gpu.ScheduleGpu(settings.gpu_arch, settings.precision)]
+    return [gpu.ScheduleGpu(settings.gpu_arch, settings.precision, processors=settings.processors)]
 
 
 def _to_nvvm(settings: Settings) -> list[Pass]:

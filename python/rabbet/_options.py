@@ -61,11 +61,12 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
         raise OptionError("cache must be True or False; RABBET_CACHE_DIR says where it is")
 
     target = _target(options.get("target", "auto"), arch, device)
+    processors = None
     if target == "cuda" and arch is None:
-        arch = _default_gpu_arch(device, will_run)
+        arch, processors = _default_gpu(device, will_run)
     elif will_run and device not in (None, "sim"):
-        _arch_of_gpu(int(device))  # If it is not there, say so before compiling.
-    return Settings(target, arch, precision, _shapes(options.get("shapes"))), placement
+        _describe_gpu(int(device))  # If it is not there, say so before compiling.
+    return Settings(target, arch, precision, _shapes(options.get("shapes")), processors), placement
 
 
 def _target(target: str, arch: str | None, device: Device) -> str:
@@ -100,11 +101,11 @@ def _shapes(shapes: Mapping[str, int] | None) -> dict[str, int]:
     return {name: int(size) for name, size in shapes.items()}
 
 
-def _default_gpu_arch(device: Device, will_run: bool) -> str:
+def _default_gpu(device: Device, will_run: bool) -> tuple[str, int | None]:
     if device == "sim" or not (will_run or device is not None or _has_usable_gpu()):
-        return DEFAULT_GPU_ARCH
+        return DEFAULT_GPU_ARCH, None
     try:
-        return _arch_of_gpu(int(device or 0))
+        return _describe_gpu(int(device or 0))
     except DeviceError as error:
         advice = (
             f'To compile for a GPU that is not here, give its arch, such as "{DEFAULT_GPU_ARCH}".'
@@ -112,26 +113,27 @@ def _default_gpu_arch(device: Device, will_run: bool) -> str:
         raise DeviceError(f"{error.message}\n{advice}") from None
 
 
-def _arch_of_gpu(index: int) -> str:
+def _describe_gpu(index: int) -> tuple[str, int]:
+    """Its arch, and how many processors it has."""
     from rabbet_runtime.cuda.nvidia import NvidiaDriver
 
     driver = NvidiaDriver(index)
     major, minor = driver.compute_capability
     if (major, minor) == (9, 0):
-        return "sm_90a"
+        return "sm_90a", driver.processors
     # A GPU runs the PTX of any older one, so one that is newer than this list still works.
     older = [a for a in GPU_ARCHS if a[3:].isdecimal() and int(a[3:]) <= 10 * major + minor]
     if not older:
         raise DeviceError(
             f"{driver.name} is sm_{major}{minor}; Rabbet needs {GPU_ARCHS[0]} or later"
         )
-    return older[-1]
+    return older[-1], driver.processors
 
 
 def _has_usable_gpu() -> bool:
     try:
         ctypes.CDLL("libcuda.so.1")  # Far quicker than importing the bindings to find none.
-        _arch_of_gpu(0)
+        _describe_gpu(0)
     except (OSError, DeviceError):
         return False
     return True

@@ -186,6 +186,18 @@ def compiled_model(library):
         assert shim.calls[made] == shim.calls[freed] > 0, made
 
 
+def persistent_grid_fits_the_device(library):
+    import rabbet
+
+    libcuda_shim.install(library)
+    graph = rabbet.Graph("product")
+    a, b = (graph.input(name, (4096, 4096), "float16") for name in "ab")
+    graph.output("c", a @ b)
+    for arch, blocks in [(None, libcuda_shim.PROCESSORS), ("sm_90a", 132)]:
+        program = rabbet.compile(graph, arch=arch, cache=False)._general
+        assert [launch.grid[0] for launch in program.launches] == [blocks]
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("shim") / "libcuda.so.1"
@@ -195,7 +207,10 @@ def library(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("scenario", [every_call, driver_without_a_device, compiled_model])
+@pytest.mark.parametrize(
+    "scenario",
+    [every_call, driver_without_a_device, compiled_model, persistent_grid_fits_the_device],
+)
 def test_through_the_real_bindings(scenario, library):
     command = [sys.executable, __file__, scenario.__name__, library]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)

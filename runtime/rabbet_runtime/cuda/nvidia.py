@@ -96,6 +96,10 @@ class NvidiaDriver:
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         return major, self._attribute("COMPUTE_CAPABILITY_MINOR")
 
+    @property
+    def processors(self) -> int:
+        return self._attribute("MULTIPROCESSOR_COUNT")
+
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call("cuDeviceGetAttribute", attribute, self._device))
