@@ -16,7 +16,7 @@ def _load() -> ctypes.PyDLL:
     for folder in sys.modules["rabbet_dialect"].__path__:
         if (path := Path(folder, _LIBRARY_NAME)).exists():
             return ctypes.PyDLL(str(path))
-    raise ImportError(f"{_LIBRARY_NAME} is not built. Run `make build`, or `pip install .`.")
+    raise ImportError(f"{_LIBRARY_NAME} is not built. Run `make native`, or `pip install .`.")
 
 
 _library = _load()

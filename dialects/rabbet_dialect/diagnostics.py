@@ -9,6 +9,7 @@ from mlir import ir
 from rabbet_runtime.errors import DTypeError, ShapeError
 
 _RULE = re.compile(r"\[([a-z_]+\.[a-z-]+)\]")
+_QUOTED_TENSOR = re.compile(r"'tensor<((?:[0-9?]+x)*)(\w+)(.*?)>'")
 
 
 def as_verify_error(error: ir.MLIRError, origin: object = None) -> ShapeError | DTypeError:
@@ -17,8 +18,17 @@ def as_verify_error(error: ir.MLIRError, origin: object = None) -> ShapeError | 
         return ShapeError(error.message, origin)
     first = error.error_diagnostics[0]
     rule = _RULE.search(first.message)
-    kind = DTypeError if rule and rule[1].endswith("dtype") else ShapeError
+    is_of_dtype = rule[1].endswith("dtype") if rule else _only_dtypes_differ(first)
+    kind = DTypeError if is_of_dtype else ShapeError
     return kind(first.message, origin_of(first.location) if origin is None else origin)
+
+
+def _only_dtypes_differ(diagnostic: ir.DiagnosticInfo) -> bool:
+    """Upstream's checks of returns, calls and uses name no rule, but quote both sides' types."""
+    text = "\n".join(part.message for part in (diagnostic, *diagnostic.notes))
+    types = _QUOTED_TENSOR.findall(text)
+    shapes, half = [(sizes, encoding) for sizes, _, encoding in types], len(types) // 2
+    return shapes[:half] == shapes[half:] and types[:half] != types[half:]
 
 
 def origin_of(location: ir.Location) -> str | None:

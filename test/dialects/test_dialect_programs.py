@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from mlir import ir
 
+from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_dialect.module import check_program, entry_function, input_names, output_names
 from rabbet_dialect.text import screen
 from rabbet_runtime.errors import (
@@ -125,6 +126,31 @@ def test_refused(context, case):
     assert words in refusal.value.message
     assert f":{line}:" in refusal.value.origin
     assert str(module) == before
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ("tensor<?xf32, #rabbet.shape<[n]>>", DTypeError),
+        ("tensor<?xf32, #rabbet.shape<[m]>>", ShapeError),
+        ("tensor<2xi64>", ShapeError),
+    ],
+)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return %y : {other}",
+        "return %x : {other}",
+        "%0:2 = call @f(%y) : ({other}) -> ({N}, tensor<i1>)  return %x : {N}",
+        "%0:2 = call @f(%x) : ({N}) -> ({other}, tensor<i1>)  return %x : {N}",
+    ],
+)
+def test_a_return_a_use_or_a_call_that_does_not_fit(context, body, other, expected):
+    with pytest.raises(ir.MLIRError) as refusal:
+        ir.Module.parse(f"""
+            func.func private @f({N}) -> ({N}, tensor<i1>)
+            func.func @main(%x: {N}, %y: {other}) -> {N} {{ {body.format(N=N, other=other)} }}""")
+    assert type(as_verify_error(refusal.value)) is expected
 
 
 def test_a_size_from_data_may_be_passed_on_and_returned(context):
