@@ -24,7 +24,7 @@ from rabbet.onnx._arithmetic import Ratio
 from rabbet.onnx._sizes import Sizes
 from rabbet_dialect import reference
 from rabbet_dialect.constants import to_array
-from rabbet_dialect.types import dtype_name, extent_of, extents_of, shape_of
+from rabbet_dialect.types import attribute_values, dtype_name, extent_of, shape_of
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbols
 
 _LONGEST_EXPRESSION = 400
@@ -149,9 +149,8 @@ class Evaluator:
         if name == "extent":
             return [_settled(_objects([extent_of(op.attributes["value"])], ()), np.dtype("int64"))]
 
-        shape = shape_of(op.results[0].type)
-        extents = [*shape, *(extents_of(op.attributes["starts"]) if name == "slice" else ())]
-        extents += extents_of(op.attributes["low"]) if name == "pad" else ()
+        shape, options = shape_of(op.results[0].type), attribute_values(op)
+        extents = [*shape, *options.get("starts", ()), *options.get("low", ())]
         arrays = [operand for operand in operands if not isinstance(operand, Unknown)]
         is_static = all(isinstance(extent, int) for extent in extents)
         if isinstance(count := product(shape), int) and count > _limits.FOLDED_ELEMENTS:
@@ -167,11 +166,11 @@ class Evaluator:
 
     def _apply_symbolically(self, name: str, op: ir.OpView, arrays: list[Array]) -> Array | None:
         if name in _MOVES:
-            return _MOVES[name](op, *arrays)
+            return _MOVES[name](*arrays, **attribute_values(op))
         if name in _ELEMENTWISE:
             return self._map(name, op, arrays)
         if name == "reduce" and arrays[0].ndim == 1:
-            kind = ir.StringAttr(op.attributes["kind"]).value
+            kind = attribute_values(op)["kind"]
             combiner = {"sum": "add", "prod": "mul"}.get(kind, kind)
             total = reduce(lambda a, b: self._element(combiner, op, [a, b]), arrays[0])
             return _objects([total], ())
@@ -210,8 +209,7 @@ class Evaluator:
         if is_float(source):
             return _float_rule(name, operands)
         if name == "compare":
-            predicate = ir.StringAttr(op.attributes["predicate"]).value
-            return _arithmetic.COMPARISONS[predicate](*operands)
+            return _arithmetic.COMPARISONS[attribute_values(op)["predicate"]](*operands)
         if name == "select":
             return _arithmetic.choose(*operands)
         if name in ("div", "rem"):
@@ -270,43 +268,25 @@ def _dtype(value: ir.Value[Any]) -> DType:
     return as_dtype(dtype_name(ir.RankedTensorType(value.type).element_type))
 
 
-def _shape(op: ir.OpView) -> Any:
-    return shape_of(op.results[0].type)
-
-
-def _integers(op: ir.OpView, name: str) -> tuple[int, ...]:
-    return tuple(ir.DenseI64ArrayAttr(op.attributes[name]))
-
-
-def _integer(op: ir.OpView, name: str) -> int:
-    return int(ir.IntegerAttr(op.attributes[name]).value)
-
-
-def _slice(op: ir.OpView, x: Array) -> Array:
-    bounds = zip(
-        extents_of(op.attributes["starts"]), _shape(op), _integers(op, "strides"), strict=True
-    )
+def _slice(x: Array, starts: Sequence[int], sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    bounds = zip(starts, sizes, strides, strict=True)
     return x[tuple(slice(start, start + size * step, step) for start, size, step in bounds)]
 
 
-def _concat(op: ir.OpView, *parts: Array) -> Array:
-    return np.concatenate([part.astype(object) for part in parts], _integer(op, "axis"))
-
-
-def _gather(op: ir.OpView, x: Array, *indices: Array) -> Array | None:
-    if _integer(op, "batch_dims") or any(index.dtype == object for index in indices):
+def _gather(x: Array, *indices: Array, batch_dims: int) -> Array | None:
+    if batch_dims or any(index.dtype == object for index in indices):
         return None
     return np.asarray(x[indices], object)
 
 
 # The ops that only move elements, on object arrays.
 _MOVES: dict[str, Callable[..., Array | None]] = {
-    "reshape": lambda op, x: x.reshape(_shape(op)),
-    "broadcast": lambda op, x: np.broadcast_to(x, _shape(op)),
-    "transpose": lambda op, x: x.transpose(_integers(op, "permutation")),
-    "reverse": lambda op, x: np.flip(x, _integers(op, "axes")),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "broadcast": lambda x, shape: np.broadcast_to(x, shape),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "reverse": lambda x, axes: np.flip(x, axes),
     "slice": _slice,
-    "concat": _concat,
+    "concat": lambda *parts, axis: np.concatenate([part.astype(object) for part in parts], axis),
     "gather": _gather,
 }
 
