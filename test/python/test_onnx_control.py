@@ -74,6 +74,14 @@ def test_a_loop_over_the_rows_of_a_free_axis(target):
     check(model, target, [{"x": floats(n, 3)} for n in (1, 6, 32, 70)])
 
 
+def test_a_loop_whose_counter_and_condition_are_vectors(target):
+    model = parse("""g (float[n] x) => (float[m,1] y, bool[m,1] every) <bool[1] yes = {1}> {
+        n = Size(x)
+        y, every = Loop<body = b (int64[1] i, bool[1] c) => (bool[1] d, float[1] r, bool[1] e) {
+            r = Gather(x, i) d = Identity(c) e = Identity(c) }>(n, yes) }""")
+    check(model, target, [{"x": floats(n)} for n in (1, 4)])
+
+
 def test_a_state_that_grows_is_unrolled(target):
     model = parse("""g (float[2] x, int64 trips) => (float[n] y) {
         y = Loop<body = b (int64 i, bool c, float[?] a) => (bool d, float[?] z) {
@@ -124,3 +132,13 @@ def test_an_optional_sequence_crosses_the_boundary(given):
         y = SequenceInsert(s, x) }""")
     (result,) = rabbet.onnx.Backend.run_model(model, [given, np.float32([1, 2])])
     assert [item.tolist() for item in result] == [*(given or []), [1, 2]]
+
+
+def test_the_declared_type_tells_a_sequence_from_a_nested_list():
+    model = parse("""g (seq(float[]) s, optional(float[]) o) => (int64 n, float[] y) {
+        n = SequenceLength(s) y = OptionalGetElement(o) }""")
+    prepared = rabbet.onnx.Backend.prepare(model)
+    n, y = prepared.run([(floats(2), floats(2)), [1.0]])
+    assert (n, y.tolist()) == (2, [1])
+    with pytest.raises(rabbet.InputError, match="'s': expected a list"):
+        prepared.run([floats(2, 2), [1.0]])

@@ -4,8 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
+import rabbet
 from rabbet.onnx._model import open_model
 
 RNG = np.random.default_rng(0)
@@ -49,6 +51,7 @@ def recurrent(operator, gates, *, outputs=2, **attributes):
 
 IMAGE = f(2, 4, 7, 9)
 BOXES = np.float32([[0, 0, 8, 6], [2.5, 1, 4, 9], [-3, -2, 3, 3], [5, 5, 5, 5]])
+HOLED = np.float32([[[[np.nan, 1, 2], [3, 4, 5], [6, 7, 8]]]])
 QUANTISED = np.float32(0.05), np.uint8(120)
 
 CASES = [
@@ -139,6 +142,12 @@ CASES = [
         for mode in ("nearest", "bilinear")
         for padding, corners in (("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1))
     ),
+    *(
+        case("GridSample", 16, HOLED, np.float32([[[[-3, -3], [-1.1, 0.4], [1, 1]]]]), mode=mode)
+        for mode in ("nearest", "bilinear")
+    ),
+    case("AffineGrid", 20, f(1, 2, 3), [1, 4, 1, 7]),
+    case("AffineGrid", 20, f(1, 3, 4), [1, 4, 2, 3, 61], align_corners=1),
     case("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 1.5]),
     case("Upsample", 9, IMAGE, np.float32([1, 1, 2, 3]), mode="linear"),
     case("Resize", 10, IMAGE, np.float32([1, 1, 0.6, 1.7])),
@@ -197,6 +206,64 @@ CASES = [
 @pytest.mark.parametrize(("model", "inputs"), CASES)
 def test_operator(model, inputs):
     assert_same(Interpreted(model).run(inputs), onnx_runtime(model, inputs))
+
+
+def test_one_affine_grid_serves_every_size(target):
+    model = parse(
+        """g (float[n,2,3] t, float[n,1,h,w] x) => (float[n,h,w,2] y) {
+        s = Shape(x) y = AffineGrid(t, s) }""",
+        opset=20,
+    )
+    compiled = rabbet.compile(open_model(model).to_graph(), **target)
+    for n, h, w in [(1, 1, 4), (3, 5, 2)]:
+        inputs = {"t": f(n, 2, 3), "x": f(n, 1, h, w)}
+        assert_same(compiled.run(inputs), onnx_runtime(model, inputs))
+
+
+def test_a_deformable_convolution_whose_channels_are_free():
+    model = parse(
+        """g (float[1,c,3,3] x, float[1,c,2,2] w, float[1,16,2,2] offset) => (float[] y) {
+        y = DeformConv<offset_group = 2>(x, w, offset) }""",
+        opset=19,
+    )
+    inputs = {"x": f(1, 2, 3, 3), "w": f(1, 2, 2, 2), "offset": f(1, 16, 2, 2)}
+    (expected,) = ReferenceEvaluator(model).run(None, inputs)
+    assert_same(open_model(model).to_graph().evaluate(inputs), {"y": expected})
+
+
+@pytest.mark.parametrize("keys", ["n", 3])
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_short_mask_hides_the_keys_past_its_end(keys, width):
+    model = parse(
+        f"""g (float[1,1,2,4] q, float[1,1,{keys},4] k, float[2,{width}] mask) => (float[] y) {{
+        y = Attention(q, k, k, mask) }}""",
+        opset=24,
+    )
+    inputs = {"q": f(1, 1, 2, 4), "k": f(1, 1, 3, 4), "mask": f(2, width)}
+    (expected,) = ReferenceEvaluator(model).run(None, inputs)
+    assert_same(Interpreted(model).run(inputs), {"y": expected})
+
+
+def test_an_old_prelu_has_a_slope_for_each_channel():
+    model = parse("g (float[1,2,2] x) => (float[] y) <float[2] s = {2, 3}> { y = PRelu(x, s) }", 6)
+    y = Interpreted(model).run({"x": -np.ones((1, 2, 2), np.float32)})["y"]
+    assert y.tolist() == [[[-2, -2], [-3, -3]]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'Cast<to = "INT32">(x)',
+        "Tile(x, x, x)",
+        "Upsample<height_scale = 2.0, width_scale = 2.0>(x)",
+        "LpPool<p = 0.5, kernel_shape = [1, 1]>(x)",
+        "GlobalLpPool<p = 0.5>(x)",
+    ],
+)
+def test_a_version_with_another_meaning_is_unsupported(call):
+    model = parse(f"g (float[1,1,2,2] x) => (float[] y) {{ y = {call} }}", opset=1)
+    with pytest.raises(rabbet.UnsupportedError, match="at opset 1"):
+        open_model(model).to_graph()
 
 
 @pytest.mark.parametrize(

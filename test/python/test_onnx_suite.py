@@ -135,6 +135,15 @@ def test_run_node_takes_an_opset():
     assert rabbet.onnx.Backend.run_node(node, [x], opset_version=11).y.max() == 1 / 8
 
 
+def test_run_node_takes_arrays_as_they_come():
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    for inputs in (np.float32(2), [np.array(2, ">f4")], [2]):
+        assert rabbet.onnx.Backend.run_node(node, inputs).y == -2
+    for inputs in (None, [], [[[1], [2, 3]]], [np.zeros(1, "datetime64[s]")]):
+        with pytest.raises(rabbet.InputError, match="'x'"):
+            rabbet.onnx.Backend.run_node(node, inputs)
+
+
 def test_devices():
     assert rabbet.onnx.Backend.supports_device("CPU")
     assert rabbet.onnx.Backend.supports_device("CUDA:sim")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,8 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Run one node, at `opset_version` or else the newest, on an array for each named input."""
         names = [name for name in node.input if name]
-        feeds = {name: np.asarray(value) for name, value in _by_name(names, inputs).items()}
-        declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ]
+        feeds = _by_name(names, inputs)
+        declared = [_declaration(name, feeds.get(name)) for name in dict.fromkeys(names)]
         results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         opset = options.pop("opset_version", _schemas.newest_opset(node.domain) or 1)
         model = helper.make_model(
@@ -99,12 +96,12 @@ class Prepared(base.BackendRep):
         defaults = {tensor.name for tensor in graph.initializer}
         names = sorted((value.name for value in graph.input), key=lambda name: name in defaults)
         feeds = _by_name(names, inputs)
-        given = {value.name: feeds.pop(value.name, None) for value in self._structured}
-        key = tuple((x is None, len(_flattened(name, x))) for name, x in given.items())
+        given = {v.name: _items(v, feeds.pop(v.name, None)) for v in self._structured}
+        key = tuple(None if items is None else len(items) for items in given.values())
         if key not in self._compiled:
             self._compiled[key] = self._compile(_with_plain_inputs(self._model, given))
-        for name, value in given.items():
-            feeds |= _flattened(name, value)
+        for items in given.values():
+            feeds |= items or {}
         results = self._compiled[key].run({name: _carried(x) for name, x in feeds.items()})
         outputs = base.namedtupledict("Outputs", [value.name for value in graph.output])
         return tuple.__new__(outputs, [_restored(value, results) for value in graph.output])
@@ -127,10 +124,24 @@ def _options_for(device: object) -> dict[str, Any]:
 def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)
-    values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+    is_single = isinstance(inputs, np.ndarray) or not isinstance(inputs, Iterable)
+    values = [inputs] if is_single else list(inputs)
     if len(values) > len(names):
         raise InputError(f"the model takes the inputs {list(names)}, but got {len(values)} values")
     return dict(zip(names, values, strict=False))
+
+
+def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
+    """An input with the type and the shape of `value`."""
+    if value is None:
+        raise InputError(f"the input {name!r} is missing")
+    try:
+        array = np.asarray(value)
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        element = helper.np_dtype_to_tensor_dtype(dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the input {name!r} is not a tensor: {error}") from None
+    return helper.make_tensor_value_info(name, element, array.shape)
 
 
 def _is_structured(declared: onnx.TypeProto) -> bool:
@@ -142,12 +153,22 @@ def _content(declared: onnx.TypeProto) -> onnx.TypeProto:
     return declared.optional_type.elem_type if declared.HasField("optional_type") else declared
 
 
-def _flattened(name: str, value: Any) -> dict[str, Any]:
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    return {item_name(name, position): item for position, item in enumerate(items)}
+def _items(declared: onnx.ValueInfoProto, value: Any) -> dict[str, Any] | None:
+    """The tensors of a sequence or an optional, by name; None for an empty optional."""
+    name, is_sequence = declared.name, _content(declared.type).HasField("sequence_type")
+    if value is None:
+        if not declared.type.HasField("optional_type"):
+            raise InputError(f"the input {name!r} is missing")
+        return None
+    if is_sequence and not isinstance(value, list | tuple):
+        given = type(value).__name__
+        raise InputError(f"input {name!r}: expected a list of tensors, given one {given}")
+    return {item_name(name, i): item for i, item in enumerate(value if is_sequence else [value])}
 
 
-def _with_plain_inputs(model: onnx.ModelProto, given: Mapping[str, Any]) -> onnx.ModelProto:
+def _with_plain_inputs(
+    model: onnx.ModelProto, given: Mapping[str, Mapping[str, Any] | None]
+) -> onnx.ModelProto:
     """A copy of `model` that takes the tensors of the `given` inputs, and puts them together."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
@@ -156,14 +177,12 @@ def _with_plain_inputs(model: onnx.ModelProto, given: Mapping[str, Any]) -> onnx
         if value.name not in given:
             copy.graph.input.append(value)
             continue
-        content, names = _content(value.type), list(_flattened(value.name, given[value.name]))
+        content, names = _content(value.type), list(given[value.name] or ())
         is_sequence = content.HasField("sequence_type")
         element = (
             content.sequence_type.elem_type if is_sequence else content
         ).tensor_type.elem_type
         copy.graph.input.extend(helper.make_tensor_value_info(n, element, None) for n in names)
-        if given[value.name] is None and not value.type.HasField("optional_type"):
-            raise InputError(f"the input {value.name!r} is missing")
         if given[value.name] is None or not is_sequence:
             node = helper.make_node("Optional", names, [value.name], type=content)
         elif names:

@@ -93,7 +93,9 @@ def is_supported(operator: str, signature: Signature) -> bool:
     """Whether a version of an operator has a converter, or a body that can be imported."""
     if _RETIRED_ATTRIBUTES & signature.kinds.keys():
         return False
-    return operator in CONVERTERS or (signature.has_body and operator not in WITHOUT_BODY)
+    if operator in CONVERTERS:
+        return signature.version >= CONVERTERS[operator].since
+    return signature.has_body and operator not in WITHOUT_BODY
 
 
 def _opset_note(operation: Operation, opsets: Mapping[str, int]) -> str:

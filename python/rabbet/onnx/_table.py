@@ -17,6 +17,7 @@ class Converter:
 
     build: Callable[..., Value | Sequence[Value]]
     limit: str
+    since: int
 
 
 CONVERTERS: dict[str, Converter] = {}
@@ -26,13 +27,16 @@ WITHOUT_BODY = frozenset({"Bernoulli"})
 """Other operators are expanded from ONNX's function bodies. These ones' need random numbers."""
 
 
-def converter(*operators: str, limit: str = "") -> Callable[[Build], Build]:
-    """Register a converter for every version of `operators`. `limit` goes on the support page."""
+def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Build], Build]:
+    """Register a converter for the versions of `operators` from `since` on.
+
+    `limit` goes on the support page.
+    """
 
     def register(build: Build) -> Build:
         for operator in operators:
             assert operator not in CONVERTERS, operator
-            CONVERTERS[operator] = Converter(build, limit)
+            CONVERTERS[operator] = Converter(build, limit, since)
         return build
 
     return register

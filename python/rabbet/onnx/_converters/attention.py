@@ -115,8 +115,12 @@ def _full_width(node: Node, mask: Tensor, shape: Sequence[Extent]) -> Tensor:
     """A mask that broadcasts to `shape`. Keys past the end of a short one are hidden."""
     check_rank(mask, "the mask", 0, 4)
     missing = shape[3] - mask.shape[-1] if mask.ndim else 0
-    is_broadcast = node.version < 24 and mask.shape[-1:] == (1,)
-    if isinstance(missing, int) and missing > 0 and not is_broadcast:
+    if mask.shape[-1:] == (1,):  # Before opset 24 one column stands for all, and is not short.
+        is_short = node.version >= 24
+        missing = node.sizes.at_least_zero(missing, "there are keys") if is_short else 0
+    else:
+        is_short = isinstance(missing, int) and missing > 0
+    if is_short:
         widths = [*[(0, 0)] * (mask.ndim - 1), (0, missing)]
         mask = ops.pad(mask, widths, constant_values=False if mask.dtype.kind == "b" else -math.inf)
     own = [

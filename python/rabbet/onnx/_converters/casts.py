@@ -29,7 +29,7 @@ _OVERFLOW: dict[int, float] = {
 _ONE_ZERO = frozenset({TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ})
 
 
-@converter("Cast", limit="no strings")
+@converter("Cast", limit="no strings", since=6)
 def _cast(node: Node, x: Tensor) -> Value:
     return cast(node, x, node["to"])
 

@@ -146,9 +146,15 @@ class _Loop:
     ) -> tuple[Tensor, list[Value], list[Tensor]]:
         """Whether to go on, the next state, and the rows of the scan outputs."""
         true = ops.asarray(True)
-        condition, *results = self.node.run(self.body, [counter, true, *state])
+        controls = map(self._as_declared, self.body.inputs, [counter, true])
+        condition, *results = self.node.run(self.body, [*controls, *state])
         goes_on = scalar(_plain([condition])[0]) if self.heeds_body else true
         return goes_on, results[: self.carried], _plain(results[self.carried :])
+
+    def _as_declared(self, name: str, control: Tensor) -> Tensor:
+        """Some exporters declare the counter or the condition as a vector of one element."""
+        is_vector = len(self.body.declared[name].tensor_type.shape.dim) == 1
+        return ops.expand_dims(control, 0) if is_vector else control
 
     def rolled(self, state: Sequence[Tensor]) -> list[Tensor]:
         """Scan outputs need their length first, so a loop that may stop early is run twice."""

@@ -94,10 +94,8 @@ def _transposed_trims(node: Node, window: Window, x: Tensor) -> Pads:
 def _col_to_image(node: Node, columns: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
     check_rank(columns, "the input", 3)
     sizes = node.extents(image_shape)
-    window, pads = (
-        Window.of(node, node.integers(block_shape), len(sizes)),
-        explicit_pads(node, len(sizes)),
-    )
+    window = Window.of(node, node.integers(block_shape), len(sizes))
+    pads = explicit_pads(node, len(sizes))
     counts, taps = window.counts(sizes, pads), math.prod(window.kernel)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     blocks = node.sizes.reshape(columns, [batch, channels, taps, *counts])

@@ -11,6 +11,7 @@ import numpy as np
 from rabbet import ops
 from rabbet._dtypes import is_float, is_half, is_integer
 from rabbet._tensor import Tensor
+from rabbet.onnx._converters.creation import along
 from rabbet.onnx._node import Node, scalar
 from rabbet.onnx._table import converter
 from rabbet.ops import _primitives as prim
@@ -131,11 +132,9 @@ def _is_inf(node: Node, x: Tensor) -> Tensor:
 @converter("Clip")
 def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.version < 11:
-        low, high = (node.table(node.get(key, default), x.dtype) for key, default in _NO_BOUNDS)
+        low = node.table(node.get("min", -math.inf), x.dtype)
+        high = node.table(node.get("max", math.inf), x.dtype)
     return ops.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
-
-
-_NO_BOUNDS = ("min", -math.inf), ("max", math.inf)
 
 
 @converter("LeakyRelu")
@@ -145,6 +144,9 @@ def _leaky_relu(node: Node, x: Tensor) -> Tensor:
 
 @converter("PRelu")
 def _prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
+    """Before opset 7 nothing broadcasts, and a vector has a slope for each channel."""
+    if node.version < 7 and slope.ndim == 1 and x.ndim > 2:
+        slope = along(slope, 1, x.ndim)
     return ops.where(x < 0, x * node.sizes.stretch(slope, x.shape), x)
 
 

@@ -96,7 +96,7 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
     return converted(pool.apply(wide, "sum", 0) / count, x.dtype)
 
 
-@converter("LpPool")
+@converter("LpPool", since=2)
 def _lp_pool(node: Node, x: Tensor) -> Tensor:
     total = _Pool.of(node, x).apply(abs(widened(x)) ** node.positive("p"), "sum", 0)
     return converted(total ** (1 / node["p"]), x.dtype)
@@ -112,7 +112,7 @@ def _global_max_pool(node: Node, x: Tensor) -> Tensor:
     return ops.max(x, axis=range(2, x.ndim), keepdims=True)
 
 
-@converter("GlobalLpPool")
+@converter("GlobalLpPool", since=2)
 def _global_lp_pool(node: Node, x: Tensor) -> Tensor:
     total = ops.sum(abs(widened(x)) ** node.positive("p"), axis=range(2, x.ndim), keepdims=True)
     return converted(total ** (1 / node["p"]), x.dtype)
@@ -121,10 +121,8 @@ def _global_lp_pool(node: Node, x: Tensor) -> Tensor:
 @converter("MaxUnpool")
 def _max_unpool(node: Node, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
     check_min_rank(x, "the input", 3)
-    window, pads = (
-        Window.of(node, node["kernel_shape"], x.ndim - 2),
-        explicit_pads(node, x.ndim - 2),
-    )
+    window = Window.of(node, node["kernel_shape"], x.ndim - 2)
+    pads = explicit_pads(node, x.ndim - 2)
     axes = zip(x.shape[2:], window.strides, window.kernel, pads, strict=True)
     sizes = [*x.shape[:2], *((n - 1) * s + k - low - high for n, s, k, (low, high) in axes)]
     if shape is not None:

@@ -92,13 +92,13 @@ _REPEATING = {("asymmetric", "floor")} | {
 }
 
 
-@converter("Upsample")
+@converter("Upsample", since=7)
 def _upsample(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
     factors = node["scales"] if scales is None else node.array(scales).reshape(-1).tolist()
     return _resized(node, x, _scaled_axes(node, x, range(x.ndim), factors))
 
 
-@converter("Resize")
+@converter("Resize", limit=f"an antialiasing filter reaches at most {_limits.UNROLLED:,} cells")
 def _resize(node: Node, x: Tensor, *inputs: Tensor | None) -> Tensor:
     if node.version < 11:
         return _upsample(node, x, *inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from rabbet import ops
@@ -19,64 +20,93 @@ from rabbet.onnx._node import Node, check_min_rank, check_rank
 from rabbet.onnx._table import converter
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import converted, reshaped, stretched, widened
-from rabbet_runtime.errors import UnsupportedError
+from rabbet_runtime.errors import ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, product
 
-Tap = tuple[Tensor, Tensor]
-"""Along one axis, the int64 index of a pixel and its weight."""
-
 _FAR = 2.0**30
+
+
+@dataclass(frozen=True, eq=False)
+class _Tap:
+    """Along one axis, the int64 index of a pixel and its weight."""
+
+    index: Tensor
+    weight: Tensor
+    is_inside: Tensor | None = None
+    """Where this is false the pixel is 0. A weight of 0 would not hide an infinity or a NaN."""
 
 
 def _whole(x: Tensor) -> Tensor:
     return converted(ops.clip(x, -_FAR, _FAR), "int64")
 
 
-def _nearest_taps(x: Tensor) -> list[Tap]:
-    return [(_whole(ops.round(x)), ops.ones_like(x))]
+def _nearest_taps(x: Tensor) -> list[_Tap]:
+    return [_Tap(_whole(ops.round(x)), ops.ones_like(x))]
 
 
-def _linear_taps(x: Tensor) -> list[Tap]:
+def _linear_taps(x: Tensor) -> list[_Tap]:
     below = ops.floor(x)
-    return [(_whole(below), 1 - (x - below)), (_whole(below) + 1, x - below)]
+    return [_Tap(_whole(below), 1 - (x - below)), _Tap(_whole(below) + 1, x - below)]
 
 
-def _cubic_taps(x: Tensor) -> list[Tap]:
+def _cubic_taps(x: Tensor) -> list[_Tap]:
     below = ops.floor(x)
-    return [(_whole(below) + k, cubic_weight(abs(x - below - k), -0.75)) for k in range(-1, 3)]
+    return [_Tap(_whole(below) + k, cubic_weight(abs(x - below - k), -0.75)) for k in range(-1, 3)]
 
 
-def _zeros_outside(tap: Tap, size: Extent) -> Tap:
-    index = ops.clip(tap[0], 0, size - 1)
-    return index, ops.where(index == tap[0], tap[1], 0)
+def _zeros_outside(tap: _Tap, size: Extent) -> _Tap:
+    index = ops.clip(tap.index, 0, size - 1)
+    return _Tap(index, tap.weight, index == tap.index)
 
 
-def _border_outside(tap: Tap, size: Extent) -> Tap:
-    return ops.clip(tap[0], 0, size - 1), tap[1]
+def _border_outside(tap: _Tap, size: Extent) -> _Tap:
+    return _Tap(ops.clip(tap.index, 0, size - 1), tap.weight)
 
 
-def _mirror_outside(repeats_edge: bool) -> Callable[[Tap, Extent], Tap]:
-    def mirrored(tap: Tap, size: Extent) -> Tap:
+def _mirror_outside(repeats_edge: bool) -> Callable[[_Tap, Extent], _Tap]:
+    def mirrored(tap: _Tap, size: Extent) -> _Tap:
         period = 2 * size if repeats_edge else 2 * size - 2
-        phase = tap[0] % period
-        return ops.minimum(phase, period - int(repeats_edge) - phase), tap[1]
+        phase = tap.index % period
+        return _Tap(ops.minimum(phase, period - int(repeats_edge) - phase), tap.weight)
 
     return mirrored
 
 
 def _corners(
     image: Tensor,
-    taps: Sequence[Sequence[Tap]],
+    taps: Sequence[Sequence[_Tap]],
     leading: Sequence[Tensor] = (),
     batch_dims: int = 0,
 ) -> list[Tensor]:
     """The weighted pixel for each way to choose a tap on every axis. Channels come last."""
     terms = []
     for corner in itertools.product(*taps):
-        indices = ops.broadcast_arrays(*leading, *(index for index, _ in corner))
-        weight = reduce(ops.multiply, (weight for _, weight in corner))
-        terms.append(prim.gather(image, indices, batch_dims) * ops.expand_dims(weight, -1))
+        indices = ops.broadcast_arrays(*leading, *(tap.index for tap in corner))
+        weight = reduce(ops.multiply, (tap.weight for tap in corner))
+        term = prim.gather(image, indices, batch_dims) * ops.expand_dims(weight, -1)
+        if masks := [tap.is_inside for tap in corner if tap.is_inside is not None]:
+            term = ops.where(ops.expand_dims(reduce(ops.logical_and, masks), -1), term, 0)
+        terms.append(term)
     return terms
+
+
+@converter("AffineGrid")
+def _affine_grid(node: Node, theta: Tensor, size: Tensor) -> Tensor:
+    """ONNX's own body fails on a batch of 1, and counts the pixels in floating point."""
+    extents = node.extents(size)
+    if len(extents) not in (4, 5):
+        raise ShapeError(f"size must have 4 or 5 entries, but is {extents}")
+    (batch, _, *sizes), rank = extents, len(extents) - 2
+    matrices = node.sizes.conform(widened(theta), [batch, rank, rank + 1], "the shape of theta")
+    *columns, grid = ops.unstack(reshaped(matrices, [batch, *[1] * rank, rank, rank + 1]), axis=-1)
+    for axis, (count, column) in enumerate(zip(sizes, columns[::-1], strict=True), 1):
+        twice = 2 * positions(count, axis, rank + 2, column.dtype.name)
+        if node["align_corners"]:
+            unit = twice / ops.maximum(ops.asarray(count - 1, dtype=column.dtype), 1)
+        else:
+            unit = (twice + 1) / count
+        grid += (unit - 1) * column
+    return converted(grid, theta.dtype)
 
 
 @converter("GridSample", limit="at most 4 spatial axes")
@@ -126,8 +156,8 @@ def _roi_align(node: Node, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
             + (sample + 0.5) * step / count
         )
         is_inside = (at >= -1) & (at <= size)
-        pairs = [_border_outside(tap, size) for tap in _linear_taps(ops.clip(at, 0, size - 1))]
-        taps.append([(index, ops.where(is_inside, weight, 0)) for index, weight in pairs])
+        pair = [_border_outside(tap, size) for tap in _linear_taps(ops.clip(at, 0, size - 1))]
+        taps.append([replace(tap, is_inside=is_inside) for tap in pair])
         used.append(sample < count)
         counts.append(count)
 
@@ -197,7 +227,8 @@ def _deform_conv(
     if mask is not None:
         samples *= node.sizes.reshape(widened(mask), [*grid, 1])
     depth, filters = weight.shape[1] * count, weight.shape[0] // groups
-    columns = reshaped(ops.moveaxis(samples, -1, 2), [batch, groups, depth, product(counts)])
+    columns = ops.moveaxis(samples, -1, 2)
+    columns = node.sizes.reshape(columns, [batch, groups, depth, product(counts)])
     rows = node.sizes.reshape(widened(weight), [groups, filters, depth])
     y = prim.matmul(stretched(rows, [batch, *rows.shape]), columns)
     y = converted(reshaped(y, [batch, groups * filters, *counts]), x.dtype)

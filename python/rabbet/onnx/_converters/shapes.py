@@ -118,7 +118,7 @@ def _expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     return node.sizes.stretch(x, common)
 
 
-@converter("Tile")
+@converter("Tile", since=6)
 def _tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
     return ops.tile(x, check_length(node.extents(repeats), "repeats", x.ndim))
 
@@ -129,7 +129,7 @@ def _concat(node: Node, *parts: Tensor) -> Tensor:
 
 
 def joined(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
-    """`parts` concatenated. As in ONNX Runtime, a part with no elements need not fit the others."""
+    """`parts` concatenated. As in ONNX Runtime, one that is empty along `axis` need not fit."""
     axis = as_axis(axis, parts[0].ndim)
     for part in parts:
         check_rank(part, "each input", parts[0].ndim)

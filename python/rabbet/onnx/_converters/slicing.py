@@ -136,14 +136,10 @@ def _pad(
     widths: list[tuple[Extent, Extent]] = [(0, 0)] * x.ndim
     for axis, low, high in zip(listed, amounts, amounts[len(listed) :], strict=False):
         x, widths[axis] = cropped(node, x, axis, low, high)
-    is_given = value is not None and value.size != 0
-    fill = (
-        scalar(value)
-        if value is not None and is_given
-        else node.table(node.get("value", 0), x.dtype)
-    )
+    if value is None or value.size == 0:
+        value = node.table(node.get("value", 0), x.dtype)
     mode: Any = node.choice("mode", {m: m for m in ("constant", "edge", "reflect", "wrap")})
-    return ops.pad(x, widths, mode, constant_values=fill) if x.ndim else x
+    return ops.pad(x, widths, mode, constant_values=scalar(value)) if x.ndim else x
 
 
 def cropped(
