@@ -23,6 +23,8 @@ _MAX_WORK = 1 << 28
 _MAX_BROADCAST = 1 << 22
 
 _CONTRACTIONS = frozenset({"matmul", "conv", "pool", "attention"})
+_REARRANGEMENTS = frozenset({"reshape", "transpose", "slice", "reverse", "pad"})
+_MAX_REARRANGEMENTS, _MAX_GROWTH = 12, 8
 
 
 class Folder:
@@ -93,6 +95,28 @@ def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
     stored = [_byte_size(operand.unbroadcast) for operand in node.operands]
     limit = max(stored) if node.kind in ELEMENTWISE else sum(stored)
     return _byte_size(node) <= limit
+
+
+@rule("conv")
+def _regrouped_weight(b: Builder, node: Node) -> Node | None:
+    """Packing needs even strides, which a reshape of a rearranged constant need not leave."""
+    image, weight = node.operands
+    chain = [weight]
+    while chain[-1].kind in _REARRANGEMENTS and len(chain) <= _MAX_REARRANGEMENTS:
+        chain.append(chain[-1].input)
+    *steps, source = chain
+    if (array := source.array) is None or weight.kind != "reshape" or len(steps) < 2:
+        return None
+    if not all(
+        _is_static(step) and _byte_size(step) <= _MAX_GROWTH * array.nbytes for step in steps
+    ):
+        return None
+    for step in reversed(steps):
+        fill = [operand.array for operand in step.operands[1:]]
+        if any(value is None for value in fill):
+            return None
+        [array] = reference.evaluate(step.op, [array, *cast(list[Array], fill)])
+    return b.rebuild(node, image, b.constant(array))
 
 
 @rule("constant")

@@ -41,6 +41,8 @@ class AssignLayouts(Pass):
         for node in find_nodes(module, _SINKS):
             order = next((orders[x] for x in node.operands if x in orders), None)
             if order is None and node.kind != "conv":
+                if node.kind == "transpose" and _leaves_channels_last(node):
+                    orders[node] = _channels_last(node.rank)
                 continue
             b = Builder(node.op)
             if sunk := _SINKS[node.kind](b, node, order or ()):
@@ -50,6 +52,16 @@ class AssignLayouts(Pass):
                 if result != stored:
                     orders[result] = order
         Simplify().run(module)
+
+
+def _channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1)
+
+
+def _leaves_channels_last(transpose: Node) -> bool:
+    """As the graph itself may do, at the end of a transposed convolution for example."""
+    rank = transpose.rank
+    return rank > 2 and transpose.integers("permutation") == _inverse(_channels_last(rank))
 
 
 def _inverse(order: Sequence[int]) -> Order:
@@ -70,7 +82,7 @@ def _conv(b: Builder, node: Node, _: Order) -> Sunk:
     if node.flag("channels_last"):
         return None
     image, weight = node.operands
-    order = (0, *range(2, node.rank), 1)
+    order = _channels_last(node.rank)
     # Padding stays next to the convolution, whose kernel reads through it.
     stored = _pad(b, image, order)[0] if image.kind == "pad" else _stored(b, image, order)
     return b.rebuild(node, stored, weight, channels_last=ir.BoolAttr.get(True)), order

@@ -13,8 +13,9 @@ from rabbet._shapes import as_integer, as_sequence
 from rabbet._tensor import Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._creation import ones
-from rabbet.ops._manipulation import flip, moveaxis, padded
-from rabbet.ops._operands import as_tensor, in_full_precision, reshaped, sliced, stretched
+from rabbet.ops._manipulation import padded
+from rabbet.ops._operands import in_full_precision, reshaped, stretched
+from rabbet.ops._transposed_conv import transposed_conv
 from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -82,10 +83,14 @@ def _widths(padding: Padding, windows: Sequence[_Window], x: Tensor) -> _Widths:
     """The padding before and after each spatial axis."""
     if isinstance(padding, str) and padding == "same":
         return list(map(_Window.same_padding, windows, x.shape[2:]))
+    return [*_explicit_widths(padding, len(windows))]
+
+
+def _explicit_widths(padding: Padding, count: int) -> list[tuple[int, int]]:
     items = (0,) if isinstance(padding, str) and padding == "valid" else as_sequence(padding)
-    items = items * len(windows) if len(items) == 1 else items
-    if len(items) != len(windows):
-        problem = f"the padding {padding} is not for {len(windows)} axes"
+    items = items * count if len(items) == 1 else items
+    if len(items) != count:
+        problem = f"the padding {padding} is not for {count} axes"
         fix = "give a width or a (before, after) pair for each spatial axis"
         raise shape_error("window.padding", problem, fix)
     return [(low, high) for low, high in (_per_axis(item, 2, "padding", 0) for item in items)]
@@ -139,27 +144,16 @@ def conv_transpose(
     if isinstance(padding, str):
         problem = f"a transposed convolution has no padding {padding!r}"
         raise shape_error("window.padding", problem, "give the padding in numbers")
-    crops = _widths(padding, windows, x)
+    crops = _explicit_widths(padding, len(windows))
     extras = _per_axis(output_padding, len(windows), "output_padding", 0)
-    low = [window.reach - 1 for window in windows]
-    high = [margin + extra for margin, extra in zip(low, extras, strict=True)]
-    gaps = [window.stride - 1 for window in windows]
-    x = prim.pad(x, as_tensor(False, x.dtype), [0, 0, *low], [0, 0, *high], [0, 0, *gaps])
-    for axis, (before, after) in enumerate(crops, 2):
-        x = sliced(x, axis, before, x.shape[axis] - before - after)
-    dilations = [window.dilation for window in windows]
-    kernel = _transposed_kernel(weight, groups)
-    return _biased(prim.conv(x, kernel, [1] * len(windows), dilations, groups), bias)
-
-
-def _transposed_kernel(weight: Tensor, groups: int) -> Tensor:
-    channels, outputs, *kernel = weight.shape
+    channels, *rest = weight.shape
     if as_integer(groups, "groups") < 1 or channels % groups != 0:
         problem = f"{channels} channels do not make {groups} groups"
         raise shape_error("conv.groups", problem, "use a divisor of the channels")
-    grouped = moveaxis(reshaped(weight, (groups, channels // groups, outputs, *kernel)), 2, 1)
-    swapped = reshaped(grouped, (groups * outputs, channels // groups, *kernel))
-    return flip(swapped, axis=range(2, weight.ndim))
+    grouped = reshaped(weight, (groups, channels // groups, *rest))
+    trims = [(low, high - extra) for (low, high), extra in zip(crops, extras, strict=True)]
+    strides, dilations = [w.stride for w in windows], [w.dilation for w in windows]
+    return _biased(transposed_conv(x, grouped, strides, dilations, trims), bias)
 
 
 @operation

@@ -8,9 +8,7 @@ from rabbet import ops
 from rabbet._shapes import replace
 from rabbet._tensor import Tensor
 from rabbet.onnx._converters.normalisation import per_channel
-from rabbet.onnx._converters.slicing import cropped
 from rabbet.onnx._converters.windows import (
-    Pads,
     Window,
     explicit_pads,
     halves,
@@ -20,9 +18,9 @@ from rabbet.onnx._converters.windows import (
 from rabbet.onnx._node import Node, check_length, check_min_rank, check_rank
 from rabbet.onnx._table import converter
 from rabbet.ops import _primitives as prim
-from rabbet.ops._operands import reshaped, sliced
+from rabbet.ops._operands import sliced
+from rabbet.ops._transposed_conv import transposed_conv
 from rabbet_runtime.errors import ShapeError, UnsupportedError
-from rabbet_runtime.extent import Extent
 
 _LIMIT = "at most 3 spatial axes"
 
@@ -54,28 +52,16 @@ def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 @converter("ConvTranspose", limit=_LIMIT)
 def _conv_transpose(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A convolution of the input, spread out by the strides, with the kernel reversed."""
     window, groups = kernel_window(node, x, weight), node.positive("group")
-    (inputs, outputs), spatial = weight.shape[:2], range(2, x.ndim)
+    inputs, outputs = weight.shape[:2]
     x = node.sizes.conform(x, replace(x.shape, 1, inputs), "the input has the weight's channels")
     grouped = node.sizes.reshape(weight, [groups, inputs // groups, outputs, *window.kernel])
-    swapped = ops.moveaxis(grouped, 1, 2)
-    weight = reshaped(swapped, [groups * outputs, inputs // groups, *window.kernel])
-
-    zeros, gaps = [0] * x.ndim, [0, 0, *(stride - 1 for stride in window.strides)]
-    widths: list[tuple[Extent, Extent]] = []
     trims = _transposed_trims(node, window, x)
-    if any(gaps):
-        x = prim.pad(x, ops.asarray(0, dtype=x.dtype), zeros, zeros, gaps)
-    for axis, span, (low, high) in zip(spatial, window.spans, trims, strict=True):
-        x, pair = cropped(node, x, axis, span - 1 - low, span - 1 - high)
-        widths.append(pair)
-    x = ops.pad(x, spatially(widths))
-    y = prim.conv(x, prim.reverse(weight, spatial), [1] * len(spatial), window.dilations, groups)
+    y = transposed_conv(x, grouped, window.strides, window.dilations, trims)
     return y if bias is None else y + per_channel(node, bias, y)
 
 
-def _transposed_trims(node: Node, window: Window, x: Tensor) -> Pads:
+def _transposed_trims(node: Node, window: Window, x: Tensor) -> list[tuple[int, int]]:
     """How much is cut from each end of the full result. A negative amount adds zeros."""
     rank, sizes = x.ndim - 2, x.shape[2:]
     extra = check_length(node.get("output_padding") or [0] * rank, "output_padding", rank)
@@ -87,7 +73,8 @@ def _transposed_trims(node: Node, window: Window, x: Tensor) -> Pads:
         full = (sizes[axis] - 1) * window.strides[axis] + window.spans[axis] + extra[axis]
         total = node.static(full - target)
         pads[axis] = halves(node, total) if total >= 0 else (0, total)
-    return [(low, high - more) for (low, high), more in zip(pads, extra, strict=True)]
+    ends = zip(pads, extra, strict=True)
+    return [(node.static(low), node.static(high - more)) for (low, high), more in ends]
 
 
 @converter("Col2Im")
