@@ -233,6 +233,16 @@ def test_long_sum_keeps_its_digits(shape):
     np.testing.assert_allclose(got, x.sum(0, np.float64), rtol=3e-5)
 
 
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize("is_free", [False, True])
+def test_transposition_in_tiles_of_any_size(order, is_free):
+    shapes = [(9, 33, 130), (1, 1, 1), (3, 129, 7)] if is_free else [(9, 33, 130)]
+    model = compiled(lambda x: -ops.permute_dims(x, order), tuple("abc") if is_free else shapes[0])
+    for shape in shapes:
+        x = normal(*shape)
+        np.testing.assert_array_equal(model(x), -x.transpose(order))
+
+
 def test_result_does_not_depend_on_the_thread_count():
     weight, x = normal(300, 200), normal(130, 300)
     graph = rabbet.Graph("threads")

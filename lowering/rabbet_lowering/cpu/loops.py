@@ -7,7 +7,7 @@ lane computes a point of its own. If along reduced loops, they share a row and c
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -23,6 +23,8 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
+_TILE_ROWS = 32  # of a transposition
+
 
 @dataclass(frozen=True)
 class _Direction:
@@ -30,6 +32,7 @@ class _Direction:
 
     axes: range
     width: int
+    scattered: int = 0  # how many accesses are not contiguous
 
 
 def schedule_loops(task: Task) -> None:
@@ -42,6 +45,10 @@ def schedule_loops(task: Task) -> None:
             _Row(task, unflatten(row, parallel), direction).compute()
         return
 
+    if direction.scattered and not kernel.anchors and (found := _transposition(task, direction)):
+        _transpose(task, *found)
+        return
+
     def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
         compute_point(task, outer + inner, lanes)
 
@@ -52,6 +59,9 @@ def schedule_loops(task: Task) -> None:
 def schedule_fibres(task: Task) -> None:
     fibres = Fibres.of(task.kernel)
     width = task.machine.lanes(task.kernel.anchor.element) if fibres.vectorises else 1
+    # A fibre steps from row to row, so it should take whole cache lines of each.
+    if width > 1 and product(fibres.after) % (width * INTERLEAVE) == 0:
+        width *= INTERLEAVE
     width = narrowed(width, product(fibres.after))
 
     def compute(before: Index, after: Index, lanes: Lanes) -> None:
@@ -84,17 +94,48 @@ def _spread(
         task.sweep(count, width, step)
 
 
+def _transposition(task: Task, direction: _Direction) -> tuple[int, int] | None:
+    """The loops along which the kernel's reads and its writes run, if they are not the same."""
+    shape, width = task.kernel.frame.parallel, task.machine.lanes(task.kernel.anchor.element)
+    long = [axis for axis, n in enumerate(shape) if not isinstance(n, int) or n >= width]
+    if not long or product(shape[long[-1] + 1 :]) != 1:
+        return None
+    *others, last = long
+    for axis in reversed(others):
+        if task.count_scattered(range(axis, axis + 1), width) <= direction.scattered:
+            return axis, last
+    return None
+
+
+def _transpose(task: Task, rows: int, columns: int) -> None:
+    """Go down a few rows with each vector of columns, which uses up the lines that it reads."""
+    shape, indices = task.kernel.frame.parallel, task.indices
+    steps = {rows: _TILE_ROWS, columns: TASK_ELEMENTS // _TILE_ROWS}
+    counts = [ceildiv(extent, steps.get(axis, 1)) for axis, extent in enumerate(shape)]
+    with task.share(product(counts), TASK_ELEMENTS) as item:
+        tile = unflatten(item, counts)
+        (top, height), (left, length) = (indices.piece(tile[a], steps[a], shape[a]) for a in steps)
+
+        def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
+            with indices.loops([height]) as nest:
+                point = list(tile)
+                point[rows] = indices.named(top + nest.index[0], shape[rows])
+                point[columns] = left + position
+                compute_point(task, tuple(point), lanes)
+
+        task.sweep(length, task.machine.lanes(task.kernel.anchor.element), step)
+
+
 def _choose(task: Task) -> _Direction:
     """The first direction in which all accesses are contiguous, or else the least scattered."""
     directions = list(_directions(task)) or [_Direction(range(0), 1)]
-    best, fewest = directions[0], None
+    tried = []
     for direction in directions if len(directions) > 1 else ():
         scattered = task.count_scattered(direction.axes, direction.width)
-        if fewest is None or scattered < fewest:
-            best, fewest = direction, scattered
+        tried.append(replace(direction, scattered=scattered))
         if scattered == 0:
             break
-    return best
+    return min(tried or directions, key=lambda direction: direction.scattered)
 
 
 def _directions(task: Task) -> Iterator[_Direction]:

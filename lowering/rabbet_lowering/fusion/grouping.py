@@ -129,6 +129,8 @@ class Grouping:
                 self._store(tensor)
         if tensor.role is Role.CONTRACTION:
             self._prepare_operand(tensor)
+        if tensor.role is Role.WINDOW:
+            self._prepare_window(tensor)
 
     def _joined(self, tensor: Tensor, step: int) -> Group | None:
         group = self._open.get(step)
@@ -154,6 +156,13 @@ class Grouping:
         is_dense = contraction.label == "conv" and contraction.shape[-1] != 1  # not depthwise
         if lhs.label == "pad" and is_dense and not self._inline_padding:
             self._store(lhs)
+
+    def _prepare_window(self, pool: Tensor) -> None:
+        """Store padding along the last axis, where the lanes of a vector would disagree on it."""
+        pad = pool.operands[0]
+        is_last_padded = pad.label == "pad" and pad.shape[-1:] != pad.extracted[-1].shape[-1:]
+        if is_last_padded and not self._inline_padding:
+            self._store(pad)
 
     def _settle(self, results: list[Tensor]) -> None:
         """Decide who computes these results of one op. All their consumers are settled."""
