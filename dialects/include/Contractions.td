@@ -65,12 +65,13 @@ def Rabbet_AttentionOp : Rabbet_Op<"attention", "inferAttention"> {
     `query` is `[B, H, M, D]`, `key` is `[B, Hk, N, D]`, `value` is `[B, Hk, N, Dv]`, and the result
     is `[B, H, M, Dv]`. Head `h` uses key head `h floordiv (H / Hk)`. With `causal_offset`, query
     `i` sees key `j` only if `j <= i + causal_offset`. A row whose scores are all minus infinity
-    gives NaN, or zeros if `zero_masked_rows`. With no keys at all, the result is zero.
+    gives NaN, or zeros if `zero_masked_rows`. With `zero_nan_rows`, every row whose softmax
+    is NaN gives zeros, whatever the reason. With no keys at all, the result is zero.
   }];
   let inputs = (ins Rabbet_Tensor:$query, Rabbet_Tensor:$key, Rabbet_Tensor:$value,
                     Optional<Rabbet_Tensor>:$bias);
   let options = (ins F64Attr:$scale, OptionalAttr<Rabbet_ExtentAttr>:$causal_offset,
-                     BoolAttr:$zero_masked_rows);
+                     BoolAttr:$zero_masked_rows, OptionalAttr<BoolAttr>:$zero_nan_rows);
   let minOperands = 3;
   let rules = [
     Rule<"attention.dtype", "The operands are floats.">,

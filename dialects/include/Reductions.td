@@ -31,12 +31,13 @@ def Rabbet_ScanOp : Rabbet_Op<"scan", "inferScan"> {
 def Rabbet_SortOp : Rabbet_Op<"sort", "inferSort"> {
   let summary = "Sorts along `axis`, and gives the values and their former positions (`i64`)";
   let description = [{
-    Equal elements keep their order, in either direction. NaN is the largest value. Top-k is a
-    `sort` and a `slice`.
+    Equal elements keep their order, in either direction. NaN is the largest value. With `first`,
+    only that many entries are found, and any after them are zeros. Top-k is that and a `slice`.
   }];
   let inputs = (ins Rabbet_Tensor:$input);
-  let options = (ins I64Attr:$axis, BoolAttr:$descending);
+  let options = (ins I64Attr:$axis, BoolAttr:$descending, OptionalAttr<I64Attr>:$first);
   let results = (outs Rabbet_Tensor:$values, Rabbet_Tensor:$indices);
+  let rules = [Rule<"sort.first", "`first` is from 1 to 2^31 - 1.">];
 }
 
 def Rabbet_SoftmaxOp : Rabbet_Op<"softmax", "inferSoftmax"> {

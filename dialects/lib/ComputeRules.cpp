@@ -100,6 +100,10 @@ LogicalResult inferScan(Inference &op) {
 }
 
 LogicalResult inferSort(Inference &op) {
+  if (op.attributes.contains("first") &&
+      (op.integer("first") < 1 || op.integer("first") > INT32_MAX))
+    return op.refuse("sort.first", "Leave it out to sort everything.")
+           << "first is " << op.integer("first");
   if (failed(checkAxis(op)) || failed(op.give(op.operands[0])))
     return failure();
   return op.give(op.operands[0].shape, op.int64Type());

@@ -98,6 +98,14 @@ func.func @sum_of_bool(%a: tensor<2xi1>) {
 
 // -----
 
+func.func @sort_of_no_entries(%a: tensor<4xf32>) {
+  // expected-error @+1 {{[sort.first] first is 0}}
+  %0:2 = rabbet.sort %a {axis = 0, descending = false, first = 0} : tensor<4xf32>
+  return
+}
+
+// -----
+
 func.func @argmax_of_nothing(%a: tensor<2x0xf32>) {
   // expected-error @+1 {{[arg_reduce.empty-axis] axis 1 is empty}}
   %0 = rabbet.arg_reduce %a {kind = "max", axis = 1} : tensor<2x0xf32>

@@ -108,6 +108,24 @@ def test_a_fully_masked_row_is_nan_unless_the_graph_zeroes_it(c, zeroed):
     assert attribute_values(attention)["zero_masked_rows"] is zeroed
 
 
+@pytest.mark.parametrize("depth", [4, 16])
+def test_a_row_that_the_graph_zeroes_for_its_nan_gives_zeros(c, depth, target):
+    query = c.random(2, 5, depth)
+    query[0, 1, 2], query[1, 3, 0] = np.nan, np.inf
+    q, k, v = c.input(value=query), c.input(2, 6, depth), c.input(2, 6, depth)
+    weights = ops.softmax(q @ k.mT + c.input(5, 6), axis=-1)
+    assert c.optimize(ops.where(ops.isnan(weights), 0.0, weights) @ v)["attention"]
+    result = rabbet.compile(c.graph, **target)(*c.arrays)
+    assert np.argwhere((result == 0).all(-1)).tolist() == [[0, 1], [1, 3]]
+
+
+def test_a_nan_behind_a_selected_mask_is_not_turned_into_zeros(c):
+    q, k, v = heads(c, 2, 3)
+    weights = ops.softmax(ops.where(visible(c), q @ k.mT, -np.inf), axis=-1)
+    [attention] = c.optimize(ops.where(ops.isnan(weights), 0.0, weights) @ v)["attention"]
+    assert "zero_nan_rows" not in attribute_values(attention)
+
+
 @pytest.mark.parametrize(("offset", "hole"), [(0, False), (1, False), (1, True)])
 def test_a_constant_triangle_becomes_the_causal_offset(c, offset, hole):
     q, k, v = heads(c, 2, 3)

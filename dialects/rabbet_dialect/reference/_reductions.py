@@ -40,14 +40,19 @@ def _scan(x: Array, *, kind: str, axis: int) -> Array:
     return COMBINERS[kind].accumulate(x, axis, x.dtype)
 
 
-def _sort(x: Array, *, axis: int, descending: bool) -> tuple[Array, Array]:
+def _sort(
+    x: Array, *, axis: int, descending: bool, first: int | None = None
+) -> tuple[Array, Array]:
     keys = widened(x)
     if descending:  # reversed twice, equal elements keep their order
         backwards = np.argsort(np.flip(keys, axis), axis, kind="stable")
         order = x.shape[axis] - 1 - np.flip(backwards, axis)
     else:
         order = np.argsort(keys, axis, kind="stable")
-    return np.take_along_axis(x, order, axis), order
+    values = np.take_along_axis(x, order, axis)
+    if first is not None:
+        np.moveaxis(values, axis, 0)[first:] = np.moveaxis(order, axis, 0)[first:] = 0
+    return values, order
 
 
 def _softmax(x: Array, *, axis: int) -> Any:
@@ -116,6 +121,7 @@ def _attention(
     scale: float,
     zero_masked_rows: bool,
     causal_offset: int | None = None,
+    zero_nan_rows: bool = False,
 ) -> Any:
     sharing = query.shape[1] // max(key.shape[1], 1)
     key, value = key.repeat(sharing, axis=1), value.repeat(sharing, axis=1)
@@ -125,7 +131,10 @@ def _attention(
     if causal_offset is not None:
         i, j = np.indices(scores.shape[2:], sparse=True)
         scores = np.where(j - i <= causal_offset, scores, -np.inf)
-    result = _matmul(_softmax(scores, axis=3).astype(scores.dtype), value)
+    weights = _softmax(scores, axis=3).astype(scores.dtype)
+    result = _matmul(weights, value)
+    if zero_nan_rows:
+        return np.where(np.isnan(weights).any(axis=3, keepdims=True), 0, result)
     if zero_masked_rows:
         return np.where(np.isneginf(scores).all(axis=3, keepdims=True), 0, result)
     return result

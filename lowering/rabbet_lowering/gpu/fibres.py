@@ -127,7 +127,8 @@ class BitonicSort:
         before, length, after = _launch_by_fibre(block, self.threads)
         entries, end = Entries(block, before, after), indices.emit(length)
         with indices.loops([ceildiv(length - block.thread, self.threads)]) as nest:
-            entries.fill(indices.named(nest.index[0] * self.threads + block.thread, length))
+            position = indices.named(nest.index[0] * self.threads + block.thread, length)
+            entries.put(indices.emit(position), entries.given(position))
 
         def first_of_pair(pair: Val, distance: Val) -> Val:
             return pair * 2 - (pair & distance - 1)
@@ -139,8 +140,9 @@ class BitonicSort:
 
             def compare(pair: list[Val]) -> list[Val]:
                 low = first_of_pair(pair[0], distance)
-                with when((low ^ flipped) < end), when(entries.precedes(low ^ flipped, low)):
-                    entries.swap(low, low ^ flipped)
+                high = low ^ flipped
+                with when(high < end), when(entries.precedes(entries.get(high), entries.get(low))):
+                    entries.swap(low, high)
                 return [pair[0] + self.threads]
 
             block.barrier()
@@ -150,3 +152,7 @@ class BitonicSort:
             return [select(is_merged, run * 2, run), select(is_merged, run * 2, distance >> 1)]
 
         repeat([indices.emit(1)] * 2, lambda state: state[0] < end, compare_all)
+        if (wanted := entries.wanted(length)) != length:
+            block.barrier()
+            with indices.loops([ceildiv(length - wanted - block.thread, self.threads)]) as nest:
+                entries.clear(wanted + nest.index[0] * self.threads + block.thread)

@@ -57,7 +57,7 @@ class _Match:
     scores: Node
     steps: tuple[_Step, ...]
     softmax: Node
-    zero_masked_rows: bool
+    zero_nan_rows: bool
     output: Node
 
 
@@ -67,7 +67,7 @@ def _match(softmax: Node) -> _Match | None:
     before, after = _trace_scores(softmax.input, _MAX_OPS_SEARCHED), _trace_weights(softmax)
     if before is None or after is None:
         return None
-    (scores, steps), (output, zero_masked_rows) = before, after
+    (scores, steps), (output, zero_nan_rows) = before, after
     weights = output.input
     if scores.shape[-2:] != weights.shape[-2:] or scores.dtype != weights.dtype:
         return None
@@ -79,7 +79,7 @@ def _match(softmax: Node) -> _Match | None:
     # Work must not move into a branch or a loop, or out of one.
     if scores.op.operation.block != output.op.operation.block:
         return None
-    return _Match(scores, steps, softmax, zero_masked_rows, output)
+    return _Match(scores, steps, softmax, zero_nan_rows, output)
 
 
 def _keeps_rows(node: Node) -> bool:
@@ -143,15 +143,15 @@ def _can_fold_into_bias(steps: tuple[_Step, ...], scores: Node) -> bool:
 
 def _trace_weights(softmax: Node) -> tuple[Node, bool] | None:
     """Go on from the softmax to the matmul that weighs the values with it."""
-    node, zero_masked_rows = softmax, False
+    node, zero_nan_rows = softmax, False
     for _ in range(_MAX_OPS_SEARCHED):
         if cleaned := _nan_to_zero(node):
-            node, zero_masked_rows = cleaned, True
+            node, zero_nan_rows = cleaned, True
         user = node.only_user
         if user is None:
             return None
         if user.kind == "matmul":
-            return (user, zero_masked_rows) if user.input == node else None
+            return (user, zero_nan_rows) if user.input == node else None
         if not _keeps_rows(user) or user.dtype not in (softmax.dtype, "float16", "bfloat16"):
             return None
         node = user
@@ -197,6 +197,8 @@ def _build(match: _Match) -> Node:
     for step in match.steps:
         if causal_offset is None or step is not masks[-1]:
             scores = _after(b, step, scores, shape)
+    # A selected mask hides a NaN score, but a bias does not. That row must not pass for zeros.
+    hides_by_bias = len(masks) > (causal_offset is not None)
     query, query_scale = _unscaled(b, match.scores.input)
     keys, key_scale = _unscaled(b, match.scores.operands[1])
 
@@ -211,7 +213,8 @@ def _build(match: _Match) -> Node:
         bias=scores.bias.value if scores.bias else None,
         scale=scores.scale * query_scale * key_scale,
         causal_offset=causal_offset,
-        zero_masked_rows=match.zero_masked_rows,
+        zero_masked_rows=match.zero_nan_rows,
+        zero_nan_rows=(match.zero_nan_rows and not hides_by_bias) or None,
     )
     return b.reshape(result, match.output.shape)
 

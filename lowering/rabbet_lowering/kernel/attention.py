@@ -23,6 +23,7 @@ class Attention:
     scale: float
     causal_offset: Extent | None  # query i sees the keys up to i + offset
     zero_masked_rows: bool
+    zero_nan_rows: bool
 
     @staticmethod
     def of(anchor: Tensor) -> Attention:
@@ -37,6 +38,7 @@ class Attention:
             ir.FloatAttr(options["scale"]).value,
             extent_of(options["causal_offset"]) if "causal_offset" in options else None,
             ir.BoolAttr(options["zero_masked_rows"]).value,
+            "zero_nan_rows" in options and ir.BoolAttr(options["zero_nan_rows"]).value,
         )
 
     @property
@@ -60,6 +62,9 @@ class Attention:
         That sum is 0 if every score was -inf. The row is then NaN, as 0 times infinity, unless
         zeros were asked for or there are no keys at all. Zeros are selected: a sum may be NaN.
         """
-        gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
+        if self.zero_nan_rows:
+            gives_zeros = ~(total > 0)
+        else:
+            gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
         factor = 1 / total
         return lambda value: select(gives_zeros, 0, value * factor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from mlir import ir
 
@@ -20,6 +21,8 @@ from rabbet_lowering.linalg.numbers import computed_in, is_unsigned
 from rabbet_lowering.linalg.reductions import COMBINERS, identity_of
 from rabbet_lowering.linalg.rewriter import element_of
 from rabbet_runtime.extent import Extent, ceildiv, product
+
+Entry: TypeAlias = tuple[Val, ...]  # of a sort: a value, and its position in the input
 
 
 @dataclass(frozen=True)
@@ -110,25 +113,35 @@ def scatter(
 
 
 def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    """Heapsort, in the results themselves. Ties go by position, so the sort is stable."""
+    """Heapsort, in the results themselves. Ties go by position, so the sort is stable.
+
+    The heap holds only the entries that are wanted. Its top is the last of them, and gives way to
+    any other element that comes before it.
+    """
     indices = emitter.indices
     heap = _Heap(emitter, before, after)
-    (count,) = Fibres.of(emitter.kernel).along
+    (length,) = Fibres.of(emitter.kernel).along
+    count, top = heap.wanted(length), indices.emit(0)
     with indices.loops([count]) as nest:
-        heap.fill(nest.index[0])
-
-    # The first steps build the heap. Each later one moves its top behind it, and mends it.
-    with indices.loops([count // 2 + count]) as nest:
-        removed = indices.emit(nest.index[0] - count // 2)
-        is_building = removed < 0
-        end = select(is_building, indices.emit(count), indices.emit(count - 1) - removed)
-        with when(~is_building):
-            heap.swap(indices.emit(0), end)
-        heap.sift(select(is_building, -1 - removed, 0), end)
+        heap.put(indices.emit(nest.index[0]), heap.given(nest.index[0]))
+    with indices.loops([count // 2]) as nest:
+        heap.sift(indices.emit(count // 2 - 1 - nest.index[0]), indices.emit(count))
+    if count != length:
+        with indices.loops([length - count]) as nest:
+            position = indices.named(count + nest.index[0], length)
+            entry = heap.given(position)
+            with when(heap.precedes(entry, heap.get(top))):
+                heap.put(top, entry)
+                heap.sift(top, indices.emit(count))
+            heap.clear(position)
+    with indices.loops([count]) as nest:
+        end = indices.emit(count - 1 - nest.index[0])
+        heap.swap(top, end)
+        heap.sift(top, end)
 
 
 class Entries:
-    """One fibre of a sort's two results, as pairs of a value and its first position."""
+    """One fibre of a sort's two results."""
 
     def __init__(self, emitter: Emitter, before: Index, after: Index) -> None:
         self._emitter, self._before, self._after = emitter, before, after
@@ -139,29 +152,41 @@ class Entries:
         index = (*self._before, self._emitter.indices.variable(position), *self._after)
         return flatten(index, self.values.shape)
 
-    def get(self, position: Val) -> tuple[Val, ...]:
+    def get(self, position: Val) -> Entry:
         offset = self._offset(position)
         return tuple(buffer.load(offset) for buffer in self._buffers)
 
-    def put(self, position: Val, pair: tuple[Val, ...]) -> None:
+    def put(self, position: Val, pair: Entry) -> None:
         offset = self._offset(position)
         for buffer, value in zip(self._buffers, pair, strict=True):
             buffer.store(offset, value)
 
-    def fill(self, position: Extent) -> None:
-        """Put the input's element where it was."""
+    def wanted(self, length: Extent) -> Extent:
+        """How many entries the op asks for."""
+        assert self.values.op is not None
+        if "first" not in self.values.op.attributes:
+            return length
+        return self._emitter.indices.minimum(
+            ir.IntegerAttr(_option(self.values, "first")).value, length
+        )
+
+    def given(self, position: Extent) -> Entry:
+        """The input's element."""
         index = (*self._before, position, *self._after)
         value = self._emitter.reader().read(self.values.operands[0], index)
-        at = self._emitter.indices.emit(position)
-        self.put(at, (value, at.convert("index_cast", "i64")))
+        return value, self._emitter.indices.emit(position).convert("index_cast", "i64")
+
+    def clear(self, position: Extent) -> None:
+        zeros = constant(0, self.values.element), constant(0, "i64")
+        self.put(self._emitter.indices.emit(position), zeros)
 
     def swap(self, a: Val, b: Val) -> None:
         first, second = self.get(a), self.get(b)
         self.put(a, second)
         self.put(b, first)
 
-    def precedes(self, a: Val, b: Val) -> Val:
-        (x, x_position), (y, y_position) = self.get(a), self.get(b)
+    def precedes(self, a: Entry, b: Entry) -> Val:
+        (x, x_position), (y, y_position) = a, b
         if ir.BoolAttr(_option(self.values, "descending")).value:
             x, y = y, x
         return self._is_less(x, y) | (~self._is_less(y, x) & (x_position < y_position))
@@ -178,8 +203,8 @@ class _Heap(Entries):
         def descend(state: list[Val]) -> list[Val]:
             left = state[0] * 2 + 1
             right = minimum(left + 1, end - 1)
-            child = select(self.precedes(left, right), right, left)
-            sinks = self.precedes(state[0], child)
+            child = select(self.precedes(self.get(left), self.get(right)), right, left)
+            sinks = self.precedes(self.get(state[0]), self.get(child))
             with when(sinks):
                 self.swap(state[0], child)
             return [select(sinks, child, end)]

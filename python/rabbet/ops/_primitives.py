@@ -172,8 +172,12 @@ def scan(input: Tensor, kind: str, axis: int) -> Tensor:
 
 
 @operation
-def sort(input: Tensor, axis: int, descending: bool = False) -> tuple[Tensor, Tensor]:
-    values, indices = emit(rabbet.SortOp, input, axis=axis, descending=bool(descending))
+def sort(
+    input: Tensor, axis: int, descending: bool = False, first: int | None = None
+) -> tuple[Tensor, Tensor]:
+    values, indices = emit(
+        rabbet.SortOp, input, axis=axis, descending=bool(descending), first=first
+    )
     return values, indices
 
 
@@ -229,6 +233,7 @@ def attention(
     scale: float,
     causal_offset: ExtentLike | None = None,
     zero_masked_rows: bool = False,
+    zero_nan_rows: bool = False,
 ) -> Tensor:
     return emit(
         rabbet.AttentionOp,
@@ -239,4 +244,5 @@ def attention(
         scale=float(scale),
         causal_offset=None if causal_offset is None else known([causal_offset])[0],
         zero_masked_rows=bool(zero_masked_rows),
+        zero_nan_rows=bool(zero_nan_rows) or None,
     )[0]

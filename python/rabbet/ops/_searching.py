@@ -64,8 +64,9 @@ class TopK(NamedTuple):
 @operation
 def top_k(x: Tensor, /, k: ExtentLike, *, axis: int = -1, largest: bool = True) -> TopK:
     """The `k` largest (or smallest) elements along `axis`, in order, and their positions."""
-    axis = as_axis(axis, x.ndim)
-    return TopK(*(sliced(part, axis, 0, as_extent(k)) for part in prim.sort(x, axis, largest)))
+    axis, count = as_axis(axis, x.ndim), as_extent(k)
+    first = count if isinstance(count, int) and 0 < count < 2**31 else None
+    return TopK(*(sliced(part, axis, 0, count) for part in prim.sort(x, axis, largest, first)))
 
 
 @operation

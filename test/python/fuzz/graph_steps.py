@@ -193,7 +193,7 @@ def scan(d):
 
 def sort(d):
     x = d.tensor(ranks=range(1, 9))
-    return prim.sort(x, d.axis(x), d.chance(2))
+    return prim.sort(x, d.axis(x), d.chance(2), d.choice([None, None, 1, 3, 40]))
 
 
 def matmul(d):
@@ -265,6 +265,7 @@ def attention(d):
         scale=d.choice([0.25, 1, -0.5]),
         causal_offset=d.choice([None, keys - length, 0, -1, None]),
         zero_masked_rows=d.chance(2),
+        zero_nan_rows=d.chance(4),
     )
 
 

@@ -22,8 +22,7 @@ from rabbet_runtime.extent import Extent, product
 def _top_k(node: Node, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
     axis, count = as_axis(node["axis"], x.ndim), node["k"] if k is None else node.extent(k)
     node.sizes.require(count, "<=", x.shape[axis], "k is at most the length of the axis")
-    ordered = prim.sort(x, axis, descending=bool(node.get("largest", 1)))
-    return [sliced(part, axis, 0, count) for part in ordered]
+    return list(ops.top_k(x, count, axis=axis, largest=bool(node.get("largest", 1))))
 
 
 def _true_positions(node: Node, mask: Tensor) -> Tensor:
