@@ -69,6 +69,8 @@ CASES = [
     case("ReduceL2", 11, IMAGE, axes=[-1, 1], keepdims=0),
     case("ReduceMean", 13, np.int32([[-7, 2], [9, 2]]), axes=[1]),
     case("Pow", 15, np.int32([2, 3, 9]), np.float32([0.5, 2, -1])),
+    case("Pow", 15, np.float32([-1, 1, -1]), np.int64([2**24 + 1, 2**40, 2**24 + 2])),
+    case("Pow", 15, np.int32([0, -1, 1]), np.int64([2**32, 2**32 + 1, 2**40])),
     case("Elu", 7, f(9), alpha=0.3),
     case("HardSigmoid", 7, f(9)),
     case("Selu", 7, f(9)),

@@ -95,14 +95,23 @@ def _erf(node: Node, x: Tensor) -> Tensor:
 
 @converter("Pow")
 def _pow(node: Node, base: Tensor, exponent: Tensor) -> Tensor:
-    if base.dtype == exponent.dtype or (is_integer(base.dtype) and is_integer(exponent.dtype)):
+    if base.dtype == exponent.dtype:
         dtype = base.dtype
-    elif is_integer(base.dtype) or exponent.dtype == np.float64:
+    elif is_integer(base.dtype) and is_integer(exponent.dtype):
+        dtype = np.dtype("uint64" if base.dtype.kind == exponent.dtype.kind == "u" else "int64")
+    elif is_integer(base.dtype) or not _fits_float32(node, exponent):
         dtype = np.dtype("float64")
     else:
         dtype = np.dtype("float32") if is_half(base.dtype) else base.dtype
     power = prim.pow(*node.sizes.broadcast(converted(base, dtype), converted(exponent, dtype)))
     return converted(power, base.dtype)
+
+
+def _fits_float32(node: Node, x: Tensor) -> bool:
+    if np.can_cast(x.dtype, np.float32):
+        return True
+    known = node.peek(x) if is_integer(x.dtype) else None
+    return known is not None and bool((np.abs(known.astype(np.float64)) <= 2**24).all())
 
 
 @converter("Mod")
