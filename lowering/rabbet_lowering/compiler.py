@@ -12,7 +12,7 @@ from rabbet_dialect.module import check_program
 from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.graph import InlineCalls
-from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.passes import Pass, Upstream, register
 from rabbet_lowering.phase_mark import mark_phase, phase_of
 from rabbet_lowering.phases import PHASES, Settings
 from rabbet_runtime.program import CpuCode, CudaCode, Program
@@ -56,10 +56,13 @@ def _passes_to(end: str, module: ir.Module, settings: Settings) -> list[Pass]:
                 "give `shapes` and `precision` when you lower the graph"
             )
     passes = phases.passes_between(start, end, settings)
-    if start == "linalg":  # A graph that was converted on its own still has its calls.
-        passes.insert(0, InlineCalls())
-    # A graph needs no mark: its passes may run again, and they take other options each time.
-    return passes if end in ("rabbet", *_TEXT_PHASES) else [*passes, MarkPhase(end)]
+    if start == "linalg":
+        # A graph that was converted on its own still has its calls, and upstream's passes may have
+        # written index arithmetic as affine ops.
+        passes = [InlineCalls(), Upstream("lower-affine"), *passes]
+    if end == "rabbet":  # It needs no mark: its passes may run again, with other options each time.
+        return passes
+    return [*passes, MarkPhase(route[-2] if end in _TEXT_PHASES else end)]
 
 
 def _assembly(module: ir.Module, settings: Settings) -> str:
@@ -110,6 +113,9 @@ class CheckCodegen(Pass):
     arch: str | None = None
 
     def run(self, module: ir.Module) -> None:
+        check_choice("target", self.target, PHASES)
+        if phase_of(module) != (needed := PHASES[self.target][-2]):
+            raise OptionError(f"{self.name} takes a module in the phase '{needed}': lower it first")
         _program(module, Settings(self.target, self.arch))
 
 

@@ -55,6 +55,20 @@ def reproducer_of(error):
     return Path(str(error).split()[-1])
 
 
+def test_linalg_that_upstream_has_fused_still_compiles(target):
+    g = rabbet.Graph()
+    g.output("y", ops.max_pool(ops.reshape(-g.input("x", (2, 64)), (2, 2, 8, 4)), 2))
+    fused = passes.run(g, "convert-rabbet-to-linalg,linalg-fuse-elementwise-ops")
+    x = np.random.default_rng(0).standard_normal((2, 64), np.float32)
+    result = rabbet.compile(str(fused).encode(), **target)(x)
+    np.testing.assert_array_equal(result, -x.reshape(2, 2, 4, 2, 2, 2).min(axis=(3, 5)))
+
+
+def test_codegen_refuses_a_module_that_is_not_lowered():
+    with pytest.raises(rabbet.OptionError, match="phase 'llvm'"):
+        passes.run(graph(), "rabbet-codegen")
+
+
 def test_a_pattern_builds_ops_and_its_result_compiles():
     @passes.pattern(dialect.DivOp)
     def multiply_by_reciprocal(op):
