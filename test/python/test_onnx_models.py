@@ -59,5 +59,6 @@ def test_the_quantised_minilm_agrees_with_onnx_runtime():
         (ours,), (theirs,) = model.run(inputs).values(), onnx_runtime(path, inputs).values()
         for a, b in zip(ours.mean(axis=1), theirs.mean(axis=1), strict=True):
             cosines.append(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+    assert cosines[0] >= 0.999
     assert np.median(cosines) >= 0.999
     assert min(cosines) >= 0.99
