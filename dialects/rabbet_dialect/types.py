@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from rabbet_runtime import arrays, extent
+from rabbet_runtime import extent, memory
 from rabbet_runtime.errors import DTypeError, ShapeError
 from rabbet_runtime.extent import Extent
 
@@ -60,7 +60,7 @@ def dtype_name(element: ir.Type) -> str:
 
 def numpy_dtype(element: ir.Type) -> np.dtype[Any]:
     """The NumPy dtype of an element type."""
-    return arrays.numpy_dtype(dtype_name(element))
+    return memory.numpy_dtype(dtype_name(element))
 
 
 def _unknown_dtype(name: str) -> DTypeError:

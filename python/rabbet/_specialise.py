@@ -17,7 +17,7 @@ import numpy as np
 from rabbet._builds import Builder, Obstacle, Variant
 from rabbet._sources import OnnxSource
 from rabbet_runtime import Model
-from rabbet_runtime.arrays import Operand, as_input, as_operand, numpy_dtype
+from rabbet_runtime.arrays import Operand, as_input, as_operand
 from rabbet_runtime.errors import (
     ModelError,
     RequirementError,
@@ -25,6 +25,7 @@ from rabbet_runtime.errors import (
     VerifyError,
 )
 from rabbet_runtime.extent import evaluate, substitute, symbols
+from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import Program, Require, TensorSpec
 from rabbet_runtime.signature import Signature
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from rabbet_runtime import dlpack
 from rabbet_runtime.device_array import DeviceArray
-from rabbet_runtime.dlpack import numpy_dtype as numpy_dtype
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.memory import Array
 

@@ -7,13 +7,11 @@ import math
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rabbet_runtime.memory import Array
+from rabbet_runtime.memory import Array, numpy_dtype
 
 #: A kind of device, and an index among those of its kind.
 Place: TypeAlias = tuple[int, int]
@@ -59,14 +57,6 @@ _name_of = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", c
 _pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
-    if name == "bfloat16":
-        import_module("ml_dtypes")  # which teaches NumPy the name
-    return np.dtype(name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,12 @@
-"""Host memory for weights and arenas: aligned, and on huge pages where the system allows."""
+"""Host arrays, and memory for weights and arenas: aligned, and on huge pages if possible."""
 
 from __future__ import annotations
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -18,6 +20,14 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
+    if name == "bfloat16":
+        import_module("ml_dtypes")  # which teaches NumPy the name
+    return np.dtype(name)
 
 
 def align(size: int, alignment: int = ALIGNMENT) -> int:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rabbet_runtime.arrays import Operand, as_operand, numpy_dtype
+from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
 from rabbet_runtime.extent import Expr, Quotient, evaluate, symbol_name, symbols
+from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import TensorSpec
 
 Shape: TypeAlias = tuple[int, ...]

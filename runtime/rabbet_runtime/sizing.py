@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from rabbet_runtime.arrays import numpy_dtype
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.extent import Expr, Extent, evaluate, symbols
-from rabbet_runtime.memory import Array, out_of_memory
+from rabbet_runtime.memory import Array, numpy_dtype, out_of_memory
 from rabbet_runtime.program import Copy, Launch, Program, ReadExtent, Require, Step, walk
 
 

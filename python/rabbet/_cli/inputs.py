@@ -15,10 +15,9 @@ from rabbet._cli import flags
 from rabbet._model import Model
 from rabbet._sources import check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
-from rabbet_runtime.arrays import numpy_dtype
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import evaluate, symbol_name, symbols
-from rabbet_runtime.memory import Array
+from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.program import CheckIndex, Program, TensorSpec, walk
 
 _Result = TypeVar("_Result")
