@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
+import importlib
 import inspect
 from typing import Any
 
@@ -51,6 +51,4 @@ def summary(cls: type[Pass]) -> str:
 
 
 def _import(module: str) -> None:
-    name = f"rabbet_lowering.{module}"
-    if importlib.util.find_spec(name):
-        importlib.import_module(name)
+    importlib.import_module(f"rabbet_lowering.{module}")
