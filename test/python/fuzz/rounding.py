@@ -142,7 +142,10 @@ def _noisy(rng, evaluate, signs):
             results = [_with_any_underflow(rng, results[0])]
         if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:
             is_lost = _RANGE_CHECKS[name](evaluate, op, operands[0], symbols)
-            results = [np.where(is_lost, np.array(np.nan, results[0].dtype), results[0])]
+            # Anything goes there, also where the reference's own order gave NaN.
+            results = [
+                np.where(is_lost, np.array(rng.choice([np.nan, 0]), results[0].dtype), results[0])
+            ]
         if is_long or name in _ROUNDING:
             results = [_nudged(rng, x) for x in results]
             if is_float(result := results[0]):
