@@ -73,10 +73,12 @@ EXPORT u64 allocate_global(Device *device, u64 size) {
   u64 granules = size / GRANULE + 1;
   Allocation made = {calloc(granules, GRANULE), calloc(granules, sizeof(u16)), .size = size};
   u64 number = made.data && made.initialised ? take_number(device) : 0;
-  if (number)
+  if (number) {
+    memset(made.data + size, 0xFF, granules * GRANULE - size); // NaN, for widened loads to find
     device->allocations[number] = made;
-  else
+  } else {
     free_allocation(&made);
+  }
   return number << OFFSET_BITS;
 }
 
@@ -181,8 +183,19 @@ INLINE const char *rival(const Warp *warp, Writers writers, u16 bytes) {
   return unordered ? "with no barrier between, another warp of this block" : NULL;
 }
 
+// LLVM widens a run of read-only loads to an aligned power of two, and ignores the extra bytes.
+// Those may lie past the end, where hardware cannot fault: they share a sector with the others.
+INLINE unsigned without_widening(Site site, u64 address, unsigned size) {
+  const Allocation *allocation = allocation_at(site.warp->block->device, address);
+  u64 at = address & OFFSET_MASK;
+  if (!allocation || !(site.warp->in->form.flags & NONCOHERENT) || at + size <= allocation->size)
+    return size;
+  return at + size / 2 < allocation->size ? allocation->size - at : size;
+}
+
 const u8 *read_global(Site site, u64 address, unsigned size) {
   Block *block = site.warp->block;
+  size = without_widening(site, address, size);
   const Allocation *allocation = checked(site, "load", address, size);
   u64 at = address & OFFSET_MASK;
   require_initialised(site, allocation, at, size);

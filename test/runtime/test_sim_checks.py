@@ -77,6 +77,20 @@ FAULTS = {
 }
 
 
+@pytest.mark.parametrize(
+    ("load", "words", "is_fault"), [("nc.v4", 3, False), ("nc.v4", 2, True), ("v4", 3, True)]
+)
+def test_only_a_widened_load_may_overhang_its_allocation(load, words, is_fault):
+    body = f"ld.global.{load}.u32 {{%r0, %r1, %r2, %r3}}, [%a0];"
+    body += "st.global.v2.u32 [%a1], {%r2, %r3};"
+    arguments = kernel(body, buffers=2), np.arange(words, dtype=np.int32), Out(2, np.int32)
+    if is_fault:
+        with pytest.raises(DeviceError, match="out-of-bounds global load"):
+            run(*arguments, block=1)
+    else:
+        assert run(*arguments, block=1)[1].tolist() == [2, -1]
+
+
 @pytest.mark.parametrize("body", FAULTS)
 def test_reports(body):
     with pytest.raises(DeviceError, match=FAULTS[body]):

@@ -25,6 +25,12 @@ def test_an_index_broadcast_to_nothing_is_not_checked(target):
     assert_array_equal(result, np.float32([]), strict=True)
 
 
+def test_an_operand_that_ends_within_a_vector(target):
+    a, b = np.ones((1, 7), np.float16), np.zeros((7, 2), np.float16)
+    result = run(lambda a, b: a @ ops.cos(b), target, a=(a.shape, a), b=(b.shape, b))
+    assert_array_equal(result, np.float16([[7, 7]]), strict=True)
+
+
 def test_nothing_is_read_from_an_empty_table(target):
     with pytest.raises(rabbet.InputError, match="out of range"):
         run(lambda x, i: x[i], target, x=(("n",), np.float32([])), i=((), np.int32(0)))
