@@ -43,7 +43,19 @@ def test_minilm_keeps_its_dimensions_free_and_no_shape_arithmetic():
     assert not {"extent", "bind", "concat"} & set(ops)
 
 
-def test_the_quantised_minilm_agrees_with_onnx_runtime():
+def pooled_cosines(model, path, inputs):
+    (ours,), (theirs,) = model.run(inputs).values(), onnx_runtime(path, inputs).values()
+    pairs = zip(ours.mean(axis=1), theirs.mean(axis=1), strict=True)
+    return [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs]
+
+
+def test_the_quantised_minilm_agrees_with_onnx_runtime_on_a_passage():
+    path = exported("minilm_quantized")
+    model = rabbet.compile(path, target="cpu", cache=False)
+    assert pooled_cosines(model, path, dict(np.load(path.with_suffix(".inputs.npz"))))[0] >= 0.999
+
+
+def test_the_quantised_minilm_agrees_with_onnx_runtime_on_most_random_tokens():
     """One activation that rounds the other way changes every later layer's scales.
 
     So a few inputs agree less well, as they do between ONNX Runtime's own optimisation levels.
@@ -56,9 +68,6 @@ def test_the_quantised_minilm_agrees_with_onnx_runtime():
     for shape in [(1, 128), (3, 33), (1, 7), (1, 12), (2, 20), (1, 64)]:
         ids = rng.integers(1000, 8000, shape)
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        (ours,), (theirs,) = model.run(inputs).values(), onnx_runtime(path, inputs).values()
-        for a, b in zip(ours.mean(axis=1), theirs.mean(axis=1), strict=True):
-            cosines.append(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
-    assert cosines[0] >= 0.999
+        cosines += pooled_cosines(model, path, inputs)
     assert np.median(cosines) >= 0.999
     assert min(cosines) >= 0.99
