@@ -137,7 +137,7 @@ class Draft:
             name = f"x{len(self.inputs)}"
             x = self.inputs[name] = self.graph.input(name, shape, dtype)
         else:
-            stored = [1 if not isinstance(e, int) or self.chance(4) else e for e in shape]
+            stored = [1 if not isinstance(e, int) or self.chance(4) else abs(e) for e in shape]
             x = self.graph.constant(random_array(self.rng, stored, dtype))
             x = x if x.shape == tuple(shape) else prim.broadcast(x, shape)
         self.pool.append(x)
