@@ -69,7 +69,9 @@ class Cache:
             return
         with contextlib.suppress(OSError, ArtifactError):
             self._create()
-            artifact.write(program, self.folder / f"{key}.rabbet", durable=False)
+            path = self.folder / f"{key}.rabbet"
+            artifact.write(program, path, durable=False)
+            _mark_used(path)
             self._trim()
 
     def note(self, key: str) -> Any:
@@ -124,5 +126,6 @@ def _checksum(text: bytes) -> bytes:
 
 
 def _mark_used(path: Path) -> None:
+    now = time.time_ns()  # The file system's own clock would make uses in one of its ticks tie.
     with contextlib.suppress(OSError):
-        os.utime(path)
+        os.utime(path, ns=(now, now))
