@@ -15,9 +15,11 @@ from rabbet_lowering.graph.specialize import substitute_symbols, symbols_in
 from rabbet_lowering.graph.traversal import blocks_of, find_ops
 from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.errors import ModelError
-from rabbet_runtime.extent import symbol
+from rabbet_runtime.extent import Extent, symbol
 
 Functions = dict[str, ir.OpView]
+_Renamed = dict[str, Extent]
+_Call = tuple[ir.OpView, _Renamed]  # with the symbols that its callers' copies renamed
 
 _MAX_REGION_DEPTH = 32  # The dialect's own limit.
 
@@ -51,10 +53,10 @@ class InlineCalls(Pass):
                 "the limit; use a loop for what repeats"
             )
         fresh_names = _fresh_names(module)
-        calls = _calls(functions[entry])
+        calls: list[_Call] = [(call, {}) for call in _calls(functions[entry])]
         while calls:
-            call = calls.pop()
-            calls += _inline(call, functions[_callee(call)], fresh_names)
+            call, renamed = calls.pop()
+            calls += _inline(call, functions[_callee(call)], renamed, fresh_names)
         for name, function in functions.items():
             if name != entry:
                 function.erase()
@@ -110,13 +112,17 @@ def _bound_symbols(root: ir.Operation) -> list[str]:
     return [ir.StringAttr(op.attributes["symbol"]).value for op in find_ops(root, {"rabbet.bind"})]
 
 
-def _inline(call: ir.OpView, callee: ir.OpView, fresh_names: Iterator[str]) -> list[ir.OpView]:
+def _inline(
+    call: ir.OpView, callee: ir.OpView, renamed: _Renamed, fresh_names: Iterator[str]
+) -> list[_Call]:
     """Replace one call, and return the calls that came with the copy."""
     if not len(callee.regions[0].blocks):
         raise ModelError(f"function {_name(callee)!r} is called but has no body; define it")
     copy = callee.operation.clone(ip=ir.InsertionPoint(callee)).opview
-    _rename_bound_symbols(copy, fresh_names)
-    calls = _calls(copy)
+    renamed = renamed | _rename_binds(copy, fresh_names)
+    if renamed:
+        substitute_symbols(copy.operation, renamed)
+    calls = [(inner, renamed) for inner in _calls(copy)]
     body = copy.regions[0].blocks[0]
     for argument, operand in zip(body.arguments, call.operands, strict=True):
         argument.replace_all_uses_with(operand)
@@ -125,15 +131,14 @@ def _inline(call: ir.OpView, callee: ir.OpView, fresh_names: Iterator[str]) -> l
     return calls
 
 
-def _rename_bound_symbols(function: ir.OpView, fresh_names: Iterator[str]) -> None:
+def _rename_binds(function: ir.OpView, fresh_names: Iterator[str]) -> _Renamed:
     """Each copy of a `bind` has a value of its own, so it needs a symbol of its own."""
-    renamed = {}
+    renamed: _Renamed = {}
     for bind in find_ops(function.operation, {"rabbet.bind"}):
         name = next(fresh_names)
         renamed[ir.StringAttr(bind.attributes["symbol"]).value] = symbol(name)
         bind.attributes["symbol"] = ir.StringAttr.get(name)
-    if renamed:
-        substitute_symbols(function.operation, renamed)
+    return renamed
 
 
 def replace_with_block(op: ir.OpView, block: ir.Block) -> list[ir.OpView]:

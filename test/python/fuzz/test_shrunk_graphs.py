@@ -31,6 +31,13 @@ def test_an_operand_that_ends_within_a_vector(target):
     assert_array_equal(result, np.float16([[7, 7]]), strict=True)
 
 
+def test_a_size_bound_in_a_function_reaches_the_function_that_it_calls(target):
+    doubled = ops.function(lambda x: x + x)
+    total = ops.function(lambda x: ops.sum(doubled(ops.nonzero(x)[0])))
+    x = np.int32([0, 5, 0, 7])
+    assert run(lambda x: total(x) + total(x - 5), target, x=(x.shape, x)) == 8 + 10
+
+
 def test_nothing_is_read_from_an_empty_table(target):
     with pytest.raises(rabbet.InputError, match="out of range"):
         run(lambda x, i: x[i], target, x=(("n",), np.float32([])), i=((), np.int32(0)))
