@@ -27,11 +27,11 @@ from rabbet_runtime.errors import (
 )
 
 if TYPE_CHECKING:
-    from rabbet._compile import compile, load, lower
-    from rabbet._graph import Graph
-    from rabbet._jit import jit
-    from rabbet._model import Model
-    from rabbet._tensor import Tensor
+    from rabbet._driver.compile import compile, load, lower
+    from rabbet._driver.jit import jit
+    from rabbet._driver.model import Model
+    from rabbet._graph.graph import Graph
+    from rabbet._graph.tensor import Tensor
 
     from . import onnx, ops, passes
 
@@ -65,13 +65,13 @@ __all__ = [
 
 _SUBMODULES = ("onnx", "ops", "passes")
 _DEFINED_IN = {
-    "Graph": "_graph",
-    "Model": "_model",
-    "Tensor": "_tensor",
-    "compile": "_compile",
-    "jit": "_jit",
-    "load": "_compile",
-    "lower": "_compile",
+    "Graph": "_graph.graph",
+    "Model": "_driver.model",
+    "Tensor": "_graph.tensor",
+    "compile": "_driver.compile",
+    "jit": "_driver.jit",
+    "load": "_driver.compile",
+    "lower": "_driver.compile",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

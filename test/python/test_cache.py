@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import rabbet
-from rabbet import _fingerprint
-from rabbet._cache import Cache
+from rabbet._driver import fingerprint
+from rabbet._driver.cache import Cache
 from rabbet_lowering import compiler
 
 X = np.arange(300, dtype=np.float32)
@@ -87,24 +87,24 @@ def test_options_and_the_compiler_are_part_of_the_key(tmp_path, builds, monkeypa
         assert offset_of(path, **options) == 1
     assert len(builds) == 3
     for part in ("of_compiler", "of_this_cpu"):
-        monkeypatch.setattr(_fingerprint, part, lambda: "another")
+        monkeypatch.setattr(fingerprint, part, lambda: "another")
         offset_of(path)
     assert len(builds) == 5
 
 
 def test_a_remembered_hash_notices_a_write_that_hides_its_time(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr(_fingerprint, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(fingerprint, "_SETTLED_SECONDS", -1)
     path, cache = tmp_path / "large", Cache(folder, 1 << 20)
     path.write_bytes(bytes(5 << 20))
-    status, first = path.stat(), _fingerprint.of_file(path, cache)
+    status, first = path.stat(), fingerprint.of_file(path, cache)
     assert len(list(folder.iterdir())) == 1
-    assert _fingerprint.of_file(path, cache) == first
+    assert fingerprint.of_file(path, cache) == first
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         with path.open("r+b") as file:
             file.seek(123_456)
             file.write(b"\1")
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert _fingerprint.of_file(path, cache) != first
+    assert fingerprint.of_file(path, cache) != first
 
 
 @pytest.mark.parametrize(

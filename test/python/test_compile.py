@@ -11,7 +11,8 @@ import onnx
 import pytest
 
 import rabbet
-from rabbet import _progress, ops
+from rabbet import ops
+from rabbet._driver import progress
 from rabbet_lowering import gpu
 from rabbet_lowering.phases import GPU_ARCHS
 from rabbet_runtime.cuda import nvidia
@@ -279,7 +280,7 @@ def test_the_default_arch_is_the_newest_that_the_gpu_runs(capability, arch, monk
 
 
 def test_progress_shows_only_on_a_terminal(capsys, monkeypatch):
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     rabbet.compile(graph(), target="cpu", cache=False)
     assert capsys.readouterr() == ("", "")

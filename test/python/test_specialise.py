@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import rabbet
-from rabbet import _specialise
+from rabbet._driver import specialise
 from rabbet_lowering import compiler
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -129,7 +129,7 @@ def test_an_input_of_unknown_rank():
 
 
 def test_variants_are_bounded_and_the_disk_cache_backs_them(builds, monkeypatch, tmp_path):
-    monkeypatch.setattr(_specialise, "MAX_VARIANTS", 2)
+    monkeypatch.setattr(specialise, "MAX_VARIANTS", 2)
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
     for cache, compiles in [(False, 4), (True, 3)]:
         builds.clear()

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import rabbet_runtime
-from rabbet._builds import Obstacle
 from rabbet._cli import flags, inputs, text
-from rabbet._model import Model
-from rabbet._sources import is_saved_program
+from rabbet._driver.model import Model
+from rabbet._driver.programs import Obstacle
+from rabbet._driver.sources import is_saved_program
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.memory import Array
 

@@ -6,9 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from rabbet._builds import Obstacle, Variant
 from rabbet._cli import flags, text
-from rabbet._compile import phase_text
+from rabbet._driver.compile import phase_text
+from rabbet._driver.programs import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import ALL_PHASES
 from rabbet_runtime import artifact

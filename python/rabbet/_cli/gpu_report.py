@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 from rabbet._cli import inputs, ptxas, text
 from rabbet._cli.occupancy import occupancy
-from rabbet._model import Model
-from rabbet._options import Placement
-from rabbet._sources import free_dimensions
+from rabbet._driver.model import Model
+from rabbet._driver.options import Placement
+from rabbet._driver.sources import free_dimensions
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.extent import evaluate, symbols

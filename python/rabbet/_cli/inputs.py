@@ -12,8 +12,8 @@ from typing import TypeVar
 import numpy as np
 
 from rabbet._cli import flags
-from rabbet._model import Model
-from rabbet._sources import check_dimensions, free_dimensions
+from rabbet._driver.model import Model
+from rabbet._driver.sources import check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import evaluate, symbol_name, symbols

@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rabbet._builds import Builder, Obstacle, Variant
 from rabbet._cli import flags, gpu_report, inputs, page, text
 from rabbet._cli.work import work_of
-from rabbet._sources import OnnxSource, check_dimensions, free_dimensions
+from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.sources import OnnxSource, check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import memory
 from rabbet_runtime.errors import ModelError, VerifyError

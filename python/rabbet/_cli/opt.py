@@ -15,10 +15,11 @@ from typing import NoReturn
 
 from mlir import _mlir_libs, ir
 
-from rabbet import __version__, _mlir_text
+from rabbet import __version__
 from rabbet._cli.exits import exit_status
 from rabbet._cli.opt_session import Session
-from rabbet._sources import MLIR_BYTECODE_MAGIC
+from rabbet._driver import mlir_text
+from rabbet._driver.sources import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
 from rabbet_lowering import catalog, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError
@@ -75,7 +76,7 @@ def _main(argv: Sequence[str]) -> int:
     data = sys.stdin.buffer.read() if is_piped else _read(Path(arguments.file))
     text = ""
     if not data.startswith(MLIR_BYTECODE_MAGIC):
-        text = _mlir_text.as_utf8(data).decode(errors="replace")
+        text = mlir_text.as_utf8(data).decode(errors="replace")
     with create_context():
         passes = _passes(arguments, flags, text)
         for name in arguments.mlir_print_ir_before + arguments.mlir_print_ir_after:
@@ -85,7 +86,7 @@ def _main(argv: Sequence[str]) -> int:
 
     # Only a file that MLIR reads itself gets its name into the locations.
     is_whole_file = not (is_piped or arguments.split_input_file) and Path(arguments.file).is_file()
-    is_whole_file &= _mlir_text.as_utf8(data) == data
+    is_whole_file &= mlir_text.as_utf8(data) == data
     session = Session(arguments, passes, "<stdin>" if is_piped else arguments.file, is_whole_file)
     parts = _split(text) if arguments.split_input_file and text else [text or data]
     outputs = [session.process(part) for part in parts]

@@ -14,7 +14,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 
-from rabbet._options import Options
+from rabbet._driver.options import Options
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.table import CONVERTERS, name_of

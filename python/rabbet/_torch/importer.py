@@ -16,10 +16,10 @@ import torch
 from torch.fx import Node
 
 from rabbet import ops
-from rabbet._dtypes import NAMES
-from rabbet._graph import Graph
-from rabbet._shapes import Shape
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import NAMES
+from rabbet._graph.graph import Graph
+from rabbet._graph.shapes import Shape
+from rabbet._graph.tensor import Tensor
 from rabbet._torch import arithmetic, layers, movement  # noqa: F401  (they fill the table)
 from rabbet._torch.sizes import SYMBOLIC, NeedsSizes, Symbols, evaluate, symbol_name, to_extent
 from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of, restated

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
-from rabbet._dtypes import is_bool
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_bool
+from rabbet._graph.tensor import Tensor
 from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed, restated
 from rabbet.ops import _primitives as prim
 from rabbet_runtime.errors import UnsupportedError

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._shapes import replace
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.shapes import replace
+from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
 from rabbet._torch.table import Call, cast, converts
 from rabbet.ops import _primitives as prim

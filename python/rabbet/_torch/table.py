@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from rabbet import ops
-from rabbet._dtypes import DType, as_dtype, is_half
-from rabbet._shapes import Shape
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import DType, as_dtype, is_half
+from rabbet._graph.shapes import Shape
+from rabbet._graph.tensor import Tensor
 from rabbet._torch.sizes import NeedsSizes
 from rabbet.ops import _primitives as prim
 from rabbet_runtime.extent import Expr

@@ -10,8 +10,8 @@ from functools import partial
 
 from mlir import ir
 
-from rabbet._graph import Graph
-from rabbet._tensor import Tensor
+from rabbet._graph.graph import Graph
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits, _schemas, _types, _values
 from rabbet.onnx._catalogue import Catalogue
 from rabbet.onnx._node import NeedsSpecialising, Node

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from rabbet._dtypes import Array
-from rabbet._graph import Graph
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import Array
+from rabbet._graph.graph import Graph
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits, _types, _values
 from rabbet.onnx._catalogue import Catalogue
 from rabbet.onnx._files import Source, Storage

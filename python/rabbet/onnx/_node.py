@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rabbet._dtypes import Array, is_integer
-from rabbet._graph import Graph
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import Array, is_integer
+from rabbet._graph.graph import Graph
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits
 from rabbet.onnx._sizes import Sizes
 from rabbet.onnx._structure import Attribute, Body, Operation

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-from rabbet._graph import Graph
-from rabbet._shapes import Shape
-from rabbet._tensor import Tensor
+from rabbet._graph.graph import Graph
+from rabbet._graph.shapes import Shape
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._arithmetic import is_at_least, maximum
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import reshaped, stretched

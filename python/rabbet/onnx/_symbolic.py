@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from mlir import ir
 
-from rabbet._dtypes import Array, DType, as_dtype, is_float
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import Array, DType, as_dtype, is_float
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _arithmetic, _limits
 from rabbet.onnx._arithmetic import Ratio
 from rabbet.onnx._sizes import Sizes

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import onnx
 
-from rabbet._tensor import Tensor
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 
 

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from mlir import ir
 from mlir.dialects import func
 
-from rabbet._builder import (
+from rabbet._graph.builder import (
     Scope,
     adopt,
     call_user,
@@ -22,9 +22,9 @@ from rabbet._builder import (
     operation,
     transact,
 )
-from rabbet._refusal import shape_error, usage_error
-from rabbet._structure import Structure, flatten, static_key
-from rabbet._tensor import Tensor
+from rabbet._graph.pytree import Structure, flatten, static_key
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.tensor import Tensor
 from rabbet.ops._operands import as_tensor
 from rabbet_dialect import rabbet
 from rabbet_runtime.extent import symbols

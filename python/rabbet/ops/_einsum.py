@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rabbet._builder import operation
-from rabbet._refusal import shape_error
-from rabbet._shapes import broadcast_shapes
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.refusal import shape_error
+from rabbet._graph.shapes import broadcast_shapes
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops._linalg import contracted, diagonal
 from rabbet.ops._manipulation import moveaxis
 from rabbet.ops._operands import as_tensors, stretched, transposed

@@ -6,11 +6,11 @@ import math
 
 from numpy.typing import DTypeLike
 
-from rabbet._builder import operation
-from rabbet._dtypes import is_float
-from rabbet._refusal import dtype_error
-from rabbet._shapes import common_shape
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.refusal import dtype_error
+from rabbet._graph.shapes import common_shape
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._operands import (
     aligned,

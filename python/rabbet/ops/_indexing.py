@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rabbet._builder import operation
-from rabbet._dtypes import as_array, is_bool, is_integer
-from rabbet._refusal import dtype_error, shape_error
-from rabbet._shapes import as_axis, as_extent, broadcast_shapes, replace
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.dtypes import as_array, is_bool, is_integer
+from rabbet._graph.refusal import dtype_error, shape_error
+from rabbet._graph.shapes import as_axis, as_extent, broadcast_shapes, replace
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._manipulation import broadcast_arrays, gathered, moveaxis
 from rabbet.ops._operands import as_tensor, reshaped, stretched

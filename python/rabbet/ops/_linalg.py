@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from rabbet._builder import operation
-from rabbet._refusal import shape_error
-from rabbet._shapes import as_axes, as_axis, as_integer, common_shape
-from rabbet._tensor import Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.refusal import shape_error
+from rabbet._graph.shapes import as_axes, as_axis, as_integer, common_shape
+from rabbet._graph.tensor import Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops import _statistics as statistics
 from rabbet.ops._creation import matrix_extents

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from rabbet._builder import operation
-from rabbet._refusal import shape_error, usage_error
-from rabbet._shapes import (
+from rabbet._graph.builder import operation
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.shapes import (
     Axes,
     ExtentLike,
     ShapeLike,
@@ -18,7 +18,7 @@ from rabbet._shapes import (
     broadcast_shapes,
     replace,
 )
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import clip, minimum
 from rabbet.ops._operands import (

@@ -7,11 +7,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rabbet._builder import current_graph
-from rabbet._dtypes import DType, as_dtype, default_dtype, fit_scalar, is_bool, is_float, is_half
-from rabbet._refusal import dtype_error
-from rabbet._shapes import common_shape
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import current_graph
+from rabbet._graph.dtypes import (
+    DType,
+    as_dtype,
+    default_dtype,
+    fit_scalar,
+    is_bool,
+    is_float,
+    is_half,
+)
+from rabbet._graph.refusal import dtype_error
+from rabbet._graph.shapes import common_shape
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative
 

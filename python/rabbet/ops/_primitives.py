@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 from numpy.typing import DTypeLike
 
-from rabbet._builder import emit, known, operation
-from rabbet._dtypes import as_dtype, name_of
-from rabbet._graph import Graph
-from rabbet._shapes import ExtentLike, ShapeLike, as_integer
-from rabbet._tensor import Tensor
+from rabbet._graph.builder import emit, known, operation
+from rabbet._graph.dtypes import as_dtype, name_of
+from rabbet._graph.graph import Graph
+from rabbet._graph.shapes import ExtentLike, ShapeLike, as_integer
+from rabbet._graph.tensor import Tensor
 from rabbet_dialect import rabbet
 from rabbet_dialect.types import element_type
 

@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rabbet._builder import current_graph, operation
-from rabbet._dtypes import is_float, is_integer
-from rabbet._refusal import dtype_error, shape_error, usage_error
-from rabbet._shapes import ExtentLike, as_axis, as_extent, replace
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import current_graph, operation
+from rabbet._graph.dtypes import is_float, is_integer
+from rabbet._graph.refusal import dtype_error, shape_error, usage_error
+from rabbet._graph.shapes import ExtentLike, as_axis, as_extent, replace
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops import _statistics as statistics
 from rabbet.ops._control import while_loop

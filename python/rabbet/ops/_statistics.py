@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from rabbet._builder import operation
-from rabbet._dtypes import is_bool, is_float
-from rabbet._refusal import shape_error
-from rabbet._shapes import Axes, as_axes, as_axis, as_integer, replace
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.dtypes import is_bool, is_float
+from rabbet._graph.refusal import shape_error
+from rabbet._graph.shapes import Axes, as_axes, as_axis, as_integer, replace
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import maximum, truth
 from rabbet.ops._manipulation import padded

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from rabbet._builder import operation
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import copysign, float_bits, isinf, maximum, minimum, where
 from rabbet.ops._operands import aligned, in_full_precision

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rabbet._builder import operation
-from rabbet._tensor import Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.tensor import Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._manipulation import padded
 from rabbet.ops._operands import as_tensor, reshaped, sliced, transposed

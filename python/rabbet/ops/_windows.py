@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from rabbet._builder import operation
-from rabbet._dtypes import lowest
-from rabbet._refusal import shape_error
-from rabbet._shapes import as_integer, as_sequence
-from rabbet._tensor import Tensor
+from rabbet._graph.builder import operation
+from rabbet._graph.dtypes import lowest
+from rabbet._graph.refusal import shape_error
+from rabbet._graph.shapes import as_integer, as_sequence
+from rabbet._graph.tensor import Tensor
 from rabbet.ops import _primitives as prim
 from rabbet.ops._creation import ones
 from rabbet.ops._manipulation import padded

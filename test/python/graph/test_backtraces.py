@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rabbet
-from rabbet import _origin
+from rabbet._graph import origin as origins
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def test_no_frame_is_kept_alive(x):
 
 
 def test_many_threads_resolve_it_once(x, monkeypatch):
-    resolved, resolve = [], _origin._resolve
-    monkeypatch.setattr(_origin, "_resolve", lambda *at: resolved.append(at) or resolve(*at))
+    resolved, resolve = [], origins._resolve
+    monkeypatch.setattr(origins, "_resolve", lambda *at: resolved.append(at) or resolve(*at))
     error = misfit(x, depth=40)
     assert not resolved
     start = threading.Barrier(8)

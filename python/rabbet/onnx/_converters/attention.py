@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from rabbet import ops
-from rabbet._shapes import replace
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import along, positions
 from rabbet.onnx._converters.shapes import joined
 from rabbet.onnx._node import Node, check_rank

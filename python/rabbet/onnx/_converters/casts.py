@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._dtypes import is_integer
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_integer
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._node import Node
 from rabbet.onnx._table import converter

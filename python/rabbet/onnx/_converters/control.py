@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
-from rabbet._tensor import Tensor
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits
 from rabbet.onnx._converters.loops import ShapeVaries, loop_while, rehearse, rehearse_trip, repeat
 from rabbet.onnx._converters.shapes import joined

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from rabbet import ops
-from rabbet._shapes import replace
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.normalisation import per_channel
 from rabbet.onnx._converters.windows import (
     Window,

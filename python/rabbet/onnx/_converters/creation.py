@@ -6,9 +6,9 @@ import numpy as np
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._dtypes import is_integer
-from rabbet._shapes import as_axis
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_integer
+from rabbet._graph.shapes import as_axis
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._node import Node, check_length, check_min_rank, check_rank, scalar
 from rabbet.onnx._table import converter

@@ -9,8 +9,8 @@ from functools import reduce
 import numpy as np
 
 from rabbet import ops
-from rabbet._dtypes import is_float, is_half, is_integer
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float, is_half, is_integer
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import along
 from rabbet.onnx._node import Node, scalar
 from rabbet.onnx._table import converter

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._shapes import replace
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.shapes import replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import positions
 from rabbet.onnx._converters.loops import repeat
 from rabbet.onnx._node import Node, check_length, check_min_rank, check_rank

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from rabbet import ops
-from rabbet._tensor import Tensor
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._arithmetic import is_at_least
 from rabbet.onnx._node import Node
 from rabbet.onnx._sizes import may_be_equal

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rabbet import ops
-from rabbet._shapes import as_axis, replace
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axis, replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._converters.creation import along
 from rabbet.onnx._node import Node, check_min_rank

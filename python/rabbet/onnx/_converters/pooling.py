@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from rabbet import ops
-from rabbet._dtypes import lowest
-from rabbet._tensor import Operand, Tensor
+from rabbet._graph.dtypes import lowest
+from rabbet._graph.tensor import Operand, Tensor
 from rabbet.onnx._converters.creation import along
 from rabbet.onnx._converters.windows import Pads, Window, explicit_pads, is_same_padded, spatially
 from rabbet.onnx._node import Node, check_length, check_min_rank

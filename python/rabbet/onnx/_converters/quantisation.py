@@ -6,9 +6,9 @@ import ml_dtypes
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._shapes import as_axis, replace
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.shapes import as_axis, replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._converters.casts import cast
 from rabbet.onnx._converters.convolution import convolve

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rabbet import ops
-from rabbet._tensor import Tensor
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import along
 from rabbet.onnx._converters.indexing import reversed_prefixes
 from rabbet.onnx._converters.loops import repeat

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._shapes import as_axes, as_axis, replace
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.shapes import as_axes, as_axis, replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import positions
 from rabbet.onnx._converters.shapes import flattened
 from rabbet.onnx._node import Node

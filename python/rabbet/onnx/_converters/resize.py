@@ -10,9 +10,9 @@ from functools import reduce
 import numpy as np
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._shapes import as_axes, replace
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.shapes import as_axes, replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits
 from rabbet.onnx._arithmetic import Ratio
 from rabbet.onnx._converters.creation import along

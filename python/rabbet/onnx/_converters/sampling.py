@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from rabbet import ops
-from rabbet._dtypes import is_float
-from rabbet._tensor import Tensor
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.convolution import kernel_window
 from rabbet.onnx._converters.creation import along, positions
 from rabbet.onnx._converters.normalisation import per_channel

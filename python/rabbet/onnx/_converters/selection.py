@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rabbet import ops
-from rabbet._shapes import as_axis
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axis
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._converters.creation import positions
 from rabbet.onnx._converters.loops import loop_while, repeat
 from rabbet.onnx._converters.shapes import flattened

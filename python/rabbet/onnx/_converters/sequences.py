@@ -7,8 +7,8 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from rabbet import ops
-from rabbet._shapes import as_axis
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axis
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _limits, _types
 from rabbet.onnx._converters.shapes import joined
 from rabbet.onnx._converters.slicing import pieces

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from rabbet import ops
-from rabbet._shapes import as_axes, as_axis, replace
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axes, as_axis, replace
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._node import Node, check_length, check_rank
 from rabbet.onnx._table import converter
 from rabbet.onnx._values import Value

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from rabbet import ops
-from rabbet._shapes import as_axis
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axis
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx import _types
 from rabbet.onnx._arithmetic import minimum
 from rabbet.onnx._converters.creation import along, positions

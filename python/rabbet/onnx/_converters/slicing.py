@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
-from rabbet._shapes import as_axes, as_axis
-from rabbet._tensor import Tensor
+from rabbet._graph.shapes import as_axes, as_axis
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._arithmetic import grows, is_at_least
 from rabbet.onnx._node import Node, check_length, scalar
 from rabbet.onnx._table import converter

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rabbet._tensor import Tensor
+from rabbet._graph.tensor import Tensor
 from rabbet.onnx._arithmetic import maximum
 from rabbet.onnx._converters.creation import positions
 from rabbet.onnx._node import Node, check_length

@@ -15,7 +15,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rabbet import _cache, _fingerprint
+from rabbet._driver import fingerprint
+from rabbet._driver.cache import Cache, cache_key
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.artifact.container import MAGIC
 from rabbet_runtime.errors import ModelError
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     import onnx
     from mlir import ir
 
-    from rabbet._graph import Graph
+    from rabbet._graph.graph import Graph
     from rabbet.onnx._model import OnnxModel
 
 SourceLike: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph | ir.Module"
@@ -45,7 +46,7 @@ def identify(source: SourceLike) -> MlirSource | OnnxSource:
         data = bytes(source)
         is_mlir = data.startswith(MLIR_BYTECODE_MAGIC) or _MLIR_TEXT.match(data)
         return MlirSource(data) if is_mlir else OnnxSource(data)
-    if _is_instance(source, "rabbet._graph", "Graph"):
+    if _is_instance(source, "rabbet._graph.graph", "Graph"):
         return MlirSource(source.module, is_checked=True)
     if _is_instance(source, "mlir.ir", "Module"):
         return MlirSource(source)
@@ -89,19 +90,19 @@ class MlirSource:
         self._name = str(content) if isinstance(content, Path) else None
         self._content = _read(content) if isinstance(content, Path) else content
 
-    def digest(self, cache: _cache.Cache) -> str:
+    def digest(self, cache: Cache) -> str:
         if isinstance(self._content, bytes):
             # The file's name is in the locations, which a program keeps.
-            return _cache.key(self._name, hashlib.sha256(self._content).hexdigest())
+            return cache_key(self._name, hashlib.sha256(self._content).hexdigest())
         hasher = _Hasher()
         self._content.operation.write_bytecode(hasher)
         return hasher.hash.hexdigest()
 
     def open(self) -> ir.Module:
-        from rabbet import _mlir_text
+        from rabbet._driver import mlir_text
 
         if isinstance(self._content, bytes):
-            return _mlir_text.parse(self._content, self._name)
+            return mlir_text.parse(self._content, self._name)
         return self._content
 
 
@@ -127,7 +128,7 @@ class OnnxSource:
         if isinstance(self._content, Path):
             self._watch(self._content)
 
-    def digest(self, cache: _cache.Cache) -> str | None:
+    def digest(self, cache: Cache) -> str | None:
         """The hash of the model and its external data, or None if it cannot be hashed."""
         if self._digest is None and isinstance(self._content, Path | bytes):
             try:
@@ -165,13 +166,13 @@ class OnnxSource:
     def _watch(self, path: Path) -> None:
         self._identities.setdefault(path, _identity(path))
 
-    def _hash(self, content: Path | bytes, cache: _cache.Cache) -> str:
+    def _hash(self, content: Path | bytes, cache: Cache) -> str:
         if isinstance(content, bytes):
             own, folder = hashlib.sha256(content).hexdigest(), Path()
         else:
-            own, folder = _fingerprint.of_file(content, cache), content.parent
+            own, folder = fingerprint.of_file(content, cache), content.parent
         # Only the importer can say which files a model uses, so the cache remembers its answer.
-        key = _cache.key("contents", _fingerprint.of_compiler(), own)
+        key = cache_key("contents", fingerprint.of_compiler(), own)
         contents = cache.note(key)
         if contents is None:
             external = [os.path.relpath(path, folder) for path in self.open().external_files]
@@ -184,7 +185,7 @@ class OnnxSource:
             raise FileNotFoundError(paths[0])
         for path in paths:
             self._watch(path)
-        return _cache.key(own, [_fingerprint.of_file(path, cache) for path in paths])
+        return cache_key(own, [fingerprint.of_file(path, cache) for path in paths])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": None}

@@ -13,11 +13,11 @@ from mlir import ir
 from mlir.dialects import func
 from numpy.typing import ArrayLike, DTypeLike
 
-from rabbet._builder import Scope, default_graph, emit, known, operation, tensors_in
-from rabbet._dtypes import Array, DType, as_dtype, name_of, private_copy
-from rabbet._refusal import shape_error, usage_error
-from rabbet._shapes import ExtentLike, Shape, ShapeLike, as_shape
-from rabbet._tensor import Tensor
+from rabbet._graph.builder import Scope, default_graph, emit, known, operation, tensors_in
+from rabbet._graph.dtypes import Array, DType, as_dtype, name_of, private_copy
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.shapes import ExtentLike, Shape, ShapeLike, as_shape
+from rabbet._graph.tensor import Tensor
 from rabbet_dialect import create_context, rabbet, reference
 from rabbet_dialect._entry import input_signature
 from rabbet_dialect.constants import to_attribute

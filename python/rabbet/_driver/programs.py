@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rabbet import _cache, _fingerprint
-from rabbet._sources import MlirSource, OnnxSource, check_dimensions
+from rabbet._driver import fingerprint
+from rabbet._driver.cache import Cache, cache_key
+from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import Settings
 from rabbet_runtime.memory import Array
@@ -36,7 +37,7 @@ class Variant:
             name: (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
             for name, array in self.values.items()
         }
-        return _cache.key(self.shapes, values, self.overridden)
+        return cache_key(self.shapes, values, self.overridden)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Builder:
 
     source: MlirSource | OnnxSource
     settings: Settings
-    cache: _cache.Cache | None = None
+    cache: Cache | None = None
 
     def program(self, variant: Variant) -> Program | Obstacle:
         key = self._key(variant)
@@ -87,8 +88,8 @@ class Builder:
         return program
 
     def text(self, phase: str, weights: bool | None) -> str | Obstacle:
-        from rabbet._mlir_text import to_text
-        from rabbet._progress import showing_progress
+        from rabbet._driver.mlir_text import to_text
+        from rabbet._driver.progress import showing_progress
         from rabbet_lowering import compiler
 
         opened = self.open(Variant())
@@ -103,11 +104,11 @@ class Builder:
         if digest is None:
             return None
         settings = dataclasses.asdict(self.settings)
-        machine = None if self.settings.target == "cuda" else _fingerprint.of_this_cpu()
-        return _cache.key(_fingerprint.of_compiler(), digest, settings, machine, variant.key())
+        machine = None if self.settings.target == "cuda" else fingerprint.of_this_cpu()
+        return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
 
     def _compile(self, variant: Variant) -> Program | Obstacle:
-        from rabbet._progress import showing_progress
+        from rabbet._driver.progress import showing_progress
         from rabbet_lowering import compiler
 
         opened = self.open(variant)
@@ -119,12 +120,12 @@ class Builder:
     def open(self, variant: Variant) -> tuple[ir.Module, Settings] | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""
         if isinstance(self.source, MlirSource):
-            from rabbet import _mlir_text
+            from rabbet._driver import mlir_text
             from rabbet_dialect._entry import entry_function, input_signature
 
             module = self.source.open()
             if not self.source.is_checked:
-                _mlir_text.check(module)
+                mlir_text.check(module)
             check_dimensions(self.settings.shapes, input_signature(entry_function(module)).inputs)
             return module, self.settings
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from rabbet._builds import Builder, Obstacle, Variant
-from rabbet._cache import Cache
-from rabbet._model import Model
-from rabbet._options import Device, Options, Placement, resolve
-from rabbet._sources import OnnxSource, SourceLike, identify
+from rabbet._driver.cache import Cache
+from rabbet._driver.model import Model
+from rabbet._driver.options import Device, Options, Placement, resolve
+from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.sources import OnnxSource, SourceLike, identify
 from rabbet_lowering import phases
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_runtime import artifact

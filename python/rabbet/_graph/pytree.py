@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rabbet._refusal import usage_error
+from rabbet._graph.refusal import usage_error
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rabbet._refusal import dtype_error, shape_error
+from rabbet._graph.refusal import dtype_error, shape_error
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]

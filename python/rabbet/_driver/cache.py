@@ -30,7 +30,7 @@ _ABANDONED_SECONDS = 3600
 _BLOCK_BYTES = 4096
 
 
-def key(*parts: object) -> str:
+def cache_key(*parts: object) -> str:
     """The name of the entry that depends on `parts`, which are JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

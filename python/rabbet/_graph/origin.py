@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 MAX_FRAMES = 32
 _CALLERS_SHOWN = 4
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Frame(NamedTuple):

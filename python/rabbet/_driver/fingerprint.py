@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from rabbet import _cache
+from rabbet._driver.cache import Cache, cache_key
 
 _OUR_PACKAGES = ("rabbet", "rabbet_dialect", "rabbet_lowering", "rabbet_runtime")
 # One file of each library that shapes the generated code. An upgrade replaces it.
@@ -25,7 +25,7 @@ _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _SETTLED_SECONDS = 2.5
 
 
-def of_file(path: Path, cache: _cache.Cache) -> str:
+def of_file(path: Path, cache: Cache) -> str:
     """The hash of a file's content.
 
     Hashing a model takes longer than the rest of a warm start. So, as git's index does, the cache
@@ -39,7 +39,7 @@ def of_file(path: Path, cache: _cache.Cache) -> str:
         is_settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
         if status.st_size < _SMALL_FILE_BYTES or not is_settled:
             return hashlib.file_digest(file, "sha256").hexdigest()
-        key = _cache.key("file", _identity(status), _sample(file, status.st_size))
+        key = cache_key("file", _identity(status), _sample(file, status.st_size))
         digest: str | None = cache.note(key)
         if digest is None:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -72,7 +72,7 @@ def of_compiler() -> str:
     ]
     for package, name in _LIBRARY_FILES.items():
         paths.extend(os.path.join(folder, name) for folder in _folders(package))
-    return _cache.key(sorted(_stamps(paths)))
+    return cache_key(sorted(_stamps(paths)))
 
 
 def _folders(package: str) -> list[str]:
@@ -96,6 +96,6 @@ def of_this_cpu() -> str:
         with open("/proc/cpuinfo") as file:
             first_processor = file.read(1 << 13).partition("\n\n")[0]
     except OSError:
-        return _cache.key(platform.machine(), platform.node())
+        return cache_key(platform.machine(), platform.node())
     lines = [line for line in first_processor.splitlines() if line.startswith(_CPU_FIELDS)]
-    return _cache.key(platform.machine(), lines)
+    return cache_key(platform.machine(), lines)

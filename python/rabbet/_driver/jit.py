@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 import rabbet
-from rabbet._structure import Structure, flatten, static_key
+from rabbet._graph.pytree import Structure, flatten, static_key
 
 if TYPE_CHECKING:
-    from rabbet._graph import Graph
-    from rabbet._model import Model
+    from rabbet._driver.model import Model
+    from rabbet._graph.graph import Graph
 
 
 @overload

@@ -19,16 +19,16 @@ import numpy as np
 from mlir import ir
 
 import rabbet
-from rabbet._origin import Origin, user_frame
-from rabbet._refusal import shape_error, usage_error
-from rabbet._shapes import Shape, as_shape
-from rabbet._tensor import Tensor
+from rabbet._graph.origin import Origin, user_frame
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.shapes import Shape, as_shape
+from rabbet._graph.tensor import Tensor
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import symbols
 
 if TYPE_CHECKING:
-    from rabbet._graph import Graph
+    from rabbet._graph.graph import Graph
 
 P = ParamSpec("P")
 R = TypeVar("R")

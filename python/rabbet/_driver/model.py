@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 import rabbet_runtime
-from rabbet._builds import Builder, Obstacle, Variant
-from rabbet._options import Placement
-from rabbet._specialise import Specialiser
+from rabbet._driver.options import Placement
+from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.specialise import Specialiser
 from rabbet_runtime import artifact
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from rabbet._refusal import shape_error
+from rabbet._graph.refusal import shape_error
 from rabbet_runtime.extent import Expr, Extent, parse
 
 ExtentLike: TypeAlias = Extent | str

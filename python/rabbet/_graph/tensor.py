@@ -10,16 +10,16 @@ from mlir import ir
 from numpy.typing import DTypeLike
 
 import rabbet
-from rabbet._dtypes import Array, DType, Scalar
-from rabbet._origin import Origin
-from rabbet._refusal import shape_error, usage_error
-from rabbet._shapes import Shape, ShapeLike
+from rabbet._graph.dtypes import Array, DType, Scalar
+from rabbet._graph.origin import Origin
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.shapes import Shape, ShapeLike
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Expr, Extent, product
 
 if TYPE_CHECKING:
-    from rabbet._builder import Scope
-    from rabbet._graph import Graph
+    from rabbet._graph.builder import Scope
+    from rabbet._graph.graph import Graph
 
 Operand: TypeAlias = "Tensor | Scalar | Expr | Array | np.generic"
 

@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rabbet._builds import Builder, Obstacle, Variant
-from rabbet._sources import OnnxSource
+from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.sources import OnnxSource
 from rabbet_runtime import Model
 from rabbet_runtime.arrays import Operand, as_input, as_operand
 from rabbet_runtime.errors import (

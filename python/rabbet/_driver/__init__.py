@@ -1,0 +1,1 @@
+"""From a source to a model that runs: `compile`, its options, the cache, `Model` and `jit`."""

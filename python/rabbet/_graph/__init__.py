@@ -1,0 +1,1 @@
+"""Building a graph: `Graph`, `Tensor`, dtypes, shapes and origins. Nothing here compiles."""
