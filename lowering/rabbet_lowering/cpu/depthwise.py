@@ -12,7 +12,6 @@ from rabbet_lowering.emit.scalar import constant, fma
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.packing import pack_depthwise_weight
-from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _RUN = 8  # pixels, each with an accumulator
@@ -24,7 +23,7 @@ _MAX_BOX_PIXELS = 4096
 def is_depthwise(task: Task) -> bool:
     """Whether the loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
     anchor, taps = task.kernel.anchor, task.kernel.reduced
-    if anchor.role is not Role.CONTRACTION or anchor.label != "conv":
+    if not anchor.is_convolution:
         return False
     rank = len(anchor.shape)
     if (anchor.shape[-1], taps[-1]) != (1, 1) or rank != len(taps) + 2:

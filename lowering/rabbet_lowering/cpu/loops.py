@@ -1,4 +1,4 @@
-"""Schedules for kernels that are bound by memory: elementwise work, reductions and fibres.
+"""Schedules for kernels that are bound by memory: elementwise work, reductions, scans and sorts.
 
 The one choice is which loops the vector lanes run along. If they run along parallel loops, each
 lane computes a point of its own. If along reduced loops, they share a row and combine at its end.
@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes
-from rabbet_lowering.kernel.fibres import Fibres, compute_fibre
+from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
@@ -56,18 +56,18 @@ def schedule_loops(task: Task) -> None:
     _spread(task, outer, inner, direction.width, product(kernel.reduced), compute)
 
 
-def schedule_fibres(task: Task) -> None:
-    fibres = Fibres.of(task.kernel)
-    width = task.machine.lanes(task.kernel.anchor.element) if fibres.vectorises else 1
-    # A fibre steps from row to row, so it should take whole cache lines of each.
-    if width > 1 and product(fibres.after) % (width * INTERLEAVE) == 0:
+def schedule_along_axis(task: Task) -> None:
+    rows = Rows.of(task.kernel)
+    width = task.machine.lanes(task.kernel.anchor.element) if rows.vectorises else 1
+    # The lanes jump at each step along the axis, so they should take whole cache lines.
+    if width > 1 and product(rows.after) % (width * INTERLEAVE) == 0:
         width *= INTERLEAVE
-    width = narrowed(width, product(fibres.after))
+    width = narrowed(width, product(rows.after))
 
     def compute(before: Index, after: Index, lanes: Lanes) -> None:
-        compute_fibre(task, before, after, lanes)
+        compute_row(task, before, after, lanes)
 
-    _spread(task, fibres.before, fibres.after, width, product(fibres.along), compute)
+    _spread(task, rows.before, rows.after, width, product(rows.along), compute)
 
 
 def _spread(

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from rabbet_lowering.cpu.tiles import Source
 from rabbet_lowering.emit.scalar import Val, create, shuffle
+from rabbet_lowering.kernel.body import producer, uncast, yielded
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_lowering.linalg.rewriter import element_of
 from rabbet_runtime.extent import Extent
+
+_NARROW = {("arith.extsi", "i8"), ("arith.extsi", "i16"), ("arith.extui", "i8")}
 
 
 def can_pair(contraction: Contraction, lanes: int) -> bool:
@@ -25,7 +27,10 @@ def can_pair(contraction: Contraction, lanes: int) -> bool:
 def _fits_16_bits(tensor: Tensor) -> bool:
     while tensor.role is Role.VIEW and tensor.sources:
         tensor = tensor.sources[0]
-    return tensor.label == "cast" and element_of(tensor.operands[0].value) in ("i8", "ui8", "i16")
+    if tensor.role is not Role.MAP:
+        return False
+    last = producer(uncast(yielded(tensor.body)[0]))
+    return last is not None and any((last.name, str(x.type)) in _NARROW for x in last.operands)
 
 
 def paired_rows(source: Source) -> Source:

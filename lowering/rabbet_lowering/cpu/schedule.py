@@ -14,7 +14,7 @@ from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.attention import schedule_attention
 from rabbet_lowering.cpu.contraction import schedule_contraction, suits_tiles
 from rabbet_lowering.cpu.depthwise import is_depthwise, schedule_depthwise
-from rabbet_lowering.cpu.loops import schedule_fibres, schedule_loops
+from rabbet_lowering.cpu.loops import schedule_along_axis, schedule_loops
 from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.winograd import best_filtering, schedule_winograd
@@ -64,7 +64,7 @@ class ScheduleCpu(Pass):
 
 
 def _has_look_up(kernel: Kernel) -> bool:
-    return any(tensor.label == "gather" for tensor in kernel.tensors)
+    return any(tensor.is_look_up for tensor in kernel.tensors)
 
 
 def _schedule_for(task: Task) -> Callable[[Task], None]:
@@ -77,8 +77,8 @@ def _schedule_for(task: Task) -> Callable[[Task], None]:
             return schedule_contraction
         case Role.ATTENTION:
             return schedule_attention
-        case Role.FIBRE:
-            return schedule_fibres
+        case Role.ALONG_AXIS:
+            return schedule_along_axis
     return schedule_loops
 
 

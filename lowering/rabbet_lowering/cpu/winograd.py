@@ -35,7 +35,7 @@ _COST_OF_WEIGHT_BYTE = 0.5  # streamed from memory
 def best_filtering(task: Task) -> Filtering | None:
     """The cheapest variant for the anchor, if it is such a convolution and one is worth it."""
     anchor, lanes = task.kernel.anchor, task.machine.lanes("f32")
-    if anchor.label != "conv" or len(anchor.loops) != 7 or anchor.element != "f32":
+    if not anchor.is_convolution or len(anchor.loops) != 7 or anchor.element != "f32":
         return None
     n, y, x, _, i, j, c = loops = any_index(anchor.loops, "w")
     contraction = Contraction(task)

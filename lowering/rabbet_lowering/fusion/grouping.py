@@ -113,7 +113,7 @@ class Grouping:
         if group is None and tensor.role in ANCHORS:
             group = Group(len(self._ordered))
             self._ordered.append(group)
-            if tensor.role is not Role.FIBRE and tensor.size != 0:
+            if tensor.role is not Role.ALONG_AXIS and tensor.size != 0:
                 group.frame = Frame(tensor)
                 self._open[group.step] = group
         for result in results:
@@ -153,14 +153,14 @@ class Grouping:
         home = self._home.get(lhs)
         if home is not None and home.frame and home.frame.anchor.role is Role.ATTENTION:
             self._store(lhs)  # attention can write its heads side by side for free
-        is_dense = contraction.label == "conv" and contraction.shape[-1] != 1  # not depthwise
-        if lhs.label == "pad" and is_dense and not self._inline_padding:
+        is_dense = contraction.is_convolution and contraction.shape[-1] != 1  # not depthwise
+        if lhs.is_padding and is_dense and not self._inline_padding:
             self._store(lhs)
 
     def _prepare_window(self, pool: Tensor) -> None:
         """Store padding along the last axis, where the lanes of a vector would disagree on it."""
         pad = pool.operands[0]
-        is_last_padded = pad.label == "pad" and pad.shape[-1:] != pad.extracted[-1].shape[-1:]
+        is_last_padded = pad.is_padding and pad.shape[-1:] != pad.extracted[-1].shape[-1:]
         if is_last_padded and not self._inline_padding:
             self._store(pad)
 
@@ -202,7 +202,7 @@ class Grouping:
             group = Group(int(step), size=1)
             self._feeders[group.step].append(group)
         is_private = tensor not in self._needed_by and all(a.group is group for a in accesses)
-        if is_private and tensor.role is not Role.FIBRE:
+        if is_private and tensor.role is not Role.ALONG_AXIS:
             return group
         group.results.append(tensor)
         self.stored_by[tensor] = group
@@ -210,7 +210,7 @@ class Grouping:
 
 
 def _is_widening(tensor: Tensor) -> bool:
-    return tensor.label == "cast" and bits(tensor.element) > bits(tensor.operands[0].element)
+    return tensor.is_conversion and bits(tensor.element) > bits(tensor.operands[0].element)
 
 
 def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
@@ -222,6 +222,6 @@ def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
         tensor.is_broadcast
         or tensor.role in (Role.CONTRACTION, Role.WINDOW)
         or (tensor.role is Role.ATTENTION and position < 3)
-        or tensor.label == "gather"
+        or tensor.is_look_up
     )
     return _Access(access.group, (access.path, tensor, position), access.repeated or repeats)

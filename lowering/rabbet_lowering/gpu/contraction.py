@@ -27,7 +27,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 def choose_contraction(block: Block) -> Schedule:
     """With one row or one column, no element of the matrix is used twice: it is a reduction."""
     of = Contraction(block)
-    if of.columns == 1 and of.anchor.label == "conv":
+    if of.columns == 1 and of.anchor.is_convolution:
         pack_depthwise_weight(block, WARP)
         return Depthwise(choose_reduction(block))
     if 1 in (of.rows, of.columns) or product(of.depth) in (0, 1):

@@ -62,7 +62,7 @@ def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
     pending: list[Extent] = []
     for tensor in kernel.arguments + kernel.tensors:
         pending += [tensor.size, *tensor.shape]
-        if tensor.label == "sort":  # its networks and heaps reach past the end
+        if tensor.op_name == "rabbet.sort":  # its networks and heaps reach past the end
             pending += [4 * extent for extent in tensor.shape]
     for op in nested_operations(kernel.function.regions[0].blocks[0], set()):
         if op.name == "rabbet.dim":

@@ -68,10 +68,10 @@ def choose_reduction(block: Block) -> Teams | Points:
     parallel, reduced = kernel.frame.parallel, kernel.reduced
     points = typical(product(parallel), _TYPICAL_POINTS)
     # With few points, the reduction is what is large; unless it only checks a lookup's indices.
-    is_check = kernel.anchor.label in ("gather", "scatter")
+    is_check = not parallel and kernel.anchor.computations >= {"arith.select", "arith.maxsi"}
     guess = _TYPICAL_ROW if is_check else max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2)
     length = typical(product(reduced), guess)
-    is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.label == "conv"
+    is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution
     if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
         return Points.choose(block)
 

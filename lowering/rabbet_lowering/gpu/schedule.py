@@ -13,6 +13,7 @@ from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIO
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.gpu.along_axis import choose_along_axis
 from rabbet_lowering.gpu.attention import ATTENTION_TILES, choose_attention
 from rabbet_lowering.gpu.block import (
     SHARED_ALIGNMENT,
@@ -23,7 +24,6 @@ from rabbet_lowering.gpu.block import (
     shared_type,
 )
 from rabbet_lowering.gpu.contraction import choose_contraction
-from rabbet_lowering.gpu.fibres import choose_fibres
 from rabbet_lowering.gpu.index_width import choose_index_bits
 from rabbet_lowering.gpu.machine import Gpu, describe
 from rabbet_lowering.gpu.points import Points, choose_points
@@ -126,8 +126,8 @@ class ScheduleGpu(Pass):
                 return choose_attention(block)
             case Role.CONTRACTION:
                 return choose_contraction(block)
-            case Role.FIBRE:
-                return choose_fibres(block)
+            case Role.ALONG_AXIS:
+                return choose_along_axis(block)
         return choose_reduction(block) if block.kernel.anchors else choose_points(block)
 
 

@@ -46,7 +46,7 @@ class Launches:
                 self._packed.get(call.operands[position]) for call in self.calls[kernel.name]
             }
             users = [tensor for tensor in kernel.tensors if argument in tensor.sources]
-            is_table = all(t.label == "gather" and argument not in t.operands for t in users)
+            is_table = all(t.is_look_up and argument not in t.operands for t in users)
             packing = layouts.pop() if len(layouts) == 1 and is_table else None
             if packing is not None and packing.is_permutation_of(argument.size):
                 tables[argument] = packing

@@ -95,7 +95,7 @@ def pack_depthwise_weight(emitter: Emitter, panel: int) -> None:
     weight, loops = anchor.operands[1], anchor.maps[1].plain_loops
     channels = [i for i, loop in enumerate(loops) if loop is not None and loop < len(anchor.shape)]
     channels = [axis for axis in channels if weight.shape[axis] != 1]
-    if anchor.label == "conv" and len(channels) == 1 and isinstance(weight.shape[channels[0]], int):
+    if anchor.is_convolution and len(channels) == 1 and isinstance(weight.shape[channels[0]], int):
         axes = [axis for axis in range(len(loops)) if axis not in channels] + channels
         pack(emitter, weight, axes, 0, panel)
 

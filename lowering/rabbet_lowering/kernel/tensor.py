@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -25,16 +26,16 @@ class Role(Enum):
     WINDOW = auto()  # a reduction over sliding windows
     CONTRACTION = auto()  # a matmul or a convolution
     ATTENTION = auto()
-    FIBRE = auto()  # each depends on earlier ones along an axis: scan, sort, scatter
+    ALONG_AXIS = auto()  # each depends on earlier ones along an axis: scan, sort, scatter
 
 
-ANCHORS = frozenset({Role.ROW, Role.WINDOW, Role.CONTRACTION, Role.ATTENTION, Role.FIBRE})
+ANCHORS = frozenset({Role.ROW, Role.WINDOW, Role.CONTRACTION, Role.ATTENTION, Role.ALONG_AXIS})
 
 _DIALECT_ROLES = {
     "rabbet.attention": Role.ATTENTION,
-    "rabbet.scan": Role.FIBRE,
-    "rabbet.sort": Role.FIBRE,
-    "rabbet.scatter": Role.FIBRE,
+    "rabbet.scan": Role.ALONG_AXIS,
+    "rabbet.sort": Role.ALONG_AXIS,
+    "rabbet.scatter": Role.ALONG_AXIS,
 }
 _PLUMBING = frozenset(
     {
@@ -46,6 +47,7 @@ _PLUMBING = frozenset(
     }
 )
 _COSTLY = ("math.", "arith.div", "arith.rem", "scf.for")
+_CONVERTING = re.compile(r"arith\.(ext|trunc|fpto|[su]itofp|cmp|select|andi)")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Tensor:
     shape: Shape
     element: str
     op: ir.Operation | None = None
-    label: str = ""  # the name of the dialect op that it was lowered from
+    label: str = ""  # only names kernels: nothing may be decided from it
     operands: list[Tensor] = field(default_factory=list)
 
     # Only a linalg.generic has these.
@@ -85,7 +87,7 @@ class Tensor:
     initial: Tensor | None = None  # what a reduction starts from
     extracted: list[Tensor] = field(default_factory=list)  # read by the body, once per mention
     captured: list[ir.Value] = field(default_factory=list)  # every outer value that the body uses
-    is_cheap: bool = True  # worth recomputing, rather than storing
+    computations: set[str] = field(default_factory=set)  # the ops that do more than move elements
 
     @cached_property
     def size(self) -> Extent:
@@ -113,6 +115,36 @@ class Tensor:
     def is_elementwise(self) -> bool:
         identity = tuple(range(len(self.shape)))
         return self.role is Role.MAP and all(m.plain_loops == identity for m in self.maps)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is worth recomputing, rather than storing."""
+        return not any(name.startswith(_COSTLY) for name in self.computations)
+
+    @property
+    def is_conversion(self) -> bool:
+        """Whether it only changes the type of one tensor's elements, perhaps saturating them."""
+        is_unary = self.is_elementwise and len(self.operands) == len(self.sources) == 1
+        return is_unary and all(map(_CONVERTING.match, self.computations))
+
+    @property
+    def is_convolution(self) -> bool:
+        """Whether it is a contraction that slides a window over its left operand."""
+        return self.role is Role.CONTRACTION and any(len(t) > 1 for t in self.maps[0].dimensions)
+
+    @property
+    def is_padding(self) -> bool:
+        """Whether its elements are one scalar, or else those of `extracted[-1]`."""
+        return not self.operands and len(self.extracted) == 2 and not self.extracted[0].shape
+
+    @property
+    def is_look_up(self) -> bool:
+        """Whether it reads a table at positions that its operands may decide."""
+        return self.role is Role.MAP and bool(self.operands and self.extracted)
+
+    @property
+    def op_name(self) -> str:
+        return "" if self.op is None else self.op.name
 
     @property
     def body(self) -> ir.Block:
@@ -171,7 +203,7 @@ class TensorGraph:
         tensor.maps = self._index_maps(attributes["indexing_maps"])[:-1]
         if "rabbet.op" in attributes:
             tensor.label = ir.StringAttr(attributes["rabbet.op"]).value
-        computes = self._scan_body(tensor)
+        self._scan_body(tensor)
 
         loops = dict(enumerate(tensor.shape))
         for operand, index_map in zip(tensor.operands, tensor.maps, strict=True):
@@ -183,13 +215,12 @@ class TensorGraph:
         if next(iter(tensor.body.arguments[len(operands)].uses), None) is not None:
             tensor.initial = self[initial]
             tensor.role = _reduction_role(tensor)
-        elif computes or len(tensor.sources) > 1:
+        elif tensor.computations or len(tensor.sources) > 1:
             tensor.role = Role.MAP
         return tensor
 
-    def _scan_body(self, tensor: Tensor) -> bool:
-        """Note what the body reads and costs. Returns whether it does more than move elements."""
-        computes = False
+    def _scan_body(self, tensor: Tensor) -> None:
+        """Note what the body reads and computes."""
         defined: set[ir.Value] = set(tensor.body.arguments)
         for op in nested_operations(tensor.body, defined):
             name = op.name
@@ -197,9 +228,7 @@ class TensorGraph:
             if name == "tensor.extract":
                 tensor.extracted.append(self[op.operands[0]])
             elif name not in _PLUMBING and not _is_index_arithmetic(op):
-                computes = True
-                tensor.is_cheap &= not name.startswith(_COSTLY)
-        return computes
+                tensor.computations.add(name)
 
     def _index_maps(self, attribute: ir.Attribute) -> tuple[IndexMap, ...]:
         if attribute not in self._maps:
@@ -234,7 +263,7 @@ def _is_index_arithmetic(op: ir.Operation) -> bool:
 
 
 def _reduction_role(tensor: Tensor) -> Role:
-    if tensor.label in ("matmul", "conv"):
+    if len(tensor.operands) == 2 and tensor.computations & {"arith.mulf", "arith.muli"}:
         return Role.CONTRACTION
     is_whole = len(tensor.maps) == 1 and not tensor.extracted
     if is_whole and set(tensor.maps[0].plain_loops) == set(range(len(tensor.loops))):

@@ -1,4 +1,4 @@
-"""Scan, sort and scatter. Each is many independent fibres, and is sequential along a fibre."""
+"""Scan, sort and scatter. Each is many independent rows, and is sequential along a row."""
 
 from __future__ import annotations
 
@@ -26,26 +26,26 @@ Entry: TypeAlias = tuple[Val, ...]  # of a sort: a value, and its position in th
 
 
 @dataclass(frozen=True)
-class Fibres:
-    """One fibre for each index into `before` and `after`, the axes around those it runs `along`."""
+class Rows:
+    """One row for each index into `before` and `after`, the axes around those it runs `along`."""
 
     before: Shape
     along: Shape
     after: Shape
-    vectorises: bool  # whether lanes may hold fibres that differ only in `after`
+    vectorises: bool  # whether lanes may hold rows that differ only in `after`
 
     @staticmethod
-    def of(kernel: Kernel) -> Fibres:
+    def of(kernel: Kernel) -> Rows:
         anchor = kernel.anchor
-        is_scatter = anchor.label == "scatter"
+        is_scatter = anchor.op_name == "rabbet.scatter"
         start = ir.IntegerAttr(_option(anchor, "batch_dims" if is_scatter else "axis")).value
         stop = start + (len(anchor.operands) - 2 if is_scatter else 1)
         shape = anchor.shape
-        return Fibres(shape[:start], shape[start:stop], shape[stop:], anchor.label != "sort")
+        return Rows(shape[:start], shape[start:stop], shape[stop:], anchor.op_name != "rabbet.sort")
 
 
-def compute_fibre(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    _EMITTERS[emitter.kernel.anchor.label](emitter, before, after, lanes)
+def compute_row(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    _EMITTERS[emitter.kernel.anchor.op_name](emitter, before, after, lanes)
 
 
 def _option(anchor: Tensor, name: str) -> ir.Attribute:
@@ -53,7 +53,7 @@ def _option(anchor: Tensor, name: str) -> ir.Attribute:
     return anchor.op.attributes[name]
 
 
-def fibre_combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
+def kind_combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
     kind = ir.StringAttr(_option(anchor, "kind")).value
     return scalar_op(COMBINERS[kind], computed_in(element_of(anchor.value)))
 
@@ -68,10 +68,10 @@ def scan_identity(anchor: Tensor) -> Val:
 def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
     anchor = emitter.kernel.anchor
     start = scan_identity(anchor).broadcast(lanes.width)
-    with emitter.indices.loops(Fibres.of(emitter.kernel).along, [start]) as nest:
+    with emitter.indices.loops(Rows.of(emitter.kernel).along, [start]) as nest:
         reader, index = emitter.reader(lanes), before + nest.index + after
         term = reader.convert(reader.read(anchor.operands[0], index), start.element)
-        nest.carried = [fibre_combiner(anchor)(nest.carried[0], term)]
+        nest.carried = [kind_combiner(anchor)(nest.carried[0], term)]
         total = reader.convert(nest.carried[0], anchor.element)
         emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
 
@@ -79,10 +79,10 @@ def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
 def scatter(
     emitter: Emitter, before: Index, after: Index, lanes: Lanes, owner: Extent = 0, owners: int = 1
 ) -> None:
-    """A fibre may have several `owners`. Each takes every so-manyth element, and its updates."""
+    """A row may have several `owners`. Each takes every so-manyth element, and its updates."""
     anchor, indices = emitter.kernel.anchor, emitter.indices
     source, updates, *positions = anchor.operands
-    result, along = emitter.memory.buffers[anchor], Fibres.of(emitter.kernel).along
+    result, along = emitter.memory.buffers[anchor], Rows.of(emitter.kernel).along
     with indices.loops(along if owners == 1 else [ceildiv(product(along) - owner, owners)]) as nest:
         at = nest.index
         if owners > 1:
@@ -108,7 +108,7 @@ def scatter(
             if ir.StringAttr(_option(anchor, "kind")).value != "set":
                 wide = computed_in(anchor.element)
                 old, new = (reader.convert(v, wide) for v in (result.load(offset, lanes), value))
-                value = reader.convert(fibre_combiner(anchor)(old, new), anchor.element)
+                value = reader.convert(kind_combiner(anchor)(old, new), anchor.element)
             result.store(offset, value, lanes)
 
 
@@ -120,7 +120,7 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
     """
     indices = emitter.indices
     heap = _Heap(emitter, before, after)
-    (length,) = Fibres.of(emitter.kernel).along
+    (length,) = Rows.of(emitter.kernel).along
     count, top = heap.wanted(length), indices.emit(0)
     with indices.loops([count]) as nest:
         heap.put(indices.emit(nest.index[0]), heap.given(nest.index[0]))
@@ -141,7 +141,7 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
 
 
 class Entries:
-    """One fibre of a sort's two results."""
+    """One row of a sort's two results."""
 
     def __init__(self, emitter: Emitter, before: Index, after: Index) -> None:
         self._emitter, self._before, self._after = emitter, before, after
@@ -212,4 +212,4 @@ class _Heap(Entries):
         repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
 
 
-_EMITTERS = {"scan": _scan, "scatter": scatter, "sort": _sort}
+_EMITTERS = {"rabbet.scan": _scan, "rabbet.scatter": scatter, "rabbet.sort": _sort}

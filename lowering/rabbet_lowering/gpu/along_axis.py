@@ -1,4 +1,4 @@
-"""Scan, sort and scatter. A long fibre gets a block of threads, and a short one a single thread."""
+"""Scan, sort and scatter. A long row gets a block of threads, and a short one a single thread."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from rabbet_lowering.gpu.block import Block, Schedule
 from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import one_thread_each
 from rabbet_lowering.gpu.warp import scan_across
-from rabbet_lowering.kernel.fibres import (
+from rabbet_lowering.kernel.along_axis import (
     Entries,
-    Fibres,
-    compute_fibre,
-    fibre_combiner,
+    Rows,
+    compute_row,
+    kind_combiner,
     scan_identity,
     scatter,
 )
@@ -28,33 +28,33 @@ _THREADS_PER_PROCESSOR = 256
 _TYPICAL_LENGTH, _TYPICAL_COUNT = 512, 16
 
 
-def choose_fibres(block: Block) -> Schedule:
-    anchor, fibres = block.kernel.anchor, Fibres.of(block.kernel)
-    length = typical(product(fibres.along), _TYPICAL_LENGTH)
-    count = typical(product(fibres.before + fibres.after), _TYPICAL_COUNT)
+def choose_along_axis(block: Block) -> Schedule:
+    anchor, rows = block.kernel.anchor, Rows.of(block.kernel)
+    length = typical(product(rows.along), _TYPICAL_LENGTH)
+    count = typical(product(rows.before + rows.after), _TYPICAL_COUNT)
     spare = block.gpu.processors * _THREADS_PER_PROCESSOR // count
-    if anchor.label == "scatter":
-        updates = typical(product(anchor.operands[2].shape[len(fibres.before) :]), _TYPICAL_COUNT)
+    if anchor.op_name == "rabbet.scatter":
+        updates = typical(product(anchor.operands[2].shape[len(rows.before) :]), _TYPICAL_COUNT)
         return Scatter(power_of_two_above(min(spare, length // 4, 8 * length // max(updates, 1))))
     if length <= _LONG:
-        return SerialFibres()
-    if anchor.label == "sort":
+        return SerialRows()
+    if anchor.op_name == "rabbet.sort":
         return BitonicSort(min(power_of_two_above(length) // 2, _MOST_THREADS))
-    if spare <= 1 and product(fibres.after) != 1:
-        return SerialFibres()
+    if spare <= 1 and product(rows.after) != 1:
+        return SerialRows()
     return BlockScan(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))
 
 
 @dataclass(frozen=True)
-class SerialFibres:
+class SerialRows:
     parts = 1
 
     def emit(self, block: Block) -> None:
-        fibres = Fibres.of(block.kernel)
-        shape, cut = fibres.before + fibres.after, len(fibres.before)
-        with block.below(one_thread_each(block, product(shape)), product(shape)) as fibre:
-            index = unflatten(fibre, shape)
-            compute_fibre(block, index[:cut], index[cut:], SCALAR)
+        rows = Rows.of(block.kernel)
+        shape, cut = rows.before + rows.after, len(rows.before)
+        with block.below(one_thread_each(block, product(shape)), product(shape)) as row:
+            index = unflatten(row, shape)
+            compute_row(block, index[:cut], index[cut:], SCALAR)
 
 
 @dataclass(frozen=True)
@@ -65,31 +65,31 @@ class Scatter:
     parts = 1
 
     def emit(self, block: Block) -> None:
-        fibres = Fibres.of(block.kernel)
-        shape, cut = (*fibres.before, self.owners, *fibres.after), len(fibres.before)
+        rows = Rows.of(block.kernel)
+        shape, cut = (*rows.before, self.owners, *rows.after), len(rows.before)
         with block.below(one_thread_each(block, product(shape)), product(shape)) as thread:
             index = block.digits(thread, shape)
             scatter(block, index[:cut], index[cut + 1 :], SCALAR, index[cut], self.owners)
 
 
-def _launch_by_fibre(block: Block, threads: int) -> tuple[Index, Extent, Index]:
-    """The index before this block's fibre, its length, and the index after it."""
-    fibres = Fibres.of(block.kernel)
-    index = block.launch(fibres.before + fibres.after, threads)
-    return index[: len(fibres.before)], fibres.along[0], index[len(fibres.before) :]
+def _launch_by_row(block: Block, threads: int) -> tuple[Index, Extent, Index]:
+    """The index before this block's row, its length, and the index after it."""
+    rows = Rows.of(block.kernel)
+    index = block.launch(rows.before + rows.after, threads)
+    return index[: len(rows.before)], rows.along[0], index[len(rows.before) :]
 
 
 @dataclass(frozen=True)
 class BlockScan:
-    """Scans a piece of the fibre at a time: within each warp, and then over the warps' totals."""
+    """Scans a piece of the row at a time: within each warp, and then over the warps' totals."""
 
     threads: int
     parts = 1
 
     def emit(self, block: Block) -> None:
         anchor, indices = block.kernel.anchor, block.indices
-        before, length, after = _launch_by_fibre(block, self.threads)
-        combine, identity = fibre_combiner(anchor), scan_identity(anchor)
+        before, length, after = _launch_by_row(block, self.threads)
+        combine, identity = kind_combiner(anchor), scan_identity(anchor)
         totals = block.shared(identity.element, self.threads // WARP)
         with indices.loops([ceildiv(length, self.threads)], [identity]) as nest:
             reader, position = block.reader(), nest.index[0] * self.threads + block.thread
@@ -115,7 +115,7 @@ class BlockScan:
 class BitonicSort:
     """A sorting network, in the results themselves. Ties go by position, so the sort is stable.
 
-    Every comparison puts the smaller entry first. The fibre then behaves as if it were padded to a
+    Every comparison puts the smaller entry first. The row then behaves as if it were padded to a
     power of two with entries that are larger than all, and those never need to be there.
     """
 
@@ -124,7 +124,7 @@ class BitonicSort:
 
     def emit(self, block: Block) -> None:
         indices = block.indices
-        before, length, after = _launch_by_fibre(block, self.threads)
+        before, length, after = _launch_by_row(block, self.threads)
         entries, end = Entries(block, before, after), indices.emit(length)
         with indices.loops([ceildiv(length - block.thread, self.threads)]) as nest:
             position = indices.named(nest.index[0] * self.threads + block.thread, length)
