@@ -47,6 +47,7 @@ def bounded(text, holds):
 class Built:
     program: Program
     schedules: list[str]
+    sm_count: int
 
     @staticmethod
     def of(graph, arch, precision="float32", **overrides):
@@ -57,11 +58,12 @@ class Built:
         schedules = [
             tags["rabbet.schedule"].value for tags in declarations if "rabbet.schedule" in tags
         ]
-        return Built(compiler.build(scheduled, Settings("cuda", arch)), schedules)
+        program = compiler.build(scheduled, Settings("cuda", arch))
+        return Built(program, schedules, overrides.get("processors", 132))
 
     def simulate(self, inputs):
         """The first output, and the counts of each launch."""
-        driver = SimulatedDriver(self.program.code.arch)
+        driver = SimulatedDriver(self.program.code.arch, sm_count=self.sm_count)
         executor = CudaExecutor(self.program, driver, isolate=True)
         return executor.run(executor.signature.arrays((), inputs))[0], list(driver.launches)
 

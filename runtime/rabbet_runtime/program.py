@@ -123,6 +123,9 @@ class Launch:
     The kernel gets the addresses of `operands` and `results`, then `extents`, then `tensor_maps`.
     `scratch` is bytes for each CPU thread, or of dynamic shared memory. `sources` are the ONNX
     nodes or Python lines that the launch computes. A launch with an empty grid is skipped.
+
+    A `persistent` GPU kernel shares out its work among however many blocks it has along x. The
+    grid gives the most that it can use, and it gets no more than one for each SM of the device.
     """
 
     kernel: int
@@ -134,6 +137,7 @@ class Launch:
     tensor_maps: tuple[TensorMap, ...] = ()
     flops: Extent = 0
     sources: tuple[str, ...] = ()
+    persistent: bool = False
 
 
 @dataclass(frozen=True)

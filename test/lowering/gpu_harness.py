@@ -71,11 +71,13 @@ class Compiled:
         self.schedules = re.findall(r'rabbet\.schedule = "([^"]*)"', str(scheduled))
         self.program = compiler.build(scheduled, settings)
         self.ptx, self.arch = self.program.code.ptx, arch
+        self._sm_count = overrides.get("processors") or 132
 
     @cached_property
     def _simulation(self):
         """On the GPU with the least shared memory of those that must run the program."""
-        driver = SimulatedDriver(self.arch if self.arch in ("sm_75", "sm_90a") else "sm_121")
+        arch = self.arch if self.arch in ("sm_75", "sm_90a") else "sm_121"
+        driver = SimulatedDriver(arch, sm_count=self._sm_count)
         return driver, CudaExecutor(self.program, driver, isolate=True)
 
     def __call__(self, *inputs):

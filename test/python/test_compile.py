@@ -271,7 +271,7 @@ def test_the_options_list_the_gpus_that_the_back_end_knows():
     [((7, 5), "sm_75"), ((8, 9), "sm_89"), ((9, 0), "sm_90a"), ((13, 0), "sm_121")],
 )
 def test_the_default_arch_is_the_newest_that_the_gpu_runs(capability, arch, monkeypatch):
-    driver = SimpleNamespace(name="A GPU", compute_capability=capability, processors=40)
+    driver = SimpleNamespace(name="A GPU", compute_capability=capability, sm_count=40)
     monkeypatch.setattr(nvidia, "NvidiaDriver", lambda index: driver)
     assert f".target {arch}\n" in rabbet.lower(graph(), to="ptx", device=0)
     driver.compute_capability = (7, 0)

@@ -26,7 +26,6 @@ from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.sim import SimulatedDriver
 
 INVALID_VALUE, NOT_INITIALIZED, NO_DEVICE, INVALID_CONTEXT = 1, 3, 100, 201
-PROCESSORS = 114  # as an H100 PCIe has
 OUT_OF_MEMORY, INVALID_PTX, NOT_FOUND, LAUNCH_FAILED, CAPTURE_INVALIDATED = 2, 218, 500, 719, 901
 UNKNOWN = 999
 CONTEXT = 0xC0DE0
@@ -115,7 +114,7 @@ class Shim:
     @api(OutInt, c_int, c_int, context=False)
     def cuDeviceGetAttribute(self, value, attribute, device):
         major, minor = self.device.compute_capability
-        value[0] = {16: PROCESSORS, 75: major, 76: minor}[attribute]
+        value[0] = {16: self.device.sm_count, 75: major, 76: minor}[attribute]
 
     @api(Out, c_int, context=False)
     def cuDevicePrimaryCtxRetain(self, context, device):

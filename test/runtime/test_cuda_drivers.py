@@ -189,13 +189,18 @@ def compiled_model(library):
 def persistent_grid_fits_the_device(library):
     import rabbet
 
-    libcuda_shim.install(library)
+    shim = libcuda_shim.install(library)
+    rng = np.random.default_rng(0)
+    weight = rng.integers(-3, 4, (64, 64)).astype(np.float16)
     graph = rabbet.Graph("product")
-    a, b = (graph.input(name, (4096, 4096), "float16") for name in "ab")
-    graph.output("c", a @ b)
-    for arch, blocks in [(None, libcuda_shim.PROCESSORS), ("sm_90a", 132)]:
-        program = rabbet.compile(graph, arch=arch, cache=False)._general
-        assert [launch.grid[0] for launch in program.launches] == [blocks]
+    graph.output("y", graph.input("x", ("rows", 64), "float16") @ graph.constant(weight))
+    path = Path(library).with_name("product.rabbet")
+    rabbet.compile(graph, arch="sm_90a", cache=False).save(path)
+    for sm_count, rows, blocks in [(1, 900, 1), (3, 900, 3), (7, 900, 7), (114, 5, 1)]:
+        shim.device.sm_count = sm_count
+        x = rng.integers(-3, 4, (rows, 64)).astype(np.float16)
+        np.testing.assert_array_equal(rabbet.load(path)(x), x @ weight)
+        assert shim.device.launches[-1].grid == (blocks, 1, 1)
 
 
 @pytest.fixture(scope="module")

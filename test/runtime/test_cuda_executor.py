@@ -36,6 +36,7 @@ class Recorder:
         self.driver = SimulatedDriver(arch)
         self.calls, self.arguments, self.failing = Counter(), {}, {}
         self.name, self.compute_capability = self.driver.name, self.driver.compute_capability
+        self.sm_count = self.driver.sm_count
 
     def __getattr__(self, name):
         def call(*arguments):

@@ -61,6 +61,7 @@ class Block(Emitter):
         super().__init__(kernel, body, target.expansions, ALIGNMENT)
         self.body, self.target, self.gpu = body, target, target.gpu
         self.count: Extent = 0
+        self.is_persistent = False
         self.threads = WARP
         self.thread: Extent = 0
         self.warp: Extent = 0
@@ -76,6 +77,12 @@ class Block(Emitter):
         self.warp, self.thread_in_warp = self.digits(self.thread, (threads // WARP, WARP))
         number = self.indices.variable(Val(gpu.block_id(gpu.Dimension.x), "index"), self.count)
         return unflatten(number, counts)
+
+    def launch_persistent(self, tiles: Extent, threads: int) -> tuple[Extent, Extent]:
+        """Run a block on each SM, but at most `tiles`. Returns this one's number, and how many."""
+        self.is_persistent = True
+        (number,) = self.launch([tiles], threads)
+        return number, self.indices.variable(Val(gpu.grid_dim(gpu.Dimension.x), "index"))
 
     def digits(self, number: Extent, shape: Sequence[Extent]) -> Index:
         """`number` as an index into `shape`, each part of which is a symbol with a known bound.

@@ -66,9 +66,8 @@ class _Ring:
         self._depth = tile.depth(of.arithmetic.element)
         self._steps = ceildiv(of.depth, self._depth * parts)
         self._counts = of.tile_counts(tile.rows, tile.columns, parts)
-        tiles, processors = product(self._counts), block.gpu.processors
-        blocks = min(tiles, processors) if isinstance(tiles, int) else processors
-        (self._first,) = block.launch([blocks], (tile.warp_count + _GROUP_WARPS) * WARP)
+        threads = (tile.warp_count + _GROUP_WARPS) * WARP
+        self._first, self._stride = block.launch_persistent(product(self._counts), threads)
 
         self._slots: list[SharedTile] = []
         self._maps: dict[int, TensorMap] = {}  # by side
@@ -94,8 +93,8 @@ class _Ring:
     def _tiles(self) -> Iterator[tuple[Extent, Index, Index]]:
         """Loop over this block's tiles: the steps before each, and what `tile_at` says of it."""
         block, tiles = self._block, product(self._counts)
-        with block.indices.loops([ceildiv(tiles - self._first, block.count)]) as nest:
-            number = block.indices.named(nest.index[0] * block.count + self._first, tiles)
+        with block.indices.loops([ceildiv(tiles - self._first, self._stride)]) as nest:
+            number = block.indices.named(nest.index[0] * self._stride + self._first, tiles)
             yield nest.index[0] * self._steps, *self._of.tile_at(number, self._counts)
 
     def _slot(self, step: Extent) -> tuple[Extent, Extent]:

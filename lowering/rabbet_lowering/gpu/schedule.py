@@ -179,6 +179,8 @@ def _build(launches: Launches, kernel: Kernel, schedule: Schedule, target: Targe
     declaration = launches.declare(kernel, (block.count, 1, 1), block.shared_bytes, block.packings)
     declaration.attributes["rabbet.block"] = ir.DenseI64ArrayAttr.get([block.threads, 1, 1])
     declaration.attributes["rabbet.schedule"] = ir.StringAttr.get(repr(schedule))
+    if block.is_persistent:
+        declaration.attributes["rabbet.persistent"] = ir.UnitAttr.get()
     if block.tensor_maps:
         declaration.attributes["rabbet.tensor_maps"] = ir.ArrayAttr.get(block.tensor_maps)
     return declaration

@@ -27,6 +27,7 @@ def read_declaration(declaration: ir.OpView, number: int) -> tuple[Kernel, Launc
         scratch=extent_of(attributes["rabbet.scratch"]),
         tensor_maps=tuple(map(_tensor_map, attributes.get("rabbet.tensor_maps", ()))),
         flops=extent_of(attributes["rabbet.flops"]),
+        persistent="rabbet.persistent" in attributes,
     )
     return kernel, launch
 

@@ -120,14 +120,14 @@ def _describe_gpu(index: int) -> tuple[str, int]:
     driver = NvidiaDriver(index)
     major, minor = driver.compute_capability
     if (major, minor) == (9, 0):
-        return "sm_90a", driver.processors
+        return "sm_90a", driver.sm_count
     # A GPU runs the PTX of any older one, so one that is newer than this list still works.
     older = [a for a in GPU_ARCHS if a[3:].isdecimal() and int(a[3:]) <= 10 * major + minor]
     if not older:
         raise DeviceError(
             f"{driver.name} is sm_{major}{minor}; Rabbet needs {GPU_ARCHS[0]} or later"
         )
-    return older[-1], driver.processors
+    return older[-1], driver.sm_count
 
 
 def _has_usable_gpu() -> bool:

@@ -89,6 +89,7 @@ def _launch(record: _Record) -> Launch:
         tensor_maps=tuple(map(_tensor_map, record["tensor_maps"])),
         flops=_extent(record["flops"]),
         sources=tuple(record["sources"]),
+        persistent=record.get("persistent", False),
     )
 
 

@@ -75,6 +75,7 @@ def _step(step: Step) -> dict[str, Any]:
                 "tensor_maps": [_tensor_map(tensor) for tensor in step.tensor_maps],
                 "flops": _extent(step.flops),
                 "sources": step.sources,
+                **({"persistent": True} if step.persistent else {}),
             }
         case Copy():
             return {"step": "copy", "source": step.source, "destination": step.destination}

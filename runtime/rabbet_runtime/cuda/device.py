@@ -58,6 +58,7 @@ class LoadedProgram:
         self._program = program
         self._driver = driver = resources.driver
         self.stream = resources.hold(driver.create_stream(), driver.destroy_stream)
+        self._sm_count = driver.sm_count
         self.generation = 0
         self.borrowed: dict[tuple[str, int], int] = {}
 
@@ -142,6 +143,8 @@ class LoadedProgram:
         x, y, z = _evaluate_all(step.grid, values)
         if min(x, y, z) <= 0:
             return
+        if step.persistent:
+            x = min(x, self._sm_count)
         addresses = [self.address(buffer) for buffer in step.operands + step.results]
         words = [*addresses, *_evaluate_all(step.extents, values)]
         parameters = [word.to_bytes(8, "little", signed=word < 0) for word in words]

@@ -42,6 +42,10 @@ class Driver(Protocol):
     def compute_capability(self) -> tuple[int, int]:
         """Major and minor version, such as (9, 0)."""
 
+    @property
+    def sm_count(self) -> int:
+        """How many streaming multiprocessors the device has."""
+
     def current(self) -> AbstractContextManager[None]:
         """Make the primary context current on this thread, and restore the old one on exit."""
 

@@ -97,7 +97,7 @@ class NvidiaDriver:
         return major, self._attribute("COMPUTE_CAPABILITY_MINOR")
 
     @property
-    def processors(self) -> int:
+    def sm_count(self) -> int:
         return self._attribute("MULTIPROCESSOR_COUNT")
 
     def _attribute(self, name: str) -> int:

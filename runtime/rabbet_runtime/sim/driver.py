@@ -54,11 +54,14 @@ class SimulatedDriver:
     more than `branch_limit` branches is reported as looping for ever.
     """
 
-    def __init__(self, arch: str = "sm_80", *, branch_limit: int = 2**28) -> None:
+    def __init__(
+        self, arch: str = "sm_80", *, branch_limit: int = 2**28, sm_count: int = 132
+    ) -> None:
         target = Target.parse(arch)
         if target is None or not target.is_known:
             raise DeviceError(f"cannot simulate the architecture {arch!r}; choose one of {KNOWN}")
         self.launches: deque[LaunchStatistics] = deque(maxlen=_KEPT_LAUNCHES)
+        self.sm_count = sm_count
         self._target = Target(target.number)
         self._branch_limit = branch_limit
         self._memory = Memory()

@@ -15,9 +15,11 @@
 // AMPERE:      nvvm.ldmatrix
 // AMPERE:      nvvm.mma.sync {{.*}}m = 16, n = 8, k = 16
 
-// One block for each processor. The consumers come first, then the producer.
-// HOPPER:         rabbet.grid = #rabbet.shape<[132, 1, 1]>
+// The device decides how many blocks share the 512 tiles. The consumers come first, then the producer.
+// HOPPER:         rabbet.grid = #rabbet.shape<[512, 1, 1]>
+// HOPPER-SAME:    rabbet.persistent
 // HOPPER-SAME:    rabbet.tensor_maps = [{box = array<i64: 64, 128>, buffer = 0
+// HOPPER:         gpu.grid_dim x
 // HOPPER:         nvvm.setmaxregister increase
 // HOPPER:         nvvm.mbarrier.try_wait
 // HOPPER-COUNT-4: nvvm.wgmma.mma_async {{.*}}m = 64, n = 256, k = 16
