@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from rabbet_lowering.gpu.index_width import LIMIT
-from rabbet_lowering.gpu.machine import power_of_two_above, typical
+from rabbet_lowering.gpu.machine import Gpu, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.warp_tiles import slab_bytes
@@ -85,14 +85,31 @@ _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 _TYPICAL_EXTENT, _TYPICAL_BATCH = 512, 4
 _WGMMA_RATE = 2048
-# Bytes per cycle and processor. One that has global memory to itself gets more than its share.
-_SHARED_RATE, _GLOBAL_RATE, _LONE_GLOBAL_RATE = 128, 24, 48
-_LOAD_CYCLES, _BARRIER_CYCLES, _LAUNCH_CYCLES = 600, 30, 4000
 _SCHEDULERS = 4
 
 # Bytes of global memory per multiply-add. Beyond this, a product that is not thin depends on hits
 # in the L2 cache, which the model knows nothing of.
 _MOST_TRAFFIC = 0.25
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The model's constants, which bench/gpu_kit/fit.py fits. Rates are bytes per cycle and SM."""
+
+    # The shares of their published rates that the units reach.
+    fma_efficiency: float = 1
+    mma_efficiency: float = 1
+    wgmma_efficiency: float = 1
+    shared_rate: float = 128
+    global_rate: float = 24
+    lone_global_rate: float = 48  # An SM that has global memory to itself gets more than its share.
+    load_cycles: float = 600
+    barrier_cycles: float = 30
+    launch_cycles: float = 4000
+    exposed: float = 0.2  # The share of a step's other work that its slowest work does not hide.
+
+
+COSTS = Costs()
 
 
 def choose_tile(of: Product, unit: Unit) -> tuple[Tile, int]:
@@ -111,14 +128,86 @@ def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
+@dataclass(frozen=True)
+class Workload:
+    """All that a product's time depends on. It holds no IR, so it can be kept with a timing."""
+
+    gpu: Gpu
+    unit: Unit
+    element: str
+    total: str  # the type of the sums
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    loads_vectors: tuple[bool, bool]  # of the left operand, and of the right
+
+    def cycles(self, tile: Tile, parts: int, costs: Costs = COSTS) -> float:
+        blocks, processors = self.blocks(tile, parts), self.gpu.processors
+        turns = _ceil(blocks, processors)
+        together = min(turns, self._resident(tile))
+        rate = min(costs.global_rate * max(processors / blocks, 1), costs.lone_global_rate)
+        busy = self._step_cycles(tile, together, rate, costs) * together
+        step = max(busy, costs.load_cycles / (tile.stages - 1))
+        stored = together * tile.rows * tile.columns * element_bytes(self.element)
+        each = costs.load_cycles + self.steps(tile, parts) * step + stored / costs.global_rate
+        if parts == 1:
+            return turns / together * each
+        partials = parts * self.batch * self.rows * self.columns * element_bytes(self.total)
+        combining = 2 * partials / (costs.global_rate * processors)
+        return turns / together * each + costs.launch_cycles + combining
+
+    def blocks(self, tile: Tile, parts: int) -> int:
+        tiles = _ceil(self.rows, tile.rows) * _ceil(self.columns, tile.columns)
+        return self.batch * tiles * parts
+
+    def steps(self, tile: Tile, parts: int) -> int:
+        return _ceil(self.depth, tile.depth(self.element) * parts)
+
+    def _resident(self, tile: Tile) -> int:
+        """How many blocks a processor runs at once."""
+        if self.unit is Unit.WGMMA:
+            return 1
+        shared = max(tile.ring_bytes(self.element), slab_bytes("f32", tile.warp_count))
+        registers = tile.rows * tile.columns + 96 * 32 * tile.warp_count
+        return max(1, min(self.gpu.shared_bytes // shared, 65536 // registers))
+
+    def _step_cycles(self, tile: Tile, together: int, global_rate: float, costs: Costs) -> float:
+        """Arithmetic, shared memory and global memory overlap, though not perfectly."""
+        depth, (rows, columns) = tile.depth(self.element), tile.warp_shape
+        size = element_bytes(self.element)
+        rate = {
+            Unit.FMA: costs.fma_efficiency * self.gpu.float_rate,
+            Unit.MMA: costs.mma_efficiency * self.gpu.tensor_rate * 2 / size,
+            Unit.WGMMA: costs.wgmma_efficiency * _WGMMA_RATE * 2 / size,
+        }[self.unit]
+        busy = min(1, tile.warp_count * together / _SCHEDULERS)
+        # The warps of a warpgroup read the right operand once between them.
+        lines = tile.warp_count * (rows + (columns / 4 if self.unit is Unit.WGMMA else columns))
+        sides = zip((tile.rows, tile.columns), self.loads_vectors, strict=True)
+        loaded = sum(extent * (1 if by_vectors else 2) for extent, by_vectors in sides)
+        times = (
+            tile.rows * tile.columns * depth / (rate * busy),
+            lines * depth * size / costs.shared_rate,
+            loaded * depth * size / global_rate,
+        )
+        overlapped = (1 - costs.exposed) * max(times) + costs.exposed * sum(times)
+        return overlapped + costs.barrier_cycles / together
+
+
 class _Model:
     def __init__(self, of: Product, unit: Unit) -> None:
         self._of, self._unit, self._gpu = of, unit, of.block.gpu
-        self._element = of.arithmetic.element
-        self._size, self._total_size = map(element_bytes, (self._element, of.arithmetic.total))
-        sizes = (typical(n, _TYPICAL_EXTENT) for n in (of.rows, of.columns, of.depth))
-        self._rows, self._columns, self._depth = sizes
-        self._batch = typical(product(of.batch), _TYPICAL_BATCH)
+        self._element, total = of.arithmetic.element, of.arithmetic.total
+        self._size, self._total_size = map(element_bytes, (self._element, total))
+        batch = typical(product(of.batch), _TYPICAL_BATCH)
+        rows, columns, depth = (
+            typical(n, _TYPICAL_EXTENT) for n in (of.rows, of.columns, of.depth)
+        )
+        loads_vectors = (of.lhs.access.width > 1, of.rhs.access.width > 1)
+        self.workload = Workload(
+            self._gpu, unit, self._element, total, batch, rows, columns, depth, loads_vectors
+        )
 
     def fitted(self, tile: Tile) -> Tile | None:
         """`tile`, with no more depth or stages than are of use; or None if it does not fit."""
@@ -130,7 +219,7 @@ class _Model:
         most = 128 if self._unit is Unit.MMA and is_wide else 64
         if rows * columns * max(self._total_size, 4) // 128 > most:
             return None
-        useful = max(power_of_two_above(self._depth), 16) * self._size
+        useful = max(power_of_two_above(self.workload.depth), 16) * self._size
         stages = tile.stages if any(is_asynchronous(x, self._element) for x in operands) else 2
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
         return tile if tile.ring_bytes(self._element) <= self._gpu.portable_shared_bytes else None
@@ -141,63 +230,17 @@ class _Model:
         return parts == 1 or (isinstance(size, int) and parts * size <= LIMIT)
 
     def splits(self, tile: Tile, parts: int) -> bool:
-        is_small = self._blocks(tile, parts) <= 2 * self._gpu.processors
-        return parts == 1 or (self.has_room(parts) and is_small and self._steps(tile, parts) >= 2)
+        is_small = self.workload.blocks(tile, parts) <= 2 * self._gpu.processors
+        is_deep = self.workload.steps(tile, parts) >= 2
+        return parts == 1 or (self.has_room(parts) and is_small and is_deep)
 
     def is_wasteful(self, tile: Tile, parts: int) -> bool:
+        work = self.workload
         operands = self._size * (1 / tile.rows + 1 / tile.columns)
-        epilogue = (2 + (parts if parts > 1 else 0)) * self._total_size / self._depth
-        return min(self._rows, self._columns, self._depth // 4) >= 64 and (
+        epilogue = (2 + (parts if parts > 1 else 0)) * self._total_size / work.depth
+        return min(work.rows, work.columns, work.depth // 4) >= 64 and (
             operands + epilogue >= _MOST_TRAFFIC * max(self._size / 4, 1)
         )
 
     def cycles(self, tile: Tile, parts: int) -> float:
-        turns = _ceil(self._blocks(tile, parts), self._gpu.processors)
-        together = min(turns, self._resident(tile))
-        share = _GLOBAL_RATE * max(self._gpu.processors / self._blocks(tile, parts), 1)
-        busy = self._step_cycles(tile, together, min(share, _LONE_GLOBAL_RATE)) * together
-        step = max(busy, _LOAD_CYCLES / (tile.stages - 1))
-        draining = together * tile.rows * tile.columns * self._size / _GLOBAL_RATE
-        each = _LOAD_CYCLES + self._steps(tile, parts) * step + draining
-        if parts == 1:
-            return turns / together * each
-        partials = parts * self._batch * self._rows * self._columns * self._total_size
-        combining = 2 * partials / (_GLOBAL_RATE * self._gpu.processors)
-        return turns / together * each + _LAUNCH_CYCLES + combining
-
-    def _blocks(self, tile: Tile, parts: int) -> int:
-        tiles = _ceil(self._rows, tile.rows) * _ceil(self._columns, tile.columns)
-        return self._batch * tiles * parts
-
-    def _steps(self, tile: Tile, parts: int) -> int:
-        return _ceil(self._depth, tile.depth(self._element) * parts)
-
-    def _resident(self, tile: Tile) -> int:
-        """How many blocks a processor runs at once."""
-        if self._unit is Unit.WGMMA:
-            return 1
-        shared = max(tile.ring_bytes(self._element), slab_bytes("f32", tile.warp_count))
-        registers = tile.rows * tile.columns + 96 * 32 * tile.warp_count
-        return max(1, min(self._gpu.shared_bytes // shared, 65536 // registers))
-
-    def _step_cycles(self, tile: Tile, together: int, global_rate: float) -> float:
-        """Arithmetic, shared memory and global memory overlap, though not perfectly."""
-        depth, (rows, columns) = tile.depth(self._element), tile.warp_shape
-        rate = {
-            Unit.FMA: self._gpu.float_rate,
-            Unit.MMA: self._gpu.tensor_rate * 2 / self._size,
-            Unit.WGMMA: _WGMMA_RATE * 2 / self._size,
-        }[self._unit]
-        busy = min(1, tile.warp_count * together / _SCHEDULERS)
-        # The warps of a warpgroup read the right operand once between them.
-        lines = tile.warp_count * (rows + (columns / 4 if self._unit is Unit.WGMMA else columns))
-        loaded = sum(
-            extent * (1 if operand.access.width > 1 else 2)
-            for extent, operand in ((tile.rows, self._of.lhs), (tile.columns, self._of.rhs))
-        )
-        costs = (
-            tile.rows * tile.columns * depth / (rate * busy),
-            lines * depth * self._size / _SHARED_RATE,
-            loaded * depth * self._size / global_rate,
-        )
-        return 0.8 * max(costs) + 0.2 * sum(costs) + _BARRIER_CYCLES / together
+        return self.workload.cycles(tile, parts)
