@@ -15,10 +15,10 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 demo: native  ## Compile a small transformer, and check it on the CPU and through PTX
 	$(BIN)/python examples/demo.py
 
-test: lint lit  ## The checkers and the quick tests
+test: lint lit $(VENV)/.ptxas  ## The checkers and the quick tests
 	$(BIN)/pytest
 
-test-all: lint lit  ## The same, with the long sweeps, real models and trial installs
+test-all: lint lit $(VENV)/.ptxas  ## The same, with the long sweeps, real models and trial installs
 	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(BIN)/pytest -m ""
 
 bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
@@ -27,7 +27,7 @@ bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cache
 	$(BIN)/python bench/startup.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
 
-models: $(MODELS)/smollm2_135m.onnx  ## Export the five models, which some slow tests also use
+models: $(MODELS)/smollm2_135m.onnx  ## Export the models of the benchmarks and the slow tests
 
 lint: native $(VENV)/.dev
 	$(BIN)/ruff check
@@ -63,6 +63,13 @@ INSTALL_EXTRA = $(PIP) install --quiet --config-settings=wheel.cmake=false \
 
 $(VENV)/.build $(VENV)/.dev $(VENV)/.export: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(INSTALL_EXTRA) ".[$*]"
+	@touch $@
+
+# A driver assembles PTX with the ptxas of its own release, so the tests use older ones too.
+# Each has its own folder, since an environment holds only one version of a package.
+$(VENV)/.ptxas: | $(BIN)/pip
+	$(PIP) install --quiet --no-deps --upgrade --target $(VENV)/ptxas/12.8 "nvidia-cuda-nvcc-cu12==12.8.*"
+	$(PIP) install --quiet --no-deps --upgrade --target $(VENV)/ptxas/13.0 "nvidia-cuda-nvcc==13.0.*"
 	@touch $@
 
 # OpenVINO runs without the telemetry package that it asks for.

@@ -1,4 +1,4 @@
-"""Export the benchmark's five pretrained models to ONNX, with inputs and PyTorch's own outputs.
+"""Export the benchmark's five models and ResNet-18 to ONNX, with inputs and PyTorch's outputs.
 
     python bench/export_models.py FOLDER [MODEL ...]
 
@@ -48,6 +48,7 @@ RECIPES = {
         tokens=128,
         published_as_onnx="Xenova/all-MiniLM-L6-v2",
     ),
+    "resnet18": Recipe("microsoft/resnet-18", IMAGES, opset=17, dynamo=False),
     "resnet50": Recipe("microsoft/resnet-50", IMAGES, opset=17, dynamo=False),
     "vit": Recipe("google/vit-base-patch16-224", IMAGES, opset=20),
     "distilgpt2": Recipe("distilbert/distilgpt2", LANGUAGE, tokens=64, opset=18),

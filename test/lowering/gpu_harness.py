@@ -1,7 +1,9 @@
 """Compiles a function for a GPU, with the cost model overruled if asked, and simulates it."""
 
 import re
+import sys
 from functools import cached_property
+from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (gives NumPy the name bfloat16)
 import numpy as np
@@ -18,6 +20,22 @@ RNG = np.random.default_rng(0)
 
 # Of the largest expected value.
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 2e-2}
+
+OLDER_PTXAS = ("12.8", "13.0")
+
+
+def older_ptxas(release):
+    found = list(Path(sys.prefix, "ptxas", release).glob("nvidia/*/bin/ptxas"))
+    assert found, f"ptxas {release} is not in {sys.prefix}: `make test` installs it"
+    return str(found[0])
+
+
+def assemble(ptx, arch, release=None):
+    """ptxas's report, which must show no spills, no local memory and no notes."""
+    report = ptxas.assemble(ptx, arch, release and older_ptxas(release))
+    assert report.notes == ()
+    assert {name: k for name, k in report.kernels.items() if k.spill_bytes or k.stack_bytes} == {}
+    return report
 
 
 def sample(*shape, dtype="float32"):
@@ -89,8 +107,7 @@ class Compiled:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def assemble(self):
-        """ptxas's report, which must show no spills, no local memory and no notes."""
-        report = ptxas.assemble(self.ptx, self.arch)
-        assert report.notes == ()
-        assert all(k.spill_bytes == k.stack_bytes == 0 for k in report.kernels.values())
-        return report
+        """The newest ptxas's report. Only wgmma, which the others treat differently, needs all."""
+        for release in OLDER_PTXAS if "wgmma" in self.ptx else ():
+            assemble(self.ptx, self.arch, release)
+        return assemble(self.ptx, self.arch)

@@ -1,4 +1,4 @@
-"""Pretrained models. `make models` exports the five that are read from $RABBET_MODELS."""
+"""Pretrained models. `make models` exports those that are read from $RABBET_MODELS."""
 
 import os
 from pathlib import Path

@@ -91,7 +91,8 @@ def start_product(
 
     type_ = struct_of("f32", len(totals))
     struct = llvm.mlir_poison(type_)
-    for position, total in enumerate(totals):
+    # The totals must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
+    for position, total in enumerate(_pinned(totals)):
         struct = llvm.insertvalue(struct, total.ir, [position])
     nvvm.wgmma_fence_aligned()
     for a, b in steps:
@@ -108,12 +109,17 @@ def wait_for_earlier_products() -> None:
 
 def finish_products(totals: Sequence[Val]) -> list[Val]:
     """Wait for all groups. The totals pass through the wait, so that no use is moved above it."""
+    return _pinned(totals, "wgmma.wait_group.sync.aligned 0;")
+
+
+def _pinned(totals: Sequence[Val], instruction: str = "") -> list[Val]:
+    """The totals, in registers that LLVM must write before this point and read after it."""
     count = len(totals)
     constraints = ",".join(["=f"] * count + [str(i) for i in range(count)])
     struct = llvm.inline_asm(
         struct_of("f32", count),
         [total.ir for total in totals],
-        "wgmma.wait_group.sync.aligned 0;",
+        instruction,
         f"{constraints},~{{memory}}",
         has_side_effects=True,
     )

@@ -39,9 +39,9 @@ def find(tool: str = "ptxas") -> str | None:
     return path
 
 
-def assemble(ptx: str, arch: str) -> Report:
-    """Run ptxas. Raises a `DeviceError` if it is not installed, or refuses `ptx`."""
-    program = find()
+def assemble(ptx: str, arch: str, program: str | None = None) -> Report:
+    """Run ptxas, or that at `program`. Raises a `DeviceError` if it is absent or refuses `ptx`."""
+    program = program or find()
     if program is None:
         raise DeviceError("ptxas was not found: pip install nvidia-cuda-nvcc")
     with tempfile.TemporaryDirectory() as folder:
