@@ -15,7 +15,7 @@ import suite
 import rabbet
 from rabbet import ops
 from rabbet._cli import ptxas
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
 from rabbet_lowering.gpu import ScheduleGpu
 from rabbet_lowering.gpu.attention import ATTENTION_TILES

@@ -63,6 +63,11 @@ def numpy_dtype(element: ir.Type) -> np.dtype[Any]:
     return memory.numpy_dtype(dtype_name(element))
 
 
+def dtype_of(tensor: ir.Type) -> np.dtype[Any]:
+    """The NumPy dtype of a tensor type's elements."""
+    return numpy_dtype(ir.RankedTensorType(tensor).element_type)
+
+
 def _unknown_dtype(name: str) -> DTypeError:
     return DTypeError(
         f"[op.dtype] {name} is not a dtype of Rabbet. Use one of: {', '.join(DTYPE_NAMES)}."

@@ -82,6 +82,8 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _DEFINED_IN:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if _DEFINED_IN[name].startswith("_graph."):
+            importlib.import_module(f"{__name__}.ops")  # which gives tensors their operators
         value = getattr(importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
         globals()[name] = value
         return value

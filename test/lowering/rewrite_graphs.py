@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import rabbet
-from rabbet.ops import _primitives as p
+from rabbet._graph import primitives as p
 from rabbet_runtime import extent
 
 SYMBOLS = {"n": 3, "m": 5}

@@ -7,7 +7,7 @@ import pytest
 from gpu_harness import Compiled, assert_close, sample, softmax, wide
 
 from rabbet import ops
-from rabbet.ops._primitives import attention
+from rabbet._graph.primitives import attention
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_runtime.extent import evaluate, symbol
 

@@ -10,7 +10,7 @@ import pytest
 from gpu_harness import Compiled, assert_close, sample
 
 from rabbet import ops
-from rabbet.ops import _primitives as primitives
+from rabbet._graph import primitives
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES
 

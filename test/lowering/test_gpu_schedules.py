@@ -6,7 +6,7 @@ from gpu_harness import RNG, Compiled, assert_close, sample, softmax, wide
 
 import rabbet
 from rabbet import ops
-from rabbet.ops import _primitives as primitives
+from rabbet._graph import primitives
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.gpu import index_width, machine
 from rabbet_runtime.errors import RequirementError

@@ -4,7 +4,7 @@ import pytest
 from mlir import ir
 
 import rabbet
-from rabbet.ops import _primitives as p
+from rabbet._graph import primitives as p
 from rabbet_dialect import create_context
 from rabbet_lowering import graph
 from rabbet_lowering.linalg import ConvertToLinalg

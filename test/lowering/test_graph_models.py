@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from mlir import ir
 
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx.model import open_model
 from rabbet_dialect import reference
 from rabbet_dialect.module import entry_function, input_names
 from rabbet_lowering import graph

@@ -8,7 +8,7 @@ from mlir import ir
 
 import rabbet
 from rabbet import ops
-from rabbet.ops import _primitives as p
+from rabbet._graph import primitives as p
 from rabbet_dialect import reference
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import attribute_values, dtype_name

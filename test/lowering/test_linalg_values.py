@@ -8,7 +8,7 @@ import pytest
 from rewrite_graphs import RandomGraph
 
 import rabbet
-from rabbet.ops import _primitives as p
+from rabbet._graph import primitives as p
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
+from rabbet._from_onnx.model import NeedsSpecialising, open_model
 from rabbet.onnx._backend import Prepared
-from rabbet.onnx._model import NeedsSpecialising, open_model
 from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.extent import symbol_name
 

@@ -6,7 +6,7 @@ import pytest
 from onnx_helpers import assert_same, onnx_runtime, op_names, parse
 
 import rabbet
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx.model import open_model
 
 
 def floats(*shape):

@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_helpers import Interpreted, op_names, parse
 
 import rabbet
-from rabbet.onnx import _limits
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx import limits
+from rabbet._from_onnx.model import open_model
 
 WEIGHT = np.arange(1024, dtype=np.float32)
 X = {"x": np.ones(1024, np.float32)}
@@ -231,12 +231,12 @@ def chain_of_functions(depth, calls, last="b = Neg(a)"):
 
 def test_limits_on_functions():
     assert "cycle" in refusal(chain_of_functions(2, 1, last="b = local.F0(a)"))
-    assert "nested deeper" in refusal(chain_of_functions(_limits.NESTING + 1, 1))
+    assert "nested deeper" in refusal(chain_of_functions(limits.NESTING + 1, 1))
     assert "nodes are past the limit" in refusal(chain_of_functions(12, 10))
 
 
 def test_limits_on_rank_and_size():
-    ones = ",".join("1" * (_limits.RANK + 1))
+    ones = ",".join("1" * (limits.RANK + 1))
     assert "rank" in refusal(parse(f"g (float[{ones}] x) => (float y) {{ y = Neg(x) }}"))
     assert "size limit" in refusal(weighted(TensorProto(name="w", dims=[2**40], data_type=1)))
     huge = "g () => (float y) <int64[2] s = {4000000000, 4000000000}> { y = ConstantOfShape(s) }"

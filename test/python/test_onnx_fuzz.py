@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 from test_onnx_suite import arrays, node_cases
 
 import rabbet
-from rabbet.onnx._model import open_model
-from rabbet.onnx._table import CONVERTERS
+from rabbet._from_onnx.model import open_model
+from rabbet._from_onnx.table import CONVERTERS
 
 INTEGERS = [-(2**63), -(2**31), -9, -2, -1, 0, 0, 1, 2, 3, 5, 33, 2**31, 2**62, 2**63 - 1]
 FLOATS = [0.0, -1.0, 0.5, 1e-30, 1e30, float("inf"), float("nan")]

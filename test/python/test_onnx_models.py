@@ -8,7 +8,7 @@ import pytest
 from onnx_helpers import onnx_runtime, op_names
 
 import rabbet
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx.model import open_model
 
 pytestmark = pytest.mark.slow
 

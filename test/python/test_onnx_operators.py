@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
-from rabbet.onnx._model import open_model
+from rabbet._from_onnx.model import open_model
 
 RNG = np.random.default_rng(0)
 

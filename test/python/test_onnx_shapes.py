@@ -5,7 +5,7 @@ import pytest
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
-from rabbet.onnx._model import NeedsSpecialising, open_model
+from rabbet._from_onnx.model import NeedsSpecialising, open_model
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] v0 = {0}, int64[1] v1 = {1},
     int64[1] v2 = {2}, int64[1] v5 = {5}, int64[1] rest = {-1}, float[1] half = {0.5},

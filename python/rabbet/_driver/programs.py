@@ -121,7 +121,7 @@ class Builder:
         """The module to compile, and the settings that are still to be applied to it."""
         if isinstance(self.source, MlirSource):
             from rabbet._driver import mlir_text
-            from rabbet_dialect._entry import entry_function, input_signature
+            from rabbet_dialect.module import entry_function, input_signature
 
             module = self.source.open()
             if not self.source.is_checked:
@@ -129,7 +129,7 @@ class Builder:
             check_dimensions(self.settings.shapes, input_signature(entry_function(module)).inputs)
             return module, self.settings
 
-        from rabbet.onnx._model import NeedsSpecialising
+        from rabbet._from_onnx.model import NeedsSpecialising
 
         model = self.source.open()
         check_dimensions(self.settings.shapes, model.inputs)

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import onnx
     from mlir import ir
 
+    from rabbet._from_onnx.model import OnnxModel
     from rabbet._graph.graph import Graph
-    from rabbet.onnx._model import OnnxModel
 
 SourceLike: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph | ir.Module"
 
@@ -146,7 +146,7 @@ class OnnxSource:
     def open(self) -> OnnxModel:
         """The parsed model, which stays open until `close`."""
         if self._opened is None:
-            from rabbet.onnx._model import open_model
+            from rabbet._from_onnx.model import open_model
 
             self.check_unchanged()
             self._opened = open_model(self._content)

@@ -12,17 +12,16 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 from mlir import ir
 
-import rabbet
 from rabbet._graph.origin import Origin, user_frame
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import Shape, as_shape
-from rabbet._graph.tensor import Tensor
+from rabbet._graph.state import GraphState, Scope
+from rabbet._graph.tensor import Tensor, type_text
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import symbols
@@ -36,25 +35,6 @@ R = TypeVar("R")
 # The graph whose transaction is in progress, and the one that ops without a tensor go to.
 _building: ContextVar[Graph | None] = ContextVar("building", default=None)
 default_graph: ContextVar[Graph | None] = ContextVar("default_graph", default=None)
-
-
-@dataclass(eq=False)
-class Scope:
-    """A block under construction: a function's body, or a region inside one."""
-
-    insertion_point: ir.InsertionPoint
-    parent: Scope | None = None  # the scope whose values this one may use
-    depth: int = 0
-    height: int = 0  # how many levels of regions and calls it holds
-    symbols: set[str] = field(default_factory=set)
-    uncommitted: list[ir.Operation] = field(default_factory=list)
-
-    def enclosing(self) -> Iterator[Scope]:
-        """This scope and those around it, innermost first."""
-        scope: Scope | None = self
-        while scope is not None:
-            yield scope
-            scope = scope.parent
 
 
 def current_graph() -> Graph:
@@ -220,8 +200,8 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 
 def _graph_of(arguments: tuple[Any, ...], operands: list[Tensor]) -> Graph:
     for argument in arguments:
-        if isinstance(argument, rabbet.Graph):
-            return argument
+        if isinstance(argument, GraphState):
+            return cast("Graph", argument)
     graph = operands[0].graph if operands else default_graph.get()
     if graph is None:
         raise usage_error(
@@ -234,7 +214,7 @@ def _graph_of(arguments: tuple[Any, ...], operands: list[Tensor]) -> Graph:
 
 def _describe(value: object) -> str:
     if isinstance(value, Tensor):
-        return value._type_text()
+        return type_text(value)
     if isinstance(value, np.ndarray):
         return f"{value.dtype} array of shape {value.shape}"
     if isinstance(value, tuple | list):
@@ -242,7 +222,7 @@ def _describe(value: object) -> str:
         return f"({', '.join(items)}{',' * (len(items) == 1)})"
     if isinstance(value, dict):
         return _describe(list(value.values()))
-    if isinstance(value, rabbet.Graph):
+    if isinstance(value, GraphState):
         return ""
     return getattr(value, "__name__", None) or reprlib.repr(value)
 

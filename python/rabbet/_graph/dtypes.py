@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 import reprlib
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from rabbet._graph.refusal import dtype_error, shape_error
+from rabbet_dialect.types import DTYPE_NAMES
+from rabbet_runtime.memory import Array, numpy_dtype
 
 DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = NDArray[Any]
 Scalar: TypeAlias = bool | int | float
-
-NAMES = (
-    "bool",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    *("float16", "bfloat16", "float32", "float64"),
-)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -32,17 +26,15 @@ def as_dtype(dtype: DTypeLike) -> DType:
     except (TypeError, ValueError, SyntaxError):
         pass
     problem = f"tensors cannot have the dtype {dtype!r}"
-    raise dtype_error("dtype.known", problem, f"use one of {', '.join(NAMES)}")
+    raise dtype_error("dtype.known", problem, f"use one of {', '.join(DTYPE_NAMES)}")
 
 
 @functools.cache
 def _named(name: str) -> DType:
-    if name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # slow to import; it teaches NumPy the name
-    canonical = np.dtype(name).name
-    if canonical not in NAMES:
+    dtype = numpy_dtype(name)
+    if dtype.name not in DTYPE_NAMES:
         raise ValueError(name)
-    return np.dtype(canonical)
+    return numpy_dtype(dtype.name)
 
 
 @functools.cache

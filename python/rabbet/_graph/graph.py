@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import Token
 from typing import Any, Literal
 
@@ -13,22 +11,24 @@ from mlir import ir
 from mlir.dialects import func
 from numpy.typing import ArrayLike, DTypeLike
 
-from rabbet._graph.builder import Scope, default_graph, emit, known, operation, tensors_in
-from rabbet._graph.dtypes import Array, DType, as_dtype, name_of, private_copy
+from rabbet._graph.builder import default_graph, emit, known, operation, tensors_in
+from rabbet._graph.dtypes import as_dtype, name_of, private_copy
 from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import ExtentLike, Shape, ShapeLike, as_shape
+from rabbet._graph.shapes import ExtentLike, ShapeLike, as_shape
+from rabbet._graph.state import GraphState, Scope
 from rabbet._graph.tensor import Tensor
 from rabbet_dialect import create_context, rabbet, reference
-from rabbet_dialect._entry import input_signature
 from rabbet_dialect.constants import to_attribute
-from rabbet_dialect.types import dtype_name, element_type, shape_of, tensor_type
+from rabbet_dialect.module import input_signature
+from rabbet_dialect.types import element_type, tensor_type
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import Extent, symbol, symbols
+from rabbet_runtime.memory import Array
 
 _PREDICATES = {"==": "eq", "<=": "le"}
 
 
-class Graph:
+class Graph(GraphState):
     """A tensor program. Each op is checked as it is added, so a graph is always valid.
 
     Inside `with graph:`, functions that take no tensor, such as `ops.zeros`, add to this graph.
@@ -36,16 +36,10 @@ class Graph:
 
     def __init__(self, name: str = "main") -> None:
         _check_name(name, "a graph", {})
+        super().__init__(create_context())
         self.name = name
-        self._context = create_context()
-        self._label: str | None = None
         self._inputs: dict[str, ir.Value[Any]] = {}
         self._outputs: dict[str, ir.Value[Any]] = {}
-        self._input_symbols: set[str] = set()
-        self._bound_symbols: dict[str, None] = {}  # in order, so that the newest can be undone
-        self._functions: dict[Hashable, Any] = {}
-        self._types: dict[ir.Type, tuple[Shape, DType]] = {}
-        self._serial = itertools.count(1)
         self._tokens: list[Token[Graph | None]] = []
         with ir.Location.unknown(self._context):
             self._module = ir.Module.create()
@@ -94,13 +88,7 @@ class Graph:
         if not isinstance(value, Tensor) and next(tensors_in([value]), None) is not None:
             problem = f"a {type(value).__name__} of tensors is given where one tensor belongs"
             raise shape_error("operands.tensor", problem, "pick one, or join them with ops.stack")
-        return self._constant_view(private_copy(value, dtype))
-
-    @operation
-    def _constant_view(self, array: Array) -> Tensor:
-        """A constant over `array`'s own memory, which nobody may change afterwards."""
-        as_dtype(array.dtype)
-        return emit(rabbet.ConstantOp, value=to_attribute(array))[0]
+        return constant_view(self, private_copy(value, dtype))
 
     @operation
     def extent(self, extent: ExtentLike) -> Tensor:
@@ -171,22 +159,6 @@ class Graph:
     def __exit__(self, *exception: object) -> None:
         default_graph.reset(self._tokens.pop())
 
-    @contextmanager
-    def _at(self, label: str) -> Iterator[None]:
-        """Locate ops and refusals at `label`, such as an ONNX node, instead of a line of Python."""
-        outer, self._label = self._label, label
-        try:
-            yield
-        finally:
-            self._label = outer
-
-    def _shape_and_dtype(self, tensor_type: ir.Type) -> tuple[Shape, DType]:
-        found = self._types.get(tensor_type)
-        if found is None:
-            dtype = as_dtype(dtype_name(ir.RankedTensorType(tensor_type).element_type))
-            found = self._types[tensor_type] = shape_of(tensor_type), dtype
-        return found
-
     def _check_top_level(self, what: str) -> None:
         if self._scope.depth:
             problem = f"{what} cannot be added inside a branch, loop or function"
@@ -204,6 +176,13 @@ class Graph:
             if names:
                 named = [ir.DictAttr.get({"rabbet.name": ir.StringAttr.get(n)}) for n in names]
                 self._entry.attributes[key] = ir.ArrayAttr.get(named)
+
+
+@operation
+def constant_view(graph: Graph, array: Array) -> Tensor:
+    """A constant over `array`'s own memory, which nobody may change afterwards."""
+    as_dtype(array.dtype)
+    return emit(rabbet.ConstantOp, value=to_attribute(array))[0]
 
 
 def _check_name(name: object, what: str, taken: Mapping[str, object]) -> None:

@@ -9,19 +9,22 @@ import numpy as np
 from mlir import ir
 from numpy.typing import DTypeLike
 
-import rabbet
-from rabbet._graph.dtypes import Array, DType, Scalar
+from rabbet._graph.dtypes import DType, Scalar
 from rabbet._graph.origin import Origin
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import Shape, ShapeLike
+from rabbet._graph.state import Scope
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Expr, Extent, product
+from rabbet_runtime.memory import Array
 
 if TYPE_CHECKING:
-    from rabbet._graph.builder import Scope
     from rabbet._graph.graph import Graph
 
 Operand: TypeAlias = "Tensor | Scalar | Expr | Array | np.generic"
+
+OPERATIONS: dict[str, Callable[..., Tensor]] = {}
+"""The functions behind a tensor's operators, by name. `rabbet.ops`, which lies above, fills it."""
 
 _CONVERTIBLE = (int, float, Expr, np.ndarray, np.generic, list, tuple, range)
 
@@ -30,7 +33,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, object], 
     def method(self: Tensor, other: object) -> Any:
         if not isinstance(other, (Tensor, *_CONVERTIBLE)):
             return NotImplemented
-        function = getattr(rabbet.ops, name)
+        function = OPERATIONS[name]
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -70,21 +73,21 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes in reverse order."""
-        return rabbet.ops.permute_dims(self, range(self.ndim)[::-1])
+        return OPERATIONS["permute_dims"](self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
-        return rabbet.ops.matrix_transpose(self)
+        return OPERATIONS["matrix_transpose"](self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """`ops.astype(self, dtype)`."""
-        return rabbet.ops.astype(self, dtype)
+        return OPERATIONS["astype"](self, dtype)
 
     def reshape(self, *shape: Any) -> Tensor:
         """`ops.reshape(self, shape)`; the extents may also be given one by one."""
         target: ShapeLike = shape[0] if len(shape) == 1 else shape
-        return rabbet.ops.reshape(self, target)
+        return OPERATIONS["reshape"](self, target)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -108,19 +111,19 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Tensor:
-        return rabbet.ops.negative(self)
+        return OPERATIONS["negative"](self)
 
     def __pos__(self) -> Tensor:
-        return rabbet.ops.positive(self)
+        return OPERATIONS["positive"](self)
 
     def __abs__(self) -> Tensor:
-        return rabbet.ops.abs(self)
+        return OPERATIONS["abs"](self)
 
     def __invert__(self) -> Tensor:
-        return rabbet.ops.bitwise_invert(self)
+        return OPERATIONS["bitwise_invert"](self)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return rabbet.ops._indexing.getitem(self, key)
+        return OPERATIONS["getitem"](self, key)
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         fix = "make a new one with ops.scatter or ops.where"
@@ -156,11 +159,18 @@ class Tensor:
         problem = f"{self!r} has no value while its graph is built, so {consequence}"
         return _located(usage_error("tensor.no-value", problem, fix))
 
-    def _type_text(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
-
     def __repr__(self) -> str:
-        return f"Tensor({self._type_text()})"
+        return f"Tensor({type_text(self)})"
+
+
+def value_of(tensor: Tensor) -> ir.Value[Any]:
+    """The MLIR value that `tensor` stands for."""
+    return tensor._value
+
+
+def type_text(tensor: Tensor) -> str:
+    """A tensor's dtype and shape, for a message: `float32[batch, 3]`."""
+    return f"{tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
 
 
 def _located(error: VerifyError) -> VerifyError:

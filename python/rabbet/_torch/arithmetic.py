@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from rabbet import ops
+from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
+from rabbet._graph.operands import aligned
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.table import CONVERTERS, Call, Converter, cast, converts, dtype_of
-from rabbet.ops import _primitives as prim
-from rabbet.ops._operands import aligned
 
 
 def _promoting(function: Callable[..., Tensor]) -> Converter:

@@ -20,7 +20,7 @@ import torch
 import rabbet
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
-from rabbet._torch.sizes import NeedsSizes, Symbols
+from rabbet._torch.symbols import NeedsSizes, Symbols
 from rabbet._torch.weights import Stamp
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST

@@ -16,14 +16,15 @@ import torch
 from torch.fx import Node
 
 from rabbet import ops
-from rabbet._graph.dtypes import NAMES
 from rabbet._graph.graph import Graph
 from rabbet._graph.shapes import Shape
+from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet._torch import arithmetic, layers, movement  # noqa: F401  (they fill the table)
-from rabbet._torch.sizes import SYMBOLIC, NeedsSizes, Symbols, evaluate, symbol_name, to_extent
+from rabbet._torch.symbols import SYMBOLIC, NeedsSizes, Symbols, evaluate, symbol_name, to_extent
 from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of, restated
 from rabbet._torch.weights import to_array
+from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
 
@@ -52,7 +53,7 @@ def check_supported(graph: torch.fx.Graph) -> None:
         if _is_operator(node) and name_of(node.target) not in CONVERTERS:
             missing.setdefault(str(node.target), node)
         if isinstance(value, torch.Tensor):
-            if str(value.dtype).removeprefix("torch.") not in NAMES:
+            if str(value.dtype).removeprefix("torch.") not in DTYPE_NAMES:
                 missing.setdefault(f"tensors of {value.dtype}", node)
             if value.layout != torch.strided:
                 missing.setdefault(f"tensors of {value.layout}", node)
@@ -82,7 +83,7 @@ def import_graph(
         importer.add_arguments(constants)
         for node in module.graph.nodes:
             if node.op not in ("placeholder", "output"):
-                with graph._at(_label(node)):
+                with located(graph, _label(node)):
                     importer.values[node] = importer.convert(node)
         for node, order in outputs.items():
             graph.output(node.name, ops.permute_dims(importer.values[node], order))

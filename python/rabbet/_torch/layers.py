@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
+from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed, restated
-from rabbet.ops import _primitives as prim
 from rabbet_runtime.errors import UnsupportedError
 
 

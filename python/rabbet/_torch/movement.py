@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
+from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
+from rabbet._graph.operands import require_at_most, sliced
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
 from rabbet._torch.table import Call, cast, converts
-from rabbet.ops import _primitives as prim
-from rabbet.ops._operands import require_at_most, sliced
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative
 

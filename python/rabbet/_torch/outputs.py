@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from rabbet._torch.sizes import evaluate
+from rabbet._torch.symbols import evaluate
 from rabbet_runtime.errors import UnsupportedError
 
 

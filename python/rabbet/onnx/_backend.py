@@ -11,8 +11,8 @@ from onnx import helper
 from onnx.backend import base
 
 import rabbet
-from rabbet.onnx import _schemas, _types
-from rabbet.onnx._model import item_name
+from rabbet._from_onnx import element_types, schemas
+from rabbet._from_onnx.model import item_name
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import DeviceError, InputError
 
@@ -61,7 +61,7 @@ class Backend(base.Backend):
         feeds = _by_name(names, inputs)
         declared = [_declaration(name, feeds.get(name)) for name in dict.fromkeys(names)]
         results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        opset = options.pop("opset_version", _schemas.newest_opset(node.domain) or 1)
+        opset = options.pop("opset_version", schemas.newest_opset(node.domain) or 1)
         model = helper.make_model(
             helper.make_graph([node], "node", declared, results),
             opset_imports=[helper.make_opsetid(node.domain, opset)],
@@ -196,8 +196,8 @@ def _with_plain_inputs(
 def _carried(value: Any) -> Any:
     """An array of a narrow type in the dtype that carries it; anything else as it is."""
     dtype = getattr(value, "dtype", None)
-    for element, carrier in _types.NARROW.items():
-        if isinstance(dtype, np.dtype) and dtype == _types.exact_dtype(element):
+    for element, carrier in element_types.NARROW.items():
+        if isinstance(dtype, np.dtype) and dtype == element_types.exact_dtype(element):
             return value.astype(carrier)
     return value
 
@@ -206,7 +206,11 @@ def _restored(declared: onnx.ValueInfoProto, results: Mapping[str, Any]) -> Any:
     """An output in the form and the dtype that the model declares."""
     if declared.name in results:
         element, array = _content(declared.type).tensor_type.elem_type, results[declared.name]
-        return array.astype(_types.exact_dtype(element)) if element in _types.NARROW else array
+        return (
+            array.astype(element_types.exact_dtype(element))
+            if element in element_types.NARROW
+            else array
+        )
     items: list[Any] = []
     while (name := item_name(declared.name, len(items))) in results:
         items.append(results[name])

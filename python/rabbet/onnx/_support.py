@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import onnx
 
-from rabbet.onnx._catalogue import is_supported
-from rabbet.onnx._schemas import Signature, find_signature, newest_opset
-from rabbet.onnx._table import CONVERTERS
+from rabbet._from_onnx.catalogue import is_supported
+from rabbet._from_onnx.schemas import Signature, find_signature, newest_opset
+from rabbet._from_onnx.table import CONVERTERS
 
 _HEAD = """\
 # ONNX operators

@@ -5,7 +5,8 @@ PyTorch's for convolution and pooling. Each call either adds its ops to the grap
 `rabbet.VerifyError` and leaves the graph as it was.
 """
 
-from rabbet.ops._control import cond, function, while_loop
+from rabbet._graph.control import cond, function, while_loop
+from rabbet._graph.tensor import OPERATIONS as _OPERATIONS
 from rabbet.ops._creation import (
     arange,
     asarray,
@@ -69,6 +70,7 @@ from rabbet.ops._elementwise import (
     trunc,
     where,
 )
+from rabbet.ops._indexing import getitem as _getitem
 from rabbet.ops._indexing import scatter, take, take_along_axis
 from rabbet.ops._linalg import diagonal, matmul, matrix_transpose, outer, tensordot, trace, vecdot
 from rabbet.ops._manipulation import (
@@ -305,3 +307,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_OPERATIONS.update({name: globals()[name] for name in __all__}, getitem=_getitem)

@@ -12,15 +12,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph, operation
 from rabbet._graph.dtypes import as_dtype, fit_scalar, is_float
 from rabbet._graph.graph import Graph
-from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import ExtentLike, ShapeLike, as_extent, as_shape, replace
-from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
-from rabbet.ops._elementwise import where
-from rabbet.ops._operands import (
+from rabbet._graph.operands import (
     as_tensor,
     check_float,
     converted,
@@ -28,6 +24,10 @@ from rabbet.ops._operands import (
     scalar_dtype,
     stretched,
 )
+from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.shapes import ExtentLike, ShapeLike, as_extent, as_shape, replace
+from rabbet._graph.tensor import Operand, Tensor
+from rabbet.ops._elementwise import where
 from rabbet_runtime.extent import Expr, Extent, ceildiv
 
 

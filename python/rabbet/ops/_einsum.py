@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rabbet._graph.builder import operation
+from rabbet._graph.operands import as_tensors, reduced, stretched, transposed
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import broadcast_shapes
+from rabbet._graph.subscripts import axis_labels, malformed
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops._linalg import contracted, diagonal
 from rabbet.ops._manipulation import moveaxis
-from rabbet.ops._operands import as_tensors, stretched, transposed
-from rabbet.ops._statistics import reduced
-from rabbet_runtime.errors import ShapeError
 from rabbet_runtime.extent import Extent
-
-_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
 @dataclass(frozen=True)
 class _Term:
-    """A tensor with a label for each axis. Those of an ellipsis are "-2", "-1" and so on."""
+    """A tensor with a label for each axis."""
 
     tensor: Tensor
     labels: list[str]
@@ -36,12 +32,12 @@ class _Term:
 def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     """`numpy.einsum`, with the operands contracted from left to right."""
     if not isinstance(subscripts, str):
-        raise _malformed(f"the subscripts come first, and {subscripts!r} is not a string")
+        raise malformed(f"the subscripts come first, and {subscripts!r} is not a string")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     texts, tensors = inputs.split(","), as_tensors(*operands)
     if len(texts) != len(tensors):
-        raise _malformed(f"there are {len(texts)} terms for {len(tensors)} operands")
-    terms = [_Term(x, _labels(text, x.ndim)) for text, x in zip(texts, tensors, strict=True)]
+        raise malformed(f"there are {len(texts)} terms for {len(tensors)} operands")
+    terms = [_Term(x, axis_labels(text, x.ndim)) for text, x in zip(texts, tensors, strict=True)]
     wanted = _output_labels(output if arrow else None, terms)
     result, *rest = _broadcast([_without_repeats(term) for term in terms])
     while rest:
@@ -51,31 +47,15 @@ def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     return transposed(result.tensor, result.axes(wanted))
 
 
-def _malformed(problem: str) -> ShapeError:
-    fix = "write a letter for each axis, as in 'bij,bjk->bik'"
-    return shape_error("einsum.subscripts", problem, fix)
-
-
-def _labels(text: str, rank: int) -> list[str]:
-    match = _TERM.fullmatch(text)
-    if match is None:
-        raise _malformed(f"{text!r} is not a term")
-    before, ellipsis, after = match.groups()
-    hidden = rank - len(before) - len(after)
-    if hidden < 0 or (hidden and not ellipsis):
-        raise _malformed(f"{text!r} does not label {rank} axes")
-    return [*before, *map(str, range(-hidden, 0)), *after]
-
-
 def _output_labels(text: str | None, terms: Sequence[_Term]) -> list[str]:
     counts = Counter(label for term in terms for label in term.labels)
     if text is None:
         once = sorted(label for label, count in counts.items() if count == 1 and label.isalpha())
         text = "..." + "".join(once)
     hidden = sum(not label.isalpha() for label in counts)
-    labels = _labels(text, len(text.replace(".", "")) + hidden)
+    labels = axis_labels(text, len(text.replace(".", "")) + hidden)
     if len(set(labels)) != len(labels) or not counts.keys() >= set(labels):
-        raise _malformed(f"the output {text!r} repeats a label, or has one that no input has")
+        raise malformed(f"the output {text!r} repeats a label, or has one that no input has")
     return labels
 
 

@@ -6,13 +6,10 @@ import math
 
 from numpy.typing import DTypeLike
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.refusal import dtype_error
-from rabbet._graph.shapes import common_shape
-from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
-from rabbet.ops._operands import (
+from rabbet._graph.operands import (
     aligned,
     as_tensor,
     as_tensors,
@@ -23,6 +20,9 @@ from rabbet.ops._operands import (
     in_full_precision,
     stretched,
 )
+from rabbet._graph.refusal import dtype_error
+from rabbet._graph.shapes import common_shape
+from rabbet._graph.tensor import Operand, Tensor
 
 
 @operation

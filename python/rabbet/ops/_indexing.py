@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import as_array, is_bool, is_integer
+from rabbet._graph.operands import as_tensor, gathered, reshaped, stretched
 from rabbet._graph.refusal import dtype_error, shape_error
 from rabbet._graph.shapes import as_axis, as_extent, broadcast_shapes, replace
 from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
-from rabbet.ops._manipulation import broadcast_arrays, gathered, moveaxis
-from rabbet.ops._operands import as_tensor, reshaped, stretched
+from rabbet.ops._manipulation import broadcast_arrays, moveaxis
 from rabbet.ops._searching import nonzero
 from rabbet.ops._slicing import Span, out_of_range, spanned
 from rabbet_runtime.extent import Expr, Extent

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.operands import require_at_most, reshaped, stretched, transposed
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_axes, as_axis, as_integer, common_shape
 from rabbet._graph.tensor import Tensor
-from rabbet.ops import _primitives as prim
 from rabbet.ops import _statistics as statistics
 from rabbet.ops._creation import matrix_extents
 from rabbet.ops._manipulation import moveaxis
-from rabbet.ops._operands import require_at_most, reshaped, stretched, transposed
 from rabbet_runtime.extent import Extent, is_nonnegative, product
 
 

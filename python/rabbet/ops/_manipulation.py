@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.operands import (
+    as_tensor,
+    as_tensors,
+    gathered,
+    padded,
+    require_at_most,
+    reshaped,
+    sliced,
+    stretched,
+    transposed,
+)
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import (
     Axes,
@@ -19,17 +31,7 @@ from rabbet._graph.shapes import (
     replace,
 )
 from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import clip, minimum
-from rabbet.ops._operands import (
-    as_tensor,
-    as_tensors,
-    require_at_most,
-    reshaped,
-    sliced,
-    stretched,
-    transposed,
-)
 from rabbet_runtime.extent import Extent, floordiv, product
 
 
@@ -182,12 +184,6 @@ def roll(x: Tensor, /, shift: ShapeLike, *, axis: Axes = None) -> Tensor:
     return x
 
 
-def gathered(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`x` with `axis` replaced by the axes of `indices`, which pick along it."""
-    picked = prim.gather(moveaxis(x, axis, 0), [indices])
-    return moveaxis(picked, range(indices.ndim), range(axis, axis + indices.ndim))
-
-
 _Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
@@ -216,14 +212,6 @@ def pad(
             positions = prim.iota(low + size + high, "int64") - low
             x = gathered(x, _SOURCES[mode](positions, size), axis)
     return x
-
-
-def padded(x: Tensor, widths: Sequence[Sequence[Extent]], value: Operand) -> Tensor:
-    """`x` with `value` around it. `widths` has a (before, after) pair for each axis."""
-    low, high = [pair[0] for pair in widths], [pair[1] for pair in widths]
-    if all(width == 0 for width in low + high):
-        return x
-    return prim.pad(x, as_tensor(value, x.dtype), low, high, [0] * x.ndim)
 
 
 def _pad_widths(pad_width: Any, rank: int) -> list[tuple[Extent, ...]]:

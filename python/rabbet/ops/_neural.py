@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import is_bool
+from rabbet._graph.operands import (
+    as_tensor,
+    check_float,
+    in_full_precision,
+    reduced,
+    reshaped,
+    stretched,
+)
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import as_axis, broadcast_shapes
 from rabbet._graph.tensor import Tensor
-from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import maximum, where
-from rabbet.ops._operands import as_tensor, check_float, in_full_precision, reshaped, stretched
-from rabbet.ops._statistics import reduced
 from rabbet.ops._transcendental import erf, exp, log, rsqrt
 from rabbet_runtime.extent import is_nonnegative, product
 

@@ -6,18 +6,26 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph, operation
+from rabbet._graph.control import while_loop
 from rabbet._graph.dtypes import is_float, is_integer
+from rabbet._graph.operands import (
+    as_tensor,
+    check_same_dtype,
+    converted,
+    gathered,
+    padded,
+    reshaped,
+    sliced,
+    stretched,
+)
 from rabbet._graph.refusal import dtype_error, shape_error, usage_error
 from rabbet._graph.shapes import ExtentLike, as_axis, as_extent, replace
 from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
 from rabbet.ops import _statistics as statistics
-from rabbet.ops._control import while_loop
 from rabbet.ops._creation import zeros
 from rabbet.ops._elementwise import isnan, truth, where
-from rabbet.ops._manipulation import gathered, padded
-from rabbet.ops._operands import as_tensor, check_same_dtype, converted, reshaped, sliced, stretched
 from rabbet_runtime.extent import Expr
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rabbet._graph import primitives as prim
+from rabbet._graph.operands import require_at_most
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_extent, as_integer
 from rabbet._graph.tensor import Tensor
-from rabbet.ops import _primitives as prim
-from rabbet.ops._operands import require_at_most
 from rabbet_runtime.errors import ShapeError
 from rabbet_runtime.extent import Expr, Extent, ceildiv, is_nonnegative
 

@@ -4,31 +4,24 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import is_bool, is_float
-from rabbet._graph.refusal import shape_error
-from rabbet._graph.shapes import Axes, as_axes, as_axis, as_integer, replace
-from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
-from rabbet.ops._elementwise import maximum, truth
-from rabbet.ops._manipulation import padded
-from rabbet.ops._operands import (
+from rabbet._graph.operands import (
     as_tensor,
     converted,
     in_full_precision,
+    padded,
+    reduced,
     reshaped,
     sliced,
     stretched,
 )
+from rabbet._graph.refusal import shape_error
+from rabbet._graph.shapes import Axes, as_axes, as_axis, as_integer, replace
+from rabbet._graph.tensor import Operand, Tensor
+from rabbet.ops._elementwise import maximum, truth
 from rabbet_runtime.extent import Extent, product
-
-
-def reduced(x: Tensor, kind: str, axis: Axes, keepdims: bool = False) -> Tensor:
-    """The dialect's `reduce`, with the array API's way of naming and keeping axes."""
-    axes = sorted(as_axes(axis, x.ndim))
-    result = prim.reduce(x, kind, axes) if axes else x
-    kept = [1 if position in axes else extent for position, extent in enumerate(x.shape)]
-    return reshaped(result, kept) if keepdims else result
 
 
 def _as_total(x: Tensor, dtype: DTypeLike | None) -> Tensor:

@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.operands import aligned, in_full_precision
 from rabbet._graph.tensor import Operand, Tensor
-from rabbet.ops import _primitives as prim
 from rabbet.ops._elementwise import copysign, float_bits, isinf, maximum, minimum, where
-from rabbet.ops._operands import aligned, in_full_precision
 
 _LOG_2 = math.log(2)
 _SQUARE_SWAMPS_ONE = 2.0**28  # beyond this, x * x + 1 is x * x, even in float64

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import lowest
+from rabbet._graph.operands import in_full_precision, padded, reshaped, stretched
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_integer, as_sequence
 from rabbet._graph.tensor import Tensor
-from rabbet.ops import _primitives as prim
+from rabbet._graph.transposed_conv import transposed_conv
 from rabbet.ops._creation import ones
-from rabbet.ops._manipulation import padded
-from rabbet.ops._operands import in_full_precision, reshaped, stretched
-from rabbet.ops._transposed_conv import transposed_conv
 from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
 
 PerAxis: TypeAlias = int | Sequence[int]

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import rabbet
-from rabbet.ops import _primitives as prim
+from rabbet._graph import primitives as prim
 from rabbet_runtime.extent import evaluate, product, symbol, symbols
 
 FLOATS = ("float32", "float32", "float16", "float64", "bfloat16")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rabbet
 from rabbet import ops
-from rabbet.ops import _primitives as prim
+from rabbet._graph import primitives as prim
 from rabbet_runtime.extent import is_nonnegative, product
 
 MAX_STEPS = int(os.environ.get("RABBET_FUZZ_STEPS", "12"))

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import rabbet
 from rabbet import ops
+from rabbet._graph.state import located
 
 
 def test_shapes_and_dtypes_are_known_while_building():
@@ -182,7 +183,7 @@ def test_ops_are_located_at_the_users_line():
     x = g.input("x", (2, 3))
     line = inspect.currentframe().f_lineno + 1
     ops.log_softmax(x)
-    with g._at("node 7"):
+    with located(g, "node 7"):
         ops.exp(x)
     *composite, labelled, _ = g.module.body.operations[0].body.blocks[0]
     assert {(op.location.filename, op.location.start_line) for op in composite} == {

@@ -7,6 +7,7 @@ import pytest
 
 import rabbet
 from rabbet import DTypeError, ShapeError, VerifyError, ops
+from rabbet._graph.state import located
 
 
 class Operands:
@@ -172,7 +173,7 @@ def test_two_dtypes_suggest_astype():
 
 def test_a_label_stands_in_for_the_line():
     t = Operands()
-    with pytest.raises(ShapeError) as refusal, t.g._at("node 'add_3'"):
+    with pytest.raises(ShapeError) as refusal, located(t.g, "node 'add_3'"):
         t.x + t.s
     assert str(refusal.value).endswith("\n  at node 'add_3'")
 

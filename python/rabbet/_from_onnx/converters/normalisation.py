@@ -1,0 +1,103 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+from rabbet import ops
+from rabbet._from_onnx import element_types
+from rabbet._from_onnx.converters.creation import along
+from rabbet._from_onnx.node import Node, check_min_rank
+from rabbet._from_onnx.table import converter
+from rabbet._graph import primitives as prim
+from rabbet._graph.operands import converted, reshaped, widened
+from rabbet._graph.shapes import as_axis, replace
+from rabbet._graph.tensor import Tensor
+from rabbet_runtime.errors import UnsupportedError
+
+
+@converter("LayerNormalization")
+def _layer_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    axis = as_axis(node["axis"], x.ndim)
+    y = prim.normalize(x, axis, node["epsilon"], center=True) * node.sizes.stretch(scale, x.shape)
+    if bias is not None:
+        y += node.sizes.stretch(bias, x.shape)
+    if not node.wants(1) and not node.wants(2):
+        return [y, y, y]
+    row, wide = range(axis, x.ndim), widened(x)
+    mean = ops.mean(wide, axis=row, keepdims=True)
+    inverse_deviation = ops.rsqrt(ops.var(wide, axis=row, keepdims=True) + node["epsilon"])
+    stash = element_types.carrier_dtype(node["stash_type"])
+    return [y, converted(mean, stash), converted(inverse_deviation, stash)]
+
+
+@converter("RMSNormalization")
+def _rms_norm(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+    y = prim.normalize(x, as_axis(node["axis"], x.ndim), node["epsilon"], center=False)
+    return converted(y, scale.dtype) * node.sizes.stretch(scale, x.shape)
+
+
+@converter("InstanceNormalization")
+def _instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    check_min_rank(x, "the input", 3)
+    return _affine(node, prim.normalize(x, 2, node["epsilon"], center=True), scale, bias)
+
+
+@converter("GroupNormalization")
+def _group_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    """Before opset 21, scale and bias have an entry for each group instead of each channel."""
+    check_min_rank(x, "the input", 2)
+    groups = node.positive("num_groups")
+    grouped = node.sizes.reshape(x, replace(x.shape, 1, groups, x.shape[1] // groups))
+    y = prim.normalize(grouped, 2, node["epsilon"], center=True)
+    if node.version < 21:
+        return node.sizes.reshape(_affine(node, y, scale, bias), x.shape)
+    return _affine(node, node.sizes.reshape(y, x.shape), scale, bias)
+
+
+def _affine(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    return x * per_channel(node, scale, x) + per_channel(node, bias, x)
+
+
+def per_channel(node: Node, values: Tensor, x: Tensor) -> Tensor:
+    """`values`, one for each channel of `x`, in a shape that broadcasts to it."""
+    shape = x.shape[1 : 1 + max(values.ndim, 1)]
+    return along(node.sizes.conform(values, shape, "there is one value per channel"), 1, x.ndim)
+
+
+@converter("BatchNormalization", limit="no training outputs before opset 14")
+def _batch_norm(node: Node, given: Tensor, *parameters: Tensor) -> list[Tensor]:
+    check_min_rank(given, "the input", 1)
+    x = widened(given if given.ndim > 1 else ops.expand_dims(given, 1))
+    scale, bias, mean, variance = (per_channel(node, converted(p, x.dtype), x) for p in parameters)
+    running = []
+    if node.get("training_mode"):
+        axes, keep = [0, *range(2, x.ndim)], node["momentum"]
+        before = mean, variance
+        mean, variance = ops.mean(x, axis=axes, keepdims=True), ops.var(x, axis=axes, keepdims=True)
+        for old, new, like in zip(before, (mean, variance), parameters[2:], strict=True):
+            running.append(
+                converted(reshaped(old * keep + new * (1 - keep), [new.size]), like.dtype)
+            )
+    elif any(node.operation.outputs[1:]):
+        raise UnsupportedError("the training outputs of BatchNormalization need training_mode")
+    factor = scale / ops.sqrt(variance + node["epsilon"])
+    y = x * factor + (bias - mean * factor)
+    return [reshaped(converted(y, given.dtype), given.shape), *running]
+
+
+@converter("LRN")
+def _local_response_norm(node: Node, x: Tensor) -> Tensor:
+    check_min_rank(x, "the input", 2)
+    size, wide, ones = node.positive("size"), widened(x), [1] * x.ndim
+    widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+    total = prim.pool(ops.pad(wide * wide, widths), "sum", [1, size, *ones[2:]], ones, ones)
+    return converted(wide / (node["bias"] + node["alpha"] / size * total) ** node["beta"], x.dtype)
+
+
+@converter("LpNormalization")
+def _lp_norm(node: Node, x: Tensor) -> Tensor:
+    axis, wide = as_axis(node["axis"], x.ndim), widened(x)
+    if node.choice("p", {1: True, 2: False}):
+        norm = ops.sum(abs(wide), axis=axis, keepdims=True)
+    else:
+        norm = ops.sqrt(ops.sum(wide * wide, axis=axis, keepdims=True))
+    return converted(ops.where(norm == 0, 0, wide / norm), x.dtype)

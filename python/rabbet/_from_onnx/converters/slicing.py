@@ -1,0 +1,154 @@
+"""Slices, splits and pads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rabbet import ops
+from rabbet._from_onnx.node import Node, check_length, scalar
+from rabbet._from_onnx.table import converter
+from rabbet._frontend.size_arithmetic import grows, is_at_least
+from rabbet._graph import primitives as prim
+from rabbet._graph.operands import sliced
+from rabbet._graph.shapes import as_axes, as_axis
+from rabbet._graph.tensor import Tensor
+from rabbet_runtime.errors import ShapeError
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative
+
+_TRUNCATING = 256
+"""A fixed index from here up is taken to lie past the end of a free axis, as in `x[:512]`."""
+
+_UNCLAMPED = "a slice is taken to lie within its axis"
+
+
+@converter("Slice")
+def _slice(
+    node: Node,
+    x: Tensor,
+    starts: Tensor | None = None,
+    ends: Tensor | None = None,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    firsts = node["starts"] if starts is None else node.entries(starts)
+    lasts = node["ends"] if ends is None else node.entries(ends)
+    listed = node.get("axes", range(len(firsts))) if axes is None else node.integers(axes)
+    strides = [1] * len(firsts) if steps is None else node.integers(steps)
+    for name, values in {"ends": lasts, "axes": listed, "steps": strides}.items():
+        check_length(values, name, len(firsts))
+    for axis, first, last, step in zip(
+        as_axes(listed, x.ndim), firsts, lasts, strides, strict=True
+    ):
+        x = _slice_axis(node, x, axis, first, last, step)
+    return x
+
+
+def _slice_axis(
+    node: Node, x: Tensor, axis: int, first: Extent | Tensor, last: Extent | Tensor, step: int
+) -> Tensor:
+    if step == 0:
+        raise ShapeError("a slice cannot have a step of 0")
+    size = x.shape[axis]
+    if step > 0 and (row := _loop_row(node, first, last)) is not None:
+        node.sizes.require(row + 1, "<=", size, _UNCLAMPED)
+        return sliced(x, axis, row, 1)
+    if step > 0:
+        start, end = _boundary(node, first, size, 0, 0), _boundary(node, last, size, 0, 0)
+    else:
+        x = prim.reverse(x, [axis])
+        start = size - _boundary(node, first, size, 1, 1)
+        end = size - _boundary(node, last, size, 1, 0)
+    span = node.evaluator.abbreviated(node.sizes.at_least_zero(end - start, _UNCLAMPED))
+    stride = min(abs(step), 2**31)
+    count = ceildiv(span, stride)
+    return sliced(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else stride)
+
+
+def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Extent | None:
+    """The `i` of `x[i : i + 1]` in a loop, whose trips all need a result of one shape."""
+    if isinstance(first, Tensor) or isinstance(last, Tensor) or node.sizes.is_free(first):
+        return None
+    return first if last - first == 1 and is_nonnegative(first) else None
+
+
+def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, least: int) -> Extent:
+    """`index` counted from the front, plus `shift`, clamped to between `least` and `size`."""
+    if isinstance(index, Tensor) or not node.sizes.is_free(index, size):
+        position = ops.asarray(index, dtype="int64")
+        position = ops.where(position < 0, position + size, ops.minimum(position, size)) + shift
+        return node.evaluator.bind(ops.clip(position, least, size), "boundary")
+
+    is_from_end = not grows(index + 1)
+    low, high = (index, -1) if is_from_end else (0, index)
+    node.sizes.require(low, "<=", high, "an index is taken to keep its sign")
+    edge = index + shift + (size if is_from_end else 0)
+    is_far = isinstance(index, int) and abs(index) >= _TRUNCATING
+    if _is_at_most(node, edge, least, likely=is_far and is_from_end):
+        edge = least
+    return edge if _is_at_most(node, edge, size, likely=not is_far or edge == least) else size
+
+
+def _is_at_most(node: Node, a: Extent, b: Extent, likely: bool) -> bool:
+    """Whether a <= b; equality may go either way. If the inputs decide it, `likely` is assumed."""
+    if is_at_least(b, a) or is_at_least(a, b):
+        return bool(is_at_least(b, a))
+    small, large = (a, b) if likely else (b, a)
+    node.sizes.require(small, "<=", large, _UNCLAMPED)
+    return likely
+
+
+@converter("Split")
+def _split(node: Node, x: Tensor, split: Tensor | None = None) -> list[Tensor]:
+    axis, count = as_axis(node.get("axis", 0), x.ndim), len(node.operation.outputs)
+    lengths = node.get("split") if split is None else node.extents(split)
+    if not lengths:
+        if node.get("num_outputs", count) != count:
+            raise ShapeError(f"num_outputs is {node['num_outputs']}, but it has {count} outputs")
+        length = ceildiv(x.shape[axis], count)
+        last = x.shape[axis] - length * (count - 1) if node.version >= 18 else length
+        lengths = [*[length] * (count - 1), last]
+    return pieces(node, x, axis, check_length(lengths, "split", count))
+
+
+def pieces(node: Node, x: Tensor, axis: int, lengths: Sequence[Extent]) -> list[Tensor]:
+    """`x` cut into consecutive slices of `lengths`."""
+    node.sizes.require(sum(lengths), "==", x.shape[axis], "the pieces must add up to the axis")
+    start: Extent = 0
+    parts = []
+    for length in lengths:
+        parts.append(sliced(x, axis, start, length))
+        start += length
+    return parts
+
+
+@converter("Pad")
+def _pad(
+    node: Node,
+    x: Tensor,
+    pads: Tensor | None = None,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+) -> Tensor:
+    listed = as_axes(None if axes is None else node.integers(axes), x.ndim)
+    amounts = node.get("pads", node.get("paddings")) if pads is None else node.extents(pads)
+    check_length(amounts, "pads", 2 * len(listed))
+    widths: list[tuple[Extent, Extent]] = [(0, 0)] * x.ndim
+    for axis, low, high in zip(listed, amounts, amounts[len(listed) :], strict=False):
+        x, widths[axis] = cropped(node, x, axis, low, high)
+    if value is None or value.size == 0:
+        value = node.table(node.get("value", 0), x.dtype)
+    mode: Any = node.choice("mode", {m: m for m in ("constant", "edge", "reflect", "wrap")})
+    return ops.pad(x, widths, mode, constant_values=scalar(value)) if x.ndim else x
+
+
+def cropped(
+    node: Node, x: Tensor, axis: int, low: Extent, high: Extent
+) -> tuple[Tensor, tuple[Extent, Extent]]:
+    """`x` less what the negative ones of two pads take away, and the pads that are left to add."""
+    what = "a pad is taken not to be negative"
+    before, after = node.sizes.at_least_zero(low, what), node.sizes.at_least_zero(high, what)
+    size = x.shape[axis] + (low - before) + (high - after)
+    if isinstance(size, int) and size < 0:  # the cut at one end reaches into the pad at the other
+        return sliced(x, axis, 0, 0), (0, size + before + after)
+    return sliced(x, axis, before - low, size), (before, after)

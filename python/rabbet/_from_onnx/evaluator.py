@@ -1,0 +1,296 @@
+"""Finds the values of tensors while the graph is still being built.
+
+Every node is converted to ops, shape arithmetic included. When a converter needs a tensor's value,
+such as the target of a Reshape, the ops that lead to it are evaluated here: constants by the
+reference interpreter, and dimensions as extents. Those ops are then dead, and are swept away.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+
+from rabbet._from_onnx import limits
+from rabbet._frontend import size_arithmetic
+from rabbet._frontend.size_arithmetic import Ratio
+from rabbet._frontend.sizes import Sizes
+from rabbet._graph.dtypes import DType, is_float
+from rabbet._graph.tensor import Tensor, value_of
+from rabbet_dialect import reference
+from rabbet_dialect.constants import to_array
+from rabbet_dialect.types import attribute_values, dtype_of, extent_of, shape_of
+from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbols
+from rabbet_runtime.memory import Array
+
+_LONGEST_EXPRESSION = 400
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that import cannot find, and what it would take to find it."""
+
+    inputs: frozenset[str] = frozenset()
+    symbols: frozenset[str] = frozenset()
+    is_data: bool = False
+    """It is computed from a model's data, and so is likely to change on every call."""
+    is_hopeless: bool = False
+    """No specialising would help: it differs between trips of a loop, or is too large."""
+
+    def __or__(self, other: Unknown) -> Unknown:
+        return Unknown(
+            self.inputs | other.inputs,
+            self.symbols | other.symbols,
+            self.is_data or other.is_data,
+            self.is_hopeless or other.is_hopeless,
+        )
+
+
+DATA = Unknown(is_data=True)
+HOPELESS = Unknown(is_data=True, is_hopeless=True)
+
+Known: TypeAlias = Array | Unknown
+"""A plain array, an object array with some `Expr`, `Ratio` or `Unknown` elements, or nothing."""
+
+
+class Evaluator:
+    """What is known of the values in one graph."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._known: ChainMap[ir.Value[Any], Known] = ChainMap()
+        self._counters: ChainMap[ir.Value[Any], Tensor] = ChainMap()
+        self._bound: dict[str, Unknown] = {}
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """What is found inside a branch or a loop is forgotten after it, which may be erased."""
+        self._known, self._counters = self._known.new_child(), self._counters.new_child()
+        try:
+            yield
+        finally:
+            self._known, self._counters = self._known.parents, self._counters.parents
+
+    def declare(self, tensor: Tensor, known: Known) -> None:
+        """Say what is known of a tensor that no op computes plainly, such as an input."""
+        self._known[value_of(tensor)] = known
+
+    def declare_counter(self, tensor: Tensor) -> None:
+        """A loop's counter gets a symbol if a shape turns out to need it."""
+        self._counters[value_of(tensor)] = tensor
+
+    def bind(self, size: Tensor, hint: str) -> Extent:
+        """A size, an int64 of rank 0, as an extent: a fresh symbol unless its value is known."""
+        known = self.evaluate(size)
+        if not isinstance(known, Unknown) and isinstance(value := known.item(), int | Expr):
+            return self.abbreviated(value)
+        return self._fresh_symbol(size, hint, self.obstacle(known))
+
+    def abbreviated(self, size: Extent) -> Extent:
+        """`size`, or a fresh symbol for it if it depends on data and holds a comparison.
+
+        Detection models clamp one such size by another many times over, and each clamp would
+        multiply the expression's length.
+        """
+        if self._sizes.is_free(size) or not size_arithmetic.has_comparison(size):
+            return size
+        return self._fresh_symbol(self._sizes.graph.extent(size), "size", self.obstacle_of([size]))
+
+    def obstacle(self, known: Known) -> Unknown:
+        """What stands between `known` and a plain array."""
+        if isinstance(known, Unknown):
+            return known
+        return self.obstacle_of(known.flat if known.dtype == object else ())
+
+    def evaluate(self, tensor: Tensor) -> Known:
+        """All that can be found of the value of `tensor`."""
+        pending = [value_of(tensor)]
+        while pending:
+            value = pending[-1]
+            if value in self._known:
+                pending.pop()
+            elif value in self._counters:
+                counter = self._fresh_symbol(self._counters[value], "trip", HOPELESS)
+                self._known[value] = _objects([counter], ())
+            elif isinstance(op := value.owner, ir.Block) or len(op.regions):
+                self._known[value] = HOPELESS
+            elif missing := [operand for operand in op.operands if operand not in self._known]:
+                pending += missing
+            else:
+                results = self._apply(op.opview, [self._known[v] for v in op.operands])
+                self._known.update(zip(op.results, results, strict=True))
+        return self._known[value_of(tensor)]
+
+    def _fresh_symbol(self, size: Tensor, hint: str, obstacle: Unknown) -> Extent:
+        extent = size.graph.bind(size, hint)
+        self._bound.update(dict.fromkeys(symbols(extent), obstacle))
+        return extent
+
+    def obstacle_of(self, elements: Iterable[object]) -> Unknown:
+        """What stands between some extents, or elements of an object array, and plain numbers."""
+        total = Unknown()
+        for element in elements:
+            extent = element.numerator if isinstance(element, Ratio) else element
+            if isinstance(extent, Unknown):
+                total |= extent
+            elif isinstance(extent, Expr):
+                for name in symbols(extent):
+                    total |= self._bound.get(name) or Unknown(symbols=frozenset([name]))
+        return total
+
+    def _apply(self, op: ir.OpView, operands: list[Known]) -> Sequence[Known]:
+        name = op.operation.name.removeprefix("rabbet.")
+        if name == "constant":
+            return [to_array(op.attributes["value"])]
+        if name == "extent":
+            return [_settled(_objects([extent_of(op.attributes["value"])], ()), np.dtype("int64"))]
+
+        shape, options = shape_of(op.results[0].type), attribute_values(op)
+        extents = [*shape, *options.get("starts", ()), *options.get("low", ())]
+        arrays = [operand for operand in operands if not isinstance(operand, Unknown)]
+        is_static = all(isinstance(extent, int) for extent in extents)
+        if isinstance(count := product(shape), int) and count > limits.FOLDED_ELEMENTS:
+            return [HOPELESS] * len(op.results)
+        if is_static and len(arrays) == len(operands):
+            if all(array.dtype != object for array in arrays):
+                return reference.evaluate(op, arrays)
+            if (result := self._apply_symbolically(name, op, arrays)) is not None:
+                return [_settled(result, dtype_of(op.results[0].type))]
+        is_shape_arithmetic = name in _MOVES or name in _ELEMENTWISE
+        total = self.obstacle_of(extents) | (Unknown() if is_shape_arithmetic else DATA)
+        return [reduce(Unknown.__or__, map(self.obstacle, operands), total)] * len(op.results)
+
+    def _apply_symbolically(self, name: str, op: ir.OpView, arrays: list[Array]) -> Array | None:
+        if name in _MOVES:
+            return _MOVES[name](*arrays, **attribute_values(op))
+        if name in _ELEMENTWISE:
+            return self._map(name, op, arrays)
+        if name == "reduce" and arrays[0].ndim == 1:
+            kind = attribute_values(op)["kind"]
+            combiner = {"sum": "add", "prod": "mul"}.get(kind, kind)
+            total = reduce(lambda a, b: self._element(combiner, op, [a, b]), arrays[0])
+            return _objects([total], ())
+        return None
+
+    def _map(self, name: str, op: ir.OpView, arrays: list[Array]) -> Array:
+        """An elementwise op. Plain elements get the reference's results, to the bit."""
+        rows = list(zip(*(array.astype(object).flat for array in arrays), strict=True))
+        plain = [
+            np.array([0 if _is_symbolic(e) else e for e in array.flat], dtype_of(operand.type))
+            for array, operand in zip(arrays, op.operands, strict=True)
+        ]
+        (results,) = reference.evaluate(op, [array.reshape(arrays[0].shape) for array in plain])
+        elements = [
+            self._element(name, op, row) if any(map(_is_symbolic, row)) else result
+            for row, result in zip(rows, results.astype(object).flat, strict=True)
+        ]
+        return _objects(elements, results.shape)
+
+    def _element(self, name: str, op: ir.OpView, operands: Sequence[Any]) -> object:
+        if name == "select" and not _is_symbolic(operands[0]):
+            return operands[1] if operands[0] else operands[2]
+        result = None
+        if not any(isinstance(operand, Unknown) for operand in operands):
+            result = self._rule(name, op, [int(e) if isinstance(e, bool) else e for e in operands])
+        if result is None or len(str(result)) > _LONGEST_EXPRESSION:
+            return self.obstacle_of(operands)
+        if isinstance(result, Ratio) and isinstance(result.numerator, int):
+            return result.numerator / result.denominator
+        return result
+
+    def _rule(self, name: str, op: ir.OpView, operands: list[Any]) -> Extent | Ratio | None:
+        source = dtype_of(op.operands[len(op.operands) - 1].type)
+        if name == "cast":
+            return self._cast(operands[0], dtype_of(op.results[0].type))
+        if is_float(source):
+            return _float_rule(name, operands)
+        if name == "compare":
+            return size_arithmetic.COMPARISONS[attribute_values(op)["predicate"]](*operands)
+        if name == "select":
+            return size_arithmetic.choose(*operands)
+        if name in ("div", "rem"):
+            quotient = self._quotient(*operands)
+            if name == "div" or quotient is None:
+                return quotient
+            return operands[0] - operands[1] * quotient if operands[1] != 0 else 0
+        rules = (
+            size_arithmetic.BOOLEAN_RULES if source.kind == "b" else size_arithmetic.INTEGER_RULES
+        )
+        return rules[name](*operands) if name in rules else None
+
+    def _cast(self, value: Extent | Ratio, dtype: DType) -> Extent | Ratio | None:
+        """Dimensions fit 32 bits, and are exact in float32, but in nothing narrower."""
+        if dtype.kind == "b":
+            return None if isinstance(value, Ratio) else 1 - size_arithmetic.equal(value, 0)
+        if dtype.itemsize < 4 or dtype.kind == "u":
+            return None
+        ratio = value if isinstance(value, Ratio) else Ratio(value)
+        return ratio if is_float(dtype) else self._quotient(ratio.numerator, ratio.denominator)
+
+    def _quotient(self, a: Extent, b: Extent) -> Extent | None:
+        if b == 1 or not is_nonnegative(b):
+            return a if b == 1 else None
+        if (
+            size_arithmetic.is_at_least(a, 0) is None
+            and self._sizes.is_free(a)
+            and size_arithmetic.grows(a)
+        ):
+            self._sizes.require(0, "<=", a, "a size to be divided is taken to be positive")
+            return a // b
+        return size_arithmetic.truncated_division(a, b)
+
+
+def _float_rule(name: str, operands: list[Any]) -> Ratio | None:
+    if name in size_arithmetic.UNARY_FLOAT_RULES:
+        return size_arithmetic.UNARY_FLOAT_RULES[name](operands[0])
+    if name in size_arithmetic.EXACT_FLOAT_RULES:
+        a, b = map(Ratio.of, operands)
+        return None if a is None or b is None else size_arithmetic.EXACT_FLOAT_RULES[name](a, b)
+    return None
+
+
+def _is_symbolic(element: object) -> bool:
+    return isinstance(element, Expr | Ratio | Unknown)
+
+
+def _objects(elements: Sequence[object], shape: Sequence[int]) -> Array:
+    return np.fromiter(elements, object, len(elements)).reshape(shape)
+
+
+def _settled(array: Array, dtype: DType) -> Array:
+    """`array` as a plain array, if no symbolic element is left in it."""
+    return array if any(map(_is_symbolic, array.flat)) else array.astype(dtype)
+
+
+def _slice(x: Array, starts: Sequence[int], sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    bounds = zip(starts, sizes, strides, strict=True)
+    return x[tuple(slice(start, start + size * step, step) for start, size, step in bounds)]
+
+
+def _gather(x: Array, *indices: Array, batch_dims: int) -> Array | None:
+    if batch_dims or any(index.dtype == object for index in indices):
+        return None
+    return np.asarray(x[indices], object)
+
+
+# The ops that only move elements, on object arrays.
+_MOVES: dict[str, Callable[..., Array | None]] = {
+    "reshape": lambda x, shape: x.reshape(shape),
+    "broadcast": lambda x, shape: np.broadcast_to(x, shape),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "reverse": lambda x, axes: np.flip(x, axes),
+    "slice": _slice,
+    "concat": lambda *parts, axis: np.concatenate([part.astype(object) for part in parts], axis),
+    "gather": _gather,
+}
+
+_ELEMENTWISE = frozenset(
+    {"cast", "compare", "select", "div", "rem", "floor", "round", "sqrt", "pow"}
+    | {*size_arithmetic.INTEGER_RULES, *size_arithmetic.BOOLEAN_RULES}
+)

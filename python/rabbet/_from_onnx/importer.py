@@ -1,0 +1,254 @@
+"""Walks a model's nodes, and hands each to its converter or expands it as a function."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from mlir import ir
+
+from rabbet._from_onnx import element_types, limits, schemas
+from rabbet._from_onnx.catalogue import Catalogue
+from rabbet._from_onnx.evaluator import Evaluator
+from rabbet._from_onnx.node import NeedsSpecialising, Node
+from rabbet._from_onnx.schemas import Signature
+from rabbet._from_onnx.structure import Attribute, Body, Function, Operation
+from rabbet._from_onnx.table import CONVERTERS
+from rabbet._from_onnx.tensors import Data, check_shape
+from rabbet._from_onnx.values import (
+    Narrow,
+    Value,
+    describe,
+    tensors_of,
+    type_name,
+    type_proto,
+    typed,
+)
+from rabbet._frontend.sizes import Sizes
+from rabbet._graph.graph import Graph, constant_view
+from rabbet._graph.state import located
+from rabbet._graph.tensor import Tensor
+from rabbet_runtime.errors import Error, ModelError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """What the nodes of one graph or function can refer to."""
+
+    names: ChainMap[str, Value]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Attribute]
+    depth: int = 0
+    is_standard: bool = False
+    """Inside a body that ONNX defines. Its ops are located at the node that it stands for."""
+
+
+@dataclass(frozen=True)
+class _NodeOrigin:
+    """The node that an error came from, then those that it lies inside."""
+
+    nodes: tuple[str, ...]
+    file: str
+
+    def __str__(self) -> str:
+        return "  at " + "\n  inside ".join(self.nodes) + f"\n  in {self.file}"
+
+
+class Importer:
+    """One import of a model into a graph."""
+
+    def __init__(self, graph: Graph, catalogue: Catalogue, file: str) -> None:
+        self.graph = graph
+        self.sizes = Sizes(graph)
+        self.evaluator = Evaluator(self.sizes)
+        self._catalogue = catalogue
+        self._file = file
+        self._constants: ChainMap[Data, Value] = ChainMap()
+        self._producers: dict[Value, Node] = {}
+        self._converted = 0
+
+    def run(self, body: Body, inputs: Mapping[str, Value]) -> list[Value]:
+        """Convert the main graph. An input that is not in `inputs` takes its initializer."""
+        frame = _Frame(ChainMap(dict(inputs)), self._catalogue.opsets, {})
+        with self.graph:
+            return self._convert_body(frame, body)
+
+    def _constant(self, data: Data) -> Value:
+        if data not in self._constants:
+            element_types.carrier_dtype(data.element)
+            tensor = constant_view(self.graph, data.array)
+            self._constants[data] = typed(tensor, data.element)
+        return self._constants[data]
+
+    @contextmanager
+    def _region(self) -> Iterator[None]:
+        self._constants = self._constants.new_child()
+        try:
+            with self.sizes.region(), self.evaluator.region():
+                yield
+        finally:
+            self._constants = self._constants.parents
+
+    def _convert_body(self, frame: _Frame, body: Body) -> list[Value]:
+        if frame.depth > limits.NESTING:
+            raise ModelError(f"graphs and functions nest past the limit of {limits.NESTING}")
+        own = frame.names.maps[0]
+        if body.initializers:
+            used = {*body.outputs, *(name for op in body.operations for name in op.uses)}
+            for name, data in body.initializers.items():
+                if name in used and name not in own:
+                    with located(self.graph, name):
+                        own[name] = self._constant(data)
+        for operation in body.operations:
+            inputs = [_look_up(frame, name) for name in operation.inputs]
+            with self._at(frame, operation, inputs):
+                outputs = self._convert(frame, operation, inputs)
+                if any(operation.outputs[len(outputs) :]):
+                    raise ModelError(f"it names more outputs than the {len(outputs)} that it has")
+                for name, value in zip(operation.outputs, outputs, strict=False):
+                    for tensor in tensors_of(value):
+                        check_shape(tensor.shape)
+                    own[name] = value
+        return [_look_up(frame, name) for name in body.outputs]
+
+    @contextmanager
+    def _at(self, frame: _Frame, operation: Operation, inputs: Sequence[Value]) -> Iterator[None]:
+        """Locate new ops at a node, and have errors name it."""
+        if frame.is_standard:
+            yield
+            return
+        outer, self.sizes.node = self.sizes.node, str(operation)
+        try:
+            with located(self.graph, operation.name or operation.operator):
+                yield
+        except NeedsSpecialising:
+            raise
+        except Error as error:
+            error.origin = self._origin(error.origin, operation, inputs)
+            raise
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # Converters check what models are known to get wrong. This is for the rest.
+            message = f"the node's inputs and attributes do not fit together ({error!r})"
+            raise ModelError(message, self._origin(None, operation, inputs)) from error
+        finally:
+            self.sizes.node = outer
+
+    def _origin(self, inner: object, operation: Operation, inputs: Sequence[Value]) -> _NodeOrigin:
+        if isinstance(inner, _NodeOrigin):
+            return replace(inner, nodes=(*inner.nodes, str(operation)))
+        given = ", ".join(map(describe, inputs[:12]))
+        return _NodeOrigin((f"{operation}, given ({given})",), self._file)
+
+    def _convert(self, frame: _Frame, operation: Operation, inputs: list[Value]) -> list[Value]:
+        self._converted += 1
+        if self._converted > limits.NODES:
+            raise ModelError(f"the model unrolls past the limit of {limits.NODES:,} nodes")
+        given = _resolved(operation.attributes, frame.attributes)
+        if function := self._catalogue.function(operation):
+            callee = _Frame(ChainMap(), frame.opsets, given, frame.depth)
+            return self._call(callee, function, inputs)
+
+        signature = self._catalogue.signature(operation, frame.opsets)
+        if signature is None:
+            raise UnsupportedError(f"the operator {operation.full_operator} is not supported")
+        schemas.check_form(signature, operation, given)
+        schemas.check_types(signature, [type_name(value) for value in inputs])
+        attributes = {**signature.defaults, **given}
+
+        def expand() -> list[Value]:
+            opset, types = frame.opsets[operation.domain], list(map(type_proto, inputs))
+            body = schemas.defining_body(signature, opset, operation, given, types)
+            if body is None:  # some bodies are only given for fixed shapes
+                tensors = [x for value in inputs for x in tensors_of(value)]
+                node.fix(*(extent for x in tensors for extent in x.shape))
+                raise ModelError("ONNX defines no meaning for these attributes and input types")
+            return self._call(replace(frame, attributes=attributes, is_standard=True), body, inputs)
+
+        node = Node(
+            operation=operation,
+            version=signature.version,
+            attributes=attributes,
+            inputs=inputs,
+            producers=self._producers,
+            sizes=self.sizes,
+            evaluator=self.evaluator,
+            constant=self._constant,
+            run=partial(self._run_subgraph, frame),
+            region=self._region,
+            expand=expand,
+        )
+        if operation.full_operator not in CONVERTERS:
+            return expand()
+        outputs = _build(node, signature)
+        self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
+        return outputs
+
+    def _call(self, frame: _Frame, function: Function, inputs: Sequence[Value]) -> list[Value]:
+        formals = function.body.inputs
+        if len(inputs) > len(formals):
+            raise ModelError(f"it has {len(inputs)} inputs, but its function takes {len(formals)}")
+        names = dict.fromkeys(formals) | dict(zip(formals, inputs, strict=False))
+        inner = replace(
+            frame,
+            names=frame.names.new_child(names),
+            opsets={**frame.opsets, **function.opsets},
+            attributes={**function.defaults, **frame.attributes},
+            depth=frame.depth + 1,
+        )
+        return self._convert_body(inner, function.body)
+
+    def _run_subgraph(self, frame: _Frame, body: Body, inputs: Sequence[Value]) -> list[Value]:
+        formals = [name for name in body.inputs if name not in body.initializers]
+        if len(inputs) not in (len(formals), len(body.inputs)):
+            raise ModelError(f"its subgraph takes {len(formals)} inputs, not {len(inputs)}")
+        bound = zip(formals if len(formals) == len(inputs) else body.inputs, inputs, strict=True)
+        inner = replace(frame, names=frame.names.new_child(dict(bound)), depth=frame.depth + 1)
+        return self._convert_body(inner, body)
+
+
+def _look_up(frame: _Frame, name: str) -> Value:
+    try:
+        return frame.names[name] if name else None
+    except KeyError:
+        raise ModelError(f"nothing defines the name {name!r}") from None
+
+
+def _resolved(
+    attributes: Mapping[str, Attribute], callers: Mapping[str, Attribute]
+) -> dict[str, Attribute]:
+    """A node's attributes, with references followed. One that leads nowhere is left out."""
+    return {
+        name: callers[attribute.reference] if attribute.reference else attribute
+        for name, attribute in attributes.items()
+        if not attribute.reference or attribute.reference in callers
+    }
+
+
+def _build(node: Node, signature: Signature) -> list[Value]:
+    """Call a converter. It sees narrow inputs as tensors, and need not mark narrow outputs."""
+    narrow = {
+        signature.input(position).variable: value.element
+        for position, value in enumerate(node.inputs)
+        if isinstance(value, Narrow) and signature.input(position).variable
+    }
+    inputs = [value.tensor if isinstance(value, Narrow) else value for value in node.inputs]
+    result = CONVERTERS[node.operation.full_operator].build(node, *inputs)
+    outputs = list(result) if isinstance(result, Sequence) else [result]
+    for position, output in enumerate(outputs):
+        element = narrow.get(signature.output(position).variable)
+        if element is not None and isinstance(output, Tensor):
+            outputs[position] = Narrow(output, element)
+    return outputs
+
+
+def sweep(block: ir.Block) -> None:
+    """Erase the ops whose results are unused, which is most of the shape arithmetic."""
+    for op in reversed(list(block.operations)):
+        if len(op.results) and all(next(iter(r.uses), None) is None for r in op.results):
+            op.operation.erase()
+        else:
+            for region in op.regions:
+                sweep(region.blocks[0])

@@ -1,0 +1,1 @@
+"""What the importers share: symbolic sizes, resizing, batch normalisation and specialising."""
