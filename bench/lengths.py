@@ -9,6 +9,7 @@ import numpy as np
 import suite
 
 import rabbet
+from rabbet._driver.model import general_program
 from rabbet_runtime.sizing import Stages
 
 FIXED = {"batch_size": 1, "sequence_length": 128}
@@ -48,7 +49,7 @@ def ten_times_the_batch(path, threads, generator, rounds):
     ten = {name: np.repeat(array, 10, axis=0) for name, array in one.items()}
     calls = {"ten": functools.partial(model.run, ten), "one": functools.partial(model.run, one)}
     report("10x128, 1x128", *engines.interleave(calls, rounds).values())
-    stage = Stages(model._general).first
+    stage = Stages(general_program(model)).first
     ten, one = (sum(stage.size({**FIXED, "batch_size": n}).slots) for n in (10, 1))
     suite.print_row(
         "their arenas, in MB", f"{ten / 1e6:.2f}", f"{one / 1e6:.2f}", f"{ten / one:.2f}"

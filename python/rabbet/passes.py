@@ -19,8 +19,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from mlir import ir, rewrite
 
-from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.programs import Builder
 from rabbet._driver.sources import MlirSource, SourceLike, identify
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_dialect import rabbet as dialect
 from rabbet_dialect.constants import to_array, to_attribute
 from rabbet_lowering import pipeline, pipeline_syntax

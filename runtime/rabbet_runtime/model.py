@@ -67,12 +67,6 @@ class Model:
         """Write the program to a `.rabbet` file, atomically."""
         artifact.write(self._program, path)
 
-    def _profile(self, inputs: Mapping[str, object]) -> list[LaunchTime]:
-        """Run once, and return the time of each launch that ran, in the order of the plan."""
-        times: list[LaunchTime] = []
-        self._executor.run(self._arrays(inputs), times)
-        return times
-
     def _arrays(self, inputs: Mapping[str, object]) -> list[Operand]:
         if not isinstance(inputs, Mapping):
             raise InputError(
@@ -94,6 +88,18 @@ def load(path: artifact.Path, *, device: Device = None, threads: int | None = No
     program = artifact.read(path)
     with artifact.naming_errors(path, "load"):
         return Model(program, device=device, threads=threads)
+
+
+def executor_of(model: Model) -> Executor:
+    """What runs `model`, for the tools that measure or inspect it."""
+    return model._executor
+
+
+def profile(model: Model, inputs: Mapping[str, object]) -> list[LaunchTime]:
+    """Run once, and return the time of each launch that ran, in the order of the plan."""
+    times: list[LaunchTime] = []
+    model._executor.run(model._arrays(inputs), times)
+    return times
 
 
 def _unpickle(contents: bytes, device: Device, threads: int | None) -> Model:

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 
-from rabbet._from_onnx.model import NeedsSpecialising, open_model
+from rabbet._from_onnx.model import open_model
+from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet.onnx._backend import Prepared
 from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.extent import symbol_name
@@ -46,8 +47,9 @@ class Interpreted:
                 if shapes == sizes:
                     raise
                 shapes = dict(sizes)
-            except NeedsSpecialising as need:
-                assert need.symbols - shapes.keys() or need.inputs - values.keys(), need
+            except NeedsSpecialising as error:
+                need = error.obstacle
+                assert {*need.symbols} - shapes.keys() or {*need.inputs} - values.keys(), need
                 shapes |= {name: sizes[name] for name in need.symbols}
                 values |= {name: inputs[name] for name in need.inputs}
 

@@ -83,6 +83,20 @@ def test_a_saved_program_is_compared_with_its_source(command, place, capsys):
     assert "its own source" in command("compare m.onnx --source m.onnx", 1)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[n, 3] x) => (float[] y) { y = Squeeze(x) }",  # it has no general program
+        "(float[n] x, float[3] z) => (float[3] y) { y = Add(x, z) }",  # which assumes that n is 3
+    ],
+)
+def test_the_source_of_a_saved_program_is_specialised_but_not_compiled(command, monkeypatch, text):
+    save("free.onnx", text)
+    command("compile free.onnx -o fixed.rabbet --target cpu --shape n=1")
+    monkeypatch.delattr("rabbet_lowering.compiler.build")
+    assert "Every output agrees" in command("compare fixed.rabbet --source free.onnx --no-cache")
+
+
 def test_a_fixed_dimension_may_be_sized_alike(command):
     assert "ids: int64[1, 3]" in command("run m.onnx --shape seq=3 --size seq=3")
 

@@ -5,7 +5,8 @@ import pytest
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
-from rabbet._from_onnx.model import NeedsSpecialising, open_model
+from rabbet._from_onnx.model import open_model
+from rabbet._frontend.specialise import NeedsSpecialising
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] v0 = {0}, int64[1] v1 = {1},
     int64[1] v2 = {2}, int64[1] v5 = {5}, int64[1] rest = {-1}, float[1] half = {0.5},
@@ -95,20 +96,20 @@ def test_two_names_that_must_be_equal(target):
 def needs(model):
     with pytest.raises(NeedsSpecialising) as caught:
         open_model(model).to_graph()
-    return caught.value
+    return caught.value.obstacle
 
 
 def test_an_input_that_sets_a_shape_is_specialised_on():
     model = model_of("[fold] y = Reshape(x, t)", "float[b,n] x, int64[2] t")
     need = needs(model)
-    assert (need.inputs, need.symbols, need.node) == ({"t"}, set(), "Reshape node 'fold'")
+    assert (need.inputs, need.symbols, need.node) == (["t"], [], "Reshape node 'fold'")
     graph = open_model(model).to_graph(values={"t": np.int64([-1, 1])})
     assert graph.evaluate({"x": ramp(2, 3), "t": np.int64([-1, 1])})["y"].shape == (6, 1)
 
 
 def test_only_the_dimension_that_is_needed_is_specialised_on():
     need = needs(model_of("a = Mod(n, v2) y = ReduceSum(x, a)"))
-    assert (need.inputs, need.symbols) == (set(), {"n"})
+    assert (need.inputs, need.symbols) == ([], ["n"])
 
 
 def test_an_input_of_unknown_rank():

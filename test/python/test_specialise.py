@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import rabbet
-from rabbet._driver import specialise
+from rabbet._frontend import specialise
 from rabbet_lowering import compiler
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

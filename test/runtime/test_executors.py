@@ -24,6 +24,7 @@ from toy_programs import (
 
 from rabbet_runtime import DeviceError, InputError, RequirementError, load
 from rabbet_runtime.extent import parse
+from rabbet_runtime.model import profile
 from rabbet_runtime.program import Branch, CheckIndex, Copy, Loop, ReadExtent, Require
 
 pytestmark = pytest.mark.parametrize("place", ["cpu", "sim"])
@@ -226,7 +227,7 @@ def test_a_dropped_model_is_freed_without_the_collector(place):
 
 
 def test_profiling_counts_each_launch_that_ran(place):
-    times = load_toy(every_step, place)._profile({"x": [1, 2], "count": 2})
+    times = profile(load_toy(every_step, place), {"x": [1, 2], "count": 2})
     assert [timed.count for timed in times] == [1, 3, 2, 2, 1, 1]
     assert times[2].launch.sources == ("sum",)
     assert times[0].start == 0

@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+from functools import partial
 from pathlib import Path
 
 from rabbet._cli import flags, inputs, measurement, text
 from rabbet._cli.measurement import KernelReport, Report
+from rabbet._driver.model import serving
 from rabbet_lowering.errors import OptionError
 
 
@@ -30,7 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise OptionError(f"--runs must be at least 1, not {arguments.runs}")
     flags.check_output(arguments.trace, arguments.model)
     model = flags.open_model(arguments)
-    given, placed = inputs.with_inputs(model, arguments, model._serving)
+    given, (placed, _) = inputs.with_inputs(model, arguments, partial(serving, model))
     if is_simulated:
         report = measurement.count(placed, given)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,15 @@ import numpy as np
 
 import rabbet_runtime
 from rabbet._cli import flags, inputs, text
-from rabbet._driver.model import Model
-from rabbet._driver.programs import Obstacle
-from rabbet._driver.sources import is_saved_program
+from rabbet._driver.formats import is_saved_program
+from rabbet._driver.model import serving
+from rabbet._driver.programs import Builder
+from rabbet._driver.sources import OnnxSource
+from rabbet._driver.variants import Variants
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.memory import Array
+from rabbet_runtime.model import executor_of
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -73,18 +78,21 @@ def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Find
     if arguments.source:
         raise OptionError(f"--source is for a .rabbet file; {arguments.model} is its own source")
     model = flags.open_model(arguments)
-    given, served = inputs.with_inputs(model, arguments, model._serving)
-    module, settings = _source_of(model, served, arguments)
-    arrays = list(map(np.asarray, served._arrays(given)))
+    given, (served, variant) = inputs.with_inputs(model, arguments, partial(serving, model))
+    opened = _open_graph(flags.builder(arguments), arguments.model, variant)
+    assert not isinstance(opened, Obstacle)
+    module, settings = opened
     findings = {
-        "kernel": _compare_kernels(module, settings, arrays, arguments),
-        "output": _compare_outputs(served.run(given), module, arrays),
+        "kernel": _compare_kernels(module, settings, _arrays(module, given), arguments),
+        "output": _compare_outputs(served.run(given), _interpret(module, given)),
     }
     return findings, _default_tolerance(module, settings.precision)
 
 
 def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Finding]], float]:
     """Its kernels reuse each other's memory, so only its outputs can be seen."""
+    from rabbet_dialect.module import entry_function, output_names
+
     if arguments.source is None or is_saved_program(arguments.source):
         raise OptionError(
             f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
@@ -93,30 +101,53 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
     saved = flags.open_model(arguments)
     given, results = inputs.with_inputs(saved, arguments, saved.run)
     on_cpu = {"model": arguments.source, "target": "cpu", "arch": None, "device": None}
-    of_source = argparse.Namespace(**vars(arguments) | on_cpu)
-    model = flags.open_model(of_source)
-    if (names := [spec.name for spec in model.outputs]) != list(results):
+    builder = flags.builder(argparse.Namespace(**vars(arguments) | on_cpu))
+    open_graph = partial(_open_graph, builder, arguments.source)
+    general = open_graph(Variant())
+    if isinstance(general, Obstacle):
+        names = [spec.name for spec in Variants(builder).outputs]
+    else:
+        names = output_names(entry_function(general[0]))
+    if names != list(results):
         raise OptionError(
             f"{arguments.model} was not compiled from {arguments.source}: its outputs are "
             f"{list(results)}, not {names}"
         )
-    served = model._serving(given)
-    module, settings = _source_of(model, served, of_source)
-    arrays = list(map(np.asarray, served._arrays(given)))
-    outputs = _compare_outputs(results, module, arrays)
-    return {"output": outputs}, _default_tolerance(module, settings.precision)
+
+    def compare(opened: tuple[ir.Module, Settings]) -> tuple[dict[str, list[_Finding]], float]:
+        outputs = _compare_outputs(results, _interpret(opened[0], given))
+        return {"output": outputs}, _default_tolerance(opened[0], opened[1].precision)
+
+    if not isinstance(builder.source, OnnxSource):
+        assert not isinstance(general, Obstacle)
+        return compare(general)
+    # The source is only imported: the reference refuses the same sizes that its program would.
+    variants = Variants(builder)
+    call = variants.read((), given)
+    return variants.serve(call, lambda v: general if v.is_general else open_graph(v), compare)[0]
 
 
-def _source_of(
-    model: Model, served: rabbet_runtime.Model, arguments: argparse.Namespace
-) -> tuple[ir.Module, Settings]:
+def _open_graph(
+    builder: Builder, path: Path, variant: Variant
+) -> tuple[ir.Module, Settings] | Obstacle:
     from rabbet_lowering.phase_mark import phase_of
 
-    opened = flags.builder(arguments).open(model._variant_of(served))
-    assert not isinstance(opened, Obstacle)
-    if (phase := phase_of(opened[0])) is not None:
-        raise OptionError(f"{arguments.model} is in the phase '{phase}': compare needs the graph")
+    opened = builder.open(variant)
+    if not isinstance(opened, Obstacle) and (phase := phase_of(opened[0])) is not None:
+        raise OptionError(f"{path} is in the phase '{phase}': compare needs the graph")
     return opened
+
+
+def _arrays(module: ir.Module, given: Mapping[str, Array]) -> list[Array]:
+    from rabbet_dialect.module import entry_function, input_signature
+
+    return list(map(np.asarray, input_signature(entry_function(module)).arrays((), given)))
+
+
+def _interpret(module: ir.Module, given: Mapping[str, Array]) -> list[Array]:
+    from rabbet_dialect import reference
+
+    return reference.run(module, _arrays(module, given))
 
 
 def _default_tolerance(module: ir.Module, precision: str) -> float:
@@ -149,7 +180,7 @@ def _compare_kernels(
     probed = probe(module, settings)
     program = compiler.build(probed.linalg, settings.past_the_graph)
     loaded = rabbet_runtime.Model(program, device=arguments.device, threads=arguments.threads)
-    got, wanted = loaded._executor.run(arrays), reference.run(probed.graph, arrays)
+    got, wanted = executor_of(loaded).run(arrays), reference.run(probed.graph, arrays)
 
     writers = {
         buffer.index: (program.kernels[launch.kernel].name, launch.sources)
@@ -165,12 +196,8 @@ def _compare_kernels(
     ]
 
 
-def _compare_outputs(
-    results: Mapping[str, Array], module: ir.Module, arrays: list[Array]
-) -> list[_Finding]:
-    from rabbet_dialect import reference
-
-    pairs = zip(results.items(), reference.run(module, arrays), strict=True)
+def _compare_outputs(results: Mapping[str, Array], expected: list[Array]) -> list[_Finding]:
+    pairs = zip(results.items(), expected, strict=True)
     return [_finding(name, (), got, wanted) for (name, got), wanted in pairs]
 
 

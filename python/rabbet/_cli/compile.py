@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rabbet._cli import flags, text
 from rabbet._driver.compile import phase_text
-from rabbet._driver.programs import Obstacle, Variant
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import ALL_PHASES
 from rabbet_runtime import artifact

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from rabbet._driver.cache import Cache
 from rabbet._driver.compile import compile
+from rabbet._driver.formats import is_saved_program
 from rabbet._driver.model import Model
 from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve
 from rabbet._driver.programs import Builder
-from rabbet._driver.sources import check_dimensions, identify, is_saved_program
+from rabbet._driver.sources import check_dimensions, identify
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import PRECISIONS
 from rabbet_runtime import artifact

@@ -6,22 +6,22 @@ import argparse
 import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from functools import partial
 
 from rabbet._cli import inputs, ptxas, text
 from rabbet._cli.occupancy import occupancy
-from rabbet._driver.model import Model
-from rabbet._driver.options import Placement
 from rabbet._driver.sources import free_dimensions
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.extent import evaluate, symbols
 from rabbet_runtime.memory import Array
+from rabbet_runtime.model import Model, executor_of
 from rabbet_runtime.program import CudaCode, Program
 from rabbet_runtime.sim import Counters, LaunchStatistics, SimulatedDriver
 
 
 def print_resources(program: Program, sizes: Mapping[str, int]) -> None:
-    """What each kernel takes of a processor."""
+    """What each kernel takes of an SM."""
     assert isinstance(program.code, CudaCode)
     if not program.kernels:
         return
@@ -49,12 +49,12 @@ def print_resources(program: Program, sizes: Mapping[str, int]) -> None:
 
 def print_simulated_run(program: Program, arguments: argparse.Namespace) -> None:
     """What each kernel asked of memory, summed over its launches in one call."""
-    model = Model(program, Placement("sim", None))
+    model = Model(program, device="sim")
     # A variant has lost the dimensions that it was specialised on.
     free = free_dimensions(program.inputs)
     sized = [(name, size) for name, size in arguments.size if name in free]
     arguments = argparse.Namespace(**vars(arguments) | {"size": sized})
-    _, launches = inputs.with_inputs(model, arguments, lambda given: _simulate(model, given))
+    _, launches = inputs.with_inputs(model, arguments, partial(_simulate, model))
     by_kernel: dict[str, list[Counters]] = defaultdict(list)
     for launch in launches:
         by_kernel[launch.kernel].append(launch.total)
@@ -69,8 +69,7 @@ def print_simulated_run(program: Program, arguments: argparse.Namespace) -> None
 
 
 def _simulate(model: Model, given: Mapping[str, Array]) -> deque[LaunchStatistics]:
-    assert model._placed is not None
-    executor = model._placed._executor
+    executor = executor_of(model)
     assert isinstance(executor, CudaExecutor) and isinstance(executor.driver, SimulatedDriver)
     executor.driver.launches = deque()  # By default it keeps only the latest.
     model.run(given)

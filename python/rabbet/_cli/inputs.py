@@ -11,13 +11,15 @@ from typing import TypeVar
 
 import numpy as np
 
+import rabbet_runtime
 from rabbet._cli import flags
-from rabbet._driver.model import Model
+from rabbet._driver.model import Model, general_program
 from rabbet._driver.sources import check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import evaluate, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
+from rabbet_runtime.model import executor_of
 from rabbet_runtime.program import CheckIndex, Program, TensorSpec, walk
 
 _Result = TypeVar("_Result")
@@ -33,7 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def with_inputs(
-    model: Model, arguments: argparse.Namespace, action: Callable[[dict[str, Array]], _Result]
+    model: Model | rabbet_runtime.Model,
+    arguments: argparse.Namespace,
+    action: Callable[[dict[str, Array]], _Result],
 ) -> tuple[dict[str, Array], _Result]:
     """The inputs that the flags ask for, and the result of `action`, which runs the model."""
     if arguments.inputs and arguments.size:
@@ -44,7 +48,8 @@ def with_inputs(
     sizes = flags.as_dict(arguments.shape + arguments.size)
     check_dimensions(sizes.keys() - flags.as_dict(arguments.shape).keys(), model.inputs)
     refusals = []
-    for inputs in _guesses(model, sizes, arguments.seed):
+    program = general_program(model) if isinstance(model, Model) else executor_of(model).program
+    for inputs in _guesses(model.inputs, program, sizes, arguments.seed):
         try:
             return inputs, action(inputs)
         except InputError as error:
@@ -63,13 +68,15 @@ def sample_sizes(
     }
 
 
-def _guesses(model: Model, given: Mapping[str, int], seed: int) -> Iterator[dict[str, Array]]:
+def _guesses(
+    specs: Sequence[TensorSpec], program: Program | None, given: Mapping[str, int], seed: int
+) -> Iterator[dict[str, Array]]:
     """Random inputs, then ones that more models accept: integers all alike, and other sizes."""
     generator = np.random.default_rng(seed % 2**64)
-    choices = [sample_sizes(model.inputs, given, size) for size in SAMPLE_SIZES]
+    choices = [sample_sizes(specs, given, size) for size in SAMPLE_SIZES]
     for sizes in (sizes for i, sizes in enumerate(choices) if sizes not in choices[:i]):
-        bounds = _index_bounds(model._general, sizes) if isinstance(model._general, Program) else {}
-        inputs = {s.name: _draw(s, sizes, bounds.get(s.name), generator) for s in model.inputs}
+        bounds = _index_bounds(program, sizes) if program else {}
+        inputs = {s.name: _draw(s, sizes, bounds.get(s.name), generator) for s in specs}
         yield inputs
         integers = [name for name, array in inputs.items() if array.dtype.kind in "iu"]
         for fill in (np.ones_like, np.zeros_like) if integers else ():

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rabbet._cli import flags, gpu_report, inputs, page, text
 from rabbet._cli.work import work_of
-from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource, check_dimensions, free_dimensions
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import memory
 from rabbet_runtime.errors import ModelError, VerifyError

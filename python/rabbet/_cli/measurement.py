@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from rabbet._cli.work import work_of
 from rabbet_runtime import Model
 from rabbet_runtime.memory import Array
+from rabbet_runtime.model import executor_of, profile
 from rabbet_runtime.program import Launch
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ class Report:
 
 def count(model: Model, inputs: Mapping[str, Array]) -> Report:
     """The work of each launch of the plan, and no time: all that can be said of a simulated run."""
-    kernels = [_describe(model, inputs, launch, 1) for launch in model._program.launches]
+    kernels = [
+        _describe(model, inputs, launch, 1) for launch in executor_of(model).program.launches
+    ]
     return dataclasses.replace(_outline(model, inputs), simulated=True, kernels=kernels)
 
 
@@ -75,9 +78,9 @@ def measure(model: Model, inputs: Mapping[str, Array], runs: int | None) -> Repo
         seconds.append(time.perf_counter() - start)
     ms = sorted(1e3 * each for each in seconds)
     latency = Latency(len(ms), statistics.median(ms), ms[0], ms[len(ms) * 9 // 10])
-    profiles = [model._profile(inputs) for _ in _repeats(runs)]
+    profiles = [profile(model, inputs) for _ in _repeats(runs)]
 
-    threads, peak = getattr(model._executor, "threads", None), None
+    threads, peak = getattr(executor_of(model), "threads", None), None
     if threads:
         from rabbet._cli.peak import measure as measure_peak
 
@@ -109,13 +112,15 @@ def by_kernel(report: Report) -> list[KernelReport]:
 
 def _outline(model: Model, inputs: Mapping[str, Array]) -> Report:
     shapes = {name: list(array.shape) for name, array in inputs.items()}
-    return Report(model._program.target, model._program.code.arch, simulated=False, inputs=shapes)
+    program = executor_of(model).program
+    return Report(program.target, program.code.arch, simulated=False, inputs=shapes)
 
 
 def _describe(model: Model, inputs: Mapping[str, Array], launch: Launch, runs: int) -> KernelReport:
-    sizes = model._executor.first_sizes(*(inputs[spec.name].shape for spec in model.inputs))
-    work = work_of(launch, model._program, sizes.symbols)
-    name = model._program.kernels[launch.kernel].name
+    executor = executor_of(model)
+    sizes = executor.first_sizes(*(inputs[spec.name].shape for spec in model.inputs))
+    work = work_of(launch, executor.program, sizes.symbols)
+    name = executor.program.kernels[launch.kernel].name
     flops, moved = (amount and amount * runs for amount in (work.flops, work.bytes))
     return KernelReport(name, launch.sources, runs, flops, moved)
 

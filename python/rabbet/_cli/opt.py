@@ -19,7 +19,7 @@ from rabbet import __version__
 from rabbet._cli.exits import exit_status
 from rabbet._cli.opt_session import Session
 from rabbet._driver import mlir_text
-from rabbet._driver.sources import MLIR_BYTECODE_MAGIC
+from rabbet._driver.formats import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
 from rabbet_lowering import catalog, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError

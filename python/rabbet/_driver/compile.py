@@ -7,8 +7,9 @@ from typing import Unpack
 from rabbet._driver.cache import Cache
 from rabbet._driver.model import Model
 from rabbet._driver.options import Device, Options, Placement, resolve
-from rabbet._driver.programs import Builder, Obstacle, Variant
+from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource, SourceLike, identify
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering import phases
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_runtime import artifact

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
-import rabbet
+from rabbet import ops
+from rabbet._driver.compile import compile
+from rabbet._driver.model import Model
+from rabbet._frontend.specialise import Specialiser
+from rabbet._graph.graph import Graph
 from rabbet._graph.pytree import Structure, flatten, static_key
-
-if TYPE_CHECKING:
-    from rabbet._driver.model import Model
-    from rabbet._graph.graph import Graph
+from rabbet._graph.tensor import Tensor
 
 
 @overload
@@ -33,12 +32,6 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     return Jitted(function, options)
 
 
-@dataclass(frozen=True)
-class _Compiled:
-    model: Model
-    results: Structure
-
-
 class Jitted:
     """A function under `jit`."""
 
@@ -46,24 +39,18 @@ class Jitted:
         functools.update_wrapper(self, function)
         self._function = function
         self._options = options
-        self._compiled: dict[Hashable, _Compiled] = {}
-        self._lock = threading.RLock()
+        self._specialiser = Specialiser(is_bounded=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
-        if any(isinstance(leaf, rabbet.Tensor) for leaf in leaves):
+        if any(isinstance(leaf, Tensor) for leaf in leaves):
             return self._function(*args, **kwargs)  # another trace calls it, and takes its ops
         leaves = _with_arrays(leaves)
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
-        key = (structure, *signature)
-        if key not in self._compiled:
-            with self._lock:
-                if key not in self._compiled:
-                    graph, results = self._trace(leaves, structure)
-                    self._compiled[key] = _Compiled(rabbet.compile(graph, **self._options), results)
-        compiled = self._compiled[key]
+        build = functools.partial(self._compile, leaves, structure)
+        model, results = self._specialiser.find((structure, *signature), build)
         inputs = {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
-        return compiled.results.fill(compiled.model.run(inputs).values())
+        return results.fill(model.run(inputs).values())
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -73,14 +60,18 @@ class Jitted:
         leaves, structure = flatten((args, kwargs))
         return self._trace(_with_arrays(leaves), structure)[0]
 
+    def _compile(self, leaves: list[Any], structure: Structure) -> tuple[Model, Structure]:
+        graph, results = self._trace(leaves, structure)
+        return compile(graph, **self._options), results
+
     def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
-        with rabbet.Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
+        with Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
             arrays = enumerate(filter(_is_array, leaves))
             inputs = (graph.input(f"input{i}", x.shape, x.dtype) for i, x in arrays)
             args, kwargs = structure.fill(next(inputs) if _is_array(x) else x for x in leaves)
             outputs, results = flatten(self._function(*args, **kwargs))
             for position, output in enumerate(outputs):
-                graph.output(f"output{position}", rabbet.ops.asarray(output))
+                graph.output(f"output{position}", ops.asarray(output))
         return graph, results
 
 

@@ -7,7 +7,7 @@ import re
 
 from mlir import ir
 
-from rabbet._driver.sources import MLIR_BYTECODE_MAGIC
+from rabbet._driver.formats import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
 from rabbet_dialect.constants import is_resource, to_array
 from rabbet_dialect.diagnostics import as_verify_error, origin_of

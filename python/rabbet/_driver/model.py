@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import rabbet_runtime
 from rabbet._driver.options import Placement
-from rabbet._driver.programs import Builder, Obstacle, Variant
-from rabbet._driver.specialise import Specialiser
+from rabbet._driver.programs import Builder
+from rabbet._driver.variants import Variants, symbols_at_fault
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_runtime import artifact
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (
@@ -21,9 +21,15 @@ from rabbet_runtime.errors import (
     UnsupportedError,
 )
 from rabbet_runtime.memory import Array
+from rabbet_runtime.model import executor_of
 from rabbet_runtime.program import Program, TensorSpec
 
 _Result = TypeVar("_Result")
+_Action: TypeAlias = Callable[
+    [rabbet_runtime.Model, Sequence[object], Mapping[str, object]], _Result
+]
+
+_GENERAL = Variant()
 
 
 class Model:
@@ -39,7 +45,7 @@ class Model:
         self._general = general
         self._placement = placement
         self._builder = builder
-        self._specialiser = Specialiser(builder, partial(_place, placement)) if builder else None
+        self._variants = Variants(builder) if builder else None
         self._placed: rabbet_runtime.Model | None = None
         if isinstance(general, Program):
             try:
@@ -61,15 +67,15 @@ class Model:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        return self._dispatch(_run, (), _by_name(inputs))
+        return self._dispatch(_run, (), _by_name(inputs))[0]
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
-        return self._dispatch(_run_on_device, (), _by_name(inputs))
+        return self._dispatch(_run_on_device, (), _by_name(inputs))[0]
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
-        return self._dispatch(_call, inputs, named)
+        return self._dispatch(_call, inputs, named)[0]
 
     def save(self, path: artifact.Path) -> None:
         """Write the program to a `.rabbet` file, atomically, for `load` to open."""
@@ -77,54 +83,50 @@ class Model:
             raise self._general.error("to save")
         artifact.write(self._general, path)
 
-    def _serving(self, inputs: Mapping[str, object]) -> rabbet_runtime.Model:
-        """Run once, and return the loaded program that served the call."""
-        return self._dispatch(_run_and_identify, (), inputs)
-
-    def _variant_of(self, served: rabbet_runtime.Model) -> Variant:
-        """What a program that `_serving` returned was specialised on."""
-        return self._specialiser.variants.get(served, Variant()) if self._specialiser else Variant()
-
     @property
-    def _described(self) -> Program | Specialiser:
-        described = self._general if isinstance(self._general, Program) else self._specialiser
+    def _described(self) -> Program | Variants:
+        described = self._general if isinstance(self._general, Program) else self._variants
         assert described is not None
         return described
 
     def _dispatch(
-        self,
-        action: Callable[[rabbet_runtime.Model, Sequence[object], Mapping[str, object]], _Result],
-        positional: Sequence[object],
-        named: Mapping[str, object],
-    ) -> _Result:
+        self, action: _Action[_Result], positional: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[_Result, Variant]:
         """Apply `action` to the most general program that can serve the call."""
-        general, specialiser = self._general, self._specialiser
-        refusal: RequirementError | None = None
+        general, variants = self._general, self._variants
+        if isinstance(general, Obstacle) or (variants and variants.overrides(named)):
+            return self._specialised(action, positional, named)
         try:
-            if isinstance(general, Program) and not (specialiser and specialiser.overrides(named)):
-                self._placed = self._placed or _place(self._placement, general)
-                return action(self._placed, positional, named)
-        except RequirementError as error:
-            if specialiser is None:
+            self._placed = self._placed or _place(self._placement, general)
+            return action(self._placed, positional, named), _GENERAL
+        except RequirementError as refusal:
+            if variants is None:
                 raise
-            refusal = error
-
-        # A requirement may be only the importer's assumption. A variant makes fewer of them, and an
-        # exact one makes none: if even that refuses the inputs, the first refusal was right.
-        assert specialiser is not None
-        start = general if isinstance(general, Obstacle) else self._placed
-        for exact in (False, True):
             try:
-                variant, inputs = specialiser.select(start, positional, named, exact=exact)
-                return action(variant, (), inputs)
-            except RequirementError as error:
-                refusal = refusal or error
+                return self._specialised(action, positional, named)
+            except RequirementError:
+                raise refusal from None
             except (ModelError, UnsupportedError) as error:
-                if refusal is None:
-                    raise
                 raise refusal from error
-        assert refusal is not None
-        raise refusal
+
+    def _specialised(
+        self, action: _Action[_Result], positional: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[_Result, Variant]:
+        assert self._variants is not None
+        call = self._variants.read(positional, named)
+        return self._variants.serve(
+            call,
+            self._load,
+            lambda placed: action(placed, (), call.inputs),
+            lambda placed: symbols_at_fault(executor_of(placed).program, call.sizes),
+        )
+
+    def _load(self, variant: Variant) -> rabbet_runtime.Model | Obstacle:
+        assert self._builder is not None
+        if variant.is_general and self._placed:
+            return self._placed
+        program = self._general if variant.is_general else self._builder.program(variant)
+        return program if isinstance(program, Obstacle) else _place(self._placement, program)
 
     def __reduce__(self) -> tuple[Any, ...]:
         general = self._general
@@ -136,6 +138,16 @@ class Model:
         general = self._general
         kind = f"for {general.code.arch}" if isinstance(general, Program) else "compiled on use"
         return f"<rabbet.Model {kind}: ({inputs}) -> ({outputs})>"
+
+
+def serving(model: Model, inputs: Mapping[str, object]) -> tuple[rabbet_runtime.Model, Variant]:
+    """Run once. Returns the loaded program that served the call, and what it knows of the call."""
+    return model._dispatch(_run_and_identify, (), inputs)
+
+
+def general_program(model: Model) -> Program | None:
+    """The program that knows nothing of a call, if the model has one."""
+    return model._general if isinstance(model._general, Program) else None
 
 
 def _place(placement: Placement, program: Program) -> rabbet_runtime.Model:

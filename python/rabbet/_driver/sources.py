@@ -5,10 +5,8 @@ Telling them apart and hashing them imports neither MLIR nor ONNX, and so neithe
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterable, Sequence
@@ -17,8 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
+from rabbet._driver.formats import is_mlir, is_saved_program
 from rabbet_lowering.errors import OptionError
-from rabbet_runtime.artifact.container import MAGIC
 from rabbet_runtime.errors import ModelError
 from rabbet_runtime.extent import symbols
 from rabbet_runtime.program import TensorSpec
@@ -32,20 +30,15 @@ if TYPE_CHECKING:
 
 SourceLike: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph | ir.Module"
 
-MLIR_BYTECODE_MAGIC = b"ML\xefR"
-_MLIR_SUFFIXES = (".mlir", ".mlirbc")
-_MLIR_TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#|module\b|func\.func\b|"builtin\.module")')
-
 
 def identify(source: SourceLike) -> MlirSource | OnnxSource:
     """The kind of source that `source` is."""
     if isinstance(source, str | os.PathLike):
         path = _checked_path(source)
-        return MlirSource(path) if path.suffix.lower() in _MLIR_SUFFIXES else OnnxSource(path)
+        return MlirSource(path) if is_mlir(path) else OnnxSource(path)
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        is_mlir = data.startswith(MLIR_BYTECODE_MAGIC) or _MLIR_TEXT.match(data)
-        return MlirSource(data) if is_mlir else OnnxSource(data)
+        return MlirSource(data) if is_mlir(data) else OnnxSource(data)
     if _is_instance(source, "rabbet._graph.graph", "Graph"):
         return MlirSource(source.module, is_checked=True)
     if _is_instance(source, "mlir.ir", "Module"):
@@ -56,16 +49,6 @@ def identify(source: SourceLike) -> MlirSource | OnnxSource:
         f"cannot compile a {type(source).__name__}: give a path (.onnx, .onnxtxt or .mlir), "
         "bytes, an onnx.ModelProto or a rabbet.Graph"
     )
-
-
-def is_saved_program(path: Path) -> bool:
-    """Whether `path` is meant to be a `.rabbet` file, by its name or by its first bytes."""
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
-                    return True
-    return path.suffix.lower() == ".rabbet"
 
 
 def free_dimensions(specs: Iterable[TensorSpec]) -> list[str]:

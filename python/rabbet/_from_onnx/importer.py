@@ -13,7 +13,7 @@ from mlir import ir
 from rabbet._from_onnx import element_types, limits, schemas
 from rabbet._from_onnx.catalogue import Catalogue
 from rabbet._from_onnx.evaluator import Evaluator
-from rabbet._from_onnx.node import NeedsSpecialising, Node
+from rabbet._from_onnx.node import Node
 from rabbet._from_onnx.schemas import Signature
 from rabbet._from_onnx.structure import Attribute, Body, Function, Operation
 from rabbet._from_onnx.table import CONVERTERS
@@ -28,6 +28,7 @@ from rabbet._from_onnx.values import (
     typed,
 )
 from rabbet._frontend.sizes import Sizes
+from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet._graph.graph import Graph, constant_view
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor

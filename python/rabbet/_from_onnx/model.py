@@ -14,10 +14,10 @@ from rabbet._from_onnx.catalogue import Catalogue
 from rabbet._from_onnx.evaluator import Unknown
 from rabbet._from_onnx.files import Source, Storage
 from rabbet._from_onnx.importer import Importer, sweep
-from rabbet._from_onnx.node import NeedsSpecialising
 from rabbet._from_onnx.structure import read_graph
 from rabbet._from_onnx.tensors import as_text, check_shape
 from rabbet._from_onnx.values import TensorSequence, Value, tensors_of, typed
+from rabbet._frontend.specialise import NeedsSpecialising, Obstacle
 from rabbet._graph.graph import Graph
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
@@ -25,8 +25,6 @@ from rabbet_runtime.errors import ModelError, UnsupportedError
 from rabbet_runtime.extent import Extent, substitute, symbol, symbol_name
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import TensorSpec
-
-__all__ = ["NeedsSpecialising", "OnnxModel", "open_model"]
 
 # Exporters give these to dimensions that have nothing to do with each other.
 _NOT_NAMES = frozenset({"", "?", "*", "-1", "None", "none", "unknown", "dynamic"})
@@ -94,8 +92,7 @@ class OnnxModel:
             listed = "".join(f"\n  {line}" for line in lines)
             raise UnsupportedError(f"{self._storage.label} needs what Rabbet lacks:{listed}")
         if ranks := self.unranked - overridden.keys() - values.keys():
-            message = f"the model gives no shape for the inputs {sorted(ranks)}"
-            raise NeedsSpecialising(message, f"input {min(ranks)!r}", ranks=ranks)
+            raise NeedsSpecialising(Obstacle(f"input {min(ranks)!r}", ranks=sorted(ranks)))
 
         specs = [*self.inputs, *(spec for spec in self.optional_inputs if spec.name in overridden)]
         fixed = dict(shapes)

@@ -15,6 +15,7 @@ from rabbet._from_onnx.structure import Attribute, Body, Operation
 from rabbet._from_onnx.tensors import Data
 from rabbet._from_onnx.values import Value, element_of
 from rabbet._frontend.sizes import Sizes
+from rabbet._frontend.specialise import NeedsSpecialising, Obstacle
 from rabbet._graph.dtypes import is_integer
 from rabbet._graph.graph import Graph
 from rabbet._graph.operands import converted, reshaped, sliced
@@ -24,27 +25,6 @@ from rabbet_runtime.extent import Expr, Extent
 from rabbet_runtime.memory import Array
 
 T = TypeVar("T")
-
-
-class NeedsSpecialising(UnsupportedError):
-    """A node cannot be imported until more is known of the model's inputs."""
-
-    def __init__(
-        self,
-        message: str,
-        node: str = "",
-        symbols: frozenset[str] = frozenset(),
-        inputs: frozenset[str] = frozenset(),
-        ranks: frozenset[str] = frozenset(),
-    ) -> None:
-        super().__init__(message)
-        self.node = node
-        self.symbols = symbols
-        """The free dimensions to fix."""
-        self.inputs = inputs
-        """The inputs whose values are needed."""
-        self.ranks = ranks
-        """The inputs whose shapes are needed, because the file does not even give their rank."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,10 +168,8 @@ class Node:
                 "it needs to know a value when the model is compiled, such as an axis, a rank or "
                 "the length of a sequence, but the model computes that value as it runs"
             )
-        wanted = [f"the dimension {name!r}" for name in sorted(obstacle.symbols)]
-        wanted += [f"the value of the input {name!r}" for name in sorted(obstacle.inputs)]
-        message = f"{self.sizes.node} needs {' and '.join(wanted)} when it is compiled"
-        return NeedsSpecialising(message, self.sizes.node, obstacle.symbols, obstacle.inputs)
+        symbols, inputs = sorted(obstacle.symbols), sorted(obstacle.inputs)
+        return NeedsSpecialising(Obstacle(self.sizes.node, symbols, inputs))
 
     def table(self, values: object, dtype: Any = np.int64) -> Tensor:
         """A constant that a converter has worked out."""

@@ -18,15 +18,14 @@ import numpy as np
 import torch
 
 import rabbet
+from rabbet._frontend.specialise import Call, Obstacle, Specialiser, Variant
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
-from rabbet._torch.symbols import NeedsSizes, Symbols
+from rabbet._torch.symbols import Symbols
 from rabbet._torch.weights import Stamp
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST
-from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
-
-_MAX_SPECIALISED = 16
+from rabbet_runtime.errors import UnsupportedError, VerifyError
 
 # A weight that has changed this often is state. It becomes an input, and costs no more compiles.
 _MAX_CHANGES = 2
@@ -38,13 +37,13 @@ class _Program:
     imported: Imported
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Instance:
-    """The programs that hold one module's weights, by the sizes that each is specialised on."""
+    """The programs that hold one module's weights, and how often each weight has changed."""
 
     stamps: dict[int, Stamp]
     changes: Counter[int] = field(default_factory=Counter)
-    programs: dict[tuple[int, ...] | None, _Program | None] = field(default_factory=dict)
+    programs: Specialiser = field(default_factory=Specialiser)
 
 
 class CompiledFunction:
@@ -68,17 +67,15 @@ class CompiledFunction:
         return self._outputs.assemble(results, arguments, sizes)
 
     def _results(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+        with self._lock:
+            instance = self._instance(arguments)
         # Rabbet's symbols are never negative, and its slices of them are never clamped.
-        is_general = all(size >= 0 for size in sizes.values())
-        if is_general and (program := self._program(arguments, None)):
-            try:
-                return self._run(program, arguments, sizes)
-            except RequirementError:
-                if not sizes:
-                    raise
-        program = self._program(arguments, sizes)
-        assert program is not None
-        return self._run(program, arguments, sizes)
+        least = Variant() if all(size >= 0 for size in sizes.values()) else Variant(sizes)
+        return instance.programs.serve(
+            Call(sizes, {}, least),
+            partial(self._compile, instance, arguments),
+            lambda program: self._run(program, arguments, sizes),
+        )[0]
 
     def _run(
         self, program: _Program, arguments: list[Any], sizes: Mapping[str, int]
@@ -95,21 +92,6 @@ class CompiledFunction:
         with torch.cuda.device(device):  # PyTorch exports tensors of the current device only
             return list(map(torch.from_dlpack, program.model.run_on_device(inputs).values()))
 
-    def _program(self, arguments: list[Any], sizes: Mapping[str, int] | None) -> _Program | None:
-        """The program for `sizes`, or for all sizes if they are None and there can be one."""
-        key = None if sizes is None else tuple(sizes.values())
-        with self._lock:
-            instance = self._instance(arguments)
-            programs = instance.programs
-            if key in programs:
-                programs[key] = programs.pop(key)  # so that the dict is in the order of use
-            else:
-                constants = {position: arguments[position] for position in instance.stamps}
-                programs[key] = self._compile(constants, sizes)
-                for stale in list(programs)[:-_MAX_SPECIALISED]:
-                    del programs[stale]
-            return programs[key]
-
     def _instance(self, arguments: list[Any]) -> _Instance:
         key = tuple(id(arguments[position]) for position in self._weights)
         instance = self._instances.get(key)
@@ -120,21 +102,23 @@ class CompiledFunction:
                 weakref.finalize(arguments[position], forget).atexit = False
         changed = [p for p, stamp in instance.stamps.items() if not stamp.matches(arguments[p])]
         if changed:
-            instance.programs.clear()
-            instance.changes.update(changed)
-            steady = [p for p in self._weights if instance.changes[p] < _MAX_CHANGES]
-            instance.stamps = _stamps(arguments, steady)
+            changes = instance.changes + Counter(changed)
+            steady = [p for p in self._weights if changes[p] < _MAX_CHANGES]
+            instance = self._instances[key] = _Instance(_stamps(arguments, steady), changes)
         return instance
 
     def _compile(
-        self, constants: Mapping[int, torch.Tensor], sizes: Mapping[str, int] | None
-    ) -> _Program | None:
+        self, instance: _Instance, arguments: list[Any], variant: Variant
+    ) -> _Program | Obstacle:
+        """The importer takes all of the sizes or none, so an obstacle asks for all."""
+        constants = {position: arguments[position] for position in instance.stamps}
         try:
+            sizes = variant.shapes or None
             imported = import_graph(self._module, self._outputs.computed, constants, sizes)
             return _Program(rabbet.compile(imported.graph, **self._options), imported)
-        except (NeedsSizes, UnsupportedError, VerifyError):
-            if sizes is None and self._symbols.names:
-                return None
+        except (UnsupportedError, VerifyError):
+            if variant.is_general and self._symbols.names:
+                return Obstacle("the graph", self._symbols.names)
             raise
 
 

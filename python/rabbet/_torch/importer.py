@@ -21,7 +21,7 @@ from rabbet._graph.shapes import Shape
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet._torch import arithmetic, layers, movement  # noqa: F401  (they fill the table)
-from rabbet._torch.symbols import SYMBOLIC, NeedsSizes, Symbols, evaluate, symbol_name, to_extent
+from rabbet._torch.symbols import SYMBOLIC, Symbols, evaluate, needs_sizes, symbol_name, to_extent
 from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of, restated
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
@@ -162,7 +162,7 @@ class _Importer:
 
     def _symbol(self, name: str) -> Extent:
         if name not in self._given:
-            raise NeedsSizes
+            raise needs_sizes(name)
         if name not in self._bound:
             self._bound.add(name)
             self.imported.integers.append(name)

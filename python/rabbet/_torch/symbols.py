@@ -25,10 +25,6 @@ _OPERATORS: dict[str, Callable[[Any, Any], Extent]] = {
 }
 
 
-class NeedsSizes(Exception):
-    """The graph can be imported only with a number for each of its symbols."""
-
-
 class Symbols:
     """Where among a graph's arguments each symbol's value is: an integer, or a tensor's extent."""
 
@@ -48,6 +44,11 @@ class Symbols:
             name: arguments[position] if axis is None else arguments[position].shape[axis]
             for name, (position, axis) in self._sources.items()
         }
+
+
+def needs_sizes(number: object) -> UnsupportedError:
+    """The error for a symbolic `number` that is no extent. With sizes, the import may succeed."""
+    return UnsupportedError(f"the number {number} must be known when the graph is compiled")
 
 
 def symbol_name(value: object) -> str | None:
@@ -74,7 +75,7 @@ def to_extent(value: Any, lookup: Callable[[str], Extent]) -> Any:
     if not value.node.expr.free_symbols:
         return evaluate(value, {})
     if not isinstance(value, torch.SymInt):
-        raise NeedsSizes
+        raise needs_sizes(value)
     return _convert(value.node.expr, lookup)
 
 
@@ -88,5 +89,5 @@ def _convert(expression: Any, lookup: Callable[[str], Extent]) -> Extent:
     if kind in ("Pow", "PowByNatural") and isinstance(operands[1], int) and operands[1] > 0:
         kind, operands = "Mul", [operands[0]] * operands[1]
     if kind not in _OPERATORS:
-        raise NeedsSizes
+        raise needs_sizes(expression)
     return functools.reduce(_OPERATORS[kind], operands)

@@ -14,7 +14,7 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import DType, as_dtype, is_half
 from rabbet._graph.shapes import Shape
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.symbols import NeedsSizes
+from rabbet._torch.symbols import needs_sizes
 from rabbet_runtime.extent import Expr
 
 #: Takes a `Call`, then every argument of the operator's schema, in order. Of an operator with
@@ -81,5 +81,5 @@ def restated(x: Tensor, shape: Shape) -> Tensor:
 def fixed(extent: int | Expr) -> int:
     """An extent that must be known at compile time."""
     if not isinstance(extent, int):
-        raise NeedsSizes
+        raise needs_sizes(extent)
     return extent

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-import rabbet
+from rabbet._driver.compile import compile
 from rabbet._from_onnx import element_types, schemas
 from rabbet._from_onnx.model import item_name
+from rabbet._frontend.specialise import Specialiser
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import DeviceError, InputError
 
@@ -86,9 +87,9 @@ class Prepared(base.BackendRep):
         self._model = model
         self._options = options
         self._structured = [v for v in model.graph.input if _is_structured(v.type)]
-        self._compiled: dict[Hashable, Any] = {}
+        self._specialiser = Specialiser(is_bounded=False)
         if not self._structured:
-            self._compiled[()] = self._compile(model)
+            self._specialiser.find((), lambda: self._compile(model))
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """Run on a list or a dict of arrays. A sequence is a list, and an empty optional None."""
@@ -98,16 +99,17 @@ class Prepared(base.BackendRep):
         feeds = _by_name(names, inputs)
         given = {v.name: _items(v, feeds.pop(v.name, None)) for v in self._structured}
         key = tuple(None if items is None else len(items) for items in given.values())
-        if key not in self._compiled:
-            self._compiled[key] = self._compile(_with_plain_inputs(self._model, given))
+        model = self._specialiser.find(
+            key, lambda: self._compile(_with_plain_inputs(self._model, given))
+        )
         for items in given.values():
             feeds |= items or {}
-        results = self._compiled[key].run({name: _carried(x) for name, x in feeds.items()})
+        results = model.run({name: _carried(x) for name, x in feeds.items()})
         outputs = base.namedtupledict("Outputs", [value.name for value in graph.output])
         return tuple.__new__(outputs, [_restored(value, results) for value in graph.output])
 
     def _compile(self, model: onnx.ModelProto) -> Any:
-        return rabbet.compile(model, **self._options)
+        return compile(model, **self._options)
 
 
 def _options_for(device: object) -> dict[str, Any]:

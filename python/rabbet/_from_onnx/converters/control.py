@@ -20,10 +20,11 @@ from rabbet._from_onnx.converters.loops import (
 )
 from rabbet._from_onnx.converters.shapes import joined
 from rabbet._from_onnx.evaluator import DATA
-from rabbet._from_onnx.node import NeedsSpecialising, Node, check_length, check_min_rank, scalar
+from rabbet._from_onnx.node import Node, check_length, check_min_rank, scalar
 from rabbet._from_onnx.structure import Body
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
+from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet._graph import primitives as prim
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, UnsupportedError, VerifyError

@@ -1,0 +1,213 @@
+"""Compiles a source again for the calls that no single program of it can serve.
+
+Such a call gives axes or a target shape as an input's values, decides a broadcast, or breaks an
+assumption that holds for usual sizes. Each variant knows only as much of the call as its importer
+asks for, so that it serves as many later calls as it can. This imports neither MLIR nor ONNX.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from rabbet_lowering.errors import OptionError
+from rabbet_runtime.arrays import Operand, as_input
+from rabbet_runtime.errors import RequirementError, UnsupportedError
+from rabbet_runtime.memory import Array
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_VARIANTS = 16
+"""How many variants of a source stay in memory. The disk cache may have the others."""
+
+# Verdicts are small, and each saves a run of the importer.
+_MAX_VERDICTS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """What an importer is told of a call, beyond the options of `compile`.
+
+    `overridden` has the shapes of the inputs that take the place of initializers, and of those
+    whose rank the model leaves open.
+    """
+
+    shapes: Mapping[str, int] = field(default_factory=dict)
+    values: Mapping[str, Array] = field(default_factory=dict)
+    overridden: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it knows nothing of the call."""
+        return not (self.shapes or self.values or self.overridden)
+
+    def key(self) -> Hashable:
+        """Equal for equal variants, in memory and as JSON."""
+        values = {
+            name: (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+            for name, array in self.values.items()
+        }
+        return tuple(
+            tuple(sorted(known.items())) for known in (self.shapes, values, self.overridden)
+        )
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a variant cannot be compiled: `node` needs these sizes, values and ranks of inputs."""
+
+    node: str
+    symbols: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    ranks: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        needs = [f"the size of {name!r}" for name in self.symbols]
+        needs += [f"the values of the input {name!r}" for name in self.inputs]
+        needs += [f"the rank of the input {name!r}" for name in self.ranks]
+        return f"{self.node} needs {' and '.join(needs)} at compile time"
+
+    def error(self, purpose: str, *, as_flags: bool = False) -> OptionError:
+        """Why there is no single program for `purpose`, and how to get one."""
+        steps = [f"make {name!r} an initializer of the model" for name in self.inputs]
+        steps += [f"declare the shape of {name!r} in the model" for name in self.ranks]
+        if self.symbols and as_flags:
+            steps.insert(0, "give " + " ".join(f"--shape {name}=N" for name in self.symbols))
+        elif self.symbols:
+            sizes = ", ".join(f"{name!r}: N" for name in self.symbols)
+            steps.insert(0, f"compile it with shapes={{{sizes}}}")
+        fix = " and ".join(steps)
+        if not self.symbols:
+            fix += f" ({'--shape' if as_flags else 'shapes='} fixes only named dimensions)"
+        return OptionError(f"the model has no single program {purpose}, as {self}: {fix}")
+
+
+class NeedsSpecialising(UnsupportedError):
+    """Stops an import that cannot go on until more is known of the call."""
+
+    def __init__(self, obstacle: Obstacle) -> None:
+        super().__init__(str(obstacle))
+        self.obstacle = obstacle
+
+
+Verdict: TypeAlias = Obstacle | str
+"""What a variant has in place of a program: what it lacks, or why the source does not fit it."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that can be known of a call. Every variant for it knows what is in `least`."""
+
+    sizes: Mapping[str, int]
+    inputs: Mapping[str, Operand]
+    least: Variant
+
+    def narrowed(
+        self, variant: Variant, symbols: Iterable[str], inputs: Iterable[str] = ()
+    ) -> Variant | None:
+        """`variant` with the values of `symbols` and `inputs`, unless that adds nothing."""
+        shapes = {s: self.sizes[s] for s in symbols if s in self.sizes and s not in variant.shapes}
+        # Copied, as the program may keep them as constants.
+        values = {
+            name: np.array(as_input(name, self.inputs[name], self.inputs[name].dtype))
+            for name in inputs
+            if name not in variant.values
+        }
+        if not shapes and not values:
+            return None
+        return replace(
+            variant, shapes={**variant.shapes, **shapes}, values={**variant.values, **values}
+        )
+
+
+@dataclass
+class _Entry:
+    found: Any
+    used: int = field(default_factory=time.monotonic_ns)
+
+
+class Specialiser:
+    """What has been compiled of one source. Threads that race for a variant compile it once.
+
+    If `is_bounded`, the variants that were used longest ago make room for new ones.
+    """
+
+    def __init__(self, is_bounded: bool = True) -> None:
+        self._is_bounded = is_bounded
+        self._entries: dict[Hashable, _Entry] = {}
+        self._lock = threading.RLock()
+
+    def find(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` gave for `key`. A key that is known does not wait for others' compiles."""
+        entry = self._entries.get(key)
+        if entry is None:
+            with self._lock:
+                entry = self._entries.get(key) or self._add(key, build())
+        entry.used = time.monotonic_ns()
+        found: T = entry.found
+        return found
+
+    def serve(
+        self,
+        call: Call,
+        build: Callable[[Variant], T | Verdict],
+        run: Callable[[T], R],
+        at_fault: Callable[[T], Iterable[str]] = lambda _: (),
+    ) -> tuple[R, Variant]:
+        """The result of `run` on the most general variant that serves `call`, and that variant.
+
+        `at_fault` names the symbols whose sizes a program is known to refuse, without running it.
+        """
+        try:
+            found, variant = self._select(call, call.least, build, at_fault)
+            return run(found), variant
+        except RequirementError as refusal:
+            # A requirement may be only the importer's assumption, and with every size it makes
+            # none. If even that variant refuses the call, the first refusal was right.
+            if (exact := call.narrowed(call.least, call.sizes)) is None:
+                raise
+            try:
+                found, variant = self._select(call, exact, build, at_fault)
+                return run(found), variant
+            except RequirementError:
+                raise refusal from None
+
+    def _select(
+        self,
+        call: Call,
+        variant: Variant,
+        build: Callable[[Variant], T | Verdict],
+        at_fault: Callable[[T], Iterable[str]],
+    ) -> tuple[T, Variant]:
+        while True:
+            found = self.find(variant.key(), partial(build, variant))
+            if isinstance(found, str):
+                given = ", ".join(f"{name!r} {array.shape}" for name, array in call.inputs.items())
+                raise RequirementError(f"the model cannot run on the inputs {given}: {found}")
+            if isinstance(found, Obstacle):
+                if not (narrower := call.narrowed(variant, found.symbols, found.inputs)):
+                    raise UnsupportedError(f"{found}, which the inputs do not settle")
+            elif not (narrower := call.narrowed(variant, at_fault(found))):
+                return found, variant
+            variant = narrower
+
+    def _add(self, key: Hashable, found: object) -> _Entry:
+        if self._is_bounded:
+            is_verdict = isinstance(found, Verdict)
+            entries = self._entries.items()
+            alike = {k: e.used for k, e in entries if isinstance(e.found, Verdict) == is_verdict}
+            if len(alike) >= (_MAX_VERDICTS if is_verdict else MAX_VARIANTS):
+                del self._entries[min(alike, key=alike.__getitem__)]
+        entry = self._entries[key] = _Entry(found)
+        return entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Specialiser, (self._is_bounded,), {"_entries": dict(self._entries)}
