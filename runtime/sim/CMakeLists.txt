@@ -4,7 +4,8 @@ project(rabbet_sim LANGUAGES C)
 
 add_library(rabbet_sim MODULE
   access.c barrier.c collective.c control.c convert.c copy.c floating.c formats.c global.c
-  integer.c kernel.c launch.c matrix.c mbarrier.c ordering.c shared.c traffic.c wgmma.c)
+  integer.c kernel.c launch.c matrix.c mbarrier.c ordering.c register_pool.c shared.c traffic.c
+  wgmma.c)
 set_target_properties(rabbet_sim PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 # PTX says where a multiply and an add are fused, so the compiler must not fuse others.
 target_compile_options(rabbet_sim PRIVATE

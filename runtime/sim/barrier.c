@@ -60,6 +60,7 @@ OPERATION(bar) {
     fail(site, "warps disagree on the thread count of barrier %u", number);
   barrier->arrived++;
   release(warp, &barrier->clock);
+  publish(warp, ALL_LANES);
   if (reduces) {
     barrier->voters += __builtin_popcount(lanes);
     barrier->votes += __builtin_popcount(lanes & true_lanes(warp, in->operands[in->count - 1]));

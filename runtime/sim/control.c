@@ -8,10 +8,25 @@ void yield(Warp *warp) {
   warp->reschedule = true;
 }
 
+// Yields, and then runs the current instruction again.
+void retry(Warp *warp) {
+  warp->path->pc--;
+  counters_of(warp)->instructions--;
+  yield(warp);
+}
+
 void require_full_warp(Warp *warp, Lanes lanes) {
   if (lanes != ALL_LANES)
     fail(first_site(warp, lanes), "this instruction needs all 32 threads of a warp, not %d",
          __builtin_popcount(lanes));
+}
+
+Site require_warpgroup(Warp *warp, Lanes lanes) {
+  require_full_warp(warp, lanes);
+  Site site = {warp, 0};
+  if ((warp->index | (WARPGROUP - 1)) >= warp->block->warp_count)
+    fail(site, "this instruction needs a whole warpgroup of 128 threads");
+  return site;
 }
 
 // Whether all the threads that a synchronising instruction waits for have come to it.
@@ -30,7 +45,6 @@ static bool gathered(Warp *warp, const Instruction *in, Lanes lanes) {
   if (needed & ~lanes)
     fail(first_site(warp, needed & ~lanes),
          "deadlock: the thread skips an instruction at which others of its warp wait for it");
-  warp->meetings++;
   return true;
 }
 
@@ -55,6 +69,8 @@ VECTORISED static void run_path(Warp *warp, Path *path) {
       continue;
     if (products->issued > products->done)
       check_accumulators(warp, in, lanes);
+    if (in->form.flags & FRAGMENT)
+      access_fragments(warp, in, lanes);
     block->launch.counters[pc].instructions++;
     block->steps++;
     in->form.run(warp, in, lanes);
@@ -151,12 +167,3 @@ OPERATION(exit) {
 OPERATION(trap) { fail(first_site(warp, lanes), "the kernel executed a trap"); }
 
 OPERATION(nop) {}
-
-OPERATION(setmaxnreg) {
-  Site site = first_site(warp, lanes);
-  uint32_t count = operand32(site, 0);
-  if (count < 24 || count > 256 || count % 8)
-    fail(site, "%u registers is not a multiple of 8 from 24 to 256", count);
-  if (warp->block->warp_count < (warp->index | 3) + 1)
-    fail(site, "setmaxnreg needs a whole warpgroup of 128 threads");
-}

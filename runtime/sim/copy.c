@@ -48,6 +48,7 @@ typedef struct {
 
 static Transfer start_load(Site site, unsigned barrier_operand) {
   Mbarrier *barrier = find_mbarrier(site, barrier_operand);
+  require_fenced_initialisation(site, barrier);
   Actor actor = {BY_BULK, mbarrier_agent(site.warp->block, barrier), barrier->time};
   return (Transfer){site, actor, .barrier = barrier};
 }

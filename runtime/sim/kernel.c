@@ -40,7 +40,8 @@ EXPORT Kernel *create_kernel(const Listing *listing) {
   Kernel *kernel = malloc(sizeof(Kernel) + listing->length * sizeof(Instruction));
   uint64_t *values = calloc(listing->slots, sizeof *values);
   uint32_t *stack = malloc(listing->length * sizeof *stack);
-  if (kernel && values && stack) {
+  bool created = kernel && values && stack;
+  if (created) {
     kernel->listing = *listing;
     const uint32_t *word = listing->words;
     for (uint32_t pc = 0; pc < listing->length; pc++, word += 4 + word[3])
@@ -49,7 +50,9 @@ EXPORT Kernel *create_kernel(const Listing *listing) {
     for (uint32_t i = 0; i < listing->constant_count; i++)
       values[listing->constants[i].slot] = listing->constants[i].value;
     rank_instructions(kernel, values, stack);
-  } else {
+    created = mark_fragments(kernel);
+  }
+  if (!created) {
     free(kernel);
     kernel = NULL;
   }

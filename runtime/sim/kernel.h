@@ -7,7 +7,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { LANES = 32, MAX_WARPS = 32 };
+enum { LANES = 32, WARPGROUP = 4, MAX_WARPS = 32 };
 typedef uint32_t Lanes; // one bit for each thread of a warp
 #define ALL_LANES UINT32_MAX
 
@@ -32,6 +32,8 @@ enum {
   WHOLE_WARP = 1 << 11,  // waits for all the warp's live threads
   MEMBER_MASK = 1 << 12, // waits for the threads that its last operand names
   MOVE = 1 << 13,        // copies one register to another
+  CLUSTER = 1 << 14,     // names .shared::cluster
+  FRAGMENT = 1 << 15,    // has an operand that some wgmma holds a matrix in; create_kernel sets it
 };
 
 // The first slots of the register file. Constants, labels and registers follow.

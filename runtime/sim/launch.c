@@ -70,9 +70,9 @@ static bool create_warp(Block *block, u32 index) {
   warp->block = block;
   warp->index = index;
   warp->low = calloc(2 * (size_t)listing->slots, sizeof(Row));
-  warp->produced = calloc(listing->slots, sizeof *warp->produced);
+  warp->fragments = calloc(listing->slots, sizeof *warp->fragments);
   warp->local = calloc(LANES, listing->local_bytes + 1);
-  if (!warp->low || !warp->produced || !warp->local)
+  if (!warp->low || !warp->fragments || !warp->local)
     return false;
   warp->high = warp->low + listing->slots;
   fill_constants(warp);
@@ -82,7 +82,7 @@ static bool create_warp(Block *block, u32 index) {
 EXPORT void destroy_launch(Block *block) {
   for (u32 i = 0; block->warps && i < block->warp_count; i++) {
     free(block->warps[i].low);
-    free(block->warps[i].produced);
+    free(block->warps[i].fragments);
     free(block->warps[i].local);
   }
   destroy_shared(block->shared);
@@ -119,9 +119,10 @@ static void start_warp(Warp *warp) {
   warp->paths[0] = (Path){0, warp->live, false};
   warp->path_count = 1;
   warp->barrier = -1;
-  if (warp->wgmma_fenced)
-    memset(warp->produced, 0, block->kernel->listing.slots * sizeof *warp->produced);
-  warp->wgmma_fenced = false;
+  if (warp->wgmma_fences)
+    memset(warp->fragments, 0, block->kernel->listing.slots * sizeof *warp->fragments);
+  warp->wgmma_fences = warp->adjustment_count = 0;
+  warp->registers = block->launch.registers;
   start_clock(warp);
   for (unsigned axis = 0; axis < 3; axis++)
     fill_slot(warp, BLOCK_INDEX + axis, block->index[axis]);
@@ -129,7 +130,7 @@ static void start_warp(Warp *warp) {
 
 static void start_block(Block *block) {
   split_index(block->number, block->launch.grid, block->index);
-  block->branches = block->epoch = block->mbarrier_count = 0;
+  block->branches = block->epoch = block->mbarrier_count = block->spare_registers = 0;
   block->communicates = false;
   block->live_warps = block->warp_count;
   block->departed = (Clock){0};
@@ -149,6 +150,7 @@ static _Noreturn void report_deadlock(Block *block) {
     last = warp;
     if (!warp->live)
       continue;
+    check_overdraft(warp);
     while (last + 1 < end && last[1].live && last[1].waiting_at == warp->waiting_at)
       last++;
     char who[32];
@@ -173,6 +175,8 @@ static void run_block(Block *block) {
     for (u32 i = 0; i < block->warp_count; i++)
       run_warp(&block->warps[i]);
   }
+  for (u32 i = 0; i < block->warp_count; i++)
+    check_adjustments(&block->warps[i]);
 }
 
 // Runs some more of the grid's blocks.

@@ -45,6 +45,20 @@ typedef struct {
 
 typedef uint32_t Row[LANES];
 
+// What a warp knows of a register that wgmma may hold a matrix in.
+typedef struct {
+  uint32_t produced; // the time of the wgmma whose result it holds
+  uint32_t consumed; // the time of the last wgmma that read it as a part of A
+  uint32_t fences;   // how many the warp had executed at the last access
+  const Instruction *access;
+} Fragment;
+
+// A warp's setmaxnreg, and its time.
+typedef struct {
+  const Instruction *in;
+  uint32_t time;
+} Adjustment;
+
 struct Warp {
   Row *low, *high; // the halves of each slot; a reader ignores the bits above its type
   Block *block;
@@ -58,10 +72,15 @@ struct Warp {
   int barrier; // the named barrier that it sleeps on, or -1
 
   Clock clock;
-  uint32_t meetings; // how often its threads have synchronised with each other
+  // Its threads need not run in step either. The others are ordered after what one of them did at
+  // some `stamp` iff published[lane] >= stamp, and after its cp.async of some time likewise.
+  uint32_t stamp, published[LANES], published_copies;
   Queue queues[QUEUE_KINDS];
-  uint32_t *produced; // for each slot, the time of the wgmma whose result it holds
-  bool wgmma_fenced;
+
+  Fragment *fragments; // for each slot
+  uint32_t wgmma_fences;
+  uint32_t registers, adjustment_count; // the former for each thread
+  Adjustment adjustments[2];            // the latest, by the parity of their number
   uint8_t *local;
 };
 
@@ -74,6 +93,8 @@ typedef struct {
 typedef struct {
   uint32_t address;
   bool valid;
+  uint32_t initialiser, initialised; // a thread, and its warp's time
+  uint32_t fenced;                   // the time of that thread's next fence for the cluster, or 0
   uint32_t phase, time;
   int64_t expected, pending, bytes;
   Clock arriving, completed;
@@ -83,6 +104,7 @@ typedef struct {
 typedef struct {
   uint32_t grid[3], block[3];
   uint32_t shared_bytes, dynamic_shared_bytes, parameter_bytes;
+  uint32_t registers; // that each thread starts with
   const uint8_t *parameters;
   Counters *counters;
   uint64_t branch_limit;
@@ -109,6 +131,7 @@ struct Block {
 
   Warp *warps;
   uint32_t warp_count, live_warps;
+  uint32_t spare_registers; // the pool of setmaxnreg, in rows of one for each thread of a warp
   uint32_t epoch; // how many barriers every warp has waited at
   Clock departed; // of the warps that have exited
   NamedBarrier barriers[NAMED_BARRIERS];
@@ -138,7 +161,9 @@ _Noreturn void fail(Site site, const char *format, ...) __attribute__((format(pr
 // control.c
 void run_warp(Warp *warp);
 void yield(Warp *warp);
+void retry(Warp *warp);
 void require_full_warp(Warp *warp, Lanes lanes);
+Site require_warpgroup(Warp *warp, Lanes lanes);
 OPERATION(bra);
 OPERATION(brx);
 OPERATION(exit);
@@ -149,6 +174,7 @@ void leave_barriers(Warp *warp);
 // mbarrier.c
 Mbarrier *find_mbarrier(Site site, unsigned operand);
 uint32_t mbarrier_agent(const Block *block, const Mbarrier *barrier);
+void require_fenced_initialisation(Site site, const Mbarrier *barrier);
 void complete_bytes(Site site, Mbarrier *barrier, uint32_t bytes);
 
 // ordering.c
@@ -157,10 +183,17 @@ uint32_t reading_agents(const Block *block);
 uint32_t fixed_agents(const Block *block);
 void join(const Block *block, Clock *into, const Clock *from);
 void release(Warp *warp, Clock *into);
+void publish(Warp *warp, Lanes lanes);
 uint32_t issue(Queue *queue);
 void commit(Queue *queue);
 uint32_t time_before_groups(const Queue *queue, uint32_t newest);
 void wait_until(Warp *warp, Queue *queue, uint32_t time);
 
+// register_pool.c
+void check_overdraft(Warp *warp);
+void check_adjustments(Warp *warp);
+
 // wgmma.c
+bool mark_fragments(Kernel *kernel);
+void access_fragments(Warp *warp, const Instruction *in, Lanes lanes);
 void check_accumulators(Warp *warp, const Instruction *in, Lanes lanes);

@@ -66,22 +66,53 @@ OPERATION(mbarrier_init) {
       fail(site, "the simulator allows a block %d mbarriers", MAX_MBARRIERS);
     if (!barrier)
       barrier = &block->mbarriers[block->mbarrier_count++];
-    *barrier = (Mbarrier){address, true, .time = time, .expected = count, .pending = count};
+    *barrier = (Mbarrier){address, true, thread_of(site), warp->clock.seen[warp->index],
+                          .time = time, .expected = count, .pending = count};
   }
+}
+
+// A fence that releases to the cluster or beyond, of which fence.mbarrier_init is the lightest.
+OPERATION(fence_cluster) {
+  Block *block = warp->block;
+  for (Mbarrier *barrier = block->mbarriers; barrier < block->mbarriers + block->mbarrier_count;
+       barrier++) {
+    u32 thread = barrier->initialiser;
+    if (!barrier->fenced && thread / LANES == warp->index && lanes >> thread % LANES & 1)
+      barrier->fenced = warp->clock.seen[warp->index];
+  }
+}
+
+// A copy to .shared::cluster reaches its mbarrier through the cluster, and a block's barrier
+// releases only to the block. The thread that initialised it has program order to rely on.
+void require_fenced_initialisation(Site site, const Mbarrier *barrier) {
+  const Clock *clock = &site.warp->clock;
+  u32 agent = barrier->initialiser / LANES;
+  if (!(site.warp->in->form.flags & CLUSTER) || barrier->initialiser == thread_of(site) ||
+      (barrier->fenced && clock->seen[agent] >= barrier->fenced) ||
+      clock->fenced[agent] >= barrier->initialised)
+    return;
+  fail(site, "missing fence.mbarrier_init: thread %u must execute one between initialising this "
+             "mbarrier and the barrier that leads to this copy", barrier->initialiser);
 }
 
 OPERATION(mbarrier_inval) {
   FOR_LANES(lane, lanes) find_mbarrier((Site){warp, lane}, 0)->valid = false;
 }
 
+// A clock speaks for a whole warp, so it goes with the last of the lanes that arrive together. A
+// phase that ends before that one, because its count is too low, then orders nothing.
+static bool arrives_last(Site site, Lanes lanes, unsigned operand) {
+  Lanes later = lanes & ~1u << site.lane;
+  return !later ||
+         shared_operand(first_site(site.warp, later), operand) != shared_operand(site, operand);
+}
+
 enum { EXPECTS_BYTES = 1, DROPS = 2 };
 
 // mbarrier.arrive state, [address][, count or bytes]
 OPERATION(mbarrier_arrive) {
-  u32 meetings = warp->meetings;
   FOR_LANES(lane, lanes) {
     Site site = {warp, lane};
-    warp->meetings = meetings; // One lane's arrival orders nothing for the next lane's.
     Mbarrier *barrier = find_mbarrier(site, 1);
     u32 count = in->count > 3 ? operand32(site, 3) : 1;
     if (in->form.variant & EXPECTS_BYTES) {
@@ -91,9 +122,11 @@ OPERATION(mbarrier_arrive) {
     if (in->form.variant & DROPS)
       barrier->expected -= count;
     set_operand(site, 0, barrier->phase);
-    release(warp, &barrier->arriving);
+    if (arrives_last(site, lanes, 1))
+      release(warp, &barrier->arriving);
     arrive(site, barrier, count);
   }
+  publish(warp, lanes);
 }
 
 OPERATION(mbarrier_expect_tx) {
@@ -115,11 +148,12 @@ OPERATION(mbarrier_complete_tx) {
 // cp.async.mbarrier.arrive [address]; the variant is 1 for .noinc, where the arrival counts.
 OPERATION(copies_arrive) {
   Queue *copies = &warp->queues[COPIES];
-  u32 time = copies->now++;
+  u32 time = warp->published_copies = copies->now++;
   FOR_LANES(lane, lanes) {
     Site site = {warp, lane};
     Mbarrier *barrier = find_mbarrier(site, 0);
-    barrier->arriving.seen[copies->agent] = time;
+    if (arrives_last(site, lanes, 0))
+      barrier->arriving.seen[copies->agent] = time;
     arrive(site, barrier, in->form.variant);
   }
 }

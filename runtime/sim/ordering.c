@@ -13,7 +13,9 @@ u32 fixed_agents(const Block *block) { return reading_agents(block) + block->war
 void start_clock(Warp *warp) {
   const Block *block = warp->block;
   warp->clock = (Clock){0};
-  warp->clock.seen[warp->index] = 1;
+  warp->clock.seen[warp->index] = warp->stamp = 1;
+  warp->published_copies = 0;
+  memset(warp->published, 0, sizeof warp->published);
   const u32 agents[QUEUE_KINDS] = {
       [BULK_STORES] = block->warp_count + warp->index,
       [PRODUCTS] = 2 * block->warp_count + warp->index / 4,
@@ -41,9 +43,18 @@ void join(const Block *block, Clock *into, const Clock *from) {
 void release(Warp *warp, Clock *into) {
   join(warp->block, into, &warp->clock);
   warp->clock.seen[warp->index]++;
-  warp->meetings++;
   warp->block->progressed = true;
 }
+
+// Orders what some of a warp's threads have done before what the others do next. Only barriers do
+// this: threads also meet at a shuffle or an mma, but those promise nothing about memory.
+void publish(Warp *warp, Lanes lanes) {
+  FOR_LANES(lane, lanes) warp->published[lane] = warp->stamp;
+  warp->stamp++;
+  raise_all(&warp->published_copies, &warp->queues[COPIES].done, 1);
+}
+
+OPERATION(bar_warp) { publish(warp, lanes | ~warp->live); }
 
 OPERATION(fence_proxy) {
   raise_all(warp->clock.fenced, warp->clock.seen, fixed_agents(warp->block));

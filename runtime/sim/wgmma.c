@@ -2,7 +2,7 @@
 #include "matrix.h"
 #include "memory.h"
 
-enum { WARPGROUP = 4 };
+#include <stdlib.h>
 
 // A matrix descriptor: the operand is made of core matrices of 8 rows by 16 bytes.
 typedef struct {
@@ -76,14 +76,6 @@ VECTORISED static void read_panel(Site site, Actor actor, Layout layout, bool tr
   }
 }
 
-static Site require_warpgroup(Warp *warp, Lanes lanes) {
-  require_full_warp(warp, lanes);
-  Site site = {warp, 0};
-  if ((warp->index | (WARPGROUP - 1)) >= warp->block->warp_count)
-    fail(site, "wgmma needs a whole warpgroup of 128 threads");
-  return site;
-}
-
 static unsigned accumulator_count(const Instruction *in) {
   return in->form.variant / (in->form.type == F32 ? 2 : 4);
 }
@@ -100,7 +92,7 @@ static bool is_negated(Site site, unsigned operand) {
 static void issue_product(Site site, bool a_in_registers) {
   Warp *warp = site.warp;
   const Instruction *in = site.warp->in;
-  if (!warp->wgmma_fenced)
+  if (!warp->wgmma_fences)
     fail(site, "a warp's first wgmma.mma_async needs a wgmma.fence before it");
   Queue *queue = &warp->queues[PRODUCTS];
   Actor actor = {BY_WGMMA, queue->agent, issue(queue)};
@@ -128,7 +120,9 @@ static void issue_product(Site site, bool a_in_registers) {
   multiply(&product, counters_of(warp));
   write_accumulators(&product, warp, in->operands, in->form.type);
   for (unsigned i = 0; i < a; i++)
-    warp->produced[in->operands[i]] = actor.time;
+    warp->fragments[in->operands[i]].produced = actor.time;
+  for (unsigned i = a; a_in_registers && i < b; i++)
+    warp->fragments[in->operands[i]].consumed = actor.time;
 }
 
 OPERATION(wgmma_shared) { issue_product(require_warpgroup(warp, lanes), false); }
@@ -136,7 +130,7 @@ OPERATION(wgmma_registers) { issue_product(require_warpgroup(warp, lanes), true)
 
 OPERATION(wgmma_fence) {
   require_warpgroup(warp, lanes);
-  warp->wgmma_fenced = true;
+  warp->wgmma_fences++;
 }
 
 // A product completes for its warpgroup as a whole, so one thread that has waited may hand its
@@ -148,23 +142,77 @@ OPERATION(wgmma_wait) {
   const Warp *group = warp - warp->index % WARPGROUP;
   for (unsigned i = 0; i < WARPGROUP; i++)
     if (group[i].queues[PRODUCTS].now <= time) {
-      warp->path->pc--;
-      counters_of(warp)->instructions--;
-      yield(warp);
+      retry(warp);
       return;
     }
   wait_until(warp, queue, time);
 }
 
+static bool is_product(const Instruction *in) {
+  return in->form.run == op_wgmma_shared || in->form.run == op_wgmma_registers;
+}
+
+// How many of a product's first operands hold matrices: the accumulators, and perhaps A.
+static unsigned fragment_count(const Instruction *in) {
+  return accumulator_count(in) + (in->form.run == op_wgmma_registers ? 4 : 0);
+}
+
+// Flags the instructions that `access_fragments` must see. Returns false without memory.
+bool mark_fragments(Kernel *kernel) {
+  Instruction *end = kernel->code + kernel->listing.length;
+  bool *is_fragment = calloc(kernel->listing.slots, sizeof *is_fragment);
+  if (!is_fragment)
+    return false;
+  for (Instruction *in = kernel->code; in < end; in++)
+    for (unsigned i = 0; is_product(in) && i < fragment_count(in); i++)
+      is_fragment[in->operands[i]] = true;
+  for (u32 i = 0; i < kernel->listing.constant_count; i++)
+    is_fragment[kernel->listing.constants[i].slot] = false;
+  for (Instruction *in = kernel->code; in < end; in++)
+    for (unsigned i = 0; i < in->count; i++)
+      in->form.flags |= is_fragment[in->operands[i]] ? FRAGMENT : 0;
+  free(is_fragment);
+  return true;
+}
+
+// Products of one shape may follow each other on an accumulator. Any two may read the same A.
+static bool follows_without_fence(const Instruction *in, unsigned operand,
+                                  const Instruction *last) {
+  if (!is_product(last))
+    return false;
+  return operand >= accumulator_count(in) ||
+         (last->form.variant == in->form.variant &&
+          bits_of(last->form.source) == bits_of(in->form.source));
+}
+
+// A wgmma.fence must lie between any access to a register and a product that holds a matrix in it.
+void access_fragments(Warp *warp, const Instruction *in, Lanes lanes) {
+  if (!warp->wgmma_fences)
+    return;
+  bool multiplies = is_product(in);
+  for (unsigned i = 0, count = multiplies ? fragment_count(in) : in->count; i < count; i++) {
+    Fragment *fragment = &warp->fragments[in->operands[i]];
+    if (!multiplies && fragment->consumed > warp->queues[PRODUCTS].done)
+      fail(first_site(warp, lanes),
+           "a register of matrix A is used before its wgmma was waited for");
+    if (multiplies && fragment->fences == warp->wgmma_fences &&
+        !follows_without_fence(in, i, fragment->access))
+      fail(first_site(warp, lanes), "wgmma.mma_async needs a wgmma.fence after line %u, which "
+           "accesses one of its registers", fragment->access->line);
+    fragment->fences = warp->wgmma_fences;
+    fragment->access = in;
+  }
+}
+
 // Called before each instruction while a product is in flight. Compilers copy accumulators between
 // virtual registers, and ptxas removes the copies, so a move only passes the condition on.
 void check_accumulators(Warp *warp, const Instruction *in, Lanes lanes) {
+  Fragment *fragments = warp->fragments;
   if (in->form.flags & MOVE) {
-    warp->produced[in->operands[0]] = warp->produced[in->operands[1]];
+    fragments[in->operands[0]].produced = fragments[in->operands[1]].produced;
     return;
   }
-  bool is_product = in->form.run == op_wgmma_shared || in->form.run == op_wgmma_registers;
-  for (unsigned i = is_product ? accumulator_count(in) : 0; i < in->count; i++)
-    if (warp->produced[in->operands[i]] > warp->queues[PRODUCTS].done)
+  for (unsigned i = is_product(in) ? accumulator_count(in) : 0; i < in->count; i++)
+    if (fragments[in->operands[i]].produced > warp->queues[PRODUCTS].done)
       fail(first_site(warp, lanes), "an accumulator is used before its wgmma was waited for");
 }

@@ -1,7 +1,9 @@
 """Compiles a function for a GPU, with the cost model overruled if asked, and simulates it."""
 
+import copy
 import re
 import sys
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -105,6 +107,14 @@ class Compiled:
         outputs = executor.run(executor.signature.arrays(inputs, {}))
         self.launches = list(driver.launches)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def with_ptx(self, ptx):
+        """The same program, with edited kernels."""
+        edited = copy.copy(self)
+        vars(edited).pop("_simulation", None)
+        code = replace(self.program.code, ptx=ptx)
+        edited.ptx, edited.program = ptx, replace(self.program, code=code)
+        return edited
 
     def assemble(self):
         """The newest ptxas's report. Only wgmma, which the others treat differently, needs all."""

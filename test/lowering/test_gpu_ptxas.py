@@ -11,6 +11,7 @@ from gpu_harness import OLDER_PTXAS, Compiled, assemble, assert_close, older_ptx
 import rabbet
 from rabbet import ops
 from rabbet._cli import ptxas
+from rabbet_runtime.errors import DeviceError
 
 
 def short_product(depth, tile="64x64w4"):
@@ -27,11 +28,14 @@ def test_a_product_with_no_loop_over_its_depth_draws_no_note(depth, tile):
     assert_close(kernel(a, b), np.matmul(*wide(a, b)), "float16")
 
 
-@pytest.mark.parametrize("release", OLDER_PTXAS)
-def test_an_older_ptxas_notes_accumulators_that_are_zeroed_after_the_fence(release):
+def test_older_assemblers_and_the_simulator_object_to_accumulators_zeroed_after_the_fence():
+    kernel = short_product(128)
     fence_and_zeroing = r"(wgmma\.fence.*)(?=(?s:.*?)mma_async\S+ \{%r\d+, (%r\d+))"
-    late = re.sub(fence_and_zeroing, r"\1 mov.b32 \2, 0;", short_product(128).ptx)
-    assert "C75" in "".join(ptxas.assemble(late, "sm_90a", older_ptxas(release)).notes)
+    late = re.sub(fence_and_zeroing, r"\1 mov.b32 \2, 0;", kernel.ptx)
+    for release in OLDER_PTXAS:
+        assert "C75" in "".join(ptxas.assemble(late, "sm_90a", older_ptxas(release)).notes)
+    with pytest.raises(DeviceError, match=r"needs a wgmma\.fence after line"):
+        kernel.with_ptx(late)(sample(136, 128, dtype="float16"), sample(128, 72, dtype="float16"))
 
 
 @pytest.mark.slow

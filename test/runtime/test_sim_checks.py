@@ -19,6 +19,7 @@ FILL = STORE + "bar.sync 0;"
 COPY = "cp.async.ca.shared.global [%r1], [%d0], 4;"
 WAIT = "{ again: mbarrier.test_wait.parity.shared.b64 %p2, [%r0+512], 0; @!%p2 bra again; }"
 INIT = "@%p1 mbarrier.init.shared.b64 [%r0+512], 64;"
+ARRIVE = "mbarrier.arrive.shared.b64 _, [%r0+512];"
 
 
 def simulate(body, *, grid=1, block=64, **options):
@@ -51,6 +52,15 @@ FAULTS = {
     STORE + LOAD_NEIGHBOUR: "race: offset 4 is read here and written at line .* by thread 1",
     FILL + "@%p0 st.shared.u32 [%r1], 7;" + LOAD_OTHER: "race: .* read here and written",
     FILL + LOAD_OTHER + "@!%p0 st.shared.u32 [%r1], 7;": "race: .* written here and read",
+    FILL + LOAD_NEIGHBOUR + STORE: "written here and read .* by thread 1, with no bar.warp.sync",
+    FILL + "ld.shared.u8 %r4, [%r2+3]; ld.shared.u32 %r4, [%r1];" + STORE: "no bar.warp.sync",
+    FILL + LOAD_NEIGHBOUR + COPY: "no bar.warp.sync",
+    STORE + "shfl.sync.idx.b32 %r4, %t, 0, 31, -1;" + LOAD_NEIGHBOUR: "no bar.warp.sync",
+    STORE + "@%p1 bar.warp.sync 1;" + LOAD_NEIGHBOUR: "no bar.warp.sync",
+    COPY + "cp.async.wait_all;" + LOAD_NEIGHBOUR: "no bar.warp.sync",
+    COPY + "bar.warp.sync -1; cp.async.wait_all;" + LOAD_NEIGHBOUR: "no bar.warp.sync",
+    # The phase ends one arrival early, and so without the last thread's store.
+    INIT.replace("64;", "63;") + "bar.sync 0;" + STORE + ARRIVE + WAIT + LOAD_OTHER: "race",
     "st.shared.u32 [%r0], %t;": "race: .* written here and written",
     FILL + "red.shared.add.u32 [%r0], 1; ld.shared.u32 %r4, [%r0];": "race",
     FILL + "@!%p0 bra sync; bar.arrive 1, 64; st.shared.u32 [%r1], 7; ret;"
@@ -102,6 +112,16 @@ def test_reports(body):
     [
         FILL + LOAD_OTHER + "bar.sync 0;" + STORE,
         STORE + "bar.warp.sync -1;" + LOAD_NEIGHBOUR,
+        FILL + LOAD_NEIGHBOUR + "bar.warp.sync -1;" + STORE,
+        COPY + "cp.async.wait_all; bar.warp.sync -1;" + LOAD_NEIGHBOUR,
+        # Each thread updates a byte of its own, beside the others'.
+        FILL + "add.u32 %r4, %r0, %t; ld.shared.u8 %r5, [%r4]; st.shared.u8 [%r4], %t;",
+        # Half a warp keeps to itself.
+        FILL + "setp.ge.u32 %p2, %t, 16; @%p2 ret; ld.shared.u32 %r4, [%r0];"
+        "bar.warp.sync 0xffff;" + STORE,
+        # One thread hands a value to the rest of its warp.
+        INIT.replace("64;", "1;")
+        + f"bar.sync 0; @%p1 {STORE} @%p1 {ARRIVE} {WAIT} ld.shared.u32 %r4, [%r0];",
         "st.shared.u32 [%r0], 7; bar.sync 0; ld.shared.u32 %r4, [%r0];",
         "@%p0 st.shared.u32 [%r0], 7; @%p0 ld.shared.u32 %r4, [%r0];",
         # The two warps own alternate bytes.

@@ -144,7 +144,8 @@ OVERWRITTEN = "overwritten before the wgmma that reads it"
         (r"xor.b32 %parity.*", "", "deadlock"),
         (r"bar.sync 0;", "", "no initialised mbarrier|race"),
         (r"\{%x, 0\}", "{3, 0}", "misaligned tensor copy"),
-        (r"u32 232", "u32 230", "not a multiple of 8"),
+        (r"u32 232", "u32 240", "overdraws .* started with 168 .* asks for 72 more"),
+        (r"wgmma.fence.*", r"\g<0> mov.b32 %acc5, 0;", r"needs a wgmma.fence after line \d+"),
     ],
 )
 def test_reports_a_broken_pipeline(pattern, replacement, report):
@@ -152,6 +153,117 @@ def test_reports_a_broken_pipeline(pattern, replacement, report):
     assert count
     with pytest.raises(DeviceError, match=report):
         check_pipeline(edited, 128)
+
+
+def product(columns=8, a="%d0"):
+    accumulators = ", ".join(f"%r{8 + i}" for i in range(columns // 2))
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16"
+    return f"{opcode} {{{accumulators}}}, {a}, %d0, 1, 1, 1, 0{', 0' * (a == '%d0')};\n"
+
+
+FENCE = "wgmma.fence.sync.aligned;"
+FINISH = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+FROM_REGISTERS = product(a="{%r4, %r5, %r6, %r7}")
+UNFENCED = "needs a wgmma.fence after line"
+
+
+def check_verdict(ptx, report, *buffers, **options):
+    if report is None:
+        run(ptx, *buffers, **options)
+    else:
+        with pytest.raises(DeviceError, match=report):
+            run(ptx, *buffers, **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "report"),
+    [
+        (product() + product() + FINISH + product(), None),
+        (product() + FINISH + "add.f32 %r8, %r8, %r8;" + FENCE + product(), None),
+        (product() + FINISH + "add.f32 %r8, %r8, %r8;" + product(), UNFENCED),
+        (product() + FINISH + "mov.b32 %r3, %r11;" + product(), UNFENCED),
+        (product() + FINISH + FENCE + "mov.b32 %r11, 0;" + product(), UNFENCED),
+        ("mov.b32 %r8, 0;" + product(), UNFENCED),
+        (product() + product(16), UNFENCED),
+        (product() + FENCE + product(16), None),
+        ("mov.b32 %r7, 0;" + FENCE + FROM_REGISTERS + FROM_REGISTERS, None),
+        ("mov.b32 %r7, 0;" + FROM_REGISTERS, UNFENCED),
+        (FROM_REGISTERS + "mov.b32 %r7, 0;", "matrix A is used before its wgmma was waited for"),
+        (FROM_REGISTERS + FINISH + "mov.b32 %r7, 0;", None),
+    ],
+)
+def test_a_fence_separates_each_wgmma_from_other_uses_of_its_registers(body, report):
+    prelude = """.shared .align 1024 .b8 tile[512]; mov.u32 %r0, tile; mad.lo.u32 %r1, %t, 4, %r0;
+        st.shared.u32 [%r1], 0; fence.proxy.async; bar.sync 0;
+        shr.u32 %r0, %r0, 4; cvt.u64.u32 %d0, %r0;"""
+    ptx = kernel(prelude + FENCE + body + FINISH, buffers=0, arch="sm_90a")
+    check_verdict(ptx, report, block=128, grid=2)
+
+
+def registers(action, count, guard=""):
+    return f"{guard} setmaxnreg.{action}.sync.aligned.u32 {count};\n"
+
+
+def trade(less, more):
+    """The last warpgroup gives, and the others, which run first, take."""
+    return registers("dec", less, "@%p0") + registers("inc", more, "@!%p0")
+
+
+@pytest.mark.parametrize(
+    ("bounds", "body", "report"),
+    [
+        ("", trade(40, 232), None),
+        ("", trade(48, 232), "overdraws"),
+        ("", registers("inc", 176, "@%p0"), "overdraws"),
+        (".maxnreg 128", trade(40, 168), None),
+        (".maxnreg 128", trade(40, 176), "overdraws .* started with 128"),
+        (".maxntid 384 .minnctapersm 2", trade(24, 104), None),
+        (".maxntid 384 .minnctapersm 2", trade(24, 112), "overdraws .* started with 80"),
+        ("", registers("dec", 176), "cannot decrease from 168 registers to 176"),
+        ("", registers("inc", 160), "cannot increase from 168 registers to 160"),
+        ("", registers("dec", 100), "not a multiple of 8"),
+        ("", registers("dec", 40) + "bar.sync 0;" + registers("inc", 168), None),
+        ("", registers("dec", 40) + registers("inc", 168), "must synchronise"),
+        ("", "bar.sync 0;" + registers("dec", 40) + registers("dec", 24), "must synchronise"),
+        ("", registers("dec", 40, "@%p1"), "same setmaxnreg, but warp 1 took none"),
+        ("", registers("dec", 40, "@%p1") + registers("dec", 48, "@!%p1"), "same setmaxnreg"),
+    ],
+)
+def test_setmaxnreg_draws_on_a_pool(bounds, body, report):
+    roles = "setp.ge.u32 %p0, %t, 256; setp.lt.u32 %p1, %t, 32;"
+    ptx = kernel(roles + body, buffers=0, arch="sm_90a").replace("test()", f"test() {bounds}")
+    check_verdict(ptx, report, block=384, grid=2)
+
+
+INIT_FENCE = "fence.mbarrier_init.release.cluster;"
+NO_INIT_FENCE = "missing fence.mbarrier_init: thread 0"
+
+
+@pytest.mark.parametrize(
+    ("between", "copier", "space", "report"),
+    [
+        (f"@%p0 {INIT_FENCE} bar.sync 0;", 32, "cluster", None),
+        ("@%p0 fence.proxy.async; bar.sync 0;", 32, "cluster", None),
+        ("fence.acq_rel.gpu; bar.sync 0;", 32, "cluster", None),
+        ("bar.sync 0;", 32, "cluster", NO_INIT_FENCE),
+        ("bar.sync 0;", 1, "cluster", NO_INIT_FENCE),
+        ("fence.acq_rel.cta; bar.sync 0;", 32, "cluster", NO_INIT_FENCE),
+        (f"@!%p0 {INIT_FENCE} bar.sync 0;", 32, "cluster", NO_INIT_FENCE),
+        (f"bar.sync 0; {INIT_FENCE}", 32, "cluster", NO_INIT_FENCE),
+        ("bar.sync 0;", 32, "cta", None),
+        ("bar.sync 0;", 0, "cluster", None),
+    ],
+)
+def test_a_copy_through_the_cluster_needs_its_mbarrier_fenced(between, copier, space, report):
+    body = f""".shared .align 16 .b8 tile[16]; .shared .align 8 .b64 done; .reg .pred %p;
+        setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, {copier};
+        @%p0 mbarrier.init.shared.b64 [done], 1;
+        {between}
+        @%p1 mbarrier.arrive.expect_tx.shared.b64 _, [done], 16;
+        @%p1 cp.async.bulk.shared::{space}.global.mbarrier::complete_tx::bytes
+            [tile], [%a0], 16, [done];
+        {wait("again", "done", 0)}"""
+    check_verdict(kernel(body, arch="sm_90"), report, np.zeros(4, np.int32), block=64)
 
 
 def canonical_offsets(rows, transposed, swizzle, leading, stride):

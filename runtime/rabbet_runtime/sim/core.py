@@ -44,6 +44,7 @@ class Flag(enum.IntFlag):
     WHOLE_WARP = enum.auto()
     MEMBER_MASK = enum.auto()
     MOVE = enum.auto()
+    CLUSTER = enum.auto()
 
 
 class Status(enum.IntEnum):
@@ -73,6 +74,7 @@ class Launch(ctypes.Structure):
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
         *((name, c_uint32) for name in ("shared_bytes", "dynamic_shared_bytes", "parameter_bytes")),
+        ("registers", c_uint32),
         ("parameters", ctypes.c_char_p),
         ("counters", c_void_p),
         ("branch_limit", c_uint64),

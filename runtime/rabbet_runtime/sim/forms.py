@@ -86,7 +86,7 @@ def _form(rule: Rule, parts: list[str], types: list[str], match: re.Match[str]) 
     if operation is None or (name.startswith("wgmma_") and "mma_async" in parts and not variant):
         raise PtxError(f"unknown instruction '{match[0]}'")
 
-    flags = rule.flags
+    flags = rule.flags | (Flag.CLUSTER if "shared::cluster" in match[0] else Flag.NONE)
     for part in parts:
         flags |= _FLAGS.get(part, Flag.NONE)
     rounding = _first([part.removesuffix("i") for part in parts], ROUNDINGS)

@@ -174,7 +174,7 @@ _CONTROL_RULES = [
     Rule(r"trap", "", "trap"),
     Rule(r"nanosleep\.u32", "r", "nop"),
     Rule(r"griddepcontrol\.(?:wait|launch_dependents)", "", "nop", 90),
-    Rule(r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32", "r", "setmaxnreg", 90, flags=_WARP),
+    Rule(r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32", "r", "setmaxnreg", 90, {"inc": 1}, _WARP),
     Rule(r"activemask\.b32", "r", "activemask"),
     Rule(
         r"shfl\.sync\.(?:up|down|bfly|idx)\.b32",
@@ -192,7 +192,7 @@ _CONTROL_RULES = [
 ]
 
 _SYNCHRONISATION_RULES = [
-    Rule(r"bar\.warp\.sync", "r", "nop", flags=_MEMBERS),
+    Rule(r"bar\.warp\.sync", "r", "bar_warp", flags=_MEMBERS),
     Rule(rf"{_BARRIER}\.sync(?:\.aligned)?", "rr?", "bar", flags=_WARP),
     Rule(rf"{_BARRIER}\.arrive(?:\.aligned)?", "rr", "bar", variant=_BARRIERS, flags=_WARP),
     Rule(
@@ -202,8 +202,11 @@ _SYNCHRONISATION_RULES = [
         variant=_BARRIERS,
         flags=_WARP,
     ),
-    Rule(r"membar\.(?:cta|gl|sys)", "", "nop"),
-    Rule(rf"fence(?:\.sc|\.mbarrier_init|{_ORDER})+", "", "nop"),
+    Rule(r"membar\.cta", "", "nop"),
+    Rule(r"membar\.(?:gl|sys)", "", "fence_cluster"),
+    Rule(r"fence\.mbarrier_init\.release\.cluster", "", "fence_cluster", 90),
+    Rule(r"fence(?:\.sc|\.acq_rel|\.release)?\.(?:cluster|gpu|sys)", "", "fence_cluster"),
+    Rule(rf"fence(?:\.sc|{_ORDER})+", "", "nop"),
     Rule(r"fence\.proxy\.async\.global", "", "nop", 90),
     Rule(rf"fence\.proxy\.async(?:{_SHARED})?", "", "fence_proxy", 90),
     Rule(rf"mbarrier\.init{_MBARRIER}", "ar", "mbarrier_init", 80),

@@ -14,11 +14,19 @@ import numpy as np
 
 from rabbet_runtime.cuda.driver import DEFAULT_SHARED_BYTES, Dim3
 from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.memory import align
 from rabbet_runtime.sim import core, syntax
 from rabbet_runtime.sim.decode import Decoded, decode
 from rabbet_runtime.sim.memory import Memory
 from rabbet_runtime.sim.statistics import COUNTER_COUNT, LaunchStatistics
-from rabbet_runtime.sim.target import MAX_BLOCK, MAX_GRID, MAX_LOCAL_BYTES, MAX_THREADS, Target
+from rabbet_runtime.sim.target import (
+    MAX_BLOCK,
+    MAX_GRID,
+    MAX_LOCAL_BYTES,
+    MAX_THREADS,
+    Target,
+    most_registers,
+)
 
 
 class LoadedModule:
@@ -160,6 +168,13 @@ class Kernel:
         if block != required:
             raise self._refusal(f"it requires a block of {required}, not {block}")
 
+    def _registers(self, block: Dim3) -> int:
+        """What ptxas gives each thread of a kernel with setmaxnreg: all that its bounds allow."""
+        bounds = self._directives
+        warps = -(-math.prod(bounds.get("maxntid", block)) // 32)
+        allowed = most_registers(warps * max((1, *bounds.get("minnctapersm", ()))))
+        return min((allowed, *(align(count, 8) for count in bounds.get("maxnreg", ()))))
+
     def run(self, launch: PreparedLaunch, memory: Memory, branch_limit: int) -> LaunchStatistics:
         if not self.is_loaded:
             raise self._refusal("its module has been unloaded")
@@ -175,7 +190,8 @@ class Kernel:
             shared = self._static_shared + launch.shared_bytes
         description = core.Launch(
             *(tuple(launch.grid), tuple(launch.block), shared, launch.shared_bytes),
-            *(len(launch.parameters), launch.parameters, counts.ctypes.data, branch_limit),
+            *(len(launch.parameters), self._registers(launch.block), launch.parameters),
+            *(counts.ctypes.data, branch_limit),
         )
         self._execute(description, memory)
         return LaunchStatistics(

@@ -20,6 +20,11 @@ _SHARED_KIB = {
 KNOWN = ", ".join(f"sm_{number}" for number in sorted(_SHARED_KIB))
 
 
+def most_registers(warps: int) -> int:
+    """For each thread, if an SM holds `warps`. Each quarter of it has 512 a lane, in eights."""
+    return min(256, 512 // -(-warps // 4) // 8 * 8)
+
+
 @dataclass(frozen=True)
 class Target:
     number: int
