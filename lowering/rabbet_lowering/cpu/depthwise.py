@@ -30,6 +30,9 @@ def is_depthwise(task: Task) -> bool:
         return False
     if anchor.maps[0].dimensions[-1] != ((rank - 2, 1), (len(anchor.loops) - 1, 1)):
         return False
+    uses = [loop for terms in anchor.maps[0].dimensions for loop, _ in terms]
+    if anchor.weight_loops != {rank - 2, rank - 1} or len(uses) != len(set(uses)):
+        return False
     pixels = product(_box(task, _block(task, 1)))
     return isinstance(pixels, int) and 0 < pixels <= _MAX_BOX_PIXELS
 

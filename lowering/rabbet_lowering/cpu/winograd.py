@@ -37,6 +37,8 @@ def best_filtering(task: Task) -> Filtering | None:
     anchor, lanes = task.kernel.anchor, task.machine.lanes("f32")
     if not anchor.is_convolution or len(anchor.loops) != 7 or anchor.element != "f32":
         return None
+    if len(anchor.shape) != 4 or anchor.weight_loops != {3}:
+        return None
     n, y, x, _, i, j, c = loops = any_index(anchor.loops, "w")
     contraction = Contraction(task)
     if anchor.maps[0](loops) != (n, y + i, x + j, c) or contraction.depth[:2] != (3, 3):

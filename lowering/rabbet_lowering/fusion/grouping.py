@@ -223,5 +223,6 @@ def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
         or tensor.role in (Role.CONTRACTION, Role.WINDOW)
         or (tensor.role is Role.ATTENTION and position < 3)
         or tensor.is_look_up
+        or "scf.for" in tensor.computations
     )
     return _Access(access.group, (access.path, tensor, position), access.repeated or repeats)

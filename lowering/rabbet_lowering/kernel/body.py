@@ -2,13 +2,52 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 from mlir import ir
 
+from rabbet_dialect.diagnostics import origin_of
+from rabbet_lowering.emit.scalar import bits, is_float
+from rabbet_runtime.errors import UnsupportedError
+
 CAST = "builtin.unrealized_conversion_cast"  # between a signless integer and an unsigned one
+
+# The ops that both targets compute. `rabbet-normalize-linalg` spells all others in these.
+_ARITH = """addf subf mulf divf remf negf maximumf minimumf addi subi muli divsi divui remsi remui
+    andi ori xori shli shrsi shrui maxsi minsi maxui minui cmpf cmpi select extf truncf extsi extui
+    trunci sitofp uitofp fptosi fptoui bitcast index_cast"""
+_MATH = "exp expm1 log log1p sqrt tanh erf sin cos floor atan2 absf absi roundeven powf fma"
+COMPUTATIONS = frozenset(
+    [f"arith.{name}" for name in _ARITH.split()]
+    + [f"math.{name}" for name in _MATH.split()]
+    + ["scf.if", "scf.for", "scf.yield"]
+)
+
+
+class Combination(NamedTuple):
+    """A body that yields `op(total, term)`, where `op` may be regrouped and reordered."""
+
+    op: ir.Operation
+    term: ir.Value
+
+
+def unsupported(op: ir.Operation | ir.OpView, reason: str) -> UnsupportedError:
+    return UnsupportedError(f"'{op.operation.name}' {reason}", origin_of(op.location))
 
 
 def producer(value: ir.Value) -> ir.Operation | None:
     return value.owner.operation if isinstance(value, ir.OpResult) else None
+
+
+def made_by(value: ir.Value, *names: str) -> ir.Operation | None:
+    """The producer of `value`, if it has one of these names."""
+    op = producer(value)
+    return op if op is not None and op.name in names else None
+
+
+def is_used(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
 
 
 def yielded(block: ir.Block) -> list[ir.Value]:
@@ -16,6 +55,82 @@ def yielded(block: ir.Block) -> list[ir.Value]:
 
 
 def uncast(value: ir.Value) -> ir.Value:
-    while (op := producer(value)) is not None and op.name == CAST:
-        value = op.operands[0]
+    while (cast := made_by(value, CAST)) is not None:
+        value = cast.operands[0]
     return value
+
+
+def constant_of(value: ir.Value) -> ir.Attribute | None:
+    """A constant scalar, or the one that fills a constant tensor."""
+    if (fill := made_by(value, "linalg.fill")) is not None:
+        value = fill.operands[0]
+    if (op := made_by(uncast(value), "arith.constant")) is None:
+        return None
+    attribute: ir.Attribute = op.attributes["value"]
+    if isinstance(attribute, ir.DenseElementsAttr):
+        return attribute.get_splat_value() if attribute.is_splat and len(attribute) else None
+    return None if isinstance(value.type, ir.ShapedType) else attribute
+
+
+def number_of(value: ir.Value) -> float | None:
+    """The Python number of `constant_of(value)`."""
+    attribute = constant_of(value)
+    attribute = None if attribute is None else attribute.maybe_downcast()
+    is_number = isinstance(attribute, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr)
+    return attribute.value if is_number else None  # type: ignore[union-attr]
+
+
+def combination(total: ir.Value, result: ir.Value) -> Combination | None:
+    """How a body makes `result` from its argument `total`, if nothing else depends on that."""
+    op = producer(uncast(result))
+    if op is None or op.name not in _IDENTITIES:
+        return None
+    for mine, other in ((0, 1), (1, 0)):
+        if _leads_only_to(total, op.operands[mine]) and _leads_only_to(op.result, result):
+            return Combination(op, op.operands[other])
+    return None
+
+
+def _leads_only_to(source: ir.Value, value: ir.Value) -> bool:
+    """Whether `value` is `source` or a cast of it, and each has one use."""
+    while len(list(value.uses)) == 1:
+        if value == source or (cast := made_by(value, CAST)) is None:
+            return value == source
+        value = cast.operands[0]
+    return False
+
+
+def identity(combiner: ir.Operation) -> float:
+    """What `combiner` leaves its other operand unchanged with."""
+    number = _IDENTITIES[combiner.name]
+    if combiner.name in ("arith.maxsi", "arith.minsi"):
+        half = 1 << bits(str(combiner.result.type)) - 1
+        return -half if number < 0 else half - 1
+    return number
+
+
+def is_identity(initial: ir.Value, combiner: ir.Operation) -> bool:
+    number, element = number_of(initial), str(combiner.result.type)
+    if number is None or is_float(element):
+        return number == identity(combiner)
+    return (number - identity(combiner)) % (1 << bits(element)) == 0
+
+
+def factors(combined: Combination) -> list[ir.Value]:
+    """The two factors of a sum of products, without the widening of two like halves. Else none."""
+    product = made_by(combined.term, "arith.mulf", "arith.muli")
+    if product is None or combined.op.name not in ("arith.addf", "arith.addi"):
+        return []
+    narrow = [op.operands[0] for x in product.operands if (op := made_by(x, "arith.extf"))]
+    is_widened = [str(x.type) for x in (*narrow, product.result)] in _WIDENED_PRODUCTS
+    return narrow if is_widened else list(product.operands)
+
+
+_WIDENED_PRODUCTS = (["f16", "f16", "f32"], ["bf16", "bf16", "f32"])
+_IDENTITIES: dict[str, float] = {
+    **{f"arith.{name}": 0 for name in ("addf", "addi", "ori", "xori", "maxui")},
+    **{f"arith.{name}": 1 for name in ("mulf", "muli")},
+    **{f"arith.{name}": -1 for name in ("andi", "minui")},
+    **{f"arith.{name}": -math.inf for name in ("maximumf", "maxsi")},
+    **{f"arith.{name}": math.inf for name in ("minimumf", "minsi")},
+}

@@ -57,8 +57,10 @@ class Frame:
         if tensor.is_broadcast:
             return self._spread_of(tensor, index)
         if tensor.role is Role.VIEW:
+            # It has as many elements as its operand, so is a permutation if it shows them all.
             moved = dict(zip(tensor.maps[0].plain_loops, index, strict=True))
-            return tuple(moved.get(axis, 0) for axis in range(len(tensor.shape)))
+            found = tuple(moved.get(axis, 0) for axis in range(len(tensor.shape)))
+            return found if tensor.maps[0](found) == index else None
         return None
 
     def _row_of(self, tensor: Tensor, dependent: Sequence[Tensor]) -> Index | None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from mlir import ir
 
 from rabbet_dialect.types import extent_of
+from rabbet_lowering.kernel.body import unsupported
 from rabbet_lowering.kernel.frame import Frame
 from rabbet_lowering.kernel.layout import Index, Shape, reshape_index
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
@@ -26,13 +27,31 @@ class Kernel:
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
+        stored = set(self.results) - set(self.arguments)
+        if not stored or len(stored) < len(self.results):
+            raise unsupported(function, "must compute each of its results, and give it once")
         self.anchor = (self.anchors or self.results)[0]
-
         self.frame = Frame(self.anchor)
+        if misfit := self._place():
+            raise unsupported(
+                misfit.op or function,
+                f"cannot be computed in the loops of the kernel @{self.name}: "
+                "give it a kernel of its own",
+            )
+
+    def _place(self) -> Tensor | None:
+        """Fill the frame. Returns the first tensor that has to be in it, and does not fit."""
+        if self.anchor.role is Role.ALONG_AXIS:  # it writes its results itself
+            fitting = {t for t in self.results if t.op == self.anchor.op}
+            return next((t for t in self.anchors + self.results if t not in fitting), None)
+        if self.is_empty:
+            return None
         for tensor in self.tensors:
             dependent = [source for source in tensor.sources if source in self.frame.placed]
-            if tensor is not self.anchor and (dependent or tensor.role is Role.ROW):
-                self.frame.place(tensor, dependent)
+            is_bound = tensor is not self.anchor and (dependent or tensor.role in ANCHORS)
+            if is_bound and not self.frame.place(tensor, dependent):
+                return tensor
+        return next((result for result in self.results if result not in self.frame.placed), None)
 
     @property
     def is_empty(self) -> bool:

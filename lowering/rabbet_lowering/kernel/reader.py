@@ -6,6 +6,7 @@ kernel's arguments. So a schedule never knows what was fused around its anchor.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,10 +18,19 @@ from mlir.dialects import vector
 from rabbet_dialect.types import extent_of
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, apply, constant, create, ir_type, select
+from rabbet_lowering.kernel.body import (
+    CAST,
+    constant_of,
+    made_by,
+    number_of,
+    uncast,
+    unsupported,
+    yielded,
+)
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.layout import Index, flatten, reshape_index
 from rabbet_lowering.kernel.memory import Buffer
-from rabbet_lowering.kernel.tensor import Role, Tensor, TensorGraph
+from rabbet_lowering.kernel.tensor import Role, Tensor, TensorGraph, is_known_scalar
 from rabbet_runtime.extent import Extent, floordiv
 
 Expansions: TypeAlias = Mapping[tuple[str, str, str], Callable[..., Val]]
@@ -35,9 +45,9 @@ _INDEX_OPS: dict[str, Callable[[Extent, Extent], Extent]] = {
     "arith.subi": operator.sub,
     "arith.muli": operator.mul,
     "arith.divui": floordiv,
+    "arith.floordivsi": floordiv,
     "arith.remui": lambda a, b: a - floordiv(a, b) * b,
 }
-_CAST = "builtin.unrealized_conversion_cast"
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ class Reader:
         elif tensor.role is Role.VIEW and (source := view_source(self.memory, tensor, index)):
             value = self.read(*source)
         else:
-            value = self.evaluate(tensor, index, _yielded(tensor.body)[0])
+            value = self.evaluate(tensor, index, yielded(tensor.body)[0])
         self.seen[tensor, index] = value
         return value
 
@@ -93,7 +103,8 @@ class Reader:
 
     def term(self, anchor: Tensor, loops: Index) -> Val:
         """What one point of a reduction's loops contributes to the accumulator."""
-        return self.evaluate(anchor, loops, _combining_op(anchor).operands[1])
+        assert anchor.combination is not None
+        return self.evaluate(anchor, loops, anchor.combination.term)
 
     def identity(self, anchor: Tensor) -> Val:
         """The value that a reduction starts from."""
@@ -119,16 +130,17 @@ class Reader:
             values[argument] = self.read(operand, at(loops))
         body = _Body(self.memory, loops, values, self)
         for op in tensor.body.operations:
-            if wanted in values:
+            if wanted in values or (tensor.combination and op == tensor.combination.op):
                 break
-            if tensor.initial is None or arguments[-1] not in list(op.operands):
+            if tensor.initial is None or arguments[-1] not in map(uncast, op.operands):
                 body.step(op.operation)
         return body.value(wanted)
 
 
 def combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
     """The associative op of a reduction."""
-    name = _combining_op(anchor).name
+    assert anchor.combination is not None
+    name = anchor.combination.op.name
     return lambda a, b: apply(name, a, b)
 
 
@@ -136,10 +148,10 @@ def view_source(memory: Memory, view: Tensor, index: Index) -> tuple[Tensor, Ind
     """The element that a view shows at `index`, if it shows another tensor's. Emits nothing."""
     if view.is_reshape:
         return view.operands[0], reshape_index(index, view.shape, view.operands[0].shape)
-    shown = _yielded(view.body)[0]
+    shown = yielded(view.body)[0]
     if view.operands and shown == view.body.arguments[0]:
         return view.operands[0], view.maps[0](index)
-    if view.extracted and _producer(shown).name == "tensor.extract":
+    if made_by(shown, "tensor.extract") is not None:
         body = _Body(memory, index, {}, None)
         return view.extracted[0], tuple(map(body.extent, list(_producer(shown).operands)[1:]))
     return None
@@ -161,7 +173,7 @@ def locate_padded(
     while (found := locate(memory, tensor, index)) is None:
         if tensor.role is Role.VIEW and (source := view_source(memory, tensor, index)):
             tensor, index = source
-        elif padding := _zero_padding(memory, tensor):
+        elif padding := _zero_padding(tensor):
             body = _Body(memory, index, {}, reader)
             condition, read = padding
             is_loaded = _both(is_loaded, body.condition(condition))
@@ -172,22 +184,17 @@ def locate_padded(
     return *found, is_loaded
 
 
-def _zero_padding(memory: Memory, tensor: Tensor) -> tuple[ir.Value, ir.Operation] | None:
+def _zero_padding(tensor: Tensor) -> tuple[ir.Value, ir.Operation] | None:
     """The condition and the read, if the body is `read if condition else 0`."""
-    if tensor.role is not Role.MAP or tensor.operands:
+    choice = made_by(yielded(tensor.body)[0], "scf.if") if tensor.is_padding else None
+    if choice is None or len(choice.results) != 1:
         return None
-    choice = _producer(_yielded(tensor.body)[0])
-    if choice.name != "scf.if":
-        return None
-    read, padding = (_producer(_yielded(region.blocks[0])[0]) for region in choice.regions)
-    if read.name != "tensor.extract" or padding.name != "tensor.extract":
-        return None
-    value = memory.graph[padding.operands[0]]
-    if value.role is not Role.SPLAT:
-        return None
-    number = _producer(_splat_value(value).ir).attributes["value"]
-    is_zero = number == _producer(constant(0, value.element).ir).attributes["value"]
-    return (choice.operands[0], read) if is_zero else None
+    inside, outside = (yielded(region.blocks[0])[0] for region in choice.regions)
+    if (padding := made_by(outside, "tensor.extract")) is not None:
+        outside = padding.operands[0]
+    read, number = made_by(inside, "tensor.extract"), number_of(outside)
+    is_zero = number == 0 and math.copysign(1, number) > 0
+    return (choice.operands[0], read) if read is not None and is_zero else None
 
 
 @dataclass(frozen=True)
@@ -217,11 +224,14 @@ class _Body:
     def step(self, op: ir.Operation) -> None:
         if op.name == "scf.if":
             self.values.update(zip(op.results, self._choose(op), strict=True))
+        elif op.name == "scf.for":
+            self.values.update(zip(op.results, self._repeat(op), strict=True))
         elif len(op.results) == 1:
             self.values[op.result] = self._compute(op)
 
     def _compute(self, op: ir.Operation) -> _Item:
         name, operands, element = op.name, list(op.operands), str(op.result.type)
+        element = element.removeprefix("u")
         if name == "linalg.index":
             return self.loops[int(ir.IntegerAttr(op.attributes["dim"]).value)]
         if name == "rabbet.dim":
@@ -230,7 +240,7 @@ class _Body:
             return int(ir.IntegerAttr(op.attributes["value"]).value)
         if name == "arith.constant":
             return create(name, [], element, value=op.attributes["value"])
-        if name == _CAST:
+        if name == CAST:
             return self.item(operands[0])
         if name in _INDEX_OPS and element == "index":
             return _INDEX_OPS[name](*map(self.extent, operands))
@@ -256,6 +266,9 @@ class _Body:
         less = self.memory.indices.less
         eq, _, lt, le, gt, ge = range(6)
         predicate = ir.IntegerAttr(op.attributes["predicate"]).value
+        if predicate not in (eq, lt, le, gt, ge):
+            values = map(self.value, op.operands)
+            return apply(op.name, *values, element="i1", predicate=op.attributes["predicate"])
         if predicate == eq:
             return _both(less(a, b + 1, lanes), less(b, a + 1, lanes))
         return less(*{lt: (a, b), le: (a, b + 1), gt: (b, a), ge: (b, a + 1)}[predicate], lanes)
@@ -281,13 +294,25 @@ class _Body:
         sides = zip(masked(then, condition), masked(otherwise, ~condition), strict=True)
         return [select(condition, a, b) for a, b in sides]
 
-    def _enter(self, block: ir.Block, lanes: Lanes) -> list[Val]:
+    def _repeat(self, op: ir.Operation) -> list[Val]:
+        """An `scf.for` runs in order, with a state for each lane."""
+        assert self.reader is not None
+        lanes, (start, stop, step, *initial) = self.reader.lanes, op.operands
+        if (self.extent(start), self.extent(step)) != (0, 1) or not is_known_scalar(stop):
+            raise unsupported(op, "in a body must count from 0 to an extent, in steps of 1")
+        state = [self.value(value).broadcast(lanes.width) for value in initial]
+        with self.memory.indices.loops([self.extent(stop)], state) as nest:
+            nest.carried = self._enter(op.regions[0].blocks[0], lanes, *nest.index, *nest.carried)
+        return nest.carried
+
+    def _enter(self, block: ir.Block, lanes: Lanes, *arguments: _Item) -> list[Val]:
         assert self.reader is not None
         reader = replace(self.reader, lanes=lanes, seen=dict(self.reader.seen))
-        inner = replace(self, values=dict(self.values), reader=reader)
+        values = self.values | dict(zip(block.arguments, arguments, strict=True))
+        inner = replace(self, values=values, reader=reader)
         for op in block.operations:
             inner.step(op.operation)
-        return [inner.value(value) for value in _yielded(block)]
+        return [inner.value(value) for value in yielded(block)]
 
 
 def _both(a: Val | bool, b: Val | bool) -> Val | bool:
@@ -300,27 +325,10 @@ def _producer(value: ir.Value) -> ir.Operation:
     return ir.OpResult(value).owner.operation
 
 
-def _yielded(block: ir.Block) -> list[ir.Value]:
-    return list(block.operations[len(block.operations) - 1].operands)
-
-
-def _uncast(value: ir.Value) -> ir.Value:
-    is_cast = isinstance(value, ir.OpResult) and _producer(value).name == _CAST
-    return _producer(value).operands[0] if is_cast else value
-
-
-def _combining_op(anchor: Tensor) -> ir.Operation:
-    return _producer(_uncast(_yielded(anchor.body)[0]))
-
-
 def _splat_value(tensor: Tensor) -> Val:
-    assert tensor.op is not None
-    if tensor.op.name == "tensor.empty":
+    value = constant_of(tensor.value)
+    if value is None:  # a tensor.empty
         return constant(0, tensor.element)
-    if tensor.op.name == "linalg.fill":
-        value = _producer(_uncast(tensor.op.operands[0])).attributes["value"]
-    else:
-        value = ir.DenseElementsAttr(tensor.op.attributes["value"]).get_splat_value()
     if isinstance(value, ir.IntegerAttr):
         return constant(value.value, tensor.element)
     return create("arith.constant", [], tensor.element, value=value)

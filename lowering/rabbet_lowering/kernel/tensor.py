@@ -1,18 +1,40 @@
-"""The linalg phase as a graph of Python objects, which fusion and the schedules both walk."""
+"""The linalg phase as a graph of Python objects, which fusion and the schedules both walk.
+
+Each role is given on a full match of an op's body, maps and operands. An op that has none is
+refused: `rabbet-normalize-linalg` rewrites any linalg as ops that do.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import TypeAlias
 
 from mlir import ir
 
 from rabbet_dialect.types import shape_of
+from rabbet_lowering.kernel.body import (
+    CAST,
+    COMPUTATIONS,
+    Combination,
+    combination,
+    constant_of,
+    factors,
+    is_identity,
+    is_used,
+    made_by,
+    uncast,
+    unsupported,
+    yielded,
+)
 from rabbet_lowering.kernel.layout import Index, Shape
+from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, product
+
+_Terms: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Role(Enum):
@@ -37,15 +59,12 @@ _DIALECT_ROLES = {
     "rabbet.sort": Role.ALONG_AXIS,
     "rabbet.scatter": Role.ALONG_AXIS,
 }
-_PLUMBING = frozenset(
-    {
-        "arith.constant",
-        "arith.index_cast",
-        "builtin.unrealized_conversion_cast",
-        "linalg.yield",
-        "tensor.extract",
-    }
+_PLUMBING = frozenset({"arith.constant", "linalg.index", "linalg.yield", "rabbet.dim", CAST})
+_INDEX_ARITHMETIC = frozenset(
+    f"arith.{name}"
+    for name in ("addi", "subi", "muli", "divui", "remui", "floordivsi", "index_cast")
 )
+_SCALAR_ACCESS = ("tensor.extract", "tensor.from_elements")  # a predicate, and a list of sizes
 _COSTLY = ("math.", "arith.div", "arith.rem", "scf.for")
 _CONVERTING = re.compile(r"arith\.(ext|trunc|fpto|[su]itofp|cmp|select|andi)")
 
@@ -54,7 +73,13 @@ _CONVERTING = re.compile(r"arith\.(ext|trunc|fpto|[su]itofp|cmp|select|andi)")
 class IndexMap:
     """An indexing map: for each dimension of an operand, its (loop, stride) terms."""
 
-    dimensions: tuple[tuple[tuple[int, int], ...], ...]
+    dimensions: tuple[_Terms, ...]
+
+    @staticmethod
+    def of(affine: ir.AffineMap) -> IndexMap | None:
+        """None unless each index is a sum of loops with positive weights."""
+        found = [_terms(result) for result in affine.results]
+        return None if None in found else IndexMap(tuple(terms or () for terms in found))
 
     def __call__(self, loops: Index) -> Index:
         return tuple(sum(loops[i] * stride for i, stride in terms) for terms in self.dimensions)
@@ -63,6 +88,11 @@ class IndexMap:
     def plain_loops(self) -> tuple[int | None, ...]:
         """For each dimension, the loop that is its index as it stands, if there is one."""
         return tuple(t[0][0] if len(t) == 1 and t[0][1] == 1 else None for t in self.dimensions)
+
+    @cached_property
+    def is_identity(self) -> bool:
+        """Whether its indices are the first loops, in order."""
+        return self.plain_loops == tuple(range(len(self.dimensions)))
 
     @cached_property
     def used_loops(self) -> frozenset[int]:
@@ -85,6 +115,7 @@ class Tensor:
     maps: tuple[IndexMap, ...] = ()  # one for each operand
     loops: Shape = ()  # the result's dimensions, then those that are reduced
     initial: Tensor | None = None  # what a reduction starts from
+    combination: Combination | None = None  # how it adds each term
     extracted: list[Tensor] = field(default_factory=list)  # read by the body, once per mention
     captured: list[ir.Value] = field(default_factory=list)  # every outer value that the body uses
     computations: set[str] = field(default_factory=set)  # the ops that do more than move elements
@@ -133,9 +164,16 @@ class Tensor:
         return self.role is Role.CONTRACTION and any(len(t) > 1 for t in self.maps[0].dimensions)
 
     @property
+    def weight_loops(self) -> set[int]:
+        """The parallel loops that a contraction's right operand depends on."""
+        return {loop for loop in self.maps[1].used_loops if loop < len(self.shape)}
+
+    @property
     def is_padding(self) -> bool:
-        """Whether its elements are one scalar, or else those of `extracted[-1]`."""
-        return not self.operands and len(self.extracted) == 2 and not self.extracted[0].shape
+        """Whether it reads `extracted[-1]` under a condition, and otherwise only scalars."""
+        ranks = [len(source.shape) for source in self.extracted]
+        is_guarded = "scf.if" in self.computations and not self.operands
+        return is_guarded and bool(ranks) and ranks[-1] == sum(ranks) > 0
 
     @property
     def is_look_up(self) -> bool:
@@ -185,8 +223,10 @@ class TensorGraph:
             role, operands = Role.VIEW, [op.operands[0]]
         elif name in _DIALECT_ROLES:
             role, operands = _DIALECT_ROLES[name], list(op.operands)
-        elif name in ("linalg.fill", "tensor.empty"):
+        elif name in ("linalg.fill", "tensor.empty") and _is_splat(op):
             role, operands = Role.SPLAT, []
+        elif name.startswith(("linalg.", "tensor.")) and name not in _SCALAR_ACCESS:
+            raise _not_normal(op, "is not read by fusion")
         else:
             return []
         results = [self._new(result, role, op) for result in op.results]
@@ -196,27 +236,36 @@ class TensorGraph:
         return results
 
     def _add_generic(self, op: ir.Operation) -> Tensor:
-        tensor = self._new(op.result, Role.VIEW, op)
-        attributes = op.attributes
         *operands, initial = op.operands
+        maps = self._index_maps(op)
+        if len(op.results) != 1 or not all(isinstance(x.type, ir.ShapedType) for x in operands):
+            raise _not_normal(op, "has several results, or a scalar operand")
+        tensor = self._new(op.result, Role.MAP, op)
         tensor.operands = [self[operand] for operand in operands]
-        tensor.maps = self._index_maps(attributes["indexing_maps"])[:-1]
-        if "rabbet.op" in attributes:
-            tensor.label = ir.StringAttr(attributes["rabbet.op"]).value
+        tensor.maps = maps[:-1]
+        if "rabbet.op" in op.attributes:
+            tensor.label = str(getattr(op.attributes["rabbet.op"], "value", ""))
         self._scan_body(tensor)
 
         loops = dict(enumerate(tensor.shape))
         for operand, index_map in zip(tensor.operands, tensor.maps, strict=True):
             for loop, extent in zip(index_map.plain_loops, operand.shape, strict=True):
-                if loop is not None:
-                    loops.setdefault(loop, extent)
+                if loop is not None and loops.setdefault(loop, extent) != extent:
+                    raise _not_normal(op, f"gives a loop the extents {loops[loop]} and {extent}")
         tensor.loops = tuple(loops[i] for i in range(len(loops)))
 
-        if next(iter(tensor.body.arguments[len(operands)].uses), None) is not None:
+        body = tensor.body
+        total = body.arguments[len(operands)]
+        if len(loops) > len(tensor.shape) or is_used(total):
+            tensor.combination = combined = combination(total, yielded(body)[0])
+            if len(loops) == len(tensor.shape) or not combined:
+                raise _not_normal(op, "is neither elementwise nor an associative reduction")
+            if not is_identity(initial, combined.op):
+                raise _not_normal(op, f"does not start from the identity of {combined.op.name}")
             tensor.initial = self[initial]
-            tensor.role = _reduction_role(tensor)
-        elif tensor.computations or len(tensor.sources) > 1:
-            tensor.role = Role.MAP
+            tensor.role = _reduction_role(tensor, combined)
+        elif not tensor.computations and _only_shows(tensor):
+            tensor.role = Role.VIEW
         return tensor
 
     def _scan_body(self, tensor: Tensor) -> None:
@@ -227,15 +276,22 @@ class TensorGraph:
             tensor.captured += [operand for operand in op.operands if operand not in defined]
             if name == "tensor.extract":
                 tensor.extracted.append(self[op.operands[0]])
-            elif name not in _PLUMBING and not _is_index_arithmetic(op):
+            elif name not in _PLUMBING and not _is_index_arithmetic(op, name):
+                if name not in COMPUTATIONS:
+                    raise _not_normal(op, "cannot be computed in a kernel")
                 tensor.computations.add(name)
+        for value in tensor.captured:
+            if not isinstance(value.type, ir.ShapedType) and not is_known_scalar(value):
+                raise _not_normal(tensor.value.owner.operation, "uses a scalar from outside")
 
-    def _index_maps(self, attribute: ir.Attribute) -> tuple[IndexMap, ...]:
+    def _index_maps(self, op: ir.Operation) -> tuple[IndexMap, ...]:
+        attribute = op.attributes["indexing_maps"]
         if attribute not in self._maps:
-            maps = [ir.AffineMapAttr(item).value for item in ir.ArrayAttr(attribute)]
-            self._maps[attribute] = tuple(
-                IndexMap(tuple(_terms(result) for result in affine.results)) for affine in maps
-            )
+            found = [IndexMap.of(ir.AffineMapAttr(item).value) for item in ir.ArrayAttr(attribute)]
+            maps = tuple(index_map for index_map in found if index_map is not None)
+            if len(maps) < len(found) or not maps[-1].is_identity:
+                raise _not_normal(op, "has a map that is no weighted sum, or a permuted result")
+            self._maps[attribute] = maps
         return self._maps[attribute]
 
 
@@ -251,34 +307,77 @@ def nested_operations(block: ir.Block, defined: set[ir.Value]) -> Iterator[ir.Op
         defined.update(op.results)
 
 
+def is_known_scalar(value: ir.Value) -> bool:
+    """Whether a kernel can make `value` for itself."""
+    return made_by(uncast(value), "arith.constant", "rabbet.dim") is not None
+
+
+def is_contraction(
+    combined: Combination, arguments: Sequence[ir.Value], maps: Sequence[IndexMap], rank: int
+) -> bool:
+    """Whether a reduction sums the products of its two operands, as a batch of matrices."""
+    pair = [uncast(factor) for factor in factors(combined)]
+    if len(maps) != 2 or set(pair) != set(arguments[:2]) or str(combined.term.type) == "i1":
+        return False
+    return arguments[0].type == arguments[1].type and fits_matrices(maps[0], maps[1], rank)
+
+
+def fits_matrices(left: IndexMap, right: IndexMap, rank: int) -> bool:
+    """Whether `right` is read as [batch, depth, one loop of columns], in some order."""
+    columns = right.used_loops - left.used_loops
+    is_plain = len(right.used_loops) == len(right.dimensions) and None not in right.plain_loops
+    rows = left.used_loops - right.used_loops
+    return is_plain and len(columns) == 1 and max(columns | rows) < rank
+
+
+def _not_normal(op: ir.Operation, fault: str) -> UnsupportedError:
+    return unsupported(op, f"{fault}: run rabbet-normalize-linalg first")
+
+
 def _is_splat(op: ir.Operation) -> bool:
-    if op.name != "arith.constant":
-        return op.name in ("linalg.fill", "tensor.empty")
-    value = op.attributes["value"]
-    return isinstance(value, ir.DenseElementsAttr) and value.is_splat and len(value) > 0
+    if op.name == "linalg.fill" and constant_of(op.result) is None:
+        raise _not_normal(op, "has a value that is not constant")
+    return op.name == "tensor.empty" or (
+        len(op.results) == 1 and constant_of(op.result) is not None
+    )
 
 
-def _is_index_arithmetic(op: ir.Operation) -> bool:
-    return len(op.results) == 1 and isinstance(op.result.type, ir.IndexType)
+def _is_index_arithmetic(op: ir.Operation, name: str) -> bool:
+    """Whether it makes an index from indices, or makes an integer of one."""
+    is_candidate = name in _INDEX_ARITHMETIC
+    return is_candidate and isinstance(op.operands[0].type, ir.IndexType)
 
 
-def _reduction_role(tensor: Tensor) -> Role:
-    if len(tensor.operands) == 2 and tensor.computations & {"arith.mulf", "arith.muli"}:
+def _only_shows(tensor: Tensor) -> bool:
+    """Whether a body that computes nothing yields its one source, or has none."""
+    if len(tensor.sources) != 1:
+        return not tensor.sources
+    shown = uncast(yielded(tensor.body)[0])
+    if tensor.operands:
+        return bool(shown == tensor.body.arguments[0])
+    return made_by(shown, "tensor.extract") is not None
+
+
+def _reduction_role(tensor: Tensor, combined: Combination) -> Role:
+    if tensor.extracted:
+        return Role.WINDOW
+    if is_contraction(combined, list(tensor.body.arguments), tensor.maps, len(tensor.shape)):
         return Role.CONTRACTION
-    is_whole = len(tensor.maps) == 1 and not tensor.extracted
-    if is_whole and set(tensor.maps[0].plain_loops) == set(range(len(tensor.loops))):
-        return Role.ROW
-    return Role.WINDOW
+    read = tensor.maps[0].plain_loops
+    is_whole = len(read) == len(tensor.loops) and set(read) == set(range(len(read)))
+    return Role.ROW if len(tensor.maps) == 1 and is_whole else Role.WINDOW
 
 
-def _terms(expression: ir.AffineExpr) -> tuple[tuple[int, int], ...]:
+def _terms(expression: ir.AffineExpr) -> _Terms | None:
     match expression:
         case ir.AffineDimExpr(position=loop):
             return ((loop, 1),)
         case ir.AffineConstantExpr(value=0):
             return ()
         case ir.AffineAddExpr(lhs=lhs, rhs=rhs):
-            return _terms(lhs) + _terms(rhs)
-        case ir.AffineMulExpr(lhs=lhs, rhs=ir.AffineConstantExpr(value=factor)):
-            return tuple((loop, stride * factor) for loop, stride in _terms(lhs))
-    raise ValueError(f"the indexing expression {expression} is not a weighted sum of loops")
+            first, second = _terms(lhs), _terms(rhs)
+            return None if first is None or second is None else first + second
+        case ir.AffineMulExpr(lhs=lhs, rhs=ir.AffineConstantExpr(value=factor)) if factor > 0:
+            terms = _terms(lhs)
+            return terms and tuple((loop, stride * factor) for loop, stride in terms)
+    return None
