@@ -1,80 +1,131 @@
-"""Networks in the shapes of MiniLM and ResNet-50, written once for Rabbet, NumPy and PyTorch.
+"""Cases that are real ONNX files. Packing records their weights' seeds and their references."""
 
-Each takes `f`, the operations of one of those, and its `Weights`, and returns the forward function.
-"""
+import dataclasses
+from collections.abc import Callable
 
-import math
+import formats
+import numpy as np
 
-RELU_GAIN = math.sqrt(2)
-
-
-def minilm(f, weights, *, words, length, width, heads, layers):
-    def linear(inputs, outputs):
-        weight, bias = weights.layer((outputs, inputs))
-        return lambda x: f.linear(x, weight, bias)
-
-    def norm():
-        scale, bias = weights.normal((width,), 0.1, mean=1.0), weights.normal((width,), 0.1)
-        return lambda x: f.layer_norm(x, scale, bias)
-
-    def layer():
-        query, key, value, mix = (linear(width, width) for _ in range(4))
-        up, down = linear(width, 4 * width), linear(4 * width, width)
-        first_norm, second_norm = norm(), norm()
-
-        def by_head(x):
-            return f.permute(f.reshape(x, (-1, length, heads, width // heads)), (0, 2, 1, 3))
-
-        def forward(x, mask):
-            seen = f.attention(by_head(query(x)), by_head(key(x)), by_head(value(x)), mask, False)
-            x = first_norm(x + mix(f.reshape(f.permute(seen, (0, 2, 1, 3)), x.shape)))
-            return second_norm(x + down(f.gelu(up(x))))
-
-        return forward
-
-    table, positions = weights.normal((words, width), 0.1), weights.normal((length, width), 0.1)
-    first, stack = norm(), [layer() for _ in range(layers)]
-
-    def forward(ids, mask):
-        x = first(f.look_up(table, ids) + positions)
-        for step in stack:
-            x = step(x, mask)
-        return x
-
-    return forward
+# Errors add up through a network.
+ALLOWANCE = 5
 
 
-def resnet(f, weights, *, width, depths, classes):
-    """Batch normalisation is already folded into the convolutions, as exporters leave it."""
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """`draw(generator, *sizes)` makes the inputs of a call.
 
-    def conv(inputs, outputs, size, stride=1, gain=RELU_GAIN):
-        weight, bias = weights.layer((outputs, inputs, size, size), gain)
-        return lambda x: f.conv(x, weight, bias, stride, size // 2)
+    The calls of `checked` sizes are checked, and the first is the one that is replayed or repeated.
+    The other `races` of whole calls take their sizes from `vary(generator, pattern, count)`.
+    `shapes` fixes dimensions for the compiler. With `shows_features`, what is pooled at the end is
+    an output too, since the mean would hide a wrong row of pixels.
+    """
 
-    def bottleneck(inputs, inner, stride):
-        first, second = conv(inputs, inner, 1), conv(inner, inner, 3, stride)
-        third = conv(inner, 4 * inner, 1, gain=0.5)
-        shortcut = conv(inputs, 4 * inner, 1, stride, 1.0) if inputs != 4 * inner else None
+    title: str
+    precision: str
+    file: str
+    draw: Callable
+    checked: tuple[tuple[int, ...], ...]
+    races: tuple[str, ...]
+    vary: Callable | None = None
+    shapes: tuple[tuple[str, int], ...] = ()
+    shows_features: bool = False
+    keeps_cache: bool = False
 
-        def forward(x):
-            residual = third(f.relu(second(f.relu(first(x)))))
-            return f.relu(residual + (x if shortcut is None else shortcut(x)))
+    library, flops, is_memory_bound = "eager", 0, False
 
-        return forward
+    @property
+    def name(self):
+        return f"{self.title}-{self.precision}"
 
-    stem, blocks, channels = conv(3, width, 7, 2), [], width
-    for stage, depth in enumerate(depths):
-        for position in range(depth):
-            inner = width << stage
-            blocks.append(bottleneck(channels, inner, 2 if stage and not position else 1))
-            channels = 4 * inner
-    weight, bias = weights.layer((classes, channels))
+    @property
+    def dtype(self):
+        return self.precision
 
-    def forward(image):
-        x = f.max_pool(f.relu(stem(image)), 3, 2, 1)
-        for block in blocks:
-            x = block(x)
-        # The mean would hide a wrong row of pixels, so the features are an output too.
-        return f.linear(f.mean(x, (2, 3)), weight, bias), f.permute(x, (0, 2, 3, 1))
+    @property
+    def tolerance(self):
+        return formats.TOLERANCES[self.precision] * ALLOWANCE
 
-    return forward
+    def inputs(self, sizes):
+        # Unlike default_rng, it is the same in every NumPy, and so where the references were made.
+        return self.draw(np.random.RandomState(sizes), *sizes)
+
+    def timed_inputs(self, kit):
+        return self.inputs(self.checked[0])
+
+    def checked_calls(self, kit):
+        record = kit.record(self.name)
+        inputs = record.get("inputs") or map(self.inputs, self.checked)
+        return list(zip(inputs, record["expected"], strict=True))
+
+    def traffic(self, kit, pattern, count, seed):
+        if pattern == "repeated":
+            return [self.timed_inputs(kit)] * count
+        generator = np.random.RandomState(seed)
+        return [self.draw(generator, *sizes) for sizes in self.vary(generator, pattern, count)]
+
+    def on_torch(self, kit, to_device):
+        import torch_networks
+
+        weights = [to_device(w.astype(self.dtype)) for w in kit.record(self.name)["weights"]]
+        return getattr(torch_networks, self.file)(weights)
+
+
+FIXED_RACES = ("replay", "compiled")
+
+
+def sentences(generator, batch, length):
+    """The last fifth of the last sentence is padding."""
+    mask = np.ones((batch, length), np.int64)
+    mask[-1, length - length // 5 :] = 0
+    ids, types = (generator.randint(n, size=mask.shape, dtype=np.int64) for n in (30522, 2))
+    return [ids, mask, types]
+
+
+def minilm(precision, batch=None, length=None):
+    if batch:
+        shapes = (("batch_size", batch), ("sequence_length", length))
+        title, checked = f"minilm-{batch}x{length}", ((batch, length),)
+        return Network(title, precision, "minilm", sentences, checked, FIXED_RACES, shapes=shapes)
+
+    def vary(generator, pattern, count):
+        return [(1, generator.randint(8, 257)) for _ in range(count)]
+
+    checked, races = ((1, 128), (3, 37), (1, 7)), ("changing", "repeated", "replay")
+    return Network("minilm", precision, "minilm", sentences, checked, races, vary)
+
+
+def images(generator, batch):
+    """Each has a colour and blotches of its own, since noise alone averages out the same."""
+    blotches = generator.normal(size=(batch, 3, 7, 7)).repeat(32, 2).repeat(32, 3)
+    colours = generator.normal(size=(batch, 3, 1, 1))
+    return [(colours + blotches + generator.normal(size=blotches.shape)).astype(np.float32)]
+
+
+def resnet50(precision, batch=None):
+    if batch:
+        title, checked = f"resnet50-{batch}", ((batch,),)
+        options = {"shapes": (("batch", batch),), "shows_features": True}
+        return Network(title, precision, "resnet50", images, checked, FIXED_RACES, **options)
+
+    def vary(generator, pattern, count):
+        return [(generator.randint(1, 5),) for _ in range(count)]
+
+    checked, races = ((1,), (2,)), ("changing", "repeated", "replay")
+    return Network("resnet50", precision, "resnet50", images, checked, races, vary)
+
+
+def tokens(generator, batch, new, past):
+    ids = generator.randint(49152, size=(batch, new), dtype=np.int64)
+    return [ids, *generator.normal(size=(60, batch, 3, past, 64)).astype(np.float32)]
+
+
+def smollm2(precision):
+    def vary(generator, pattern, count):
+        """A decode step's past is the step before's present, which takes the place of this one."""
+        if pattern == "decode":
+            return [(1, count // 4 + 1, 0)] + [(1, 1, 0)] * (count - 1)
+        return [(1, generator.randint(8, 257), 0) for _ in range(count)]
+
+    checked, races = ((1, 1, 77), (1, 19, 0), (2, 3, 9)), ("decode", "prefill", "replay")
+    file = "smollm2_cached"
+    return Network("smollm2", precision, file, tokens, checked, races, vary, keeps_cache=True)

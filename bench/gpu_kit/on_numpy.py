@@ -5,30 +5,15 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-matmul, mean, permute, reshape = np.matmul, np.mean, np.transpose, np.reshape
+matmul, permute, tanh = np.matmul, np.transpose, np.tanh
 
 
 def relu(x):
     return np.maximum(x, 0)
 
 
-def gelu(x):
-    # NumPy has no erf. Between these points a straight line is within 1e-7 of it.
-    points = np.linspace(-8, 8, 16001)
-    shares = [0.5 * math.erfc(-point / math.sqrt(2)) for point in points]
-    return x * np.interp(x, points, shares).astype(np.float32)
-
-
 def dense(a, b, bias):
     return relu(a @ b + bias)
-
-
-def linear(x, weight, bias):
-    return np.tensordot(x, weight, (-1, 1)) + bias
-
-
-def look_up(table, ids):
-    return table[ids]
 
 
 def softmax(x):
@@ -41,30 +26,47 @@ def layer_norm(x, scale, bias):
     return centred / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + 1e-5) * scale + bias
 
 
-def attention(query, key, value, mask, causal):
+def attention(query, key, value, causal):
     batch, heads, length, depth = query.shape
-    bias = np.zeros((), np.float32) if mask is None else mask
-    if causal:
-        bias = bias + np.triu(np.full((length, length), -np.inf, np.float32), 1)
-    bias = np.broadcast_to(bias, (batch, heads, length, length))
+    bias = np.triu(np.full((length, length), -np.inf if causal else 0, np.float32), 1)
     result = np.empty_like(value)
     for head in np.ndindex(batch, heads):
-        scores = query[head] @ key[head].T / math.sqrt(depth) + bias[head]
+        scores = query[head] @ key[head].T / math.sqrt(depth) + bias
         result[head] = softmax(scores) @ value[head]
     return result
 
 
-def windows(x, size, stride, padding, fill):
-    """[batch, channel, y, x, window's y, window's x]."""
-    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2, constant_values=fill)
-    return sliding_window_view(padded, (size, size), axis=(2, 3))[:, :, ::stride, ::stride]
+def conv(x, weight, padding):
+    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2)
+    patches = sliding_window_view(padded, weight.shape[2:], axis=(2, 3))
+    return np.moveaxis(np.tensordot(patches, weight, [(1, 4, 5), (1, 2, 3)]), -1, 1)
 
 
-def conv(x, weight, bias, stride, padding):
-    patches = windows(x, weight.shape[-1], stride, padding, 0)
-    result = np.tensordot(patches, weight, [(1, 4, 5), (1, 2, 3)])
-    return np.moveaxis(result if bias is None else result + bias, -1, 1)
+def cond(predicate, then, otherwise, x):
+    return then(x) if predicate else otherwise(x)
 
 
-def max_pool(x, size, stride, padding):
-    return windows(x, size, stride, padding, -np.inf).max(axis=(4, 5))
+def while_loop(goes_on, step, state):
+    while goes_on(*state):
+        state = step(*state)
+    return state
+
+
+def sort(x):
+    order = np.argsort(x, kind="stable")
+    return np.take_along_axis(x, order, -1), order
+
+
+def add_rows(table, indices, rows):
+    result = table.copy()
+    np.add.at(result, indices, rows)
+    return result
+
+
+def integer_matmul(a, b):
+    # These sums are exact in float64, which has a fast product.
+    return (a.astype(np.float64) @ b.T.astype(np.float64)).astype(np.int32)
+
+
+def dequantize(weight, scale):
+    return weight * scale

@@ -1,11 +1,11 @@
 """The operations of the cases in PyTorch, each in the form that reaches its fastest library."""
 
+import on_numpy
 import torch
 from torch.nn import functional
 
-matmul, mean, permute, reshape = torch.matmul, torch.mean, torch.permute, torch.reshape
-relu, gelu, linear = functional.relu, functional.gelu, functional.linear
-conv, max_pool = functional.conv2d, functional.max_pool2d
+matmul, permute, relu, tanh = torch.matmul, torch.permute, torch.relu, torch.tanh
+cond, while_loop = on_numpy.cond, on_numpy.while_loop  # Python's own `if` and `while`
 
 
 def dense(a, b, bias):
@@ -13,10 +13,6 @@ def dense(a, b, bias):
     if torch.compiler.is_compiling():
         return relu(torch.addmm(bias, a, b))
     return torch._addmm_activation(bias, a, b)
-
-
-def look_up(table, ids):
-    return functional.embedding(ids, table)
 
 
 def softmax(x):
@@ -27,5 +23,25 @@ def layer_norm(x, scale, bias):
     return functional.layer_norm(x, scale.shape, scale, bias)
 
 
-def attention(query, key, value, mask, causal):
-    return functional.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
+def attention(query, key, value, causal):
+    return functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
+
+
+def conv(x, weight, padding):
+    return functional.conv2d(x, weight, padding=padding)
+
+
+def sort(x):
+    return tuple(torch.sort(x, stable=True))
+
+
+def add_rows(table, indices, rows):
+    return torch.index_add(table, 0, indices, rows)
+
+
+def integer_matmul(a, b):
+    return torch._int_mm(a, b.T)
+
+
+def dequantize(weight, scale):
+    return weight * scale

@@ -6,46 +6,55 @@ There, `python gpu-kit/run.py` needs only NumPy, cuda-bindings and PyTorch.
 """
 
 import argparse
-import dataclasses
+import functools
+import json
 import shutil
 import sys
 from pathlib import Path
 
 import cases
-import formats
-import on_rabbet
-import weights
+from kit import Kit
+from packing import TESTS, networks, operations, samples
 
 import rabbet
 import rabbet_runtime
-from rabbet_runtime import artifact
 
 HERE = Path(__file__).resolve().parent
-ORACLE = HERE.parents[1] / "test" / "runtime" / "ptx_oracle"
+ORACLE = TESTS / "runtime" / "ptx_oracle"
 ARCHS = ("sm_80", "sm_90a")
 MOST_BYTES = 40_000_000
+PARTS = ("networks", "operations", "samples")
+# From the op tests, and from the fuzzer.
+FULL_SAMPLES, SMALL_SAMPLES = (200, 100), (4, 3)
 
 
-def as_bits(tensors):
-    """bfloat16 relabelled as uint16, which the runtime can handle without ml_dtypes."""
-    return tuple(dataclasses.replace(t, dtype=formats.storage(t.dtype).name) for t in tensors)
+def network_items(arguments):
+    selected = [case for case in cases.NETWORKS.values() if arguments.only in case.name]
+    if arguments.trained:  # Only these come with PyTorch's outputs.
+        selected = [case for case in selected if not case.shapes and not case.keeps_cache]
+    for case in selected:
+        if not (path := arguments.models / f"{case.file}.onnx").exists():
+            raise SystemExit(f"{path} does not exist: see docs/gpu-kit.md, or leave out the part")
+    pack = networks.pack_trained if arguments.trained else networks.pack
+    return [(functools.partial(pack, folder=arguments.models), case) for case in selected]
 
 
-def pack_case(case, arch, path):
-    graph = rabbet.Graph()
-    source = weights.Weights(case.dtype, graph.constant)
-    inputs = [
-        graph.input(f"input{position}", spec.shape, "int64" if spec.words else case.dtype)
-        for position, spec in enumerate(case.inputs)
-    ]
-    for position, output in enumerate(formats.as_tuple(case.build(on_rabbet, source)(*inputs))):
-        graph.output(f"output{position}", output)
-    precision = "tf32" if case.precision == "tf32" else "float32"
-    rabbet.compile(graph, arch=arch, precision=precision, cache=False).save(path)
-    program = artifact.read(path)
-    tables = {name: as_bits(getattr(program, name)) for name in ("inputs", "outputs", "buffers")}
-    weights.save(dataclasses.replace(program, **tables), source.deviations, case.dtype, path)
-    return len(program.launches)
+def items(arguments):
+    """For each group of the index: what it holds, each with the function that packs it."""
+    parts, groups = arguments.part or PARTS[arguments.small :], {}
+    if "networks" in parts:
+        groups["networks"] = network_items(arguments)
+    if "operations" in parts:
+        raced = cases.SMALL if arguments.small else cases.FULL
+        groups["small"] = [(operations.pack, case) for case in cases.SMALL.values()]
+        groups["operations"] = [(operations.pack, case) for case in raced.values()]
+    if "samples" in parts:
+        ops, fuzzed = SMALL_SAMPLES if arguments.small else FULL_SAMPLES
+        chosen = [*samples.from_op_tests(ops), *samples.from_fuzzer(fuzzed)]
+        groups["samples"] = [(samples.pack, sample) for sample in chosen]
+    return {
+        g: [(f, x) for f, x in pairs if arguments.only in x.name] for g, pairs in groups.items()
+    }
 
 
 def copy(source, patterns, destination):
@@ -55,31 +64,45 @@ def copy(source, patterns, destination):
         shutil.copyfile(path, target)
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="a new or empty folder")
-    parser.add_argument("--arch", action="append", help=f"default: {' and '.join(ARCHS)}")
-    parser.add_argument("--small", action="store_true", help="sizes that the simulator can run")
+    add = parser.add_argument
+    add("folder", type=Path, help="a new or empty folder")
+    add("--arch", action="append", help=f"may be repeated; default: {' and '.join(ARCHS)}")
+    add("--part", action="append", choices=PARTS, help="may be repeated; default: all")
+    add("--only", default="", metavar="TEXT", help="pack what has this in its name")
+    add("--small", action="store_true", help="small sizes, few samples, and by default no networks")
+    add("--models", type=Path, default=Path("build/models"), help="default: %(default)s")
+    add("--trained", action="store_true", help="keep the networks' own weights, whatever the size")
     arguments = parser.parse_args()
     folder = arguments.folder
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         parser.error(f"{folder} is not an empty folder")
+    return arguments
 
-    for arch in arguments.arch or ARCHS:
-        (folder / "programs" / arch).mkdir(parents=True, exist_ok=True)
-        for name, case in (cases.SMALL if arguments.small else cases.FULL).items():
-            try:
-                launches = pack_case(case, arch, folder / "programs" / arch / f"{name}.rabbet")
-            except rabbet.Error as error:
-                raise SystemExit(f"{name}: {error}") from None
-            print(f"{arch:7} {name:36} launches: {launches}", flush=True)
+
+def main():
+    arguments = parse_arguments()
+    folder, groups = arguments.folder, items(arguments)
+    kits = [Kit(folder, arch) for arch in arguments.arch or ARCHS]
+    by_name = {item.name: (pack, item) for pairs in groups.values() for pack, item in pairs}
+    if not by_name:
+        raise SystemExit("these options select nothing")
+    for number, (name, (pack, item)) in enumerate(by_name.items(), 1):
+        print(f"{number}/{len(by_name)} {name}", flush=True)
+        try:
+            pack(kits, item)
+        except rabbet.Error as error:
+            raise SystemExit(f"{name}: {error}") from None
+    index = {group: [item.name for _, item in pairs] for group, pairs in groups.items()}
+    (folder / "index.json").write_text(json.dumps(index))
     copy(HERE, ["*.py"], folder)
     copy(Path(rabbet_runtime.__file__).parent, ["**/*.py"], folder / "rabbet_runtime")
     copy(ORACLE, ["*.ptx", "*.json"], folder / "ptx_oracle")
 
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     print(f"{folder} holds {size / 1e6:.1f} MB; the limit is {MOST_BYTES / 1e6:.0f} MB")
-    return int(size > MOST_BYTES)
+    return int(size > MOST_BYTES and not arguments.trained)
 
 
 if __name__ == "__main__":

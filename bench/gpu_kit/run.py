@@ -1,10 +1,9 @@
 """Check a packed GPU kit on this machine's GPU, and time it beside PyTorch.
 
     pip install numpy cuda-bindings torch
-    python gpu-kit/run.py --json results.json
+    python gpu-kit/run.py --json results.json --resume
 
-The checks come first, then the races against PyTorch's libraries, then those against
-`torch.compile`. Whatever does not fit in the time allowed is reported as skipped.
+The most telling jobs come first. When the time is up, the same command goes on from there.
 """
 
 import argparse
@@ -13,55 +12,13 @@ import dataclasses
 import importlib.metadata
 import json
 import sys
-import time
 from pathlib import Path
 
-import checks
-from cases import CASES
 from kit import Kit, generation, runs_on
-from worker import Worker
+from parts import PARTS
+from session import Session, label_of
 
 import rabbet_runtime
-
-# A job that takes longer is taken to hang.
-JOB_SECONDS, COMPILING_JOB_SECONDS = 90, 180
-
-
-class Session:
-    """Runs jobs until a deadline, and reports each as it ends."""
-
-    def __init__(self, kit, device_name, seconds, json_path):
-        self._kit, self._json_path = kit, json_path
-        self._deadline = time.monotonic() + seconds
-        self._worker = Worker()
-        self._sections = {}
-        self._about = {"device": device_name, "arch": kit.arch, **versions("torch", "numpy")}
-        print(", ".join(f"{key}: {value}" for key, value in self._about.items()))
-
-    def section(self, title, function, names, *options, limit=JOB_SECONDS):
-        """Returns the names that passed."""
-        print(f"\n{title}", flush=True)
-        rows = self._sections[title] = {}
-        for name in names:
-            rows[name] = self._job(function, (self._kit, name, *options), limit)
-            print(f"  {name:34}{describe(rows[name])}", flush=True)
-            if self._json_path:
-                self._json_path.write_text(json.dumps(self._about | self._sections, indent=2))
-        return [name for name, row in rows.items() if not row.keys() & {"failure", "skipped"}]
-
-    def _job(self, function, arguments, limit):
-        left = self._deadline - time.monotonic()
-        if left > 0:
-            row = self._worker.run(function, arguments, min(left, limit))
-            if "timed_out" not in row or limit <= left:
-                return row
-        return {"skipped": "out of time"}
-
-    def count(self, outcome):
-        return sum(outcome in row for rows in self._sections.values() for row in rows.values())
-
-    def close(self):
-        self._worker.close()
 
 
 def versions(*names):
@@ -72,29 +29,12 @@ def versions(*names):
     return found
 
 
-def describe(row):
-    if "skipped" in row:
-        return f"skipped: {row['skipped']}"
-    error = f"error {row['error']:.1e}" if "error" in row else ""
-    if "failure" in row:
-        return f"FAILED: {row['failure']}  {error}".rstrip()
-    if "seconds" not in row:
-        return f"ok  {error}"
-    ours, peer = row["seconds"]["rabbet"], row["seconds"]["peer"]
-    text = f"{ours * 1e6:9.1f} {peer * 1e6:9.1f} {peer / ours:6.2f}  {row['peer']:8}"
-    if "tflops" in row:
-        text += f"{row['tflops']:.1f} TFLOP/s"
-    if "share_of_copy" in row:
-        text += f"{row['share_of_copy']:.0%} of a copy's speed"
-    return text.rstrip()
-
-
 def open_kit(arguments):
-    """The kit with the best architecture for the device, and the device's name and generation."""
+    """The kit with the best architecture for the device, and what to say of that device."""
     archs = sorted(path.name for path in arguments.folder.glob("programs/sm_*"))
     if not archs:
         raise SystemExit(f"{arguments.folder} has no programs: make a kit with pack.py")
-    kit = Kit(arguments.folder, arguments.arch or archs[0], arguments.device)
+    kit = Kit(arguments.folder, arguments.arch or archs[-1], arguments.device)
     driver = kit.open_driver()
     major, minor = driver.compute_capability
     fitting = [a for a in archs if runs_on(a, 10 * major + minor) and arguments.arch in (None, a)]
@@ -104,17 +44,33 @@ def open_kit(arguments):
             f"({', '.join(archs)}): pack it with --arch sm_{major}{minor}"
         )
     best = max(fitting, key=lambda arch: (generation(arch), arch))
-    return dataclasses.replace(kit, arch=best), driver.name, 10 * major + minor
+    about = {"device": driver.name, "sm_count": driver.sm_count, "arch": best}
+    about |= versions("torch", "numpy", "cuda-bindings")
+    return dataclasses.replace(kit, arch=best, generation=10 * major + minor), about
 
 
-def race(session, names):
-    title = "Microseconds for Rabbet and for {}, and Rabbet's relative speed"
-    session.section(title.format("PyTorch"), "timing.time_case", names, False)
-    # Compiling is slow, so what matters most goes first: halves, and of those the networks.
-    cases = [CASES[name] for name in names if CASES[name].races_compiler]
-    cases.sort(key=lambda case: (case.dtype != "float16", not case.is_network))
-    title, names = title.format("torch.compile"), [case.name for case in cases]
-    session.section(title, "timing.time_case", names, True, limit=COMPILING_JOB_SECONDS)
+def select_jobs(kit, arguments):
+    selected = {}
+    for name in arguments.part or PARTS:
+        part = PARTS[name]
+        needs_more = (part.needs_gpu and kit.device == "sim") or (
+            part.needs_torch and arguments.check_only
+        )
+        jobs = [job for job in part.jobs(kit) if arguments.only in label_of(job)]
+        if jobs and not needs_more:
+            selected[name] = jobs
+    if not selected:
+        raise SystemExit("these options select nothing that the kit has and the device can run")
+    return selected
+
+
+def earlier_results(arguments, about):
+    if not (arguments.resume and arguments.json.exists()):
+        return {"about": about, "parts": {}}
+    results = json.loads(arguments.json.read_text())
+    if results["about"] != about:
+        raise SystemExit(f"{arguments.json} is of another run, {results['about']}: name a new file")
+    return results
 
 
 def device(text):
@@ -127,32 +83,34 @@ def parse_arguments():
     add("folder", nargs="?", type=Path, default=Path(__file__).parent, help="default: this one")
     add("--device", type=device, default=0, help="a GPU's index, or sim, which only checks")
     add("--arch", help="default: the newest in the kit that the GPU runs")
-    add("--only", default="", metavar="TEXT", help="run what has this in its name")
-    add("--check-only", action="store_true", help="time nothing, and so need no PyTorch")
-    add("--seconds", type=float, default=460, help="the time allowed (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="also write the results here")
-    return parser.parse_args()
+    add("--part", action="append", choices=PARTS, help="may be repeated; default: all")
+    add("--only", default="", metavar="TEXT", help="run the jobs that have this in their label")
+    add("--check-only", action="store_true", help="leave out the parts that need PyTorch")
+    add("--seconds", type=float, default=540, help="the time allowed (default: %(default)s)")
+    add("--patience", type=float, metavar="SECONDS", help="a job that takes longer has hung")
+    add("--json", type=Path, metavar="FILE", help="also write the results here, as they come")
+    add("--resume", action="store_true", help="keep the results in that file, and run the rest")
+    arguments = parser.parse_args()
+    if arguments.resume and not arguments.json:
+        parser.error("--resume needs --json")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"{arguments.json.parent} is not a folder")
+    return arguments
 
 
 def main():
     arguments = parse_arguments()
     try:
-        kit, device_name, device_generation = open_kit(arguments)
+        kit, about = open_kit(arguments)
     except rabbet_runtime.Error as error:
         raise SystemExit(str(error)) from None
-    oracle = [n for n in checks.oracle_names(kit, device_generation) if arguments.only in n]
-    names = [n for n in CASES if arguments.only in n and kit.program_path(n).exists()]
-    if not oracle and not names:
-        raise SystemExit(f"nothing in the kit has {arguments.only!r} in its name")
-
-    session = Session(kit, device_name, arguments.seconds, arguments.json)
+    selected, results = select_jobs(kit, arguments), earlier_results(arguments, about)
+    print(", ".join(f"{key}: {value}" for key, value in about.items()))
+    session = Session(kit, results, arguments.json, arguments.seconds, arguments.patience)
     with contextlib.closing(session):
-        session.section("Other compilers' PTX", "checks.check_oracle", oracle)
-        right = session.section("Rabbet against NumPy", "checks.check_case", names)
-        if not arguments.check_only and kit.device != "sim":
-            race(session, right)
-    print(f"\n{session.count('failure')} failed, {session.count('skipped')} skipped")
-    return int(session.count("failure") > 0 or right != names)
+        for name, jobs in selected.items():
+            session.run(name, PARTS[name], jobs)
+    return int(not session.summarize())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The timing half: Rabbet and PyTorch on one stream, between CUDA events.
+"""Races of replayed graphs: Rabbet and PyTorch on one stream, between CUDA events.
 
 Every contender has its inputs on the GPU already, and is recorded as a CUDA graph of several calls,
 so that neither Python nor launch overhead is counted for anyone. The contenders take turns, so that
@@ -10,14 +10,13 @@ import statistics
 
 import formats
 import numpy as np
-import on_torch
 import torch
 from cases import CASES
-from weights import Weights
 
 from rabbet_runtime.cuda.device import LoadedProgram
 from rabbet_runtime.cuda.resources import Resources
 from rabbet_runtime.program import Copy, Launch
+from rabbet_runtime.signature import Signature
 from rabbet_runtime.sizing import Stages
 
 DEVICE = "cuda"
@@ -27,26 +26,26 @@ ROUNDS, ROUND_SECONDS = 9, 0.02
 
 
 class RabbetGraph:
-    """A program of static shapes and no branches, as the runtime itself would queue it."""
+    """A program with no branches, as the runtime itself would queue it."""
 
     def __init__(self, program, driver, inputs):
         self._driver, self._resources = driver, Resources(driver)
-        self._output = program.outputs[0]
         steps = [step for step in program.plan if isinstance(step, Launch | Copy)]
-        stages = Stages(program)
+        stages, values = Stages(program), Signature(program.inputs).solve([x.shape for x in inputs])
         with driver.current():
             self._loaded = loaded = LoadedProgram(program, stages, self._resources, isolate=False)
-            sizes = stages.first.size({})
+            sizes = stages.first.size(values)
+            _, self._shape, self._dtype = sizes.outputs[0]
             loaded.place(sizes)
             loaded.upload(inputs)
             for step in steps:
-                loaded.queue(step, {})
+                loaded.queue(step, values)
             # Whatever is in the output later, the graph wrote it.
             driver.memset(loaded.output_address(0), 0xFF, sizes.output_bytes[0], loaded.stream)
             driver.synchronize(loaded.stream)
             driver.begin_capture(loaded.stream)
             for step in steps * CALLS_PER_GRAPH:
-                loaded.queue(step, {})
+                loaded.queue(step, values)
             graph = driver.end_capture(loaded.stream)
         self._graph = self._resources.hold(graph, driver.destroy_graph)
         self._stream = torch.cuda.current_stream().cuda_stream
@@ -56,7 +55,7 @@ class RabbetGraph:
             self._driver.launch_graph(self._graph, self._stream)
 
     def result(self):
-        array, source = np.empty(self._output.shape, self._output.dtype), self._loaded
+        array, source = np.empty(self._shape, self._dtype), self._loaded
         with self._driver.current():
             address = source.output_address(0)
             self._driver.copy_to_host(array.ctypes.data, address, array.nbytes, self._stream)
@@ -88,13 +87,17 @@ class TorchGraph:
         self._graph.replay()
 
     def result(self):
-        return self._outputs[0].float().cpu().numpy()
+        return to_host(self._outputs[0])
 
 
 def to_device(array):
     if array.dtype == np.uint16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(DEVICE)
     return torch.from_numpy(array).to(DEVICE)
+
+
+def to_host(tensor):
+    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
 
 
 def weight_to_device(array):
@@ -128,26 +131,37 @@ def race(graphs):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def configure(kit, case):
+def configure(kit, precision):
     if not torch.cuda.is_available():
         raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU: install a build for CUDA")
     torch.cuda.set_device(kit.device)
     torch.backends.cudnn.benchmark = True
     # PyTorch's defaults allow TF32 in float32 convolutions, and sums of halves in half precision.
-    torch.backends.cudnn.allow_tf32 = case.precision == "tf32"
-    torch.backends.cuda.matmul.allow_tf32 = case.precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 
+def for_peer(array, case):
+    """A network keeps its float32 inputs in Rabbet. PyTorch is spared their conversion."""
+    return to_device(formats.narrow(array, case.dtype) if array.dtype == np.float32 else array)
+
+
+def judge_race(ours, peer, case):
+    # Both sides round.
+    error = formats.relative_error(ours, peer)
+    return formats.judged(error, 2 * case.tolerance, "Rabbet and PyTorch disagree")
+
+
 @torch.no_grad()
-def time_case(kit, name, compiled):
-    """A row of the report: Rabbet against PyTorch's libraries, or against `torch.compile`."""
-    case = CASES[name]
-    configure(kit, case)
-    arrays = case.draw_inputs()
-    tensors = [to_device(array) for array in arrays]
-    forward = case.build(on_torch, Weights(case.dtype, weight_to_device))
+def time_case(kit, name, kind):
+    """Rabbet against PyTorch's libraries for the `kind` "replay", or else `torch.compile`."""
+    case, compiled = CASES[name], kind == "compiled"
+    configure(kit, case.precision)
+    arrays = case.timed_inputs(kit)
+    tensors = [for_peer(array, case) for array in arrays]
+    forward = case.on_torch(kit, weight_to_device)
     if compiled:
         torch.compiler.reset()  # The cases share code, whose recompilations are limited.
         forward = torch.compile(forward, fullgraph=True, dynamic=False)
@@ -157,13 +171,10 @@ def time_case(kit, name, compiled):
     graphs["rabbet"] = ours = RabbetGraph(kit.program(name), kit.driver(), arrays)
 
     row = {"seconds": race(graphs), "peer": "torch.compile" if compiled else case.library}
-    row["error"] = formats.relative_error(ours.result(), graphs["peer"].result())
+    row |= judge_race(ours.result(), graphs["peer"].result(), case)
     ours.close()
     if case.flops:
         row["tflops"] = case.flops / row["seconds"]["rabbet"] / 1e12
     if "copy" in graphs:
         row["share_of_copy"] = row["seconds"]["copy"] / row["seconds"]["rabbet"]
-    # Both sides round.
-    if not row["error"] <= 2 * case.tolerance:
-        row["failure"] = "Rabbet and PyTorch disagree"
     return row

@@ -3,91 +3,95 @@
 A tensor repeats a palette of distinct random values, in row-major order. So each element of a
 compiled weight tells its own place in the palette, and the steps between those places are as
 regular as the compiler's strides. The kit holds only the steps, which compress to almost nothing.
+The values are halves, so that a compiler that narrows float32 weights leaves them as they are.
 """
 
 import dataclasses
 import functools
 import hashlib
-import itertools
 import json
 import lzma
 import math
 
 import numpy as np
 
-from rabbet_runtime import artifact
-
 # A prime, so that no stride of a kernel is a multiple of it, and reading the wrong row shows.
 PERIOD = 2039
+ABSENT = -1
+CHUNK = 1 << 16  # So many steps stay in the cache, and their sum in 32 bits.
 
 
 @functools.cache
-def palette(deviation, dtype):
+def palette(deviation):
     """Normal values and their negatives, and zero, which the compiler pads with."""
     generator = np.random.RandomState(0)  # Unlike default_rng, it is the same in every NumPy.
-    draws = np.abs(generator.normal(0, deviation, 4 * PERIOD)).astype(dtype)
+    draws = np.abs(generator.normal(0, deviation, 4 * PERIOD)).astype(np.float16)
     sizes = np.array(list(dict.fromkeys(draws[draws > 0]))[: PERIOD // 2])
-    values = np.concatenate([sizes, -sizes, np.zeros(1, dtype)])
+    values = np.concatenate([sizes, -sizes, np.zeros(1, np.float16)])
     assert values.size == PERIOD
     return generator.permutation(values)
 
 
-class Weights:
-    """Hands out a model's weights in turn, as `convert(array)`. No two start at the same place."""
+@dataclasses.dataclass(frozen=True)
+class Seeded:
+    """A tensor of normal values. Those of a model differ in `number`, and so in their start."""
 
-    def __init__(self, dtype, convert):
-        self.deviations = set()
-        self._dtype, self._convert = dtype, convert
-        self._starts = itertools.count(0, 733)
+    shape: tuple[int, ...]
+    deviation: float
+    number: int = 0
 
-    def normal(self, shape, deviation, mean=0.0):
-        self.deviations.add(deviation)
-        values = np.roll(palette(deviation, self._dtype), next(self._starts)) + mean
-        return self._convert(np.resize(values, shape))
-
-    def layer(self, shape, gain=1.0):
-        """The weight, outputs first, and the bias of a layer that scales its input by `gain`."""
-        weight = self.normal(shape, gain / math.sqrt(math.prod(shape[1:])))
-        return weight, self.normal(shape[:1], 0.1)
+    def astype(self, dtype):
+        values = np.roll(palette(self.deviation), 733 * self.number).astype(dtype)
+        size = math.prod(self.shape)
+        return np.tile(values, size // PERIOD + 1)[:size].reshape(self.shape)
 
 
-def save(program, deviations, dtype, path):
-    """Write `program` with each weight that is all of one palette replaced by its steps."""
+def shrink(program, deviations):
+    """`program`, with each weight that is all of one palette replaced by its steps."""
     weights, recipes = list(program.weights), {}
+    dtypes = {b.index: b.dtype for b in program.buffers if b.space == "weight"}
     for index, weight in enumerate(weights):
-        for deviation in sorted(deviations) if weight.size > PERIOD else ():
-            places = _places(weight, palette(deviation, dtype))
+        if dtypes.get(index) not in ("float16", "float32") or weight.size <= PERIOD:
+            continue
+        for deviation in sorted(deviations):
+            places = _places(weight.view(dtypes[index]), deviation)
             if places is not None:
-                steps = (np.diff(places, prepend=0) % PERIOD).astype(np.uint16)
+                steps = np.diff(places, prepend=np.int16(0)) % PERIOD
                 weights[index] = np.frombuffer(lzma.compress(steps, preset=1), np.uint8)
-                recipes[index] = (deviation, dtype, _digest(weight))
+                recipes[index] = (deviation, dtypes[index], _digest(weight))
                 break
     metadata = {"seeded": json.dumps(recipes)}
-    artifact.write(dataclasses.replace(program, weights=tuple(weights), metadata=metadata), path)
+    return dataclasses.replace(program, weights=tuple(weights), metadata=metadata)
 
 
-def load(path):
-    """The program that `save` was given, bit for bit."""
-    program = artifact.read(path)
+def restore(program):
+    """The program that `shrink` was given, bit for bit."""
     weights = list(program.weights)
     for key, (deviation, dtype, digest) in json.loads(program.metadata["seeded"]).items():
-        steps = np.frombuffer(lzma.decompress(weights[int(key)]), np.uint16)
-        places = np.cumsum(steps, dtype=np.int64) % PERIOD
-        weights[int(key)] = weight = palette(deviation, dtype)[places].view(np.uint8)
+        steps = np.frombuffer(lzma.decompress(weights[int(key)]), np.int16)
+        weights[int(key)] = weight = _walk(steps, palette(deviation).astype(dtype)).view(np.uint8)
         if _digest(weight) != digest:
-            raise RuntimeError(f"{path}: the seed gives other weights here than where it was made")
+            raise RuntimeError("the seed gives other weights here than where the kit was packed")
     return dataclasses.replace(program, weights=tuple(weights))
 
 
-def _places(weight, values):
-    """Where each element is in `values`, or None if one is not there."""
-    if weight.size % values.itemsize:
-        return None
-    bits, known = (array.view(f"u{values.itemsize}") for array in (weight, values))
-    order = np.argsort(known)
-    for sample in (bits[:PERIOD], bits):  # A short sample rules out the other palettes quickly.
-        places = order[np.searchsorted(known[order], sample) % PERIOD]
-        if not np.array_equal(known[places], sample):
+def _walk(steps, values):
+    weight, place = np.empty(steps.size, values.dtype), 0
+    for start in range(0, steps.size, CHUNK):
+        places = (place + np.cumsum(steps[start : start + CHUNK], dtype=np.int32)) % PERIOD
+        weight[start : start + CHUNK], place = values.take(places), places[-1]
+    return weight
+
+
+def _places(weight, deviation):
+    """Where each element is in the palette, or None if one is not there."""
+    by_bits = np.full(1 << 16, ABSENT, np.int16)
+    by_bits[palette(deviation).view(np.uint16)] = np.arange(PERIOD)
+    for sample in (weight[:PERIOD], weight):  # A short sample rules out other palettes quickly.
+        with np.errstate(over="ignore"):
+            halves = sample.astype(np.float16, copy=False)
+        places = by_bits[halves.view(np.uint16)]
+        if places.min() == ABSENT or not (halves is sample or np.array_equal(halves, sample)):
             return None
     return places
 

@@ -194,19 +194,43 @@ def outcome(run, inputs):
         return None
 
 
-def _explained(actual, samples):
-    """For each element, whether it is as near to the first sample as the others are."""
+def _slack(samples):
+    """For each element, how far from the first sample a result may be. Infinity allows anything."""
     samples = np.stack(samples)
-    if not is_float(actual):
-        return (samples != samples[0]).any(0) | (actual == samples[0])
-    tiny = float(ml_dtypes.finfo(actual.dtype).tiny)
-    actual, samples = actual.astype(float), samples.astype(float)
+    if not is_float(samples):
+        return np.where((samples != samples[0]).any(0), np.inf, 0)
+    tiny = float(ml_dtypes.finfo(samples.dtype).tiny)
+    samples = samples.astype(float)
     is_same = (samples == samples[0]) | (np.isnan(samples) & np.isnan(samples[0]))
     spread = np.nan_to_num(np.where(is_same, 0, abs(samples - samples[0])), nan=np.inf).max(0)
-    slack = 3 * spread + tiny * (samples.shape[0] > 1)
-    is_near = abs(actual - samples[0]) <= slack
-    is_wild = spread >= np.finfo(float).max
-    return is_wild | is_near | (actual == samples[0]) | (np.isnan(actual) & np.isnan(samples[0]))
+    return np.asarray(3 * spread + tiny * (samples.shape[0] > 1))
+
+
+def _explained(actual, samples):
+    """For each element, whether it is as near to the first sample as the others are."""
+    slack = _slack(samples)
+    if not is_float(actual):
+        return np.isinf(slack) | (actual == samples[0])
+    actual, first = actual.astype(float), samples[0].astype(float)
+    is_near = np.isinf(slack) | (abs(actual - first) <= slack)
+    return is_near | (actual == first) | (np.isnan(actual) & np.isnan(first))
+
+
+def bounds(graph, inputs, runs):
+    """The reference's outputs, each with its slack, for a check elsewhere; None if it refuses.
+
+    An output whose shape depends on rounding is left out.
+    """
+    with np.errstate(all="ignore"):
+        expected = outcome(graph.evaluate, inputs)
+        if expected is None:
+            return None
+        samples = [expected, *filter(None, _scatter(graph, inputs, runs))]
+        return {
+            name: (array, _slack([sample[name] for sample in samples]))
+            for name, array in expected.items()
+            if all(sample[name].shape == array.shape for sample in samples)
+        }
 
 
 def _departure(actual, samples):

@@ -157,6 +157,13 @@ def build(table, sizes):
     return graph
 
 
+def inputs_of(table, sizes):
+    inputs = {"sizes": np.zeros(tuple(sizes.values()), bool)}
+    for number, case in enumerate(table):
+        inputs |= {f"{number}.{name}": array for name, array in case.arrays(sizes).items()}
+    return inputs
+
+
 def check(table, prepare, shapes):
     """Compare every case with NumPy. `prepare` makes a graph into a function of its inputs."""
     if shapes == "free":
@@ -167,10 +174,7 @@ def check(table, prepare, shapes):
         run = prepare(build(table, rounds[0]))
     faults = []
     for sizes in rounds:
-        inputs = {"sizes": np.zeros(tuple(sizes.values()), bool)}
-        for number, case in enumerate(table):
-            inputs |= {f"{number}.{name}": array for name, array in case.arrays(sizes).items()}
-        outputs = run(inputs)
+        outputs = run(inputs_of(table, sizes))
         for number, case in enumerate(table):
             expected = case.expect(sizes)
             assert f"{number}:{len(expected)}" not in outputs, case
@@ -180,20 +184,24 @@ def check(table, prepare, shapes):
     assert not faults, "\n".join(faults)
 
 
+def slack(expected, case):
+    """How far from each element of `expected` a result may be."""
+    if expected.dtype.name not in FLOATS:
+        return np.zeros(expected.shape)
+    limits, size = ml_dtypes.finfo(expected.dtype), abs(expected.astype(float))
+    ulps = min(case.ulps, 2) if expected.itemsize == 2 else case.ulps
+    unit = float(limits.eps) * np.maximum(size, case.floor) + float(limits.tiny)
+    return ulps * np.where(np.isfinite(size), unit, 0)
+
+
 def _difference(actual, expected, case):
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"{actual.dtype}{actual.shape} instead of {expected.dtype}{expected.shape}"
     with np.errstate(all="ignore"):
         agrees = actual == expected
         if expected.dtype.name in FLOATS:
-            limits, a, b = (
-                ml_dtypes.finfo(expected.dtype),
-                actual.astype(float),
-                expected.astype(float),
-            )
-            ulps = min(case.ulps, 2) if expected.itemsize == 2 else case.ulps
-            slack = ulps * (float(limits.eps) * np.maximum(abs(b), case.floor) + float(limits.tiny))
-            agrees = agrees | (np.isnan(a) & np.isnan(b)) | (np.isfinite(b) & (abs(a - b) <= slack))
+            a, b = actual.astype(float), expected.astype(float)
+            agrees = agrees | (np.isnan(a) & np.isnan(b)) | (abs(a - b) <= slack(expected, case))
     if agrees.all():
         return None
     where = tuple(np.argwhere(~agrees)[0].tolist())
