@@ -18,9 +18,15 @@ class DeviceArray:
     Give it to a model as an input, or to any library's `from_dlpack`. Neither makes a copy.
     """
 
-    def __init__(self, view: dlpack.View, download: Callable[[], Array]) -> None:
+    def __init__(
+        self,
+        view: dlpack.View,
+        download: Callable[[], Array],
+        on_lend: Callable[[], None] = lambda: None,
+    ) -> None:
         self._view = view
         self._download = download
+        self._on_lend = on_lend
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,6 +72,8 @@ class DeviceArray:
             view = on_host(self.numpy())._view
         if view.place[0] == dlpack.EXTENSION:
             raise BufferError("other libraries cannot read the simulator's memory; call numpy()")
+        if view is self._view:
+            self._on_lend()
         return dlpack.lend(view, max_version)
 
     def __repr__(self) -> str:

@@ -5,6 +5,8 @@ signatures and numbers here are those of cuda.h.
 """
 
 import ctypes
+import os
+import subprocess
 import sys
 import threading
 import traceback
@@ -20,6 +22,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from pathlib import Path
 
 from rabbet_runtime.cuda.driver import TensorMap
 from rabbet_runtime.errors import DeviceError
@@ -27,7 +30,7 @@ from rabbet_runtime.sim import SimulatedDriver
 
 INVALID_VALUE, NOT_INITIALIZED, NO_DEVICE, INVALID_CONTEXT = 1, 3, 100, 201
 OUT_OF_MEMORY, INVALID_PTX, NOT_FOUND, LAUNCH_FAILED, CAPTURE_INVALIDATED = 2, 218, 500, 719, 901
-UNKNOWN = 999
+CAPTURE_UNSUPPORTED, UNKNOWN = 900, 999
 CONTEXT = 0xC0DE0
 DTYPES = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 DTYPES += ["bfloat16", "float32_ftz", "tfloat32"]
@@ -164,6 +167,10 @@ class Shim:
     def cuStreamSynchronize(self, stream):
         self.device.synchronize(stream)
 
+    @api(error=CAPTURE_UNSUPPORTED)
+    def cuCtxSynchronize(self):
+        self.device.synchronize_device()
+
     @api(Address, Address, c_size_t, Handle)
     def cuMemcpyHtoDAsync(self, destination, source, size, stream):
         self.device.copy_to_device(destination, source, size, stream)
@@ -248,8 +255,16 @@ class Shim:
         self.device.destroy_graph(executable)
 
 
+def build(folder):
+    """Compile the stand-in into `folder`, and return its path."""
+    path, source = folder / "libcuda.so.1", Path(__file__).with_suffix(".c")
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", path], check=True)
+    return path
+
+
 def install(library_path, arch="sm_90", devices=1):
-    """Load the stand-in that was built from libcuda_shim.c, before the first driver call."""
+    """Load the stand-in that `build` made, before the first driver call."""
     shim = Shim(arch, devices)
     shim.finder = CFUNCTYPE(c_void_p, c_char_p, c_int)(shim.find)
     library = ctypes.CDLL(library_path)

@@ -1,11 +1,11 @@
 """DLPack in and out: on the CPU, on the simulator, and through NVIDIA's bindings over the shim."""
 
+import ctypes
 import gc
 import os
 import subprocess
 import sys
 import weakref
-from pathlib import Path
 
 import libcuda_shim
 import ml_dtypes
@@ -15,10 +15,11 @@ import pytest
 import rabbet
 from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import as_input
+from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.cuda.nvidia import NvidiaDriver
 from rabbet_runtime.device_array import on_host
+from rabbet_runtime.sim import SimulatedDriver
 
-HERE = Path(__file__).parent
 X = np.float32([3, -1, 4, -1, 5, -9])
 
 
@@ -123,6 +124,49 @@ def test_the_simulator_keeps_its_memory_to_itself():
             doubling(**options)(result)
 
 
+class Consumer:
+    """Another library, which reads a result on a stream of its own and drops it at once."""
+
+    def __init__(self):
+        self.driver = driver = SimulatedDriver()
+        program = doubling(device="sim", arch="sm_80")._general
+        self.executor = CudaExecutor(program, driver, gpu=0)
+        with driver.current():
+            self.stream, self.pinned = driver.create_stream(), driver.allocate_pinned(X.nbytes)
+
+    def take(self):
+        view = dlpack.borrow(self.executor.run_on_device([X])[0])
+        with self.driver.current():
+            self.driver.copy_to_host(self.pinned, view.address, X.nbytes, self.stream)
+        return view
+
+    def check(self, address):
+        """The copy was right, and its source has been freed."""
+        with self.driver.current():
+            self.driver.synchronize(self.stream)
+            with pytest.raises(rabbet.DeviceError, match="not within a device allocation"):
+                self.driver.memset(address, 0, 1, self.stream)
+        assert ctypes.string_at(self.pinned, X.nbytes) == (2 * X).tobytes()
+
+
+def test_a_result_is_not_freed_under_its_consumer():
+    consumer = Consumer()
+    consumer.check(consumer.take().address)
+
+
+def test_a_result_that_is_dropped_during_a_capture_is_freed_later():
+    consumer = Consumer()
+    driver, view = consumer.driver, consumer.take()
+    address = view.address
+    with driver.current():
+        driver.begin_capture(stream := driver.create_stream())
+        del view
+        with pytest.raises(rabbet.DeviceError, match="invalidated"):
+            driver.end_capture(stream)
+    consumer.take()
+    consumer.check(address)
+
+
 class GpuTensor:
     """Another library's tensor. Its elements arrive only once the consumer's stream has run."""
 
@@ -168,6 +212,10 @@ def check_a_gpu(shim):
         with pytest.raises(rabbet.InputError, match=problem):
             model(tensor)
 
+    waits = shim.calls["cuCtxSynchronize"]
+    model(model.run_on_device({"x": X})["y"])
+    assert shim.calls["cuCtxSynchronize"] == waits  # no other library has seen that result
+
     capsule, frees = result.__dlpack__(stream=7), shim.calls["cuMemFree"]
     del result
     assert shim.calls["cuMemFree"] == frees
@@ -176,10 +224,7 @@ def check_a_gpu(shim):
 
 
 def test_gpu_tensors_through_the_bindings(tmp_path):
-    pytest.importorskip("cuda.bindings")
-    library = tmp_path / "libcuda.so.1"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run(["cc", *flags, HERE / "libcuda_shim.c", "-o", library], check=True)
+    library = libcuda_shim.build(tmp_path)
     environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
     subprocess.run([sys.executable, __file__, library], env=environment, check=True)
 

@@ -134,10 +134,12 @@ class LoadedProgram:
     def _upload_weights(self, region: Region) -> None:
         weights = self._program.weights
         self._place("weight", region, range(len(weights)), [weight.size for weight in weights])
-        for weight, device in zip(weights, region.addresses, strict=True):
-            if weight.size:
-                self._driver.copy_to_device(device, address_of(weight), weight.size, self.stream)
-        self._driver.synchronize(self.stream)
+        try:
+            for weight, device in zip(weights, region.addresses, strict=True):
+                if size := weight.size:
+                    self._driver.copy_to_device(device, address_of(weight), size, self.stream)
+        finally:  # after a failure the memory is freed, and earlier copies may be under way
+            self._driver.synchronize(self.stream)
 
     def _launch(self, step: Launch, values: Mapping[str, int]) -> None:
         x, y, z = _evaluate_all(step.grid, values)

@@ -53,13 +53,13 @@ class Driver(Protocol):
         """Return the address of `size` > 0 uninitialised device bytes, aligned to 256."""
 
     def free(self, address: int) -> None:
-        """Free what `allocate` returned."""
+        """Free what `allocate` returned. It may not wait for queued work, so none may use it."""
 
     def allocate_pinned(self, size: int) -> int:
         """Return the address of `size` > 0 bytes of page-locked host memory."""
 
     def free_pinned(self, address: int) -> None:
-        """Free what `allocate_pinned` returned."""
+        """Free what `allocate_pinned` returned. No queued work may use it."""
 
     def create_stream(self) -> int:
         """Return a stream that does not synchronise with the default stream."""
@@ -69,6 +69,9 @@ class Driver(Protocol):
 
     def synchronize(self, stream: int) -> None:
         """Wait for everything queued on `stream`."""
+
+    def synchronize_device(self) -> None:
+        """Wait for every stream, other libraries' too. During any capture, both of them fail."""
 
     def copy_to_device(self, destination: int, source: int, size: int, stream: int) -> None:
         """Queue a copy from host memory, which must not change until `synchronize`."""

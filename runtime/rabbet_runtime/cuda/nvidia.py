@@ -133,6 +133,9 @@ class NvidiaDriver:
     def synchronize(self, stream: int) -> None:
         _call("cuStreamSynchronize", stream)
 
+    def synchronize_device(self) -> None:
+        _call("cuCtxSynchronize")
+
     def copy_to_device(self, destination: int, source: int, size: int, stream: int) -> None:
         _call("cuMemcpyHtoDAsync", destination, source, size, stream)
 

@@ -13,22 +13,52 @@ from rabbet_runtime import dlpack
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.resources import Resources
 from rabbet_runtime.device_array import DeviceArray
+from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.memory import Array, address_of
 from rabbet_runtime.sizing import new_output
+
+# Lent memory whose wait failed, by device. The next wait that succeeds frees it.
+_postponed: dict[dlpack.Place, list[Resources]] = {}
 
 
 def new_result(
     driver: Driver, place: dlpack.Place, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> DeviceArray:
     """An uninitialised result. The driver's context must be current."""
-    # Not pooled: a consumer may drop its tensor while its own kernels are still queued to read it,
-    # and only the driver's `free` waits for those.
-    resources = Resources(driver)
-    size = max(math.prod(shape) * dtype.itemsize, 1)
-    address = resources.hold(driver.allocate(size), driver.free)
-    view = dlpack.View(place, address, shape, dtype, owner=None)
-    weakref.finalize(view, resources.close).atexit = False
-    return DeviceArray(view, partial(_download, driver, view))
+    memory = _ResultMemory(driver, place, max(math.prod(shape) * dtype.itemsize, 1))
+    view = dlpack.View(place, memory.address, shape, dtype, owner=None)
+    weakref.finalize(view, memory.free).atexit = False
+    return DeviceArray(view, partial(_download, driver, view), memory.lend)
+
+
+class _ResultMemory:
+    """Another library may drop its tensor while its kernels are still queued to use it.
+
+    DLPack does not say on which streams, and `cuMemFree` need not wait for any. So memory that has
+    been lent is freed only after a wait for the whole device. Our own calls leave nothing queued.
+    """
+
+    def __init__(self, driver: Driver, place: dlpack.Place, size: int) -> None:
+        self._resources, self._place = Resources(driver), place
+        self._is_lent = False
+        self.address = self._resources.hold(driver.allocate(size), driver.free)
+
+    def lend(self) -> None:
+        self._is_lent = True
+
+    def free(self) -> None:
+        dropped = [self._resources]
+        if self._is_lent:
+            dropped += _postponed.pop(self._place, [])
+            driver = self._resources.driver
+            try:
+                with driver.current():
+                    driver.synchronize_device()
+            except DeviceError:  # as while a stream is being captured
+                _postponed.setdefault(self._place, []).extend(dropped)
+                return
+        for resources in dropped:
+            resources.close()
 
 
 def _download(driver: Driver, view: dlpack.View) -> Array:

@@ -1,7 +1,7 @@
 """The CUDA driver interface over a simulated device.
 
 Work waits in its stream until something forces it to run, as late as a GPU would be allowed to
-run it, so that a missing `synchronize` gives stale data here too.
+run it, so that a missing `synchronize` gives stale data here too. Freeing memory forces nothing.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ class SimulatedDriver:
         return self._memory.allocate(size)
 
     def free(self, address: int) -> None:
-        self._finish_all("free")
+        self._forbid_capture("free")
         self._memory.free(address)
 
     def allocate_pinned(self, size: int) -> int:
@@ -112,7 +112,7 @@ class SimulatedDriver:
         return pages.ctypes.data
 
     def free_pinned(self, address: int) -> None:
-        self._finish_all("free_pinned")
+        self._forbid_capture("free_pinned")
         self._find(self._pinned, address, "pinned allocation")
         del self._pinned[address]
 
@@ -153,7 +153,7 @@ class SimulatedDriver:
 
     def _copy_pinned(self, start: int, pages: npt.NDArray[np.uint8], copy: _Work) -> None:
         if self._pinned.get(start) is not pages:
-            raise DeviceError("a graph copies pinned memory that has been freed")
+            raise DeviceError("a copy uses pinned memory that has been freed")
         copy()
 
     # Streams
@@ -176,6 +176,12 @@ class SimulatedDriver:
         if fault:
             raise fault
 
+    def synchronize_device(self) -> None:
+        for stream in self._streams.values():
+            if stream.capture:
+                raise self._violate(stream.capture, "synchronize_device")
+        self._finish_all("synchronize_device")
+
     def _queue(self, handle: int, *work: _Work) -> None:
         stream = self._find(self._streams, handle, "stream")
         (stream.capture.work if stream.capture else stream.queue).extend(work)
@@ -190,7 +196,7 @@ class SimulatedDriver:
             stream.fault = fault
 
     def _finish_all(self, call: str) -> None:
-        """The implicit synchronisation of a call that releases something."""
+        """Run all queued work. A fault waits for its own stream's `synchronize`."""
         self._forbid_capture(call)
         for stream in list(self._streams.values()):
             self._drain(stream)
