@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +16,7 @@ from rabbet_runtime.cuda.nvidia import NvidiaDriver
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.sim import SimulatedDriver
 
-HERE = Path(__file__).parent
+OLDEST_BINDINGS = Path(sys.prefix, "cuda-bindings/12.8")  # `make test` installs them
 INCREMENT = kernel(
     "mad.wide.u32 %a0, %t, 4, %a0; ld.u32 %r0, [%a0]; add.u32 %r0, %r0, 1; st.u32 [%a0], %r0;",
     arch="sm_75",
@@ -26,6 +25,7 @@ ONE, WARP = (1, 1, 1), (32, 1, 1)
 
 
 def gpu_available():
+    """Never ask on import: cuda-bindings 12.8 seeks the driver once, and would miss the shim."""
     try:
         NvidiaDriver()
     except DeviceError:
@@ -58,7 +58,7 @@ def graphs_replay_copies_and_launches(driver):
         host[:] = np.arange(32)
         driver.launch_graph(graph, stream)
         driver.launch_graph(graph, stream)
-        driver.synchronize(stream)
+        driver.synchronize_device()
         assert host.tolist() == [4, 0, *range(6, 36)]
         driver.destroy_graph(graph)
         driver.free(first)
@@ -115,13 +115,13 @@ def test_simulated(clause):
     clause(SimulatedDriver("sm_90"))
 
 
-@pytest.mark.skipif(not gpu_available(), reason="needs a GPU")
+@pytest.mark.skipif("not gpu_available()", reason="needs a GPU")
 @pytest.mark.parametrize("clause", CONTRACT)
 def test_on_a_gpu(clause):
     clause(NvidiaDriver())
 
 
-@pytest.mark.skipif(gpu_available(), reason="needs a machine without a GPU")
+@pytest.mark.skipif("gpu_available()", reason="needs a machine without a GPU")
 def test_no_driver_suggests_the_simulator():
     with pytest.raises(DeviceError, match='device="sim"'):
         NvidiaDriver()
@@ -205,22 +205,26 @@ def persistent_grid_fits_the_device(library):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("shim") / "libcuda.so.1"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    compiler = os.environ.get("CC", "cc")
-    subprocess.run([compiler, *flags, HERE / "libcuda_shim.c", "-o", path], check=True)
-    return path
+    return libcuda_shim.build(tmp_path_factory.mktemp("shim"))
 
 
 @pytest.mark.parametrize(
     "scenario",
     [every_call, driver_without_a_device, compiled_model, persistent_grid_fits_the_device],
 )
-def test_through_the_real_bindings(scenario, library):
-    command = [sys.executable, __file__, scenario.__name__, library]
+@pytest.mark.parametrize("bindings", ["installed", "oldest"])
+def test_through_the_real_bindings(scenario, bindings, library):
+    command = [sys.executable, __file__, scenario.__name__, library, bindings]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and not done.stderr, done.stderr
 
 
 if __name__ == "__main__":
+    if sys.argv[3] == "oldest":
+        import cuda
+
+        cuda.__path__ = [str(OLDEST_BINDINGS / "cuda"), *cuda.__path__]
+        import cuda.bindings
+
+        assert cuda.bindings.__version__ == "12.8.0", f"{OLDEST_BINDINGS} is missing"
     globals()[sys.argv[1]](sys.argv[2])
