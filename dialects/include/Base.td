@@ -57,7 +57,8 @@ def Rabbet_CommonRules {
     Rule<"op.choice", "A `kind` or a `predicate` is one of those that the op lists.">,
     Rule<"op.result-type", "Declared results are exactly the inferred ones, in number, shape and encoding.">,
     Rule<"op.result-dtype", "A declared result has the inferred dtype.">,
-    Rule<"op.unbound-symbol", "Every symbol is in a function's argument types, or is bound by `rabbet.bind`.">
+    Rule<"op.unbound-symbol", "Every symbol is in a function's argument types, or is bound by `rabbet.bind`.">,
+    Rule<"op.symbol-range", "A range on a symbol, as in `n[to 512]`, is one that the shape of an input has.">
   ];
 }
 

@@ -1,4 +1,4 @@
-// Extents: polynomials over symbols and floor divisions, in normal form.
+// Extents: polynomials over symbols, floor divisions and minima, in normal form.
 //
 // This is the twin of rabbet_runtime/extent.py. The two simplify and print alike, so an extent
 // crosses between them as text and keeps its identity.
@@ -11,6 +11,7 @@
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/StringRef.h"
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -20,8 +21,18 @@
 
 namespace rabbet {
 
-/// A symbol, or a floor division that does not simplify.
+/// A symbol, or a floor division or a minimum that does not simplify.
 struct Atom;
+
+/// The multiples of `divisor` from `least` to `most`, inclusive.
+struct Range {
+  int64_t least = 0;
+  std::optional<int64_t> most;
+  int64_t divisor = 1;
+
+  /// Moves the ends to multiples. Returns false if no size lies between them.
+  bool normalise();
+};
 
 /// A product of atoms, sorted by their text.
 struct Monomial {
@@ -36,9 +47,9 @@ struct Measure {
   size_t terms = 0;       // counting a constant that is not 0
   size_t factors = 0;     // in the longest term
   size_t characters = 0;  // in all of the factors
-  unsigned depth = 0;     // of divisions within divisions
+  unsigned depth = 0;     // of divisions and minima within one another
   double weight = 0;      // the sum of the coefficients' magnitudes
-  double innerWeight = 0; // the greatest weight of a dividend or a divisor
+  double innerWeight = 0; // the greatest weight of an operand of one of those
 };
 
 /// An integer, or an expression over symbols that are each at least 0.
@@ -48,11 +59,13 @@ struct Measure {
 class Extent {
 public:
   Extent(int64_t value = 0) : constant(value), tooLarge(value == INT64_MIN) {}
-  static Extent symbol(llvm::StringRef name);
+  static Extent symbol(llvm::StringRef name, const Range &range = {});
 
   bool isTooLarge() const { return tooLarge; }
   std::optional<int64_t> asConstant() const;
-  void forEachSymbol(llvm::function_ref<void(llvm::StringRef)> visit) const;
+  /// Gives each symbol's name, and its text if it has a range.
+  using SymbolVisitor = llvm::function_ref<void(llvm::StringRef name, llvm::StringRef ranged)>;
+  void forEachSymbol(SymbolVisitor visit) const;
   std::string str() const;
   Measure measure() const;
 
@@ -61,6 +74,8 @@ public:
   Extent operator*(const Extent &other) const;
   /// Gives 0 for a divisor of 0.
   Extent floorDiv(const Extent &divisor) const;
+  Extent min(const Extent &other) const;
+  Extent max(const Extent &other) const { return *this + other - min(other); }
 
   bool operator==(const Extent &other) const;
   bool operator!=(const Extent &other) const { return !(*this == other); }
@@ -73,14 +88,16 @@ private:
   struct Division;
 
   static Extent of(std::shared_ptr<const Atom> atom);
-  static Extent quotient(const Extent &dividend, const Extent &divisor);
+  static Extent compound(bool isMinimum, const Extent &left, const Extent &right);
   void add(const Monomial &monomial, int64_t coefficient);
   Extent limited() const;
   std::vector<Term> sortedTerms() const;
   std::string groupedStr() const;
   Division divide(const Extent &divisor) const;
+  std::array<Extent, 2> cases(const std::shared_ptr<const Atom> &minimum) const;
   bool liesBelow(const Extent &bound) const;
   bool isNonNegative(int &steps) const;
+  bool isNonNegativeByCases(int &steps) const;
 
   std::map<Monomial, int64_t> terms; // no coefficient is 0, and no monomial is empty
   int64_t constant;

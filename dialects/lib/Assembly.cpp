@@ -32,6 +32,21 @@ static ParseResult refuseLargeExtent(AsmParser &parser, SMLoc where) {
                                  "expression. Give some of the symbols fixed values.");
 }
 
+/// range ::= `[` (`from` integer)? (`to` integer)? (`by` integer)? `]`
+static ParseResult parseOptionalRange(AsmParser &parser, Range &range) {
+  SMLoc where = parser.getCurrentLocation();
+  if (failed(parser.parseOptionalLSquare()))
+    return success();
+  auto has = [&](StringRef word) { return succeeded(parser.parseOptionalKeyword(word)); };
+  if ((has("from") && parser.parseInteger(range.least)) ||
+      (has("to") && parser.parseInteger(range.most.emplace())) ||
+      (has("by") && parser.parseInteger(range.divisor)) || parser.parseRSquare())
+    return failure();
+  if (!range.normalise())
+    return parser.emitError(where, "no size lies in this range");
+  return success();
+}
+
 static ParseResult parseFactor(AsmParser &parser, Extent &factor, int depth) {
   SMLoc where = parser.getCurrentLocation();
   if (depth > kMaxParentheses)
@@ -49,7 +64,17 @@ static ParseResult parseFactor(AsmParser &parser, Extent &factor, int depth) {
   if (succeeded(parser.parseOptionalKeywordOrString(&name))) {
     if (name.empty() || !isText(name))
       return parser.emitError(where, "a symbol's name must be UTF-8 text, and not empty");
-    factor = Extent::symbol(name);
+    if ((name == "min" || name == "max") && succeeded(parser.parseOptionalLParen())) {
+      Extent a, b;
+      if (parseSum(parser, a, depth + 1) || parser.parseComma() || parseSum(parser, b, depth + 1))
+        return failure();
+      factor = name == "min" ? a.min(b) : a.max(b);
+      return parser.parseRParen();
+    }
+    Range range;
+    if (parseOptionalRange(parser, range))
+      return failure();
+    factor = Extent::symbol(name, range);
     return success();
   }
   APInt number;

@@ -123,7 +123,7 @@ LogicalResult inferCheckIndex(Inference &op) { return checkScalar(op); }
 //
 // Most of the module is not yet verified when this runs, so nothing about it is taken on trust.
 
-using Visitor = function_ref<void(StringRef)>;
+using Visitor = Extent::SymbolVisitor;
 
 static Attribute encodingOf(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
@@ -165,10 +165,14 @@ static LogicalResult verifySymbols(Operation *root) {
       functions.push_back(op);
   });
 
-  llvm::StringSet<> bound;
-  auto bind = [&](StringRef name) { bound.insert(name); };
+  // Proofs rely on ranges, and a call checks only those of the inputs.
+  llvm::StringSet<> bound, checkedRanges;
+  auto bind = [&](StringRef name, StringRef) { bound.insert(name); };
   for (Operation *entry : possibleEntries(functions))
-    forEachArgumentSymbol(entry, bind);
+    forEachArgumentSymbol(entry, [&](StringRef name, StringRef ranged) {
+      bound.insert(name);
+      checkedRanges.insert(ranged);
+    });
   for (Operation *op : ours) {
     auto symbol = isNamed(op, "rabbet.bind") ? op->getAttrOfType<StringAttr>("symbol") : nullptr;
     if (symbol && !symbol.empty() && !bound.insert(symbol).second)
@@ -180,16 +184,22 @@ static LogicalResult verifySymbols(Operation *root) {
 
   // A symbol in a result type comes from an operand or an attribute, so attributes are enough.
   for (Operation *op : ours) {
-    std::string unbound;
+    std::string unbound, unchecked;
     for (NamedAttribute attribute : op->getAttrs())
-      forEachSymbol(attribute.getValue(), [&](StringRef name) {
+      forEachSymbol(attribute.getValue(), [&](StringRef name, StringRef ranged) {
         if (!bound.contains(name))
           unbound = name;
+        else if (!ranged.empty() && !checkedRanges.contains(ranged))
+          unchecked = ranged;
       });
     if (!unbound.empty())
       return Refusal(op->getLoc(), op->getName().getStringRef(), "op.unbound-symbol",
                      "Use it in the shape of an input, or compute it and bind it.")
              << "nothing binds the symbol " << Extent::symbol(unbound);
+    if (!unchecked.empty())
+      return Refusal(op->getLoc(), op->getName().getStringRef(), "op.symbol-range",
+                     "Write the symbol as the shape of an input has it.")
+             << "no input gives the range in " << unchecked;
   }
   return success();
 }

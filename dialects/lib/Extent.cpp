@@ -17,15 +17,21 @@ constexpr size_t kMaxText = 1 << 20;
 constexpr unsigned kMaxDepth = 24;
 // A proof branches, so it is cut off. Extents of real models need a few dozen steps.
 constexpr int kProofSteps = 400;
+constexpr size_t kMaxMinima = 6; // in one step of a proof, which each of them splits in two
+constexpr int64_t kLargestSize = int64_t(1) << 47;
 
 struct Atom {
+  enum Kind { Symbol, Quotient, Minimum } kind;
   std::string text;
-  std::string name; // empty for a quotient
-  Extent dividend, divisor;
+  std::string name; // of a symbol
+  Range range;      // of a symbol
+  Extent left, right;
   unsigned depth = 0;
   double weight = 0;
+  std::string whole; // for a symbol over its own divisor, that symbol's text
 
-  bool isQuotient() const { return name.empty(); }
+  bool isQuotient() const { return kind == Quotient; }
+  bool hasRange() const { return range.least || range.most || range.divisor != 1; }
 };
 
 using AtomPointer = std::shared_ptr<const Atom>;
@@ -38,6 +44,14 @@ struct Extent::Division {
 static Extent tooLargeExtent() { return INT64_MIN; }
 static bool textBefore(const AtomPointer &a, const AtomPointer &b) { return a->text < b->text; }
 static bool sameText(const AtomPointer &a, const AtomPointer &b) { return a->text == b->text; }
+
+/// The order in which a proof replaces atoms. The longest cannot be part of another.
+static bool replacedBefore(const AtomPointer &a, const AtomPointer &b) {
+  auto rank = [](const AtomPointer &atom) {
+    return std::tuple(atom->kind != Atom::Symbol, atom->text.size(), llvm::StringRef(atom->text));
+  };
+  return rank(a) > rank(b);
+}
 
 bool Monomial::operator<(const Monomial &other) const {
   return std::lexicographical_compare(factors.begin(), factors.end(), other.factors.begin(),
@@ -65,16 +79,53 @@ static std::string symbolText(llvm::StringRef name) {
   return text + '"';
 }
 
-Extent Extent::symbol(llvm::StringRef name) {
-  return of(std::make_shared<Atom>(Atom{symbolText(name), name.str(), 0, 0}));
+bool Range::normalise() {
+  for (int64_t number : {least, most.value_or(0), divisor})
+    if (number < 0 || number > kLargestSize || divisor == 0)
+      return false;
+  least = (least + divisor - 1) / divisor * divisor;
+  if (most)
+    *most -= *most % divisor;
+  return least <= most.value_or(least);
 }
 
-Extent Extent::quotient(const Extent &dividend, const Extent &divisor) {
-  Measure a = dividend.measure(), b = divisor.measure();
-  unsigned depth = std::max(a.depth, b.depth) + 1;
-  double weight = std::max({a.weight, a.innerWeight, b.weight, b.innerWeight});
-  std::string text = dividend.groupedStr() + " floordiv " + divisor.groupedStr();
-  return of(std::make_shared<Atom>(Atom{text, "", dividend, divisor, depth, weight}));
+static std::string rangeText(const Range &range) {
+  std::vector<std::string> parts;
+  if (range.least)
+    parts.push_back("from " + std::to_string(range.least));
+  if (range.most)
+    parts.push_back("to " + std::to_string(*range.most));
+  if (range.divisor != 1)
+    parts.push_back("by " + std::to_string(range.divisor));
+  return parts.empty() ? "" : "[" + llvm::join(parts, " ") + "]";
+}
+
+Extent Extent::symbol(llvm::StringRef name, const Range &range) {
+  auto atom = std::make_shared<Atom>();
+  atom->kind = Atom::Symbol;
+  atom->text = symbolText(name) + rangeText(range);
+  atom->name = name;
+  atom->range = range;
+  // A multiple of 8 is 8 * (n floordiv 8), so whatever looks at coefficients sees its divisor.
+  return range.divisor == 1 ? of(atom) : compound(false, of(atom), range.divisor) * range.divisor;
+}
+
+Extent Extent::compound(bool isMinimum, const Extent &left, const Extent &right) {
+  Measure a = left.measure(), b = right.measure();
+  auto atom = std::make_shared<Atom>();
+  atom->kind = isMinimum ? Atom::Minimum : Atom::Quotient;
+  atom->text = isMinimum ? "min(" + left.str() + ", " + right.str() + ")"
+                         : left.groupedStr() + " floordiv " + right.groupedStr();
+  atom->left = left;
+  atom->right = right;
+  atom->depth = std::max(a.depth, b.depth) + 1;
+  atom->weight = std::max({a.weight, a.innerWeight, b.weight, b.innerWeight});
+  if (!isMinimum && !left.terms.empty()) {
+    const AtomPointer &first = left.terms.begin()->first.factors.front();
+    if (right == first->range.divisor && left == of(first))
+      atom->whole = first->text;
+  }
+  return of(atom);
 }
 
 Extent Extent::of(AtomPointer atom) {
@@ -107,13 +158,13 @@ bool Extent::operator==(const Extent &other) const {
   return !tooLarge && !other.tooLarge && constant == other.constant && terms == other.terms;
 }
 
-void Extent::forEachSymbol(llvm::function_ref<void(llvm::StringRef)> visit) const {
+void Extent::forEachSymbol(SymbolVisitor visit) const {
   for (const auto &[monomial, coefficient] : terms) {
     for (const AtomPointer &atom : monomial.factors) {
-      if (!atom->isQuotient())
-        visit(atom->name);
-      atom->dividend.forEachSymbol(visit);
-      atom->divisor.forEachSymbol(visit);
+      if (atom->kind == Atom::Symbol)
+        visit(atom->name, atom->hasRange() ? llvm::StringRef(atom->text) : "");
+      atom->left.forEachSymbol(visit);
+      atom->right.forEachSymbol(visit);
     }
   }
 }
@@ -152,13 +203,21 @@ std::string Extent::str() const {
   if (terms.empty())
     return std::to_string(constant);
   std::string text;
-  for (const auto &[monomial, coefficient] : sortedTerms()) {
+  for (auto &[monomial, coefficient] : sortedTerms()) {
     std::vector<std::string> factors;
-    if (std::abs(coefficient) != 1 || monomial.factors.empty())
-      factors.push_back(std::to_string(std::abs(coefficient)));
     bool alone = monomial.factors.size() == 1 && coefficient == 1;
-    for (const AtomPointer &atom : monomial.factors)
-      factors.push_back(alone || !atom->isQuotient() ? atom->text : "(" + atom->text + ")");
+    for (const AtomPointer &atom : monomial.factors) {
+      if (!atom->isQuotient() || alone) {
+        factors.push_back(atom->text);
+      } else if (!atom->whole.empty() && coefficient % atom->right.constant == 0) {
+        coefficient /= atom->right.constant;
+        factors.push_back(atom->whole);
+      } else {
+        factors.push_back("(" + atom->text + ")");
+      }
+    }
+    if (std::abs(coefficient) != 1 || factors.empty())
+      factors.insert(factors.begin(), std::to_string(std::abs(coefficient)));
     if (coefficient < 0)
       text += text.empty() ? "-" : " - ";
     else if (!text.empty())
@@ -170,8 +229,12 @@ std::string Extent::str() const {
 
 std::string Extent::groupedStr() const {
   bool isSimple = terms.empty() && constant >= 0;
-  if (terms.size() == 1 && constant == 0 && measure().depth == 0)
-    isSimple = terms.begin()->first.factors.size() == 1 && terms.begin()->second == 1;
+  if (terms.size() == 1 && constant == 0 && terms.begin()->first.factors.size() == 1) {
+    const Atom &atom = *terms.begin()->first.factors.front();
+    int64_t coefficient = terms.begin()->second;
+    isSimple = atom.whole.empty() ? atom.kind == Atom::Symbol && coefficient == 1
+                                  : atom.right == coefficient;
+  }
   return isSimple ? str() : "(" + str() + ")";
 }
 
@@ -290,11 +353,52 @@ Extent Extent::floorDiv(const Extent &divisor) const {
     const auto &[monomial, coefficient] = *rest.terms.begin();
     const Atom &inner = *monomial.factors.front();
     if (coefficient == 1 && monomial.factors.size() == 1 && inner.isQuotient() &&
-        inner.divisor.terms.empty())
+        inner.right.terms.empty())
       return whole +
-             (inner.dividend + inner.divisor * rest.constant).floorDiv(inner.divisor * divisor);
+             (inner.left + inner.right * rest.constant).floorDiv(inner.right * divisor);
   }
-  return whole + quotient(rest, divisor);
+  return whole + compound(false, rest, divisor);
+}
+
+Extent Extent::min(const Extent &other) const {
+  Extent excess = *this - other;
+  if (excess.tooLarge)
+    return excess;
+  if (excess.provablyAtLeast(0))
+    return other;
+  if (other.provablyAtLeast(*this))
+    return *this;
+
+  // What the two have in common comes out, so only their difference decides the atom.
+  int64_t scale = 0;
+  for (const auto &[monomial, coefficient] : excess.sortedTerms())
+    scale = std::gcd(scale, coefficient);
+  Extent p, q;
+  for (const auto &[monomial, coefficient] : excess.sortedTerms())
+    (coefficient > 0 ? p : q).add(monomial, std::abs(coefficient) / scale);
+  Extent common = *this - p * scale;
+  if (std::pair(q.terms.empty(), q.str()) < std::pair(p.terms.empty(), p.str()))
+    std::swap(p, q);
+
+  // min(min(x, y) + r, q) is min(x + r, q) if y + r >= q.
+  for (auto [side, rival] : {std::pair(&p, &q), std::pair(&q, &p)}) {
+    for (const auto &[monomial, coefficient] : side->terms) {
+      if (monomial.factors.size() != 1 || monomial.factors.front()->kind != Atom::Minimum)
+        continue;
+      std::array<Extent, 2> both = side->cases(monomial.factors.front());
+      bool rising = side->divide(of(monomial.factors.front())).whole.provablyAtLeast(0);
+      for (int kept : {0, 1})
+        if (rising && both[1 - kept].provablyAtLeast(*rival))
+          return common + both[kept].min(*rival) * scale;
+    }
+  }
+  return common + compound(true, p, q) * scale;
+}
+
+/// The extent with each operand of `minimum` in turn in its place, once in each term.
+std::array<Extent, 2> Extent::cases(const AtomPointer &minimum) const {
+  auto [slope, rest] = divide(of(minimum));
+  return {slope * minimum->left + rest, slope * minimum->right + rest};
 }
 
 //===--- Proofs -----------------------------------------------------------------------------===//
@@ -311,14 +415,14 @@ bool Extent::liesBelow(const Extent &bound) const {
   return provablyAtLeast(0) && provablyBelow(bound);
 }
 
-/// Replaces quotients, one at a time, by the end of their range that makes the sum smallest.
+/// Replaces atoms, one at a time, by the end of their range that makes the sum smallest.
 bool Extent::isNonNegative(int &steps) const {
   if (tooLarge || terms.empty())
     return !tooLarge && constant >= 0;
   if (--steps < 0)
     return false;
   auto atomIsNonNegative = [&](const AtomPointer &atom) {
-    return atom->dividend.isNonNegative(steps) && atom->divisor.isNonNegative(steps);
+    return atom->left.isNonNegative(steps) && atom->right.isNonNegative(steps);
   };
   bool allAdded = constant >= 0 && llvm::all_of(terms, [](auto &term) { return term.second > 0; });
   auto factorsAreNonNegative = [&](auto &term) {
@@ -327,17 +431,15 @@ bool Extent::isNonNegative(int &steps) const {
   if (allAdded && llvm::all_of(terms, factorsAreNonNegative))
     return true;
 
-  // The longest quotient cannot be part of another.
   AtomPointer atom;
-  auto rank = [](const AtomPointer &a) {
-    return std::pair(a->text.size(), llvm::StringRef(a->text));
-  };
   for (const auto &[monomial, coefficient] : terms)
     for (const AtomPointer &factor : monomial.factors)
-      if (factor->isQuotient() && (!atom || rank(factor) > rank(atom)))
-        atom = factor;
+      if (factor->kind != Atom::Symbol || factor->hasRange())
+        atom = !atom || replacedBefore(factor, atom) ? factor : atom;
   if (!atom)
     return false;
+  if (atom->kind == Atom::Minimum)
+    return isNonNegativeByCases(steps);
   for (const auto &[monomial, coefficient] : terms)
     if (llvm::count_if(monomial.factors, [&](auto &factor) { return sameText(factor, atom); }) > 1)
       return false;
@@ -348,14 +450,35 @@ bool Extent::isNonNegative(int &steps) const {
     return false;
   if (rising && atomIsNonNegative(atom) && rest.isNonNegative(steps))
     return true;
+  if (atom->kind == Atom::Symbol) {
+    std::optional<int64_t> end = rising ? atom->range.least : atom->range.most;
+    return end && (slope * *end + rest).isNonNegative(steps);
+  }
 
   // d * (n floordiv d) lies between n - d + 1 and n, and an integer above -1 is at least 0.
-  const Extent &n = atom->dividend, &d = atom->divisor;
+  const Extent &n = atom->left, &d = atom->right;
   Extent worst = rising ? n - d + 1 : n;
   if (d.terms.empty())
     return (slope * worst + d * rest + d - 1).isNonNegative(steps);
   auto [multiple, remainder] = slope.divide(d);
   return remainder == 0 && d.isNonNegative(steps) && (multiple * worst + rest).isNonNegative(steps);
+}
+
+/// A minimum equals one of its operands, and exceeds neither.
+bool Extent::isNonNegativeByCases(int &steps) const {
+  std::set<AtomPointer, decltype(&replacedBefore)> minima(replacedBefore);
+  for (const auto &[monomial, coefficient] : terms)
+    for (const AtomPointer &factor : monomial.factors)
+      if (factor->kind == Atom::Minimum)
+        minima.insert(factor);
+  if (minima.size() > kMaxMinima)
+    return false;
+  auto holds = [&](const Extent &extent) { return extent.isNonNegative(steps); };
+  for (const AtomPointer &atom : minima)
+    if (!holds(divide(of(atom)).whole * -1))
+      return llvm::all_of(cases(atom), holds);
+  // Those that are subtracted come last, since each case above may need another of their operands.
+  return llvm::any_of(cases(*minima.begin()), holds);
 }
 
 } // namespace rabbet

@@ -6,7 +6,6 @@ context alive, and with it every weight.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
@@ -34,7 +33,6 @@ _FLOAT_NAMES: dict[type, str] = {
     ir.F32Type: "float32",
     ir.F64Type: "float64",
 }
-_SHAPE_ENTRY = re.compile(r'(?:"[^"]*"|[^,"])+')
 
 DTYPE_NAMES = tuple(_ELEMENT_TYPES)
 
@@ -127,8 +125,7 @@ def extent_of(attribute: ir.Attribute) -> Extent:
 
 @lru_cache(maxsize=1 << 12)
 def _parse_shape(text: str) -> tuple[Extent, ...]:
-    entries = text.removeprefix("#rabbet.shape<[").removesuffix("]>")
-    return tuple(map(extent.parse, _SHAPE_ENTRY.findall(entries)))
+    return extent.parse_list(text.removeprefix("#rabbet.shape<[").removesuffix("]>"))
 
 
 def attribute_values(op: ir.OpView | ir.Operation) -> dict[str, Any]:

@@ -1,42 +1,88 @@
 """Extents: integers, or expressions over named symbols.
 
 One algebra serves tensor shapes, arena sizes, launch grids and the index arithmetic inside
-kernels. An expression is a polynomial whose variables are symbols and floor divisions. It is kept
-in a normal form, so `==` compares meanings, and arithmetic with a constant result gives an `int`.
+kernels. An expression is a polynomial whose variables are symbols, floor divisions and minima. It
+is kept in a normal form, so `==` compares meanings, and a constant result is an `int`.
 
 A remainder is `a - b * (a // b)` rather than an atom of its own. Splitting an index into digits
-and joining them again, as two reshapes do, then cancels with no rule for it.
+and joining them again, as two reshapes do, then cancels with no rule for it. Likewise a maximum is
+`a + b - min(a, b)`, so the parts of a clamped split add up to the whole. And a symbol `n` that is a
+multiple of 8 is held as `8 * (n // 8)`, so whatever looks at coefficients sees its divisor.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+LARGEST = 1 << 47
+"""No axis is longer than this."""
+
+_MOST_MINIMA = 6  # in one step of a proof, which each of them splits in two
+
+
+class Range(NamedTuple):
+    """The multiples of `divisor` from `least` to `most`, inclusive. Make one with `of`."""
+
+    least: int = 0
+    most: int | None = None
+    divisor: int = 1
+
+    @staticmethod
+    def of(least: int = 0, most: int | None = None, divisor: int = 1) -> Range | None:
+        """None if it is every size. Raises `ValueError` if it is no size."""
+        if divisor >= 1 and all(0 <= n <= LARGEST for n in (least, most or 0, divisor)):
+            found = Range(least + -least % divisor, most and most - most % divisor, divisor)
+            if found.holds(found.least):
+                return None if found == Range() else found
+        raise ValueError(f"no size lies in the range [{Range(least, most, divisor)}]")
+
+    def holds(self, size: int) -> bool:
+        is_too_large = self.most is not None and size > self.most
+        return size >= self.least and not is_too_large and size % self.divisor == 0
+
+    @property
+    def words(self) -> str:
+        """The range as an error states it."""
+        return " and ".join(self._parts("at least", "at most", "a multiple of"))
+
+    def __str__(self) -> str:
+        return " ".join(self._parts("from", "to", "by"))
+
+    def _parts(self, *labels: str) -> list[str]:
+        parts = zip(labels, self, Range(), strict=True)
+        return [f"{label} {value}" for label, value, default in parts if value != default]
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A non-negative integer. A loop counter also has a `bound`, which it stays below."""
+    """A non-negative integer. A loop counter also has a `bound`, which it stays below.
+
+    A free dimension may have a `range`, which is part of its text and is checked on each call.
+    """
 
     name: str
     bound: Extent | None = None
+    range: Range | None = None
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     @cached_property
     def text(self) -> str:
+        suffix = f"[{self.range}]" if self.range else ""
         if _IDENTIFIER.fullmatch(self.name) and self.name != "floordiv":
-            return self.name
+            return self.name + suffix
         plain = set(range(0x20, 0x7F)) - set(b'"\\')
         encoded = self.name.encode(errors="surrogateescape")
-        return '"' + "".join(chr(b) if b in plain else f"\\{b:02X}" for b in encoded) + '"'
+        escaped = "".join(chr(b) if b in plain else f"\\{b:02X}" for b in encoded)
+        return f'"{escaped}"{suffix}'
 
 
 @dataclass(frozen=True)
@@ -53,8 +99,34 @@ class Quotient:
     def text(self) -> str:
         return f"{_grouped(self.dividend)} floordiv {_grouped(self.divisor)}"
 
+    @property
+    def operands(self) -> tuple[Extent, Extent]:
+        return self.dividend, self.divisor
 
-Atom: TypeAlias = Symbol | Quotient
+    @cached_property
+    def whole(self) -> Symbol | None:
+        """The symbol, if this is one over its own divisor."""
+        match list(terms_of(self.dividend).items()):
+            case [((Symbol(range=Range(divisor=divisor)) as atom,), 1)] if divisor == self.divisor:
+                return atom
+        return None
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """The smaller of two sums, which subtract nothing and share no term or factor."""
+
+    operands: tuple[Extent, Extent]
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @cached_property
+    def text(self) -> str:
+        return "min({}, {})".format(*self.operands)
+
+
+Atom: TypeAlias = Symbol | Quotient | Minimum
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
@@ -69,9 +141,15 @@ class Expr:
         text = ""
         for monomial, coefficient in sorted_terms(self):
             alone = len(monomial) == 1 and coefficient == 1
-            factors = [
-                a.text if alone or isinstance(a, Symbol) else f"({a.text})" for a in monomial
-            ]
+            factors = []
+            for atom in monomial:
+                if not isinstance(atom, Quotient) or alone:
+                    factors.append(atom.text)
+                elif atom.whole and isinstance(by := atom.divisor, int) and coefficient % by == 0:
+                    coefficient //= by
+                    factors.append(atom.whole.text)
+                else:
+                    factors.append(f"({atom.text})")
             if abs(coefficient) != 1 or not monomial:
                 factors.insert(0, str(abs(coefficient)))
             text += (" + " if coefficient > 0 else " - ") + " * ".join(factors)
@@ -134,15 +212,20 @@ class Expr:
 Extent: TypeAlias = int | Expr
 
 
-def symbol(name: str, bound: Extent | None = None) -> Expr:
-    """The symbol `name`, optionally known to be less than `bound`."""
-    return Expr({(Symbol(name, bound),): 1})
+def symbol(name: str, bound: Extent | None = None, *, within: Range | None = None) -> Expr:
+    """The symbol `name`, optionally known to be less than `bound`, or to lie `within` a range."""
+    plain = Expr({(Symbol(name, bound, within),): 1})
+    if within is None or within.divisor == 1:
+        return plain
+    return Expr({(Quotient(plain, within.divisor),): within.divisor})
 
 
 def symbol_name(extent: Extent) -> str | None:
     """The name of `extent` if it is a bare symbol."""
     match list(terms_of(extent).items()):
         case [((Symbol(name),), 1)]:
+            return name
+        case [((Quotient(whole=Symbol(name), divisor=divisor),), factor)] if factor == divisor:
             return name
     return None
 
@@ -187,8 +270,24 @@ def symbols(extent: Extent) -> frozenset[str]:
             if isinstance(atom, Symbol):
                 names.add(atom.name)
             else:
-                names |= symbols(atom.dividend) | symbols(atom.divisor)
+                names.update(*map(symbols, atom.operands))
     return frozenset(names)
+
+
+def atoms_of(extent: Extent) -> Iterator[Atom]:
+    """Every atom in `extent`, each before those inside it."""
+    for monomial in terms_of(extent):
+        for atom in monomial:
+            yield atom
+            if not isinstance(atom, Symbol):
+                for operand in atom.operands:
+                    yield from atoms_of(operand)
+
+
+def ranges(extents: Iterable[Extent]) -> list[tuple[str, Range]]:
+    """The name and range of each symbol in `extents` that has one."""
+    atoms = dict.fromkeys(atom for extent in extents for atom in atoms_of(extent))
+    return [(a.name, a.range) for a in atoms if isinstance(a, Symbol) and a.range]
 
 
 def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
@@ -200,22 +299,71 @@ def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
         for atom in monomial:
             if isinstance(atom, Symbol):
                 term *= values[atom.name]
-            else:
+            elif isinstance(atom, Quotient):
                 divisor = evaluate(atom.divisor, values)
                 term *= evaluate(atom.dividend, values) // divisor if divisor else 0
+            else:
+                term *= min(evaluate(operand, values) for operand in atom.operands)
         total += term
     return total
 
 
-def substitute(extent: Extent, values: Mapping[str, Extent]) -> Extent:
-    """`extent` with some of its symbols replaced, and simplified again."""
+def substitute(extent: Extent, values: Mapping[Any, Extent]) -> Extent:
+    """`extent` simplified again, with symbols replaced by name, and any `Minimum` that is a key."""
 
     def replaced(atom: Atom) -> Extent:
         if isinstance(atom, Symbol):
             return values.get(atom.name, Expr({(atom,): 1}))
-        return floordiv(substitute(atom.dividend, values), substitute(atom.divisor, values))
+        if isinstance(atom, Quotient):
+            return floordiv(substitute(atom.dividend, values), substitute(atom.divisor, values))
+        if atom in values:
+            return substitute(values[atom], values)
+        return minimum(*(substitute(operand, values) for operand in atom.operands))
 
     return sum(c * product(map(replaced, monomial)) for monomial, c in terms_of(extent).items())
+
+
+def maximum(a: Extent, b: Extent) -> Extent:
+    """The larger of two extents."""
+    return a + b - minimum(a, b)
+
+
+@lru_cache(maxsize=1 << 12)
+def minimum(a: Extent, b: Extent) -> Extent:
+    """The smaller of two extents."""
+    excess = a - b
+    if is_nonnegative(excess):
+        return b
+    if is_nonnegative(-excess):
+        return a
+
+    # What the two have in common comes out, so only their difference decides the atom.
+    scale = math.gcd(*terms_of(excess).values())
+    p = from_terms({m: c // scale for m, c in terms_of(excess).items() if c > 0})
+    q = from_terms({m: -c // scale for m, c in terms_of(excess).items() if c < 0})
+    common = a - scale * p
+    p, q = sorted((p, q), key=lambda side: (isinstance(side, int), str(side)))
+
+    # min(min(x, y) + r, q) is min(x + r, q) if y + r >= q.
+    for side, other in ((p, q), (q, p)):
+        for monomial, _ in sorted_terms(side):
+            if len(monomial) != 1 or not isinstance(inner := monomial[0], Minimum):
+                continue
+            x, y = _cases(side, inner)
+            for kept, dropped in ((x, y), (y, x)):
+                if is_nonnegative(_slope(side, inner)) and is_nonnegative(dropped - other):
+                    return common + scale * minimum(kept, other)
+    return common + Expr({(Minimum((p, q)),): scale})
+
+
+def _slope(extent: Extent, atom: Atom) -> Extent:
+    return _divide(extent, Expr({(atom,): 1}))[0]
+
+
+def _cases(extent: Extent, atom: Minimum) -> list[Extent]:
+    """`extent` with each operand of `atom` in turn in its place, once in each term."""
+    slope, rest = _divide(extent, Expr({(atom,): 1}))
+    return [slope * operand + rest for operand in atom.operands]
 
 
 def floordiv(dividend: Extent, divisor: Extent) -> Extent:
@@ -294,10 +442,12 @@ def is_nonnegative(extent: Extent) -> bool:
     atoms = {atom for monomial in extent.terms for atom in monomial}
     if min(extent.terms.values()) > 0 and all(map(_atom_is_nonnegative, atoms)):
         return True
-    ranged = [a for a in atoms if isinstance(a, Quotient) or a.bound is not None]
+    ranged = [a for a in atoms if not isinstance(a, Symbol) or a.bound is not None or a.range]
     if not ranged:
         return False
-    atom = max(ranged, key=lambda a: (isinstance(a, Quotient), len(a.text), a.text))
+    atom = max(ranged, key=_replacing_order)
+    if isinstance(atom, Minimum):
+        return _is_nonnegative_by_cases(extent, [a for a in atoms if isinstance(a, Minimum)])
     if any(monomial.count(atom) > 1 for monomial in extent.terms):
         return False
     slope, rest = _divide(extent, Expr({(atom,): 1}))
@@ -306,6 +456,9 @@ def is_nonnegative(extent: Extent) -> bool:
         return False
     if rising and _atom_is_nonnegative(atom) and is_nonnegative(rest):
         return True
+    if isinstance(atom, Symbol) and atom.range:
+        end = atom.range.least if rising else atom.range.most
+        return end is not None and is_nonnegative(slope * end + rest)
     if isinstance(atom, Symbol):
         assert atom.bound is not None
         return not rising and is_nonnegative(slope * (atom.bound - 1) + rest)
@@ -319,10 +472,26 @@ def is_nonnegative(extent: Extent) -> bool:
     return remainder == 0 and is_nonnegative(d) and is_nonnegative(multiple * worst + rest)
 
 
+def _replacing_order(atom: Atom) -> tuple[int, int, str]:
+    """The greatest goes first: an atom before those inside it, a counter before its bound."""
+    kind = int(atom.range is None) if isinstance(atom, Symbol) else 2
+    return kind, len(atom.text), atom.text
+
+
+def _is_nonnegative_by_cases(extent: Expr, minima: list[Minimum]) -> bool:
+    """A minimum equals one of its operands, and exceeds neither."""
+    if len(minima) > _MOST_MINIMA:
+        return False
+    minima.sort(key=_replacing_order, reverse=True)
+    for atom in minima:
+        if not is_nonnegative(-_slope(extent, atom)):
+            return all(map(is_nonnegative, _cases(extent, atom)))
+    # Those that are subtracted come last, since each case above may need another of their operands.
+    return any(map(is_nonnegative, _cases(extent, minima[0])))
+
+
 def _atom_is_nonnegative(atom: Atom) -> bool:
-    if isinstance(atom, Symbol):
-        return True
-    return is_nonnegative(atom.dividend) and is_nonnegative(atom.divisor)
+    return isinstance(atom, Symbol) or all(map(is_nonnegative, atom.operands))
 
 
 def _grouped(extent: Extent) -> str:
@@ -341,14 +510,43 @@ _OPERATORS: tuple[dict[str, Callable[[Extent, Extent], Extent]], ...] = (
 @lru_cache(maxsize=1 << 12)
 def parse(text: str) -> Extent:
     """The extent that `str` printed as `text`. Raises `ValueError` if it is malformed."""
+    match parse_list(text):
+        case [extent]:
+            return extent
+    raise _malformed(text)
+
+
+def parse_list(text: str) -> tuple[Extent, ...]:
+    """As `parse`, for any number of extents with commas between them."""
     tokens = _TOKEN.findall(text)[::-1]
     try:
-        extent = _parse_operation(tokens, 0)
+        extents = _parse_commas(tokens) if tokens else ()
         if not tokens:
-            return extent
+            return extents
     except (IndexError, RecursionError, ValueError):
         pass
-    raise ValueError(f"{text!r} is not an extent, such as 'batch', 'past + seq' or '2 * n'")
+    raise _malformed(text)
+
+
+def _malformed(text: str) -> ValueError:
+    examples = "'batch', 'past + seq', 'min(n, 5)' or 'n[from 8 to 512 by 8]'"
+    return ValueError(f"{text!r} is not an extent, such as {examples}")
+
+
+def _take(tokens: list[str], token: str) -> bool:
+    return bool(tokens and tokens[-1] == token and tokens.pop())
+
+
+def _expect(tokens: list[str], token: str) -> None:
+    if not _take(tokens, token):
+        raise ValueError(token)
+
+
+def _parse_commas(tokens: list[str]) -> tuple[Extent, ...]:
+    extents = [_parse_operation(tokens, 0)]
+    while _take(tokens, ","):
+        extents.append(_parse_operation(tokens, 0))
+    return tuple(extents)
 
 
 def _parse_operation(tokens: list[str], level: int) -> Extent:
@@ -367,13 +565,28 @@ def _parse_operand(tokens: list[str]) -> Extent:
         return -_parse_operand(tokens)
     if token == "(":
         extent = _parse_operation(tokens, 0)
-        if tokens.pop() != ")":
-            raise ValueError(token)
+        _expect(tokens, ")")
         return extent
+    if token in ("min", "max") and _take(tokens, "("):
+        a, b = _parse_commas(tokens)
+        _expect(tokens, ")")
+        return minimum(a, b) if token == "min" else maximum(a, b)
     if token.startswith('"') and len(token) > 2:
         name = _ESCAPE.sub(_unescaped, token[1:-1].encode())
-        return symbol(name.decode(errors="surrogateescape"))
-    return symbol(token) if _IDENTIFIER.fullmatch(token) else int(token)
+        return symbol(name.decode(errors="surrogateescape"), within=_parse_range(tokens))
+    if _IDENTIFIER.fullmatch(token):
+        return symbol(token, within=_parse_range(tokens))
+    return int(token)
+
+
+def _parse_range(tokens: list[str]) -> Range | None:
+    if not _take(tokens, "["):
+        return None
+    least = int(tokens.pop()) if _take(tokens, "from") else 0
+    most = int(tokens.pop()) if _take(tokens, "to") else None
+    divisor = int(tokens.pop()) if _take(tokens, "by") else 1
+    _expect(tokens, "]")
+    return Range.of(least, most, divisor)
 
 
 def _unescaped(match: re.Match[bytes]) -> bytes:

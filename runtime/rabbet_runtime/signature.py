@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
-from rabbet_runtime.extent import Expr, Quotient, evaluate, symbol_name, symbols
+from rabbet_runtime.extent import Expr, Quotient, Symbol, evaluate, ranges, symbol_name, symbols
 from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import TensorSpec
 
@@ -41,6 +41,7 @@ class Signature:
             if isinstance(extent, Expr)
         ]
         self._solved_from = self._choose_axes()
+        self._ranges = ranges(axis.extent for axis in self._axes)
 
     def arrays(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Operand]:
         """One array of the right dtype for each input, in order."""
@@ -56,6 +57,12 @@ class Signature:
         for name, axis in self._solved_from.items():
             given = shapes[axis.input][axis.axis]
             values[name] = given if axis.is_bare_symbol else _root(axis.extent, name, given, values)
+        for name, allowed in self._ranges:
+            if not allowed.holds(values[name]):
+                axis = self._solved_from[name]
+                mismatch = _mismatch(self.inputs[axis.input], shapes[axis.input])
+                sizes = f"{name} is {values[name]}, but must be {allowed.words}"
+                raise InputError(f"{mismatch}: {sizes}")
         for axis in self._axes:
             if evaluate(axis.extent, values) != shapes[axis.input][axis.axis]:
                 raise self._clash(axis, shapes[axis.input], values)
@@ -129,9 +136,10 @@ class Signature:
 
 
 def _rounded_symbols(extent: Expr) -> set[str]:
-    """The symbols inside a division, which the value of `extent` cannot pin down."""
-    quotients = [atom for term in extent.terms for atom in term if isinstance(atom, Quotient)]
-    return {name for q in quotients for name in symbols(q.dividend) | symbols(q.divisor)}
+    """The symbols inside a division or a minimum, which the value of `extent` cannot pin down."""
+    atoms = [atom for term in extent.terms for atom in term if not isinstance(atom, Symbol)]
+    lossy = [atom for atom in atoms if not (isinstance(atom, Quotient) and atom.whole)]
+    return {name for atom in lossy for operand in atom.operands for name in symbols(operand)}
 
 
 def _check_constant_extents(spec: TensorSpec, shape: Shape) -> None:

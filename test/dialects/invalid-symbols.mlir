@@ -102,3 +102,11 @@ func.func @bounds_too_large_to_check(%a: tensor<?xf32, #rabbet.shape<[n]>>) {
   %0 = rabbet.slice %a {starts = [0], sizes = [n - 2147483648], strides = [2147483648]} : tensor<?xf32, #rabbet.shape<[n]>>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<?xf32, #rabbet.shape<[n[to 512]]>>) {
+  // expected-error @+1 {{[op.symbol-range] no input gives the range in n[to 8]}}
+  %0 = rabbet.extent {value = n[to 8]} : tensor<i64>
+  return
+}

@@ -15,7 +15,7 @@ from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.tensor import nested_operations
-from rabbet_runtime.extent import Extent, Quotient, evaluate, is_nonnegative, symbols, terms_of
+from rabbet_runtime.extent import Extent, Symbol, evaluate, is_nonnegative, symbols, terms_of
 
 LIMIT = 2**31 - 2**24
 
@@ -74,5 +74,5 @@ def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
     while pending:
         yield (extent := pending.pop())
         for atom in (atom for monomial in terms_of(extent) for atom in monomial):
-            if isinstance(atom, Quotient):
-                pending += [atom.dividend, -atom.dividend, atom.divisor]
+            if not isinstance(atom, Symbol):
+                pending += [sign * operand for operand in atom.operands for sign in (1, -1)]

@@ -16,7 +16,8 @@ from rabbet_lowering.kernel.layout import Index
 from rabbet_runtime.extent import (
     Atom,
     Extent,
-    Quotient,
+    Minimum,
+    Symbol,
     ceildiv,
     floordiv,
     from_terms,
@@ -28,6 +29,7 @@ from rabbet_runtime.extent import (
 )
 
 _LANE = "%lane"
+_LANE_TEXT = Symbol(_LANE).text
 _SHORTEST_RUN = 4
 
 
@@ -118,7 +120,7 @@ class Indices:
             return extent, 0
         steps, rest = {}, {}
         for monomial, coefficient in sorted_terms(extent):
-            others = tuple(a for a in monomial if isinstance(a, Quotient) or a.name != _LANE)
+            others = tuple(a for a in monomial if a.text != _LANE_TEXT)
             if len(others) == len(monomial) - 1:
                 steps[others] = coefficient
             else:
@@ -168,10 +170,12 @@ class Indices:
         return total
 
     def _emit_atom(self, atom: Atom) -> Val:
-        if not isinstance(atom, Quotient):
+        if isinstance(atom, Symbol):
             if atom.name == _LANE and isinstance(atom.bound, int):
                 return _steps(atom.bound, "index")
             return self._values[atom.name]
+        if isinstance(atom, Minimum):
+            return minimum(*map(self.emit, atom.operands))
         dividend, divisor = atom.dividend, atom.divisor
         if isinstance(divisor, int) and divisor & (divisor - 1) == 0:
             return self.emit(dividend) >> divisor.bit_length() - 1

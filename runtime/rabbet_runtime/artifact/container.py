@@ -14,6 +14,9 @@ from rabbet_runtime.memory import Bytes, align
 MAGIC = b"\x89RABBET\n"
 VERSION = 1
 
+# The features that a manifest may require.
+MINIMA, RANGES = "extent-minima", "extent-ranges"
+
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
 _HEADER_BYTES = _FIELDS.size + 32  # the checksum follows
 

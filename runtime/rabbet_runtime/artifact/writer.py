@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any
 
-from rabbet_runtime.artifact.container import Blobs
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.artifact.container import MINIMA, RANGES, Blobs
+from rabbet_runtime.extent import Expr, Minimum, atoms_of, ranges
 from rabbet_runtime.program import (
     Branch,
     Buffer,
@@ -37,12 +38,28 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
             for kernel in program.kernels
         ],
         "weights": [blobs.add(weight) for weight in program.weights],
-        "slots": [{"sizes": _extents(slot.sizes)} for slot in program.slots],
+        "slots": [{"sizes": slot.sizes} for slot in program.slots],
         "buffers": [{"space": b.space, "index": b.index, **_type(b)} for b in program.buffers],
         "plan": _steps(program.plan),
         "metadata": dict(program.metadata),
     }
-    return json.dumps(manifest, separators=(",", ":")).encode()
+    written: set[Expr] = set()
+
+    def spell(extent: Expr) -> str:
+        written.add(extent)
+        return str(extent)
+
+    dumps = partial(json.dumps, separators=(",", ":"), default=spell)
+    text = dumps(manifest)
+    if features := _features(written):
+        text = dumps({"requires": features, **manifest})
+    return text.encode()
+
+
+def _features(extents: Collection[Expr]) -> list[str]:
+    """The syntax in `extents` that not every reader knows."""
+    has_minimum = any(isinstance(a, Minimum) for extent in extents for a in atoms_of(extent))
+    return [MINIMA] * has_minimum + [RANGES] * bool(ranges(extents))
 
 
 def _code(code: CpuCode | CudaCode, blobs: Blobs) -> dict[str, Any]:
@@ -69,11 +86,11 @@ def _step(step: Step) -> dict[str, Any]:
                 "kernel": step.kernel,
                 "operands": step.operands,
                 "results": step.results,
-                "grid": _extents(step.grid),
-                "extents": _extents(step.extents),
-                "scratch": _extent(step.scratch),
+                "grid": step.grid,
+                "extents": step.extents,
+                "scratch": step.scratch,
                 "tensor_maps": [_tensor_map(tensor) for tensor in step.tensor_maps],
-                "flops": _extent(step.flops),
+                "flops": step.flops,
                 "sources": step.sources,
                 **({"persistent": True} if step.persistent else {}),
             }
@@ -103,9 +120,9 @@ def _step(step: Step) -> dict[str, Any]:
         case Require():
             return {
                 "step": "require",
-                "lhs": _extent(step.lhs),
+                "lhs": step.lhs,
                 "predicate": step.predicate,
-                "rhs": _extent(step.rhs),
+                "rhs": step.rhs,
                 "message": step.message,
                 "sources": step.sources,
             }
@@ -113,7 +130,7 @@ def _step(step: Step) -> dict[str, Any]:
             return {
                 "step": "check_index",
                 "buffer": step.buffer,
-                "bound": _extent(step.bound),
+                "bound": step.bound,
                 "inputs": step.inputs,
                 "sources": step.sources,
             }
@@ -123,20 +140,12 @@ def _tensor_map(tensor: TensorMap) -> dict[str, Any]:
     return {
         "buffer": tensor.buffer,
         "dtype": tensor.dtype,
-        "dims": _extents(tensor.dims),
-        "strides": _extents(tensor.strides),
+        "dims": tensor.dims,
+        "strides": tensor.strides,
         "box": tensor.box,
         "swizzle": tensor.swizzle,
     }
 
 
 def _type(tensor: TensorSpec | Buffer) -> dict[str, Any]:
-    return {"dtype": tensor.dtype, "shape": _extents(tensor.shape)}
-
-
-def _extents(extents: Iterable[Extent]) -> list[int | str]:
-    return [_extent(extent) for extent in extents]
-
-
-def _extent(extent: Extent) -> int | str:
-    return extent if isinstance(extent, int) else str(extent)
+    return {"dtype": tensor.dtype, "shape": tensor.shape}
