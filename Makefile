@@ -15,10 +15,10 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 demo: native  ## Compile a small transformer, and check it on the CPU and through PTX
 	$(BIN)/python examples/demo.py
 
-test: lint lit $(VENV)/.ptxas  ## The checkers and the quick tests
+test: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The checkers and the quick tests
 	$(BIN)/pytest
 
-test-all: lint lit $(VENV)/.ptxas  ## The same, with the long sweeps, real models and trial installs
+test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The same, with the long sweeps, real models and trial installs
 	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(BIN)/pytest -m ""
 
 bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
@@ -70,6 +70,11 @@ $(VENV)/.build $(VENV)/.dev $(VENV)/.export: $(VENV)/.%: pyproject.toml | $(BIN)
 $(VENV)/.ptxas: | $(BIN)/pip
 	$(PIP) install --quiet --no-deps --upgrade --target $(VENV)/ptxas/12.8 "nvidia-cuda-nvcc-cu12==12.8.*"
 	$(PIP) install --quiet --no-deps --upgrade --target $(VENV)/ptxas/13.0 "nvidia-cuda-nvcc==13.0.*"
+	@touch $@
+
+# The oldest that pyproject.toml allows. PyTorch's builds for CUDA 12 pin a version 12.
+$(VENV)/.cuda-bindings: | $(BIN)/pip
+	$(PIP) install --quiet --no-deps --upgrade --target $(VENV)/cuda-bindings/12.8 "cuda-bindings==12.8.0"
 	@touch $@
 
 # OpenVINO runs without the telemetry package that it asks for.

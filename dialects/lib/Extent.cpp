@@ -364,10 +364,6 @@ Extent Extent::min(const Extent &other) const {
   Extent excess = *this - other;
   if (excess.tooLarge)
     return excess;
-  if (excess.provablyAtLeast(0))
-    return other;
-  if (other.provablyAtLeast(*this))
-    return *this;
 
   // What the two have in common comes out, so only their difference decides the atom.
   int64_t scale = 0;
@@ -376,6 +372,10 @@ Extent Extent::min(const Extent &other) const {
   Extent p, q;
   for (const auto &[monomial, coefficient] : excess.sortedTerms())
     (coefficient > 0 ? p : q).add(monomial, std::abs(coefficient) / scale);
+  if (p.provablyAtLeast(q))
+    return other;
+  if (q.provablyAtLeast(p))
+    return *this;
   Extent common = *this - p * scale;
   if (std::pair(q.terms.empty(), q.str()) < std::pair(p.terms.empty(), p.str()))
     std::swap(p, q);
@@ -457,7 +457,7 @@ bool Extent::isNonNegative(int &steps) const {
 
   // d * (n floordiv d) lies between n - d + 1 and n, and an integer above -1 is at least 0.
   const Extent &n = atom->left, &d = atom->right;
-  Extent worst = rising ? n - d + 1 : n;
+  Extent worst = rising && atom->whole.empty() ? n - d + 1 : n;
   if (d.terms.empty())
     return (slope * worst + d * rest + d - 1).isNonNegative(steps);
   auto [multiple, remainder] = slope.divide(d);

@@ -188,10 +188,15 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Extent:
-        return self * -1
+        return Expr({monomial: -c for monomial, c in self.terms.items()})
 
     def __sub__(self, other: Extent) -> Extent:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) - coefficient
+        return from_terms(total)
 
     def __rsub__(self, other: int) -> Extent:
         return -self + other
@@ -331,16 +336,15 @@ def maximum(a: Extent, b: Extent) -> Extent:
 @lru_cache(maxsize=1 << 12)
 def minimum(a: Extent, b: Extent) -> Extent:
     """The smaller of two extents."""
-    excess = a - b
-    if is_nonnegative(excess):
-        return b
-    if is_nonnegative(-excess):
-        return a
-
     # What the two have in common comes out, so only their difference decides the atom.
-    scale = math.gcd(*terms_of(excess).values())
-    p = from_terms({m: c // scale for m, c in terms_of(excess).items() if c > 0})
-    q = from_terms({m: -c // scale for m, c in terms_of(excess).items() if c < 0})
+    excess = terms_of(a - b)
+    scale = math.gcd(*excess.values())
+    p = from_terms({m: c // scale for m, c in excess.items() if c > 0})
+    q = from_terms({m: -c // scale for m, c in excess.items() if c < 0})
+    if is_nonnegative(p - q):
+        return b
+    if is_nonnegative(q - p):
+        return a
     common = a - scale * p
     p, q = sorted((p, q), key=lambda side: (isinstance(side, int), str(side)))
 
@@ -465,7 +469,7 @@ def is_nonnegative(extent: Extent) -> bool:
 
     # d * (n // d) lies between n - d + 1 and n, and an integer above -1 is at least 0.
     n, d = atom.dividend, atom.divisor
-    worst = n - d + 1 if rising else n
+    worst = n - d + 1 if rising and not atom.whole else n
     if isinstance(d, int):
         return is_nonnegative(slope * worst + d * rest + d - 1)
     multiple, remainder = _divide(slope, d)

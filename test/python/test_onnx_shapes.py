@@ -30,7 +30,7 @@ def ramp(*shape):
         ("p = ReduceProd(s) y = Reshape(x, p)", ["reshape"]),
         ("y = Slice(x, v0, end, v1)", []),
         ("h = Div(n, v2) y = Slice(x, v0, h, v1)", ["slice"]),
-        ("m = Min(n, v5) y = Slice(x, v0, m, v1)", ["require", "require", "slice"]),
+        ("m = Min(n, v5) y = Slice(x, v0, m, v1)", ["slice"]),
         ("y = Slice(x, rest, end, v1)", ["require", "slice"]),
         (
             """t = Concat<axis = 0>(v2, rest, n, rest) e = Equal(t, rest) w = Where(e, v1, t)
@@ -76,6 +76,34 @@ def test_slices_of_a_free_axis(step, source):
         for size in (1, 5, 700):
             inputs = {"x": ramp(size), "t": np.int64([[start], [end]])}
             assert_same(Interpreted(model).run(inputs), onnx_runtime(model, inputs))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice(x, v0, v5, v1)",
+        "y = Slice(x, v2, end, v1)",
+        "y = Slice(x, v1, rest, v1, v2)",
+        "a = Neg(v5) y = Slice(x, a, end, v1)",
+        "a = Neg(v2) y = Slice(x, v5, a, v1, rest)",
+        "a = Gather(s, v0) y = Slice(x, v0, a, v1)",
+        "a = Slice(x, v0, v5, v1) b = Slice(x, v5, end, v1) c = Concat<axis=1>(b, a) y = Add(c, x)",
+        "a = Sub(n, v5) m = Max(a, v0) y = Slice(x, m, n, v1)",
+        'm = Max(n, v5) d = Sub(m, n) q = Concat<axis = 0>(v0, d) y = Pad(x, q, "", v1)',
+    ],
+)
+def test_one_graph_serves_short_and_long_inputs(nodes):
+    model = model_of(nodes)
+    graph = open_model(model).to_graph()
+    for shape in [(1, 1, 6), (4, 2, 6), (2, 5, 6), (3, 12, 6)]:
+        inputs = {"x": ramp(*shape)}
+        assert_same(graph.evaluate(inputs), onnx_runtime(model, inputs))
+
+
+def test_a_clamped_size_is_taken_as_written_where_a_number_is_needed():
+    model = model_of("a = Slice(x, v0, v2, v1) y = Squeeze(a)", "float[1,n,6] x")
+    assert open_model(model).to_graph().evaluate({"x": ramp(1, 4, 6)})["y"].shape == (2, 6)
+    assert rabbet.compile(model, target="cpu")(ramp(1, 1, 6)).shape == (6,)
 
 
 def test_unnamed_and_negative_dimensions_are_free_and_distinct():

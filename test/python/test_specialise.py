@@ -17,8 +17,8 @@ SUM_OVER_GIVEN_AXES = """(float[n, 3, 4] x, int64[1] axes) => (float[a, b] y) {
     y = ReduceSum <keepdims = 0> (x, axes)
 }"""
 # The importer assumes that `n` is at least 2, so that the slice is not clamped.
-FIRST_TWO = """(float[n] x, float[m] z) => (float[] y, float[m] w)
-    <int64[1] start = {0}, int64[1] end = {2}> { y = Slice(x, start, end) w = Neg(z) }"""
+SECOND = """(float[n] x, float[m] z) => (float[] y, float[m] w)
+    <int64[1] start = {1}, int64[1] end = {2}> { y = Slice(x, start, end) w = Neg(z) }"""
 SQUEEZE_ALL = "(float[n, 3] x) => (float[] y) { y = Squeeze(x) }"
 # How many axes are indexed, and so the rank of the result, is the size of `depth`.
 LOOK_UP = "(float[2, 3, 4] x, int64[n, depth] at) => (float[] y) { y = GatherND(x, at) }"
@@ -67,9 +67,9 @@ def test_a_size_that_decides_a_rank(builds):
 
 
 def test_a_broken_assumption_fixes_only_its_own_dimensions(builds):
-    model = compile_text(FIRST_TWO)
-    assert model(floats(5), floats(1))[0].tolist() == [5]
-    assert model(floats(5, 6, 7), floats(1))[0].tolist() == [5, 6]
+    model = compile_text(SECOND)
+    assert model(floats(5), floats(1))[0].tolist() == []
+    assert model(floats(5, 6, 7), floats(1))[0].tolist() == [6]
     assert model(floats(5), floats(1, 2))[1].tolist() == [-1, -2]
     assert len(builds) == 2
 

@@ -19,9 +19,10 @@ from rabbet_dialect.types import (
     shape_of,
     tensor_type,
 )
+from rabbet_lowering.errors import OptionError
 from rabbet_lowering.graph.traversal import blocks_of
 from rabbet_lowering.passes import Pass, register
-from rabbet_runtime.extent import Extent, substitute, symbols
+from rabbet_runtime.extent import Extent, ranges, substitute, symbols
 
 # The attributes that hold a list of extents, and those that hold one.
 _SHAPE_ATTRIBUTES = {
@@ -51,6 +52,10 @@ class SpecializeShapes(Pass):
         values = {name: value for name, value in self.shapes.items() if name in free}
         if not values:
             return
+        arguments = entry_function(module).arguments
+        for name, allowed in ranges(e for value in arguments for e in shape_of(value.type)):
+            if name in values and not allowed.holds(values[name]):
+                raise OptionError(f"shapes: {name} is {values[name]}, but must be {allowed.words}")
         substitute_symbols(module.operation, values)
         try:
             module.operation.verify()

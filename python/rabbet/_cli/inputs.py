@@ -17,7 +17,7 @@ from rabbet._driver.model import Model, general_program
 from rabbet._driver.sources import check_dimensions, free_dimensions
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import InputError
-from rabbet_runtime.extent import evaluate, symbol_name, symbols
+from rabbet_runtime.extent import Range, evaluate, ranges, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.model import executor_of
 from rabbet_runtime.program import CheckIndex, Program, TensorSpec, walk
@@ -60,12 +60,16 @@ def with_inputs(
 def sample_sizes(
     specs: Sequence[TensorSpec], given: Mapping[str, int], size: int = SAMPLE_SIZES[0]
 ) -> dict[str, int]:
-    """A size for each free dimension: what is `given`, or 1 for a batch, or else `size`."""
+    """A size for each free dimension: what is `given`, or 1 for a batch, or else about `size`."""
     leading = {symbol_name(spec.shape[0]) for spec in specs if len(spec.shape) > 1}
-    return {
-        name: given.get(name, 1 if name in leading or "batch" in name.lower() else size)
-        for name in free_dimensions(specs)
-    }
+    stated = dict(ranges(extent for spec in specs for extent in spec.shape))
+    sizes = {}
+    for name in free_dimensions(specs):
+        least, most, divisor = stated.get(name, Range())
+        usual = max(1 if name in leading or "batch" in name.lower() else size, least)
+        usual += -usual % divisor
+        sizes[name] = given.get(name, usual if most is None else min(usual, most))
+    return sizes
 
 
 def _guesses(

@@ -18,10 +18,11 @@ from rabbet._from_onnx.structure import read_graph
 from rabbet._from_onnx.tensors import as_text, check_shape
 from rabbet._from_onnx.values import TensorSequence, Value, tensors_of, typed
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle
+from rabbet._graph.clamps import assuming_unclamped, has_clamps
 from rabbet._graph.graph import Graph
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.errors import ModelError, UnsupportedError
+from rabbet_runtime.errors import ModelError, ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, substitute, symbol, symbol_name
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import TensorSpec
@@ -101,18 +102,28 @@ class OnnxModel:
                 if name := symbol_name(extent):
                     fixed[name] = size
 
-        importer = Importer(Graph(), self._catalogue, self._storage.label)
-        with self._naming_the_file():
-            self._storage.check_unchanged()
+        def build(graph: Graph) -> Graph:
+            importer = Importer(graph, self._catalogue, self._storage.label)
             inputs = {}
             for spec in specs:
                 shape = [substitute(e, fixed) for e in overridden.get(spec.name, spec.shape)]
                 inputs[spec.name] = self._add_input(importer, spec, shape, values.get(spec.name))
             outputs = importer.run(self._body, inputs)
             for name, value in dict(zip(self._body.outputs, outputs, strict=True)).items():
-                _add_output(importer.graph, name, value)
-        sweep(importer.graph.module.body)
-        return importer.graph
+                _add_output(graph, name, value)
+            sweep(graph.module.body)
+            return graph
+
+        with self._naming_the_file():
+            self._storage.check_unchanged()
+            try:
+                return build(graph := Graph())
+            except (UnsupportedError, ShapeError):
+                if not has_clamps(graph):
+                    raise
+            # A node may need a number where a slice has given it `min(n, 5)`.
+            with assuming_unclamped(graph := Graph()):
+                return build(graph)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Arithmetic on the single elements of a shape computation, where some are symbolic.
 
 Comparisons stay inside the algebra of extents: `d floordiv (d * d + 1)` is -1 for a negative `d`
-and 0 otherwise. So a minimum or a choice that cannot be decided is still an exact extent.
+and 0 otherwise. So a choice that cannot be decided is still an exact extent.
 """
 
 from __future__ import annotations
@@ -52,9 +52,13 @@ def equal(a: Extent, b: Extent) -> Extent:
 
 
 def has_comparison(value: Extent) -> bool:
-    """Whether `value` divides by a symbol, as an undecided comparison does."""
-    atoms = (atom for monomial in extent.terms_of(value) for atom in monomial)
-    return any(isinstance(a, extent.Quotient) and not isinstance(a.divisor, int) for a in atoms)
+    """Whether `value` holds a minimum, or divides by a symbol as an undecided comparison does."""
+    return any(
+        isinstance(atom, extent.Minimum)
+        or (isinstance(atom, extent.Quotient) and not isinstance(atom.divisor, int))
+        for monomial in extent.terms_of(value)
+        for atom in monomial
+    )
 
 
 def choose(condition: Extent, on_true: Extent, on_false: Extent) -> Extent:
@@ -64,7 +68,8 @@ def choose(condition: Extent, on_true: Extent, on_false: Extent) -> Extent:
 
 def maximum(a: Extent, b: Extent) -> Extent:
     """The larger of two extents."""
-    return b if is_at_least(b, a) else choose(at_least(a, b), a, b)
+    decided = is_at_least(a, b)
+    return extent.maximum(a, b) if decided is None else a if decided else b
 
 
 def minimum(a: Extent, b: Extent) -> Extent:

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
-from rabbet._frontend.size_arithmetic import is_at_least, maximum
+from rabbet._frontend.size_arithmetic import has_comparison, is_at_least, maximum, minimum
 from rabbet._graph import primitives as prim
+from rabbet._graph.clamps import clamped
 from rabbet._graph.graph import Graph
 from rabbet._graph.operands import reshaped, stretched
 from rabbet._graph.shapes import Shape
@@ -75,6 +76,12 @@ class Sizes:
             return extent
         return maximum(extent, 0)
 
+    def smaller(self, usual: Extent, limit: Extent, what: str) -> Extent:
+        """The smaller of two extents. Where an op needs to know which, it is `usual`."""
+        if is_at_least(limit, usual) is not None or not self.is_free(usual, limit):
+            return minimum(usual, limit)
+        return clamped(self.graph, usual, limit, f"{self.node}: {what}")
+
     def conform(self, x: Tensor, shape: Sequence[Extent], what: str) -> Tensor:
         """`x` with `shape` as its shape, which it must equal on every call."""
         if x.shape == tuple(shape):
@@ -104,6 +111,7 @@ class Sizes:
         """What `shapes` broadcast to, if no symbol in them stands for a 1 that is stretched.
 
         Of two spellings of an extent the larger operand's is kept, so the smaller one is adapted.
+        But a number or a plain expression is kept before a comparison.
         """
         rank = max(map(len, shapes))
         common: list[Extent] = [1] * rank
@@ -114,7 +122,8 @@ class Sizes:
                 if common[axis] != 1 and not may_be_equal(extent, common[axis]):
                     listed = " and ".join(str(list(shape)) for shape in shapes)
                     raise ShapeError(f"the shapes {listed} do not broadcast")
-                if common[axis] == 1 or isinstance(extent, int):
+                is_plainer = has_comparison(common[axis]) and not has_comparison(extent)
+                if common[axis] == 1 or isinstance(extent, int) or is_plainer:
                     common[axis] = extent
         return tuple(common)
 

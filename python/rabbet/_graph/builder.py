@@ -9,28 +9,31 @@ from __future__ import annotations
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 from mlir import ir
 
+from rabbet._graph.clamps import assuming_unclamped, clamps_in, unclamped
 from rabbet._graph.origin import Origin, user_frame
+from rabbet._graph.pytree import flatten
 from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import Shape, as_shape
+from rabbet._graph.shapes import Shape, as_shape, stated_ranges
 from rabbet._graph.state import GraphState, Scope
 from rabbet._graph.tensor import Tensor, type_text
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_runtime.errors import VerifyError
-from rabbet_runtime.extent import symbols
+from rabbet_runtime.extent import Expr, Minimum, Symbol, atoms_of
 
 if TYPE_CHECKING:
     from rabbet._graph.graph import Graph
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], R]
 
 # The graph whose transaction is in progress, and the one that ops without a tensor go to.
 _building: ContextVar[Graph | None] = ContextVar("building", default=None)
@@ -66,7 +69,8 @@ def known(shape: object) -> Shape:
     """`shape` as extents, all of whose symbols have a value here."""
     extents = as_shape(shape)
     graph = current_graph()
-    for name in sorted(name for extent in extents for name in symbols(extent)):
+    atoms = (atom for extent in extents if isinstance(extent, Expr) for atom in atoms_of(extent))
+    for name, given in ((atom.name, atom.range) for atom in atoms if isinstance(atom, Symbol)):
         visible = (name in scope.symbols for scope in graph._scope.enclosing())
         if name not in graph._input_symbols and not any(visible):
             raise shape_error(
@@ -74,6 +78,9 @@ def known(shape: object) -> Shape:
                 f"the extent {name!r} has no value here",
                 "use a name from an input's shape, or from Graph.bind in this region or around it",
             )
+        if given is not None and graph._ranges.get(name) != given:
+            problem = f"no input gives {name!r} the range [{given}]"
+            raise shape_error("symbol.range", problem, "write the name alone")
     return extents
 
 
@@ -126,18 +133,18 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         if _building.get() is not None:
             return function(*args, **kwargs)
-        return transact(name, (*args, *kwargs.values()), lambda: call(args, kwargs))
+        return transact(name, call, args, kwargs)
 
     return wrapper
 
 
-def transact(name: str, arguments: tuple[Any, ...], build: Callable[[], R]) -> R:
-    """Run `build` as one transaction. `name` and `arguments` describe it in a refusal."""
-    graph = None
+def transact(name: str, call: Call[R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+    """Run `call(args, kwargs)` as one transaction. `name` describes it in a refusal."""
+    graph, arguments = None, (*args, *kwargs.values())
     try:
         operands = list(tensors_in(arguments))
         graph = _graph_of(arguments, operands)
-        return _run(graph, operands, build)
+        return _run_until_it_fits(graph, operands, call, args, kwargs)
     except ir.MLIRError as error:
         kind, message = _kind_and_message(as_verify_error(error))
     except VerifyError as error:
@@ -158,9 +165,35 @@ def _kind_and_message(error: VerifyError) -> tuple[type[VerifyError], str]:
     return type(error), error.message
 
 
+def _run_until_it_fits(
+    graph: Graph, operands: list[Tensor], call: Call[R], args: Any, kwargs: dict[str, Any]
+) -> R:
+    """Try the exact sizes, then each clamp in the arguments assumed away, then every clamp."""
+
+    def attempt(atoms: Collection[Minimum]) -> R:
+        if not atoms:
+            return call(args, kwargs)
+        leaves, structure = flatten((args, kwargs))
+        return call(*structure.fill(unclamped(graph, leaf, atoms) for leaf in leaves))
+
+    if graph._assumes_unclamped:
+        return _run(graph, operands, lambda: attempt(graph._clamps))
+    try:
+        return _run(graph, operands, lambda: attempt(()))
+    except (ir.MLIRError, VerifyError) as error:
+        if not graph._clamps or getattr(error, "origin", None) is not None:
+            raise
+        for atom in clamps_in(graph, flatten((args, kwargs))[0]):
+            with suppress(ir.MLIRError, VerifyError):
+                return _run(graph, operands, functools.partial(attempt, [atom]))
+        with suppress(ir.MLIRError, VerifyError), assuming_unclamped(graph):
+            return _run(graph, operands, lambda: attempt(graph._clamps))
+        raise
+
+
 def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
     scope, functions, bound = graph._scope, len(graph._functions), len(graph._bound_symbols)
-    token = _building.set(graph)
+    token, ranges_token = _building.set(graph), stated_ranges.set(graph._ranges)
     try:
         for tensor in operands:
             check_usable(tensor)
@@ -177,6 +210,7 @@ def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
     finally:
         scope.uncommitted.clear()
         _building.reset(token)
+        stated_ranges.reset(ranges_token)
 
 
 def _location(graph: Graph) -> ir.Location:

@@ -21,6 +21,7 @@ from rabbet._graph.builder import (
     operation,
     transact,
 )
+from rabbet._graph.clamps import unclamped
 from rabbet._graph.operands import as_tensor
 from rabbet._graph.pytree import Structure, flatten, static_key
 from rabbet._graph.refusal import shape_error, usage_error
@@ -129,6 +130,8 @@ def _trace(
         results = [as_tensor(leaf) for leaf in leaves]
         for result in results:
             check_usable(result)
+        if graph._assumes_unclamped:
+            results = [unclamped(graph, result, graph._clamps) for result in results]
         (func.ReturnOp if is_function else rabbet.YieldOp)([result._value for result in results])
     _nest(outer, scope.height + 1)
     return _Traced(results, structure, scope.height + 1)
@@ -195,7 +198,7 @@ def function(body: Callable[P, R], /) -> Callable[P, R]:
 
     @functools.wraps(body)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        return cast(R, transact(name, (*args, *kwargs.values()), lambda: call(args, kwargs)))
+        return cast(R, transact(name, call, args, kwargs))
 
     return wrapper
 

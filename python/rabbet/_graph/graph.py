@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from rabbet._graph.builder import default_graph, emit, known, operation, tensors_in
 from rabbet._graph.dtypes import as_dtype, name_of, private_copy
 from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import ExtentLike, ShapeLike, as_shape
+from rabbet._graph.shapes import ExtentLike, ShapeLike, as_shape, with_ranges
 from rabbet._graph.state import GraphState, Scope
 from rabbet._graph.tensor import Tensor
 from rabbet_dialect import create_context, rabbet, reference
@@ -22,7 +22,7 @@ from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.module import input_signature
 from rabbet_dialect.types import element_type, tensor_type
 from rabbet_runtime.errors import InputError
-from rabbet_runtime.extent import Extent, symbol, symbols
+from rabbet_runtime.extent import Extent, ranges, symbol, symbols
 from rabbet_runtime.memory import Array
 
 _PREDICATES = {"==": "eq", "<=": "le"}
@@ -51,7 +51,10 @@ class Graph(GraphState):
 
     @operation
     def input(self, name: str, shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
-        """Add an input. An extent given by name, such as `"batch"`, may differ between calls."""
+        """Add an input. An extent given by name, such as `"batch"`, may differ between calls.
+
+        Its first use may state bounds and a divisor, as in `"seq[from 8 to 512 by 8]"`.
+        """
         self._check_top_level("an input")
         _check_name(name, "an input", self._inputs)
         extents = as_shape(shape)
@@ -62,6 +65,13 @@ class Graph(GraphState):
         if taken := names & self._bound_symbols.keys():
             problem = f"{min(taken)!r} already names a size that depends on data"
             raise shape_error("input.extents", problem, "choose another name")
+        stated = dict(self._ranges)
+        for free, given in ranges(extents):
+            earlier = stated.setdefault(free, given)
+            if earlier != given or free in self._input_symbols - self._ranges.keys():
+                problem = f"{free!r} is given the range [{given}], but is in use without it"
+                raise shape_error("input.extents", problem, "state one range, at its first use")
+        extents = tuple(with_ranges(extent, stated) for extent in extents)
         input_type = tensor_type(extents, element_type(name_of(as_dtype(dtype))))
         argument = self._block.add_argument(input_type, ir.Location.current)
         try:  # the dialect checks a type when an op reads it
@@ -71,6 +81,7 @@ class Graph(GraphState):
             raise
         self._inputs[name] = argument
         self._input_symbols |= names
+        self._ranges.update(stated)
         self._signature_is_stale = True
         return Tensor(self, self._scope, self._inputs[name])
 

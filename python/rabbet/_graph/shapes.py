@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from rabbet._graph.refusal import shape_error
-from rabbet_runtime.extent import Expr, Extent, parse
+from rabbet_runtime.extent import Expr, Extent, Range, parse, ranges, substitute, symbol
 
 ExtentLike: TypeAlias = Extent | str
 Shape: TypeAlias = tuple[Extent, ...]
@@ -15,6 +16,9 @@ ShapeLike: TypeAlias = ExtentLike | Sequence[ExtentLike]
 Axes: TypeAlias = int | Sequence[int] | None
 
 _LIMIT = 1 << 63
+
+stated_ranges: ContextVar[Mapping[str, Range]] = ContextVar("stated_ranges")
+"""Those of the graph that is being built. A name alone stands for the symbol with its range."""
 
 
 def as_integer(value: Any, what: str) -> int:
@@ -36,7 +40,7 @@ def as_extent(value: object) -> Extent:
         return value
     if isinstance(value, str):
         try:
-            return parse(value)
+            return with_ranges(parse(value), stated_ranges.get({}))
         except ValueError as error:
             problem = str(error)
     elif hasattr(value, "__index__") and not hasattr(value, "graph"):
@@ -48,6 +52,14 @@ def as_extent(value: object) -> Extent:
         problem,
         "use an integer, a name or an entry of a shape; Graph.bind names a size held in a tensor",
     )
+
+
+def with_ranges(extent: Extent, stated: Mapping[str, Range]) -> Extent:
+    """`extent` with the `stated` range on each symbol that has none."""
+    if not stated:
+        return extent
+    bare = stated.keys() - dict(ranges([extent])).keys()
+    return substitute(extent, {name: symbol(name, within=stated[name]) for name in bare})
 
 
 def as_shape(shape: object) -> Shape:

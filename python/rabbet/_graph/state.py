@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
 from rabbet._graph.dtypes import DType
 from rabbet._graph.shapes import Shape
 from rabbet_dialect.types import dtype_of, shape_of
+from rabbet_runtime.extent import Extent, Minimum, Range
 
 
 @dataclass(eq=False)
@@ -34,6 +35,14 @@ class Scope:
             scope = scope.parent
 
 
+class Clamp(NamedTuple):
+    """A minimum is `usual` if that is at most `limit`. `message` is for a call where it is not."""
+
+    usual: Extent
+    limit: Extent
+    message: str
+
+
 class GraphState:
     """The base of `Graph`. Other packages reach it through the functions below."""
 
@@ -44,6 +53,9 @@ class GraphState:
         self._label: str | None = None
         self._input_symbols: set[str] = set()
         self._bound_symbols: dict[str, None] = {}  # in order, so that the newest can be undone
+        self._ranges: dict[str, Range] = {}
+        self._clamps: dict[Minimum, Clamp] = {}
+        self._assumes_unclamped = False
         self._functions: dict[Hashable, Any] = {}
         self._types: dict[ir.Type, tuple[Shape, DType]] = {}
         self._serial = itertools.count(1)

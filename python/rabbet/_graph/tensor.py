@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from mlir import ir
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from rabbet._graph.dtypes import DType, Scalar
 from rabbet._graph.origin import Origin
-from rabbet._graph.refusal import shape_error, usage_error
+from rabbet._graph.refusal import usage_error
 from rabbet._graph.shapes import Shape, ShapeLike
 from rabbet._graph.state import Scope
 from rabbet_runtime.errors import VerifyError
@@ -132,8 +132,7 @@ class Tensor:
     def __len__(self) -> int:
         if self.ndim and isinstance(self.shape[0], int):
             return self.shape[0]
-        fix = "use tensor.shape for an extent, and ops.while_loop to loop over one"
-        raise _located(shape_error("tensor.length", f"{self!r} has no fixed length", fix))
+        return cast(int, OPERATIONS["length"](self))
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter([self[position] for position in range(len(self))])

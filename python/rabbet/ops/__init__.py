@@ -71,6 +71,7 @@ from rabbet.ops._elementwise import (
     where,
 )
 from rabbet.ops._indexing import getitem as _getitem
+from rabbet.ops._indexing import length as _length
 from rabbet.ops._indexing import scatter, take, take_along_axis
 from rabbet.ops._linalg import diagonal, matmul, matrix_transpose, outer, tensordot, trace, vecdot
 from rabbet.ops._manipulation import (
@@ -309,3 +310,4 @@ __all__ = [
 ]
 
 _OPERATIONS.update({name: globals()[name] for name in __all__}, getitem=_getitem)
+_OPERATIONS["length"] = _length  # type: ignore[assignment]

@@ -53,6 +53,15 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     return moveaxis(picked, range(aligned[0].ndim), range(first, first + aligned[0].ndim))
 
 
+@operation
+def length(x: Tensor) -> int:
+    """`len(x)`. It is an op so that `a, b = x[:2]` can have each call check that there are two."""
+    if x.ndim and isinstance(x.shape[0], int):
+        return x.shape[0]
+    fix = "use tensor.shape for an extent, and ops.while_loop to loop over one"
+    raise shape_error("tensor.length", f"{x!r} has no fixed length", fix)
+
+
 def _as_item(item: Any) -> Any:
     if isinstance(item, list | tuple | range | bool | np.bool_):
         array = as_array(item)

@@ -1,7 +1,7 @@
 """What a Python slice or integer selects from an axis, whose extent may be symbolic.
 
-NumPy clamps a slice to its axis. Where it cannot be decided whether that happens, the clamped size
-is no expression; then the slice is taken as written, and each call checks that it lies inside.
+A slice is clamped to its axis, as in NumPy. But one that is written to hold a single element is
+taken at its word, as an index is, so that its axis still broadcasts and can be squeezed.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rabbet._graph import primitives as prim
+from rabbet._graph.builder import current_graph
+from rabbet._graph.clamps import assuming_unclamped, clamped
 from rabbet._graph.operands import require_at_most
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_extent, as_integer
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import Expr, Extent, ceildiv, is_nonnegative
+from rabbet_runtime.extent import LARGEST, Expr, Extent, ceildiv, is_nonnegative, terms_of
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,11 @@ class Span:
         start, stop = position(key.start, 0), position(key.stop, extent)
         if stop == 0 or start == extent or is_nonnegative(start - stop):
             return Span(0, 0)
-        size = ceildiv(stop - start, abs(step))
-        for small, large in ((0, start), (0, size), (stop, extent)):
-            require_at_most(small, large, message)
+        graph = current_graph()
+        with assuming_unclamped(graph, ceildiv(stop - start, abs(step)) == 1):
+            # A start past the end and a stop before the front only make the slice empty.
+            start, stop = -clamped(graph, -start, 0, message), clamped(graph, stop, extent, message)
+            size = ceildiv(-clamped(graph, start - stop, 0, message), abs(step))
         return Span(start, size, abs(step) if size != 1 else 1, step < 0)
 
 
@@ -74,9 +78,11 @@ def _from_front(bound: Extent, extent: Extent, message: str) -> Extent:
 
 
 def _clamped(position: Extent, extent: Extent) -> Extent:
-    if is_nonnegative(-position):
+    """`position` moved to the end of the axis that it is certain to lie beyond, if there is one."""
+    offset = terms_of(position).get((), 0)
+    if offset <= -LARGEST // 2 or is_nonnegative(-position):
         return 0
-    return extent if is_nonnegative(position - extent) else position
+    return extent if offset >= LARGEST // 2 or is_nonnegative(position - extent) else position
 
 
 def _text(key: slice) -> str:

@@ -135,7 +135,7 @@ def test_a_requirement_is_checked_on_each_call():
         g.evaluate({"x": np.zeros(4, np.float32)})
 
 
-@pytest.mark.parametrize("key", [2, -3, slice(3), slice(-3, None), slice(1, -2), slice(2, 0, -1)])
+@pytest.mark.parametrize("key", [2, -3, slice(2, 3), slice(-3, -2), slice(2, 1, -1)])
 def test_an_index_that_a_free_extent_is_too_short_for_fails_the_call(key):
     g = rabbet.Graph()
     g.output("y", g.input("x", ("n",), "int64")[key])

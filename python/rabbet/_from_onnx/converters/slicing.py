@@ -10,6 +10,7 @@ from rabbet._from_onnx.node import Node, check_length, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._frontend.size_arithmetic import grows, is_at_least
 from rabbet._graph import primitives as prim
+from rabbet._graph.clamps import assuming_unclamped
 from rabbet._graph.operands import sliced
 from rabbet._graph.shapes import as_axes, as_axis
 from rabbet._graph.tensor import Tensor
@@ -17,7 +18,7 @@ from rabbet_runtime.errors import ShapeError
 from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative
 
 _TRUNCATING = 256
-"""A fixed index from here up is taken to lie past the end of a free axis, as in `x[:512]`."""
+"""A fixed index from here up usually lies past the end of a free axis, as in `x[:512]`."""
 
 _UNCLAMPED = "a slice is taken to lie within its axis"
 
@@ -53,16 +54,32 @@ def _slice_axis(
     if step > 0 and (row := _loop_row(node, first, last)) is not None:
         node.sizes.require(row + 1, "<=", size, _UNCLAMPED)
         return sliced(x, axis, row, 1)
-    if step > 0:
-        start, end = _boundary(node, first, size, 0, 0), _boundary(node, last, size, 0, 0)
-    else:
+    if step < 0:
         x = prim.reverse(x, [axis])
-        start = size - _boundary(node, first, size, 1, 1)
-        end = size - _boundary(node, last, size, 1, 0)
-    span = node.evaluator.abbreviated(node.sizes.at_least_zero(end - start, _UNCLAMPED))
     stride = min(abs(step), 2**31)
-    count = ceildiv(span, stride)
+    # A table that is cut to a free length, such as one of positions, is meant to have that length.
+    with assuming_unclamped(node.graph, isinstance(size, int)):
+        start, span = _span(node, first, last, size, step)
+    # And an axis of one element is meant to broadcast, or to be squeezed.
+    is_open = not isinstance(span, int) and node.sizes.is_free(span)
+    if is_open and grows(span) and is_nonnegative(stride - span):
+        with assuming_unclamped(node.graph):
+            start, span = _span(node, first, last, size, step)
+    count = ceildiv(node.evaluator.abbreviated(span), stride)
     return sliced(x, axis, 0 if count == 0 else start, count, 1 if count in (0, 1) else stride)
+
+
+def _span(
+    node: Node, first: Extent | Tensor, last: Extent | Tensor, size: Extent, step: int
+) -> tuple[Extent, Extent]:
+    """Where a slice starts and how far it reaches, on the reversed axis for a negative `step`."""
+    if step > 0:
+        start = _boundary(node, first, size, 0, 0, empties="above")
+        end = _boundary(node, last, size, 0, 0, empties="below")
+    else:
+        start = size - _boundary(node, first, size, 1, 1)
+        end = size - _boundary(node, last, size, 1, 0, empties="above")
+    return start, -node.sizes.smaller(start - end, 0, _UNCLAMPED)
 
 
 def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Extent | None:
@@ -72,8 +89,13 @@ def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Exte
     return first if last - first == 1 and is_nonnegative(first) else None
 
 
-def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, least: int) -> Extent:
-    """`index` counted from the front, plus `shift`, clamped to between `least` and `size`."""
+def _boundary(
+    node: Node, index: Extent | Tensor, size: Extent, shift: int, least: int, empties: str = ""
+) -> Extent:
+    """`index` counted from the front, plus `shift`, clamped to between `least` and `size`.
+
+    On the side where it `empties` the slice anyway, it is clamped only if that is certain.
+    """
     if isinstance(index, Tensor) or not node.sizes.is_free(index, size):
         position = ops.asarray(index, dtype="int64")
         position = ops.where(position < 0, position + size, ops.minimum(position, size)) + shift
@@ -84,18 +106,13 @@ def _boundary(node: Node, index: Extent | Tensor, size: Extent, shift: int, leas
     node.sizes.require(low, "<=", high, "an index is taken to keep its sign")
     edge = index + shift + (size if is_from_end else 0)
     is_far = isinstance(index, int) and abs(index) >= _TRUNCATING
-    if _is_at_most(node, edge, least, likely=is_far and is_from_end):
-        edge = least
-    return edge if _is_at_most(node, edge, size, likely=not is_far or edge == least) else size
-
-
-def _is_at_most(node: Node, a: Extent, b: Extent, likely: bool) -> bool:
-    """Whether a <= b; equality may go either way. If the inputs decide it, `likely` is assumed."""
-    if is_at_least(b, a) or is_at_least(a, b):
-        return bool(is_at_least(b, a))
-    small, large = (a, b) if likely else (b, a)
-    node.sizes.require(small, "<=", large, _UNCLAMPED)
-    return likely
+    if empties != "below" or is_at_least(least, edge):
+        usual, limit = (least, edge) if is_far and is_from_end else (edge, least)
+        edge = -node.sizes.smaller(-usual, -limit, _UNCLAMPED)
+    if empties != "above" or is_at_least(edge, size):
+        usual, limit = (size, edge) if is_far and not is_from_end else (edge, size)
+        edge = node.sizes.smaller(usual, limit, _UNCLAMPED)
+    return edge
 
 
 @converter("Split")
