@@ -17,7 +17,7 @@ from rabbet import ops
 from rabbet._cli import ptxas
 from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
-from rabbet_lowering.gpu import ScheduleGpu
+from rabbet_lowering.compiler import ScheduleGpu
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES, Unit
 from rabbet_lowering.phases import Settings

@@ -30,6 +30,7 @@ broken. A rule whose name ends in `dtype` raises `DTypeError`, and any other rai
 ## Rules for every op
 """
 
+FUNCTION_ATTRIBUTES = ("sym_name", "function_type", "arg_attrs", "res_attrs")
 ATTRIBUTE_KINDS = {
     "AnyAttr": "elements",
     "BoolAttr": "bool",
@@ -38,7 +39,15 @@ ATTRIBUTE_KINDS = {
     "I64Attr": "integer",
     "Rabbet_ExtentAttr": "extent",
     "Rabbet_ShapeAttr": "extents",
+    "ElementsAttr": "elements",
+    "DictionaryAttr": "dictionary",
+    "FlatSymbolRefAttr": "symbol",
+    "Rabbet_AnySchedule": "schedule",
+    "Rabbet_AnyTarget": "target",
+    "Rabbet_PackingAttr": "packing",
+    "Rabbet_TensorMaps": "tensor maps",
     "StrAttr": "string",
+    "UnitAttr": "flag",
     "TypeAttr": "dtype",
 }
 
@@ -60,24 +69,37 @@ def rule_table(owner: Record, records: dict[str, Record]) -> str:
 
 
 def signature(op: Record, records: dict[str, Record]) -> str:
-    def values(field: str) -> str:
+    def values(entries: list[Any]) -> str:
         marks = {"Variadic": "...", "Optional": "?"}
         return ", ".join(
             name + "".join(marks.get(base, "") for base in records[kind["def"]]["!superclasses"])
-            for kind, name in op[field]["args"]
+            for kind, name in entries
         )
 
     def attribute(kind: str, name: str) -> str:
-        if base := records[kind]["baseAttr"]:
-            return f"{name}?: {ATTRIBUTE_KINDS[base['def']]}"
-        return f"{name}: {ATTRIBUTE_KINDS[kind]}"
+        mark = "?" if records[kind]["isOptional"] else ""
+        while kind not in ATTRIBUTE_KINDS:
+            kind = records[kind]["baseAttr"]["def"]
+        return f"{name}{mark}: {ATTRIBUTE_KINDS[kind]}"
 
-    text = f"rabbet.{op['opName']}({values('inputs')})"
-    if options := [attribute(kind["def"], name) for kind, name in op["options"]["args"]]:
-        text += f" {{{', '.join(options)}}}"
-    if regions := values("regions"):
+    entries = [entry for entry in op["arguments"]["args"] if entry[1] not in FUNCTION_ATTRIBUTES]
+    options = [entry for entry in entries if "Attr" in records[entry[0]["def"]]["!superclasses"]]
+    text = f"rabbet.{op['opName']}({values([e for e in entries if e not in options])})"
+    if options:
+        text += f" {{{', '.join(attribute(kind['def'], name) for kind, name in options)}}}"
+    if regions := values(op["regions"]["args"]):
         text += f" regions({regions})"
-    return f"{text} -> {results}" if (results := values("results")) else text
+    return f"{text} -> {results}" if (results := values(op["results"]["args"])) else text
+
+
+def describe_attribute(attribute: Record, records: dict[str, Record]) -> list[str]:
+    rules = [
+        f"- `{name}`: {records[field['def']]['summary']}"
+        for field, name in attribute["parameters"]["args"]
+    ]
+    details = textwrap.dedent(attribute["description"]).strip()
+    heading = f"### `#rabbet.{attribute['mnemonic']}`"
+    return [heading, f"{attribute['summary']}.", details, "\n".join(rules)]
 
 
 def describe(op: Record, records: dict[str, Record]) -> list[str]:
@@ -97,12 +119,18 @@ def render() -> str:
     parts = [INTRODUCTION.strip(), rule_table(records["Rabbet_CommonRules"], records)]
     for file in re.findall(r'include "(.+)"', (INCLUDE / "Ops.td").read_text()):
         source = (INCLUDE / file).read_text()
-        names = re.findall(r"^def (Rabbet_\w+Op) ", source, re.MULTILINE)
+        names = re.findall(
+            r"^def (Rabbet_\w+Op|Rabbet_\w+Attr(?= : Rabbet_(?:Record|Schedule)))\b",
+            source,
+            re.MULTILINE,
+        )
         if names:
             title, *notes = (line[3:] for line in itertools.takewhile(bool, source.splitlines()))
             parts += [f"## {title}", " ".join(notes)]
         for name in names:
-            parts += describe(records[name], records)
+            parts += (describe if name.endswith("Op") else describe_attribute)(
+                records[name], records
+            )
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,4 +1,4 @@
-// `#rabbet.extent` and `#rabbet.shape`, and the syntax of what they hold.
+// The dialect's attributes and types, and the syntax of extents.
 
 #ifndef RABBET_ATTRIBUTES_H
 #define RABBET_ATTRIBUTES_H
@@ -6,12 +6,19 @@
 #include "Extent.h"
 
 #include "mlir/IR/Attributes.h"
+#include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
 
 #include "Dialect.h.inc"
 
+namespace rabbet {
+template <typename Attr> struct IsSchedule : mlir::AttributeTrait::TraitBase<Attr, IsSchedule> {};
+} // namespace rabbet
+
 #define GET_ATTRDEF_CLASSES
 #include "Attributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "Types.h.inc"
 
 namespace rabbet {
 

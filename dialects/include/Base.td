@@ -1,4 +1,4 @@
-// The dialect, its two attributes, and the classes from which its operations are declared.
+// The dialect, the attributes that hold extents, and the classes from which its operations are declared.
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
@@ -10,9 +10,10 @@ def Rabbet_Dialect : Dialect {
   let summary = "Strict tensor primitives with symbolic extents";
   let cppNamespace = "::rabbet";
   let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
   // One parser, printer and checker serve every op, by reading attributes from a dictionary.
   let usePropertiesForAttributes = 0;
-  let extraClassDeclaration = "void registerAttributes();";
+  let extraClassDeclaration = "void registerAttributesAndTypes();";
 }
 
 class Rabbet_Attr<string name, string keyword> : AttrDef<Rabbet_Dialect, name> {
@@ -57,6 +58,7 @@ def Rabbet_CommonRules {
     Rule<"op.choice", "A `kind` or a `predicate` is one of those that the op lists.">,
     Rule<"op.result-type", "Declared results are exactly the inferred ones, in number, shape and encoding.">,
     Rule<"op.result-dtype", "A declared result has the inferred dtype.">,
+    Rule<"attribute.field", "Each field of a target, a schedule or a packing is what its entry below says.">,
     Rule<"op.unbound-symbol", "Every symbol is in a function's argument types, or is bound by `rabbet.bind`.">,
     Rule<"op.symbol-range", "A range on a symbol, as in `n[to 512]`, is one that the shape of an input has.">
   ];

@@ -37,8 +37,8 @@ def Rabbet_WhileLoopOp : Rabbet_Op<"while_loop", "inferWhileLoop", [RecursiveMem
 }
 
 def Rabbet_YieldOp : Rabbet_Op<"yield", "inferNothing",
-                               [Pure, Terminator, ParentOneOf<["CondOp", "WhileLoopOp"]>]> {
-  let summary = "Ends a region of `cond` or `while_loop`";
+                               [Pure, Terminator, ParentOneOf<["CondOp", "WhileLoopOp", "KernelOp"]>]> {
+  let summary = "Ends a region of `cond`, `while_loop` or `kernel`";
   let inputs = (ins Variadic<Rabbet_Tensor>:$values);
   let results = (outs);
   let minOperands = 0;

@@ -26,6 +26,9 @@ Rule inferReverse, inferSlice, inferPad, inferConcat, inferGather, inferScatter;
 // ControlRules.cpp
 Rule inferCond, inferWhileLoop, inferNothing, inferBind, inferRequire, inferDim, inferCheckIndex;
 
+// KernelRules.cpp
+LogicalResult verifyBufferOp(mlir::Operation *op);
+
 /// Checks what depends on where `op` stands: how deep it nests, and that symbols are bound.
 LogicalResult verifyPlacement(mlir::Operation *op);
 LogicalResult refuseDepth(mlir::Location location, StringRef opName);

@@ -11,13 +11,9 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
-#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
-
-#define GET_ATTRDEF_CLASSES
-#include "Attributes.cpp.inc"
 
 namespace rabbet {
 
@@ -130,8 +126,6 @@ ParseResult parseShape(AsmParser &parser, Shape &shape) {
 }
 
 //===--- Attributes -------------------------------------------------------------------------===//
-
-void RabbetDialect::registerAttributes() { addAttributes<ExtentAttr, ShapeAttr>(); }
 
 Attribute ExtentAttr::parse(AsmParser &parser, Type) {
   Extent extent;

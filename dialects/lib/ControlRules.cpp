@@ -126,7 +126,8 @@ LogicalResult inferCheckIndex(Inference &op) { return checkScalar(op); }
 using Visitor = Extent::SymbolVisitor;
 
 static Attribute encodingOf(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto buffer = dyn_cast<BufferType>(type);
+  auto tensor = buffer ? buffer.getTensor() : dyn_cast<RankedTensorType>(type);
   return tensor ? tensor.getEncoding() : Attribute();
 }
 

@@ -1,19 +1,14 @@
 // The generated operations, tied to their rules, and the C functions that Python calls.
 
 #include "Assembly.h"
+#include "Ops.h"
 #include "Rules.h"
 
 #include "mlir-c/IR.h"
-#include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
-#include "mlir/Interfaces/InferTypeOpInterface.h"
-#include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
 
 using namespace mlir;
-
-#define GET_OP_CLASSES
-#include "Ops.h.inc"
 
 #include "Dialect.cpp.inc"
 
@@ -80,7 +75,7 @@ struct Inliner : DialectInlinerInterface {
 #include "Ops.cpp.inc"
 
 void rabbet::RabbetDialect::initialize() {
-  registerAttributes();
+  registerAttributesAndTypes();
   addOperations<
 #define GET_OP_LIST
 #include "Ops.cpp.inc"

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from rabbet_dialect.diagnostics import origin_of
-from rabbet_dialect.types import dtype_name, shape_of
+from rabbet_dialect.types import dtype_name, shape_of, tensor_in
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.program import TensorSpec
 from rabbet_runtime.signature import Signature
@@ -45,7 +45,7 @@ def output_names(function: func.FuncOp) -> list[str]:
 
 def input_signature(function: func.FuncOp) -> Signature:
     """The inputs as the runtime sees them; it finds the symbols' values from their shapes."""
-    inputs = zip(input_names(function), function.type.inputs, strict=True)
+    inputs = zip(input_names(function), map(tensor_in, function.type.inputs), strict=True)
     return Signature(
         [
             TensorSpec(name, dtype_name(type_.element_type), shape_of(type_))

@@ -29,7 +29,10 @@ MAX_REGION_DEPTH = 32
 MAX_INLINED_OPS = 2_000_000
 
 _UPSTREAM_OPS = ("func.call", "func.return", "arith.constant")
-_LOWERED_OPS = ("rabbet.dim", "rabbet.check_index")
+_LOWERED_OPS = tuple(
+    f"rabbet.{name}"
+    for name in ("dim", "check_index", "launch", "slot", "output", "weight", "copy", "load")
+)
 
 
 def check_program(module: ir.Module) -> None:
@@ -44,7 +47,7 @@ def check_program(module: ir.Module) -> None:
 
 def _check_verified(module: ir.Module) -> None:
     for op in module.body:
-        if not isinstance(op, func.FuncOp):
+        if not isinstance(op, func.FuncOp | rabbet.AllowTf32Op):
             message = f"{op.operation.name} is outside any function. Move it into one."
             raise _at(op, UnsupportedError(message))
     entry = entry_function(module)

@@ -33,6 +33,7 @@ _FLOAT_NAMES: dict[type, str] = {
     ir.F32Type: "float32",
     ir.F64Type: "float64",
 }
+_BUFFER = "!rabbet.buffer<"
 
 DTYPE_NAMES = tuple(_ELEMENT_TYPES)
 
@@ -103,6 +104,22 @@ def shape_of(tensor: ir.Type) -> tuple[Extent, ...]:
     return tuple(name if size < 0 else size for size, name in zip(sizes, names, strict=True))
 
 
+def buffer_type(tensor: ir.Type) -> ir.Type:
+    """The `!rabbet.buffer` that holds a tensor."""
+    return ir.Type.parse(f"{_BUFFER}{tensor}>", tensor.context)
+
+
+def tensor_in(type_: ir.Type) -> ir.RankedTensorType:
+    """The tensor that a `!rabbet.buffer` holds, or else the type itself."""
+    if is_buffer(type_):
+        type_ = ir.Type.parse(str(type_)[len(_BUFFER) : -1], type_.context)
+    return ir.RankedTensorType(type_)
+
+
+def is_buffer(type_: ir.Type) -> bool:
+    return str(type_).startswith(_BUFFER)
+
+
 def shape_attr(extents: Iterable[Extent], context: ir.Context | None = None) -> ir.Attribute:
     """A `#rabbet.shape`."""
     return ir.Attribute.parse(f"#rabbet.shape<[{', '.join(map(str, extents))}]>", context)
@@ -131,15 +148,18 @@ def _parse_shape(text: str) -> tuple[Extent, ...]:
 def attribute_values(op: ir.OpView | ir.Operation) -> dict[str, Any]:
     """An op's own attributes, as the Python values that its builder takes."""
     attributes = op.attributes
-    return {name: _python_value(attributes[name]) for name in attributes if "." not in name}
+    return {name: python_value(attributes[name]) for name in attributes if "." not in name}
 
 
-def _python_value(attribute: ir.Attribute) -> Any:
+def python_value(attribute: ir.Attribute) -> Any:
+    """A number, a string, an extent or a tuple of them. Any other attribute stays as it is."""
     match attribute:
         case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr() | ir.TypeAttr():
             return attribute.value
         case ir.DenseI64ArrayAttr():
             return tuple(attribute)
+        case ir.ArrayAttr():
+            return tuple(map(python_value, attribute))
         case ir.DenseElementsAttr():
             return attribute
     text = str(attribute)

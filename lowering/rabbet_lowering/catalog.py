@@ -10,7 +10,7 @@ from typing import Any
 from rabbet_lowering.passes import REGISTRY, Pass
 
 # The modules that register passes, with the back ends last.
-_MODULES = ("compiler", "graph", "linalg", "fusion", "cpu", "gpu")
+_MODULES = ("compiler", "graph", "linalg", "fusion", "scheduling", "plan", "cpu", "gpu")
 
 # These treat each function alike and on its own, so they may also be nested in `func.func`.
 FUNCTION_PASSES = (

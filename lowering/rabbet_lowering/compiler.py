@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any, ClassVar
 
 from mlir import ir
 
 from rabbet_dialect.module import check_program
 from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.graph import InlineCalls
+from rabbet_lowering.fusion import UpgradeKernels
+from rabbet_lowering.graph import InlineCalls, SetPrecision
 from rabbet_lowering.passes import Pass, Upstream, register
-from rabbet_lowering.phase_mark import mark_phase, phase_of
-from rabbet_lowering.phases import PHASES, Settings
-from rabbet_runtime.program import CpuCode, CudaCode, Program
-
-_TEXT_PHASES = ("asm", "ptx")
+from rabbet_lowering.phase_mark import (
+    allows_tf32,
+    check_target,
+    kernels_of,
+    mark_phase,
+    phase_of,
+    target_of,
+)
+from rabbet_lowering.phases import PHASES, TEXT_PHASES, Settings
+from rabbet_lowering.plan import PlanBuffers, build_program
+from rabbet_lowering.scheduling import ChooseSchedules, EmitSchedules
+from rabbet_runtime.program import Program
 
 
 def lower(
@@ -25,73 +34,76 @@ def lower(
 ) -> ir.Module | str:
     """The phase `to`: a new module, or text for "asm" and "ptx". `module` is left as it was."""
     lowered = pipeline.run(module, _passes_to(to, module, settings), observer)
-    if to not in _TEXT_PHASES:
+    if to not in TEXT_PHASES:
         return lowered
-    with pipeline.reading(lowered, CheckCodegen(settings.target, settings.arch), observer):
-        return _assembly(lowered, settings)
+    with pipeline.reading(lowered, CheckCodegen(), observer):
+        return str(_back_end(lowered).assembly(lowered))
 
 
 def build(
     module: ir.Module, settings: Settings, observer: pipeline.Observer | None = None
 ) -> Program:
     """The program that computes `module`, which is left as it was."""
-    last_phase = PHASES[settings.target][-1]
-    lowered = pipeline.run(module, _passes_to(last_phase, module, settings), observer)
-    with pipeline.reading(lowered, CheckCodegen(settings.target, settings.arch), observer):
-        return _program(lowered, settings)
+    planned = pipeline.run(module, _passes_to("plan", module, settings), observer)
+    with pipeline.reading(planned, CheckCodegen(), observer):
+        return build_program(planned, _back_end(planned).machine_code(planned))
+
+
+def _back_end(module: ir.Module) -> Any:
+    return import_module(f"rabbet_lowering.{'cpu' if target_of(module) == 'cpu' else 'gpu'}")
 
 
 def _passes_to(end: str, module: ir.Module, settings: Settings) -> list[Pass]:
-    if settings.target == "cpu" and settings.arch:
+    if (target := target_of(module)) is not None:
+        asked = (
+            None if n in settings.defaulted else getattr(settings, n) for n in ("target", "arch")
+        )
+        check_target(module, *asked)
+        settings = replace(settings, target=target, arch=None)
+    elif settings.target == "cpu" and settings.arch:
         from rabbet_lowering import cpu
 
         cpu.describe(settings.arch)  # Refuses an unknown one, even if `end` comes before its use.
     start, route = phase_of(module), PHASES[settings.target]
-    if start is not None:
-        if start not in route[: route.index(end) + 1]:
-            raise OptionError(f"the module is in the phase '{start}', which is not before '{end}'")
-        if settings.shapes or settings.precision not in ("float32", "tf32"):
-            raise OptionError(
-                f"the module is in the phase '{start}', where its shapes and types are settled: "
-                "give `shapes` and `precision` when you lower the graph"
-            )
-    passes = phases.passes_between(start, end, settings)
-    if start == "linalg":
+    if end not in route:
+        raise OptionError(
+            f"the target {settings.target!r} has no phase {end!r}: it has {', '.join(route)}"
+        )
+    if start is None:
+        return phases.passes_between(start, end, settings)
+    if start not in route[: route.index(end) + 1]:
+        raise OptionError(f"the module is in the phase '{start}', which is not before '{end}'")
+    return [*_resuming(start, module, settings), *phases.passes_between(start, end, settings)]
+
+
+def _resuming(phase: str, module: ir.Module, settings: Settings) -> list[Pass]:
+    """What a module that was written, edited or saved in `phase` needs before the next."""
+    adds_tf32 = settings.precision == "tf32" and not allows_tf32(module)
+    if (
+        settings.shapes
+        or settings.precision not in ("float32", "tf32")
+        or (adds_tf32 and target_of(module) == "cuda")
+    ):
+        raise OptionError(
+            f"the module is in the phase '{phase}', where its shapes and types are settled: "
+            "give `shapes` and `precision` when you lower the graph"
+        )
+    passes: list[Pass] = [SetPrecision("tf32")] if adds_tf32 else []
+    if phase == "linalg":
         # A graph that was converted on its own still has its calls, and upstream's passes may have
         # written index arithmetic as affine ops.
-        passes = [InlineCalls(), Upstream("lower-affine"), *passes]
-    if end == "rabbet":  # It needs no mark: its passes may run again, with other options each time.
-        return passes
-    return [*passes, MarkPhase(route[-2] if end in _TEXT_PHASES else end)]
-
-
-def _assembly(module: ir.Module, settings: Settings) -> str:
-    if settings.target == "cuda":
-        from rabbet_lowering import gpu
-
-        return gpu.ptx(module)
-    from rabbet_lowering import cpu
-
-    return cpu.assembly(module)
-
-
-def _program(module: ir.Module, settings: Settings) -> Program:
-    from rabbet_lowering.plan import build_program
-
-    if settings.target == "cuda":
-        return build_program(module, CudaCode(settings.gpu_arch, _assembly(module, settings)))
-    from rabbet_lowering import cpu
-
-    machine = cpu.describe(settings.arch)
-    objects = tuple(cpu.object_files(module))
-    code = CpuCode(machine.name, machine.triple, tuple(machine.features), objects)
-    return build_program(module, code)
+        passes += [InlineCalls(), Upstream("lower-affine")]
+    elif phase == "kernels":
+        passes.append(UpgradeKernels())
+    elif phase == "scheduled" and any(op.schedule is None for op in kernels_of(module).values()):
+        passes.append(ChooseSchedules())
+    return passes
 
 
 @register
 @dataclass(frozen=True)
 class MarkPhase(Pass):
-    """Record which phase the module is in, so that compilation can resume from its text."""
+    """Label the module with a phase, for its readers. The compiler goes by the ops alone."""
 
     name: ClassVar[str] = "rabbet-mark-phase"
     phase: str
@@ -103,20 +115,62 @@ class MarkPhase(Pass):
 @register
 @dataclass(frozen=True)
 class CheckCodegen(Pass):
-    """Generate the code and the plan of an `llvm` or `nvvm` module, and discard them.
+    """Generate the program of an `llvm`, `nvvm` or `plan` module, and discard it.
 
-    This replays a failure that came after the last pass.
+    This replays a failure that came after the last pass. A `target` or an `arch`, if given, must
+    be the module's.
     """
 
     name: ClassVar[str] = "rabbet-codegen"
-    target: str = "cpu"
+    target: str | None = None
     arch: str | None = None
 
     def run(self, module: ir.Module) -> None:
-        check_choice("target", self.target, PHASES)
-        if phase_of(module) != (needed := PHASES[self.target][-2]):
+        check_choice("target", self.target or "cpu", PHASES)
+        check_target(module, self.target, self.arch)
+        needed = PHASES[self.target or target_of(module) or "cpu"][-3]
+        if target_of(module) is None or (
+            kernels_of(module) and phase_of(module) not in (needed, "plan")
+        ):
             raise OptionError(f"{self.name} takes a module in the phase '{needed}': lower it first")
-        _program(module, Settings(self.target, self.arch))
+        planned = pipeline.clone(module)
+        PlanBuffers().run(planned)
+        build_program(planned, _back_end(planned).machine_code(planned))
+
+
+@register
+@dataclass(frozen=True)
+class ScheduleCpu(pipeline.Pipeline):
+    """Choose and emit each kernel's schedule, for the CPU `arch` (default: this machine's)."""
+
+    name: ClassVar[str] = "rabbet-schedule-cpu"
+    arch: str | None = None
+
+    def passes(self, module: ir.Module) -> list[Pass]:
+        return [UpgradeKernels(), ChooseSchedules("cpu", self.arch), EmitSchedules()]
+
+
+@register
+@dataclass(frozen=True)
+class ScheduleGpu(pipeline.Pipeline):
+    """Choose and emit each kernel's schedule, for the GPU `arch` (default: sm_80).
+
+    With `precision` tf32, float32 contractions may round their operands for the tensor cores.
+    `tile`, `parts` and `processors` are `tile`, `split-k` and `cores` of `rabbet-choose-schedules`.
+    """
+
+    name: ClassVar[str] = "rabbet-schedule-gpu"
+    arch: str | None = None
+    precision: str = "float32"
+    tile: str | None = None
+    parts: int | None = None
+    processors: int | None = None
+
+    def passes(self, module: ir.Module) -> list[Pass]:
+        check_choice("precision", self.precision, phases.PRECISIONS)
+        choose = ChooseSchedules("cuda", self.arch, self.processors, self.tile, self.parts)
+        rounding = [SetPrecision("tf32")] if self.precision == "tf32" else []
+        return [UpgradeKernels(), *rounding, choose, EmitSchedules()]
 
 
 @dataclass(frozen=True)
@@ -131,21 +185,24 @@ class _Lowering(pipeline.Pipeline):
     def passes_to(self, phase: str, module: ir.Module) -> list[Pass]:
         if phase_of(module) is None:
             check_program(module)
-        target = phases.target_of(phase) or "cpu"
+        target = phases.target_through(phase) or target_of(module) or phases.target_for(self.arch)
         return _passes_to(phase, module, Settings(target, self.arch, self.precision, self.shapes))
 
 
 @register
 @dataclass(frozen=True)
 class Lower(_Lowering):
-    """Run the whole pipeline as far as the phase `to`, from the phase that the module is in."""
+    """Run the whole pipeline as far as the phase `to`, from the phase that the module is in.
+
+    For a phase that both targets have, an `arch` such as sm_80 selects the GPU.
+    """
 
     name: ClassVar[str] = "rabbet-lower"
     to: str = "kernels"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("phase", self.to, [p for p in phases.ALL_PHASES if p not in _TEXT_PHASES])
+        check_choice("phase", self.to, [p for p in phases.ALL_PHASES if p not in TEXT_PHASES])
 
     def passes(self, module: ir.Module) -> list[Pass]:
         return self.passes_to(self.to, module)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from rabbet_lowering import compiler
-from rabbet_lowering.phase_mark import phase_of
+from rabbet_lowering.phase_mark import code_modules, kernels_of, phase_of, target_of
 from rabbet_lowering.phases import PHASES, Settings
 
 _FLAGS = re.MULTILINE | re.DOTALL
@@ -20,18 +20,18 @@ _KERNEL_TEXT = {
 
 
 def kernel_listings(module: ir.Module, settings: Settings) -> dict[str, dict[str, str]]:
-    """By the kernel's name and then by phase. A kernel's function counts as its `linalg`."""
+    """By the kernel's name and then by phase. The scheduled kernel counts as its `linalg`."""
     listings: dict[str, dict[str, str]] = defaultdict(dict)
-    *phases, last = PHASES[settings.target]
-    start = phase_of(module)
-    for phase in phases[max(phases.index(start or "kernels"), phases.index("kernels")) :]:
+    *phases, _, last = route = PHASES[target_of(module) or settings.target]
+    start = route.index(phase_of(module) or "kernels")
+    for phase in phases[max(start, route.index("scheduled")) :]:
         lowered = compiler.lower(module, settings, phase)
         assert isinstance(lowered, ir.Module)
         module, settings = lowered, settings.past_the_graph
         for function in _kernel_functions(module):
             name = ir.StringAttr(function.attributes["sym_name"]).value.removesuffix(".body")
             text = str(function.get_asm(use_local_scope=True, assume_verified=True))
-            listings[name].setdefault("linalg" if phase == "kernels" else phase, text)
+            listings[name].setdefault("linalg" if phase == "scheduled" else phase, text)
     for name, text in split_by_kernel(str(compiler.lower(module, settings, last)), last).items():
         listings[name][last] = text
     return listings
@@ -43,8 +43,6 @@ def split_by_kernel(text: str, phase: str) -> dict[str, str]:
 
 
 def _kernel_functions(module: ir.Module) -> Iterator[ir.OpView]:
-    for op in module.body.operations:
-        if "rabbet.kernel" in op.attributes:
-            yield op
-        elif op.operation.name in ("builtin.module", "gpu.module"):
-            yield from (inner for inner in op.regions[0].blocks[0].operations if inner.regions)
+    yield from (kernel for kernel in kernels_of(module).values() if kernel.body.blocks)
+    for code in code_modules(module):
+        yield from (op for op in code.regions[0].blocks[0] if op.regions)

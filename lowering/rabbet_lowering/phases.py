@@ -1,7 +1,8 @@
 """The phases of compilation: their names, and the passes that lead to each.
 
-    rabbet -> linalg -> kernels -+-> vector -> llvm -> asm    on the CPU
-                                 +-> gpu    -> nvvm -> ptx    on NVIDIA GPUs
+                                              +-> vector -> llvm -+          +-> asm   on the CPU
+    rabbet -> linalg -> kernels -> scheduled -+                   +-> plan --+
+                                              +-> gpu ----> nvvm -+          +-> ptx   on a GPU
 
 Each phase imports its passes when it is asked for them. So a compile loads only its own back end,
 and checking options against these names loads no MLIR.
@@ -9,6 +10,7 @@ and checking options against these names loads no MLIR.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -16,12 +18,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rabbet_lowering.passes import Pass
 
-COMMON_PHASES = ("rabbet", "linalg", "kernels")
+_COMMON = ("rabbet", "linalg", "kernels", "scheduled")
 PHASES = {
-    "cpu": (*COMMON_PHASES, "vector", "llvm", "asm"),
-    "cuda": (*COMMON_PHASES, "gpu", "nvvm", "ptx"),
+    "cpu": (*_COMMON, "vector", "llvm", "plan", "asm"),
+    "cuda": (*_COMMON, "gpu", "nvvm", "plan", "ptx"),
 }
 ALL_PHASES = tuple(dict.fromkeys(phase for phases in PHASES.values() for phase in phases))
+TEXT_PHASES = ("asm", "ptx")  # These are not MLIR: LLVM makes them from the code in a plan.
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 # Oldest first. The back end describes each; a test keeps the two lists alike.
 GPU_ARCHS = (
@@ -39,11 +42,9 @@ class Settings:
     arch: str | None = None  # None is this machine's CPU, or DEFAULT_GPU_ARCH.
     precision: str = "float32"
     shapes: Mapping[str, int] = field(default_factory=dict)
-    processors: int | None = None  # Of the GPU. None is those of its arch's best-known chip.
-
-    @property
-    def gpu_arch(self) -> str:
-        return self.arch or DEFAULT_GPU_ARCH
+    cores: int | None = None  # Or SMs. None is this process's, or what is usual for a named arch.
+    # Which of "target" and "arch" were not asked for, and so give way to a module's own target.
+    defaulted: tuple[str, ...] = ()
 
     @property
     def inlines_padding(self) -> bool:
@@ -53,10 +54,15 @@ class Settings:
     @property
     def past_the_graph(self) -> Settings:
         """What still applies once the graph's passes have settled its shapes and types."""
-        return replace(self, precision="tf32" if self.precision == "tf32" else "float32", shapes={})
+        return replace(self, precision="float32", shapes={})
 
 
-def target_of(phase: str) -> str | None:
+def target_for(arch: str | None) -> str:
+    """The target that an arch's name suggests."""
+    return "cuda" if arch is not None and re.match(r"(?i)sm_?\d|compute_", arch) else "cpu"
+
+
+def target_through(phase: str) -> str | None:
     """The one target that goes through `phase`, or None if all do."""
     targets = [target for target, phases in PHASES.items() if phase in phases]
     return targets[0] if len(targets) == 1 else None
@@ -88,39 +94,45 @@ def _to_kernels(settings: Settings) -> list[Pass]:
     return [FuseKernels(inline_padding=settings.inlines_padding)]
 
 
-def _to_vector(settings: Settings) -> list[Pass]:
-    from rabbet_lowering import cpu
+def _to_scheduled(settings: Settings) -> list[Pass]:
+    from rabbet_lowering.scheduling import ChooseSchedules
 
-    return [cpu.ScheduleCpu(settings.arch)]
+    return [ChooseSchedules(settings.target, settings.arch, settings.cores)]
+
+
+def _to_code(settings: Settings) -> list[Pass]:
+    from rabbet_lowering.scheduling import EmitSchedules
+
+    return [EmitSchedules()]
 
 
 def _to_llvm(settings: Settings) -> list[Pass]:
-    from rabbet_lowering import cpu
+    from rabbet_lowering.cpu import ConvertToLlvm
 
-    return [cpu.ConvertToLlvm()]
-
-
-def _to_gpu(settings: Settings) -> list[Pass]:
-    from rabbet_lowering import gpu
-
-    return [gpu.ScheduleGpu(settings.gpu_arch, settings.precision, processors=settings.processors)]
+    return [ConvertToLlvm()]
 
 
 def _to_nvvm(settings: Settings) -> list[Pass]:
-    from rabbet_lowering import gpu
+    from rabbet_lowering.gpu import ConvertToNvvm
 
-    return [gpu.ConvertToNvvm(settings.gpu_arch)]
+    return [ConvertToNvvm()]
+
+
+def _to_plan(settings: Settings) -> list[Pass]:
+    from rabbet_lowering.plan import PlanBuffers
+
+    return [PlanBuffers()]
 
 
 _PASSES_TO: dict[str, Callable[[Settings], list[Pass]]] = {
     "rabbet": _to_rabbet,
     "linalg": _to_linalg,
     "kernels": _to_kernels,
-    "vector": _to_vector,
+    "scheduled": _to_scheduled,
+    "vector": _to_code,
+    "gpu": _to_code,
     "llvm": _to_llvm,
-    "gpu": _to_gpu,
     "nvvm": _to_nvvm,
-    # These two are not MLIR: LLVM makes them from the phase before.
-    "asm": lambda settings: [],
-    "ptx": lambda settings: [],
+    "plan": _to_plan,
+    **dict.fromkeys(TEXT_PHASES, lambda settings: []),
 }

@@ -27,12 +27,12 @@ def test_the_reference_page_is_current():
     generator = runpy.run_path(str(ROOT / "dialects/generate_reference.py"))
     page = (ROOT / "docs/ops.md").read_text()
     assert page == generator["render"](), "run python dialects/generate_reference.py"
-    assert len(re.findall("^### ", page, re.MULTILINE)) == len(OP_CLASSES)
+    assert len(re.findall(r"^### \w", page, re.MULTILINE)) == len(OP_CLASSES)
 
 
 def test_each_rule_is_documented_checked_and_tested():
     documented = found_in([ROOT / "docs/ops.md"], rf"\| `{NAME}` \|")
-    strings = found_in((ROOT / "dialects/lib").glob("*.cpp"), f'"{NAME}"')
+    strings = found_in((ROOT / "dialects/lib").glob("*.cpp"), rf'"\[?{NAME}["\]]')
     op_names = ("rabbet.", "func.", "builtin.")
     checked = {name for name in strings if not name.startswith(op_names)}
     tested = found_in(TESTS.glob("*.mlir"), rf"expected-error .*{{{{.*\[{NAME}\] \S")
@@ -41,7 +41,7 @@ def test_each_rule_is_documented_checked_and_tested():
 
 
 def test_each_op_round_trips():
-    written = found_in([TESTS / "round-trip.mlir"], r"(?m)^ +(?:%\S+ = )?(rabbet\.\w+)")
+    written = found_in(TESTS.glob("round-trip*.mlir"), r"(?m)^ *(?:%\S+ = )?(rabbet\.\w+)")
     assert written == {op.OPERATION_NAME for op in OP_CLASSES}
 
 

@@ -5,11 +5,11 @@ import platform
 
 import numpy as np
 import pytest
+from rabbet_lowering.cpu.toom_cook import FILTERINGS
 
 import rabbet
 from rabbet import ops
 from rabbet_lowering.cpu import describe, schedule
-from rabbet_lowering.cpu.toom_cook import FILTERINGS
 
 RNG = np.random.default_rng(0)
 

@@ -77,7 +77,7 @@ def build(function):
 @pytest.mark.parametrize("name", CASES)
 def test_launches(name):
     function, launches = CASES[name]
-    assert rabbet.lower(build(function), to="kernels").count("call @") == launches
+    assert rabbet.lower(build(function), to="kernels").count("rabbet.launch @") == launches
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -94,7 +94,7 @@ def test_long_chain_is_cut_into_equal_kernels():
         return x
 
     text = rabbet.lower(build(chain), to="kernels")
-    assert (text.count("call @"), text.count("rabbet.kernel")) == (10, 1)
+    assert (text.count("rabbet.launch @"), text.count("rabbet.kernel @")) == (10, 1)
     got = rabbet.compile(build(chain), target="cpu")(X, Y)
     np.testing.assert_allclose(got, chain(np, X, Y), rtol=1e-3)
 

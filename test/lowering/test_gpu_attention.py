@@ -30,9 +30,9 @@ def biased(q, k, v, bias, **options):
 def tile_cases():
     for tile in ATTENTION_TILES:
         for dtype in ("float16", "float32", "bfloat16", "tf32"):
-            is_quick = (dtype == "float16" and tile.keys == 64) or tile.name == "q16k16"
+            is_quick = (dtype == "float16" and tile.keys == 64) or tile.tile_name == "q16k16"
             marks = () if is_quick else pytest.mark.slow
-            yield pytest.param(tile, dtype, id=f"{tile.name}-{dtype}", marks=marks)
+            yield pytest.param(tile, dtype, id=f"{tile.tile_name}-{dtype}", marks=marks)
 
 
 @pytest.mark.parametrize(("tile", "dtype"), list(tile_cases()))
@@ -43,10 +43,10 @@ def test_every_tile(tile, dtype):
     if tile.queries * tile.keys > 1024 and dtype in ("float32", "tf32"):  # no room for a bias
         shapes, inputs = shapes[:3], inputs[:3]
     function = biased if len(inputs) == 4 else partial(attention, scale=0.2)
-    kernel = Compiled(function, *shapes, dtype=dtype, tile=tile.name)
+    kernel = Compiled(function, *shapes, dtype=dtype, tile=tile.tile_name)
     assert_close(kernel(*inputs), expected(*inputs), dtype)
 
-    assert kernel.schedules == [repr(tile)]
+    assert kernel.schedules == [str(tile)]
     assert ("mma.sync" in kernel.ptx) == (dtype != "float32")
     (launch,) = kernel.launches
     assert launch.main_loop.conflict_factor <= 1.05
@@ -59,7 +59,7 @@ def test_a_later_gpu_with_less_shared_memory_runs_deep_heads(arch):
     inputs = [sample(1, 1, 64, 128) for _ in range(3)]
     function = partial(attention, scale=0.2)
     kernel = Compiled(function, *(x.shape for x in inputs), arch=arch, processors=1)
-    assert "AttentionTiles" in kernel.schedules[0]
+    assert "attention_tiles" in kernel.schedules[0]
     assert_close(kernel(*inputs), expected(*inputs))
 
 
@@ -103,7 +103,7 @@ def test_extreme_masks(zero_masked_rows, depth):
         return biased(*operands, zero_masked_rows=zero_masked_rows)
 
     kernel = Compiled(function, *((*x.shape[:3], depth) for x in (q, k, v)), bias.shape)
-    assert ("ByRows" in kernel.schedules[0]) == (depth == "depth")
+    assert ("by_rows" in kernel.schedules[0]) == (depth == "depth")
     result = expected(q, k, v, bias)
     if zero_masked_rows:
         result[0, 0, 0] = 0

@@ -60,7 +60,7 @@ def test_every_tile(unit, tile, dtype, arch):
     kernel = Compiled(layer, a.shape, b, bias.shape, dtype=dtype, arch=arch, **options)
     assert_close(kernel(a, bias), expected_layer(a, b, bias), dtype)
 
-    assert f"rows={tile.rows}, columns={tile.columns}" in kernel.schedules[0]
+    assert f"tile = [{tile.rows}, {tile.columns}" in kernel.schedules[0]
     assert ("wgmma" in kernel.ptx) == (unit is Unit.WGMMA)
     assert ("mma.sync" in kernel.ptx) == (unit is Unit.MMA)
     (launch,) = kernel.launches

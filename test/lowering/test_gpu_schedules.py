@@ -86,7 +86,7 @@ def test_shuffles_carry_every_width(dtype, axis):
 
 def test_a_scan_of_any_length():
     kernel = Compiled(lambda x: primitives.scan(x, "sum", 1), (2, "n", 3), dtype="int64")
-    assert "BlockScan" in kernel.schedules[0]
+    assert "block_scan" in kernel.schedules[0]
     for n in (0, 1, 31, 33, 512, 1500):
         x = sample(2, n, 3, dtype="int64") << 40
         np.testing.assert_array_equal(kernel(x), x.cumsum(1))
@@ -95,7 +95,7 @@ def test_a_scan_of_any_length():
 @pytest.mark.parametrize("descending", [False, True])
 def test_a_sort_of_any_length_is_stable(descending):
     kernel = Compiled(lambda x: primitives.sort(x, 1, descending), (2, "n"))
-    assert "BitonicSort" in kernel.schedules[0]
+    assert "bitonic_sort" in kernel.schedules[0]
     for n in (0, 1, 2, 3, 64, 100, 1025):
         x = RNG.choice([-1, 0, 2, 3, 7, np.nan], (2, n)).astype(np.float32)
         keys = np.nan_to_num(x, nan=9)
@@ -118,7 +118,7 @@ def test_a_scatter_applies_its_updates_in_order(kind):
     for row, column, update in zip(rows, columns, updates, strict=True):
         expected[row, column] = update + (expected[row, column] if kind == "sum" else 0)
     np.testing.assert_array_equal(kernel(x, updates, rows, columns), expected)
-    assert "Scatter(owners=64)" in kernel.schedules
+    assert "#rabbet.owned_scatter<owners = 64>" in kernel.schedules
 
 
 @pytest.mark.slow
@@ -165,7 +165,7 @@ def test_each_architecture_assembles_at_its_ptx_version(arch):
         ({"arch": "sm_70"}, "'sm_70': choose from sm_75"),
         ({"arch": "sm_800"}, "unknown or unsupported"),
         ({"tile": "7x7"}, "unknown tile '7x7'"),
-        ({"parts": 0}, "parts must be from 1"),
+        ({"parts": 0}, "a split must be from 1"),
     ],
 )
 def test_bad_options(options, message):
@@ -182,7 +182,7 @@ def test_a_free_size_is_checked_against_32_bits():
 
 def test_a_large_fixed_size_takes_64_bits():
     kernel = Compiled(lambda x: ops.sum(x, axis=0), (3, 2**31), dtype="float16")
-    assert "index = 64" in rabbet.lower(kernel.graph, to="gpu", target="cuda")
+    assert "index_bits = 64" in rabbet.lower(kernel.graph, to="gpu", target="cuda")
     kernel.assemble()
 
 

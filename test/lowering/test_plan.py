@@ -1,4 +1,4 @@
-"""The planner, on scheduled modules that are written as text."""
+"""The planner, on emitted modules that are written as text."""
 
 import gc
 import random
@@ -10,7 +10,7 @@ import pytest
 from mlir import ir
 
 from rabbet_dialect import create_context
-from rabbet_lowering.plan import build_program
+from rabbet_lowering.plan import PlanBuffers, build_program
 from rabbet_runtime.extent import evaluate, parse, symbols
 from rabbet_runtime.program import (
     Branch,
@@ -29,19 +29,18 @@ from rabbet_runtime.program import (
 
 T, BIG, FLAG, INT = "tensor<100xi64>", "tensor<9000xi64>", "tensor<i1>", "tensor<i64>"
 N, M, N2 = (f"tensor<?xi64, #rabbet.shape<[{extent}]>>" for extent in ("n", "m", "2 * n + 1"))
-SCHEDULE = (
-    "rabbet.grid = #rabbet.shape<[1, 1, 1]>, rabbet.extents = #rabbet.shape<[]>, "
-    "rabbet.scratch = #rabbet.extent<0>, rabbet.flops = #rabbet.extent<0>"
-)
+EMITTED = "grid = #rabbet.shape<[1]>, extents = #rabbet.shape<[]>, scratch = #rabbet.extent<0>"
 
 
 def declare(name, operands, result):
-    return f"func.func private @{name}({', '.join(operands)}) -> {result} attributes {{{SCHEDULE}}}"
+    attributes = EMITTED + (", tied = array<i64: 0>" if name.startswith("tied") else "")
+    return f"rabbet.kernel @{name}({', '.join(operands)}) -> {result} attributes {{{attributes}}}"
 
 
 DECLARATIONS = "\n".join(
     [
         declare("f", [T], T),
+        declare("tied", [T, T], T),
         declare("g", [T, T], T),
         declare("test", [T], FLAG),
         declare("count", [T], INT),
@@ -50,9 +49,12 @@ DECLARATIONS = "\n".join(
 F, G = f": ({T}) -> {T}", f": ({T}, {T}) -> {T}"
 
 
-def plan(text):
-    with create_context():
-        return build_program(ir.Module.parse(text + DECLARATIONS), CudaCode("sm_80", ""))
+def plan(text, context=None):
+    with context or create_context(), ir.Location.unknown():
+        module = ir.Module.parse(text + DECLARATIONS)
+        PlanBuffers().run(module)
+        module.operation.verify()
+        return build_program(module, CudaCode("sm_80", ""))
 
 
 def copies(program):
@@ -61,7 +63,7 @@ def copies(program):
 
 
 def chain(length):
-    calls = "\n".join(f"%v{i + 1} = call @f(%v{i}) {F}" for i in range(length))
+    calls = "\n".join(f"%v{i + 1} = rabbet.launch @f(%v{i}) {F}" for i in range(length))
     return f"func.func @main(%v0: {T}) -> {T} {{ {calls} \n return %v{length} : {T} }}"
 
 
@@ -77,14 +79,14 @@ def test_a_chain_alternates_between_two_slots_and_ends_in_the_output():
 
 def test_the_most_recently_freed_slot_is_taken():
     program = plan(f"""func.func @main(%x: {T}) -> {T} {{
-        %a = call @f(%x) {F}
-        %b = call @f(%x) {F}
-        %c = call @f(%b) {F}
-        %d = call @g(%a, %c) {G}
-        %e = call @g(%c, %d) {G}
-        %f = call @f(%e) {F}
-        %g = call @f(%f) {F}
-        %h = call @f(%g) {F}
+        %a = rabbet.launch @f(%x) {F}
+        %b = rabbet.launch @f(%x) {F}
+        %c = rabbet.launch @f(%b) {F}
+        %d = rabbet.launch @g(%a, %c) {G}
+        %e = rabbet.launch @g(%c, %d) {G}
+        %f = rabbet.launch @f(%e) {F}
+        %g = rabbet.launch @f(%f) {F}
+        %h = rabbet.launch @f(%g) {F}
         return %h : {T} }}""")
     slots = [program.buffers[launch.results[0]].index for launch in program.plan[:-1]]
     assert slots[6] == slots[4]
@@ -93,7 +95,7 @@ def test_the_most_recently_freed_slot_is_taken():
 def test_an_output_that_is_an_input_a_constant_or_repeated_is_copied():
     program = plan(f"""func.func @main(%x: {T}) -> ({T}, {T}, {T}, {T}) {{
         %c = arith.constant dense<7> : {T}
-        %y = call @f(%x) {F}
+        %y = rabbet.launch @f(%x) {F}
         return %x, %c, %y, %y : {T}, {T}, {T}, {T} }}""")
     assert copies(program) == [("input", "output"), ("weight", "output"), ("output", "output")]
     assert program.slots == ()
@@ -104,7 +106,7 @@ def test_equal_weights_are_stored_once_and_unused_ones_not_at_all():
         %a = arith.constant dense<7> : {T}
         %b = arith.constant dense<7> : {T}
         %unused = arith.constant dense<8> : {T}
-        %y = call @g(%a, %b) {G}
+        %y = rabbet.launch @g(%a, %b) {G}
         return %y : {T} }}""")
     (weight,) = program.weights
     assert weight.view(np.int64).tolist() == [7] * 100
@@ -116,8 +118,7 @@ def test_a_program_does_not_keep_its_context():
     text = f"""func.func @main() -> {T} {{
         %a = arith.constant dense<{list(range(100))}> : {T}
         return %a : {T} }}"""
-    with context:
-        program = build_program(ir.Module.parse(text), CudaCode("sm_80", ""))
+    program = plan(text, context)
     alive = weakref.ref(context)
     del context
     gc.collect()
@@ -127,20 +128,18 @@ def test_a_program_does_not_keep_its_context():
 
 def test_a_constant_is_stored_once_for_each_layout_that_kernels_ask_for():
     matrix = np.arange(6, dtype=np.int64).reshape(2, 3)
-    launch = """rabbet.grid = #rabbet.shape<[1]>, rabbet.extents = #rabbet.shape<[]>,
-        rabbet.scratch = #rabbet.extent<0>, rabbet.flops = #rabbet.extent<0>"""
     text = f"""
     !m = tensor<2x3xi64>
-    func.func private @k(!m, !m) -> !m attributes {{{launch}, rabbet.packings = {{"1" = {{
-        start = 0, shape = array<i64: 2, 3>, strides = array<i64: 3, 1>, outer = 0, panel = 2}}}}}}
+    rabbet.kernel @k(!m, !m) -> !m attributes {{{EMITTED}, constants = array<i64: 1>,
+        packings = {{arg1 = #rabbet.packing<start = 0, shape = [2, 3], strides = [3, 1], outer = 0,
+                                            panel = 2, winograd = 0>}}}}
     func.func @main() -> !m {{
         %c = arith.constant dense<{matrix.tolist()}> : !m
-        %0 = call @k(%c, %c) : (!m, !m) -> !m
-        %1 = call @k(%0, %c) : (!m, !m) -> !m
+        %0 = rabbet.launch @k(%c, %c) : (!m, !m) -> !m
+        %1 = rabbet.launch @k(%0, %c) : (!m, !m) -> !m
         return %1 : !m
     }}"""
-    with create_context():
-        weights = build_program(ir.Module.parse(text), CudaCode("sm_80", "")).weights
+    weights = plan(text).weights
     stored = [weight.view(np.int64).tolist() for weight in weights]
     assert stored == [[0, 1, 2, 3, 4, 5], [0, 1, 3, 4, 2, 0, 5, 0]]
     assert not any(weight.ctypes.data % 64 or weight.flags.writeable for weight in weights)
@@ -148,10 +147,10 @@ def test_a_constant_is_stored_once_for_each_layout_that_kernels_ask_for():
 
 def loop(body, yielded):
     return f"""func.func @main(%x: {T}) -> ({T}, {T}) {{
-        %a0 = call @f(%x) {F}
-        %b0 = call @f(%x) {F}
+        %a0 = rabbet.launch @f(%x) {F}
+        %b0 = rabbet.launch @f(%x) {F}
         %r:2 = scf.while (%a1 = %a0, %b1 = %b0) : ({T}, {T}) -> ({T}, {T}) {{
-          %flag = func.call @test(%a1) : ({T}) -> {FLAG}
+          %flag = rabbet.launch @test(%a1) : ({T}) -> {FLAG}
           %go = tensor.extract %flag[] : {FLAG}
           scf.condition(%go) %a1, %b1 : {T}, {T}
         }} do {{ ^body(%a: {T}, %b: {T}):
@@ -165,9 +164,9 @@ def loop(body, yielded):
     ("body", "yielded", "count"),
     [
         ("", "%a, %b", 0),
-        (f"%t = func.call @f(%a) {F} %u = func.call @f(%t) {F}", "%u, %b", 0),
-        (f"%t = func.call @f(%a) {F}", "%t, %b", 1),  # a result never aliases an operand
-        (f"%t = func.call @g(%a, %b) {G}", "%b, %t", 2),
+        (f"%t = rabbet.launch @f(%a) {F} %u = rabbet.launch @f(%t) {F}", "%u, %b", 0),
+        (f"%t = rabbet.launch @f(%a) {F}", "%t, %b", 1),  # a result never aliases an operand
+        (f"%t = rabbet.launch @g(%a, %b) {G}", "%b, %t", 2),
         ("", "%b, %a", 3),
     ],
 )
@@ -175,17 +174,37 @@ def test_a_loop_copies_only_what_it_must(body, yielded, count):
     assert len(copies(plan(loop(body, yielded)))) == count
 
 
+@pytest.mark.parametrize(
+    ("operands", "later", "count"),
+    [
+        ("%a, %x", "%x", 0),
+        ("%x, %a", "%x", 1),  # an input is never written
+        ("%a, %x", "%a", 1),
+        ("%a, %a", "%x", 1),
+    ],
+)
+def test_a_tied_operand_is_copied_only_if_it_is_still_needed(operands, later, count):
+    program = plan(f"""func.func @main(%x: {T}) -> {T} {{
+        %a = rabbet.launch @f(%x) {F}
+        %b = rabbet.launch @tied({operands}) {{tied = array<i64: 0>}} {G}
+        %c = rabbet.launch @g(%b, {later}) {G}
+        return %c : {T} }}""")
+    tied = program.launches[1]
+    assert tied.results[0] == tied.operands[0] != tied.operands[1]
+    assert len(copies(program)) == count
+
+
 def test_a_check_names_the_inputs_that_reach_it_even_in_a_later_iteration():
     program = plan(f"""func.func @main(%x: {T} {{rabbet.name = "ids"}},
         %y: {T} {{rabbet.name = "other"}}, %z: {T} {{rabbet.name = "step"}}) -> {T} {{
         %r = scf.while (%a = %x) : ({T}) -> {T} {{
-          %worst = func.call @count(%a) : ({T}) -> {INT}
+          %worst = rabbet.launch @count(%a) : ({T}) -> {INT}
           "rabbet.check_index"(%worst) {{bound = #rabbet.extent<9>}} : ({INT}) -> () loc("gather")
-          %flag = func.call @test(%y) : ({T}) -> {FLAG}
+          %flag = rabbet.launch @test(%y) : ({T}) -> {FLAG}
           %go = tensor.extract %flag[] : {FLAG}
           scf.condition(%go) %a : {T}
         }} do {{ ^body(%b: {T}):
-          %next = func.call @g(%b, %z) {G}
+          %next = rabbet.launch @g(%b, %z) {G}
           scf.yield %next : {T}
         }}
         return %r : {T} }}""")
@@ -195,26 +214,27 @@ def test_a_check_names_the_inputs_that_reach_it_even_in_a_later_iteration():
 
 def test_a_launch_carries_what_its_declaration_and_location_say():
     program = plan(f"""
-        func.func private @k({N}) -> {N} attributes {{
-          rabbet.grid = #rabbet.shape<[(n + 7) floordiv 8, 2, 1]>, rabbet.flush_denormals,
-          rabbet.extents = #rabbet.shape<[n]>, rabbet.block = array<i64: 32, 4, 1>,
-          rabbet.scratch = #rabbet.extent<4096>, rabbet.flops = #rabbet.extent<2 * n>,
-          rabbet.tensor_maps = [{{buffer = 1, dtype = f16, dims = #rabbet.shape<[64, n]>,
-            strides = #rabbet.shape<[128]>, box = array<i64: 64, 8>, swizzle = 128}}]}}
+        rabbet.kernel @k({N}) -> {N} attributes {{
+          grid = #rabbet.shape<[(n + 7) floordiv 8, 2]>, flush_denormals, threads = 128,
+          extents = #rabbet.shape<[n]>, scratch = #rabbet.extent<4096>,
+          flops = #rabbet.extent<2 * n>, persistent,
+          tensor_maps = [#rabbet.tensor_map<buffer = 0, dtype = "float16", box = [64, 8],
+            dims = #rabbet.shape<[64, n]>, strides = #rabbet.shape<[128]>, swizzle = 128>]}}
         func.func @main(%x: {N} {{rabbet.name = "x"}}) -> ({N} {{rabbet.name = "y"}}) {{
           "rabbet.require"() {{lhs = #rabbet.extent<n>, rhs = #rabbet.extent<512>,
             predicate = "le", message = "too long"}} : () -> () loc(unknown)
-          %y = call @k(%x) : ({N}) -> {N} loc(fused["/layer/Add", "net.py":12:3, "/layer/Add"])
+          %y = rabbet.launch @k(%x) : ({N}) -> {N}
+            loc(fused["/layer/Add", "net.py":12:3, "/layer/Add"])
           return %y : {N} }}""")
     n = parse("n")
     assert program.inputs == (TensorSpec("x", "int64", (n,)),)
     assert program.outputs == (TensorSpec("y", "int64", (n,)),)
-    assert program.kernels == (Kernel("k", (32, 4, 1), flush_denormals=True),)
-    maps = (TensorMap(1, "float16", (64, n), (128,), (64, 8), 128),)
+    assert program.kernels == (Kernel("k", (128, 1, 1), flush_denormals=True),)
+    maps = (TensorMap(0, "float16", (64, n), (128,), (64, 8), 128),)
     grid, sources = ((n + 7) // 8, 2, 1), ("/layer/Add", "net.py:12")
     assert program.plan == (
         Require(n, "le", 512, "too long"),
-        Launch(0, (0,), (1,), grid, (n,), 4096, maps, 2 * n, sources),
+        Launch(0, (0,), (1,), grid, (n,), 4096, maps, 2 * n, sources, persistent=True),
     )
 
 
@@ -229,6 +249,7 @@ def test_a_hundred_thousand_launches():
 
 KERNELS = {
     "mix": lambda *values: hash(values) % 1_000_003,
+    "tied": lambda *values: hash(values) % 1_000_033,
     "odd": lambda value: value % 2,
     "zero": lambda: 0,
     "next": lambda value: value + 1,
@@ -277,7 +298,9 @@ class RandomFunction:
             self.value(type),
         )
         signature = f"({self.types_of(operands)}) -> {type}"
-        self.lines.append(f"{result} = func.call @{name}({', '.join(operands)}) : {signature}")
+        tied = "{tied = array<i64: 0>}" if kernel == "tied" else ""
+        launch = f"rabbet.launch @{name}({', '.join(operands)}) {tied}"
+        self.lines.append(f"{result} = {launch} : {signature}")
         actions.append(lambda v: v.update({result: KERNELS[kernel](*map(v.get, operands))}))
         return result
 
@@ -294,6 +317,8 @@ class RandomFunction:
     def compute(self, scope, actions, depth):
         type = self.random.choice([T, T, BIG, N2, self.types[self.pick(scope)]])
         operands = [self.pick(scope) for _ in range(self.random.randint(1, 2))]
+        if self.random.random() < 0.3:
+            return [self.call("tied", operands, self.types[operands[0]], actions)]
         return [self.call("mix", operands, type, actions)]
 
     def bind(self, scope, actions, depth):
@@ -385,8 +410,10 @@ class PlanInterpreter:
         for step in steps:
             match step:
                 case Launch(kernel, operands, (result,)):
-                    function = KERNELS[self.program.kernels[kernel].name.split("_")[0]]
-                    self.write(result, function(*map(self.read, operands)), operands)
+                    kind = self.program.kernels[kernel].name.split("_")[0]
+                    assert (result == operands[0]) if kind == "tied" else result not in operands
+                    others = operands[1:] if kind == "tied" else operands
+                    self.write(result, KERNELS[kind](*map(self.read, operands)), others)
                 case Copy(source, destination):
                     self.write(destination, self.read(source), [source])
                 case Branch(predicate, then_steps, else_steps):

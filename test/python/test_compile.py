@@ -108,7 +108,7 @@ def test_shapes_fix_a_dimension(source):
     [
         ("rabbet", "rabbet.matmul"),
         ("linalg", "linalg.generic"),
-        ("kernels", "call @"),
+        ("kernels", "rabbet.launch @"),
         ("vector", "vector."),
         ("llvm", "llvm.func"),
         ("asm", ".text"),

@@ -1,7 +1,8 @@
-"""The CPU back end: a schedule for each kernel, then LLVM."""
+"""The CPU back end: its schedules, which register themselves here, and then LLVM."""
 
-from rabbet_lowering.cpu.codegen import ConvertToLlvm, assembly, object_files
+from rabbet_lowering.cpu import attention, contraction, depthwise, loops, winograd  # noqa: F401
+from rabbet_lowering.cpu.backend import CpuBackend
+from rabbet_lowering.cpu.codegen import ConvertToLlvm, assembly, machine_code
 from rabbet_lowering.cpu.machine import describe
-from rabbet_lowering.cpu.schedule import ScheduleCpu
 
-__all__ = ["ConvertToLlvm", "ScheduleCpu", "assembly", "describe", "object_files"]
+__all__ = ["ConvertToLlvm", "CpuBackend", "assembly", "describe", "machine_code"]

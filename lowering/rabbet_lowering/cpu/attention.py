@@ -8,8 +8,9 @@ that score. When a later block raises it, both are scaled down to match.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-from rabbet_lowering.cpu.task import INTERLEAVE, Task
+from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Tile, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import exp_of_nonpositive
@@ -17,16 +18,29 @@ from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, m
 from rabbet_lowering.kernel.attention import Attention
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index
-from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv
 
-_BLOCK_QUERIES = 240
-_BLOCK_KEYS = 256
 
+@register
+@dataclass(frozen=True)
+class AttentionBlocks(CpuSchedule):
+    mnemonic = "attention_blocks"
+    queries: int
+    keys: int
 
-def schedule_attention(task: Task) -> None:
-    _Head(task).compute()
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        return task.kernel.anchor.role is Role.ATTENTION
+
+    @classmethod
+    def candidates(cls, task: Task) -> list[AttentionBlocks]:
+        return [cls(queries=240, keys=256)]
+
+    def emit(self, task: Task) -> None:
+        _Head(task, self).compute()
 
 
 def _larger(a: Val, b: Val) -> Val:
@@ -46,21 +60,19 @@ def _origin(top: Val) -> Val:
 class _Head:
     """Rows count within the block of queries, and columns within the current block of keys."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._anchor = task, task.kernel.anchor
+    def __init__(self, task: Task, size: AttentionBlocks) -> None:
+        self._task, self._anchor, self._size = task, task.kernel.anchor, size
         self._of = of = Attention.of(self._anchor)
         batches, heads, queries, self._depth = of.query.shape
         self._element = element = computed_in(self._anchor.element)
         self._lanes = Lanes(task.machine.lanes(element))
         self._score_tile = Tile.choose(task.machine, element, queries, of.keys)
         self._value_tile = Tile.choose(task.machine, element, queries, of.value.shape[3])
-        self._batch, self._head, block = task.split(
-            batches, heads, ceildiv(queries, _BLOCK_QUERIES)
-        )
-        self._first, self._rows = task.indices.piece(block, _BLOCK_QUERIES, queries)
+        self._batch, self._head, block = task.split(batches, heads, ceildiv(queries, size.queries))
+        self._first, self._rows = task.indices.piece(block, size.queries, queries)
 
         self._wide = Lanes(self._score_tile.lanes * INTERLEAVE)
-        most = min(of.keys, _BLOCK_KEYS) if isinstance(of.keys, int) else _BLOCK_KEYS
+        most = min(of.keys, size.keys) if isinstance(of.keys, int) else size.keys
         self._score_pitch = ceildiv(most, self._wide.width) * self._wide.width
         key_panels = self._score_pitch // self._score_tile.columns
         self._value_panels = ceildiv(of.value.shape[3], self._value_tile.columns)
@@ -70,7 +82,7 @@ class _Head:
             task, self._value_tile, self._value_panels, (self._score_pitch,)
         )
 
-        capacity = _BLOCK_QUERIES + self._score_tile.rows
+        capacity = size.queries + self._score_tile.rows
         self._queries = task.scratch(element, capacity * self._depth)
         self._tops = task.scratch(element, capacity)
         self._totals = task.scratch(element, capacity * self._score_tile.lanes)
@@ -79,12 +91,12 @@ class _Head:
         self._shrinks = task.scratch(element, self._score_tile.rows)
 
     def compute(self) -> None:
-        task, loops = self._task, self._task.indices.loops
+        task, loops, keys = self._task, self._task.indices.loops, self._size.keys
         with loops([self._rows]) as nest:
             self._begin_row(nest.index[0])
         visible = self._of.visible(task.indices, self._first + self._rows - 1)
-        with loops([ceildiv(visible, _BLOCK_KEYS)]) as blocks:
-            self._start, self._columns = task.indices.piece(blocks.index[0], _BLOCK_KEYS, visible)
+        with loops([ceildiv(visible, keys)]) as blocks:
+            self._start, self._columns = task.indices.piece(blocks.index[0], keys, visible)
             self._copy_keys_and_values()
             with bands(task, self._score_tile, 0, self._rows) as band:
                 self._attend(band)

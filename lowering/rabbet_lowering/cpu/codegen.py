@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,9 +12,11 @@ from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
 from rabbet_lowering.cpu import libllvm
-from rabbet_lowering.cpu.machine import Machine, describe
+from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import code_modules, expect_target, mark_phase
+from rabbet_runtime.program import CpuCode
 
 _CONVERSION = """builtin.module(
     cse, arith-expand, convert-scf-to-cf, convert-vector-to-llvm,
@@ -37,12 +38,16 @@ class ConvertToLlvm(Pass):
     name: ClassVar[str] = "rabbet-convert-to-llvm"
 
     def run(self, module: ir.Module) -> None:
-        conversion = PassManager.parse(_CONVERSION)
-        for code, machine in _code_modules(module):
+        if not (modules := code_modules(module, "func.func")):
+            return
+        expect_target(module, "cpu")
+        conversion, machine = PassManager.parse(_CONVERSION), Machine.of(module)
+        for code in modules:
             conversion.run(code)
             *_, kernel = code.regions[0].blocks[0].operations
             with ir.InsertionPoint.after(kernel), kernel.location:
                 _add_entry_point(kernel.operation, machine)
+        mark_phase(module, "llvm")
 
 
 def assembly(module: ir.Module) -> str:
@@ -50,15 +55,10 @@ def assembly(module: ir.Module) -> str:
     return b"\n".join(_compile(module, as_text=True)).decode()
 
 
-def object_files(module: ir.Module) -> list[bytes]:
+def machine_code(module: ir.Module) -> CpuCode:
     """One object file for each kernel."""
-    return _compile(module, as_text=False)
-
-
-def _code_modules(module: ir.Module) -> Iterator[tuple[ir.Operation, Machine]]:
-    for op in module.body.operations:
-        if "rabbet.arch" in op.attributes:
-            yield op.operation, describe(ir.StringAttr(op.attributes["rabbet.arch"]).value or None)
+    machine, objects = Machine.of(module), tuple(_compile(module, as_text=False))
+    return CpuCode(machine.name, machine.triple, machine.features, objects)
 
 
 def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
@@ -86,7 +86,7 @@ def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
 
 
 def _compile(module: ir.Module, *, as_text: bool) -> list[bytes]:
-    passes = "".join(_OPTIMISATION.split())
+    machine, passes = Machine.of(module), "".join(_OPTIMISATION.split())
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         jobs = [
@@ -98,7 +98,7 @@ def _compile(module: ir.Module, *, as_text: bool) -> list[bytes]:
                 passes,
                 as_text=as_text,
             )
-            for code, machine in _code_modules(module)
+            for code in code_modules(module)
         ]
         return [job.result() for job in jobs]
     finally:

@@ -8,16 +8,18 @@ panels side by side: wide enough for the epilogue to keep the vector units busy.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from rabbet_lowering.cpu.pairs import can_pair, multiply_add_pairs, paired_columns, paired_rows
-from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _TASK_MULTIPLY_ADDS = 1 << 19
@@ -26,17 +28,42 @@ _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
 
-def suits_tiles(task: Task) -> bool:
-    """Tiles need columns to fill the lanes, and panels that are reused or made in advance."""
-    contraction = Contraction(task)
-    is_narrow = isinstance(contraction.columns, int) and contraction.columns < 3
-    if is_narrow or 0 in contraction.depth:
-        return False
-    return contraction.rows != 1 or contraction.has_constant_rhs
+@register
+@dataclass(frozen=True)
+class RegisterTiles(CpuSchedule):
+    mnemonic = "register_tiles"
+    benefit = 1
+    rows: int
+    vectors: int
+    lanes: int
 
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        """Tiles need columns to fill the lanes."""
+        if task.kernel.anchor.role is not Role.CONTRACTION:
+            return False
+        of = Contraction(task)
+        return not (isinstance(of.columns, int) and of.columns < 3) and 0 not in of.depth
 
-def schedule_contraction(task: Task) -> None:
-    _Product(task).compute()
+    @classmethod
+    def candidates(cls, task: Task) -> list[RegisterTiles]:
+        """They pay only with panels that are reused, or made in advance."""
+        of = Contraction(task)
+        tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
+        pays = of.rows != 1 or of.has_constant_rhs
+        return [cls(tile.rows, tile.vectors, tile.lanes)] if pays else []
+
+    def objection(self, task: Task) -> str | None:
+        return self._tile(task).objection(task.machine)
+
+    def pack(self, task: Task) -> None:
+        Contraction(task).pack_rhs(self._tile(task).columns)
+
+    def emit(self, task: Task) -> None:
+        _Product(task, self._tile(task)).compute()
+
+    def _tile(self, task: Task) -> Tile:
+        return Tile(task.kernel.anchor.element, self.rows, self.vectors, self.lanes)
 
 
 def _typical(extent: Extent) -> int:
@@ -44,11 +71,11 @@ def _typical(extent: Extent) -> int:
 
 
 class _Product:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, tile: Tile) -> None:
         self._task = task
         self._batch: Index = ()  # this task's, once the work is split
         self._of = of = Contraction(task)
-        self._tile = tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
+        self._tile = tile
         self._weight = of.pack_rhs(tile.columns)
         self._depth = of.depth
         self._lhs: Source = lambda row, at, lanes: of.read(0, self._batch, row, 0, at, lanes)

@@ -7,11 +7,14 @@ so that a run shares its loads.
 
 from __future__ import annotations
 
-from rabbet_lowering.cpu.task import Task
+from dataclasses import dataclass
+
+from rabbet_lowering.cpu.task import CpuSchedule, Task
 from rabbet_lowering.emit.scalar import constant, fma
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.packing import pack_depthwise_weight
+from rabbet_lowering.kernel.schedule import register
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _RUN = 8  # pixels, each with an accumulator
@@ -20,25 +23,48 @@ _MAX_UNROLLED_TAPS = 7
 _MAX_BOX_PIXELS = 4096
 
 
-def is_depthwise(task: Task) -> bool:
-    """Whether the loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
-    anchor, taps = task.kernel.anchor, task.kernel.reduced
-    if not anchor.is_convolution:
-        return False
-    rank = len(anchor.shape)
-    if (anchor.shape[-1], taps[-1]) != (1, 1) or rank != len(taps) + 2:
-        return False
-    if anchor.maps[0].dimensions[-1] != ((rank - 2, 1), (len(anchor.loops) - 1, 1)):
-        return False
-    uses = [loop for terms in anchor.maps[0].dimensions for loop, _ in terms]
-    if anchor.weight_loops != {rank - 2, rank - 1} or len(uses) != len(set(uses)):
-        return False
-    pixels = product(_box(task, _block(task, 1)))
-    return isinstance(pixels, int) and 0 < pixels <= _MAX_BOX_PIXELS
+@register
+@dataclass(frozen=True)
+class Depthwise(CpuSchedule):
+    mnemonic = "depthwise"
+    benefit = 2
+    channels: int
 
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        """Whether the loops are n, spatial.., group, 1; taps.., 1, over a box of fixed size."""
+        anchor, taps = task.kernel.anchor, task.kernel.reduced
+        if not anchor.is_convolution:
+            return False
+        rank = len(anchor.shape)
+        if (anchor.shape[-1], taps[-1]) != (1, 1) or rank != len(taps) + 2:
+            return False
+        if anchor.maps[0].dimensions[-1] != ((rank - 2, 1), (len(anchor.loops) - 1, 1)):
+            return False
+        uses = [loop for terms in anchor.maps[0].dimensions for loop, _ in terms]
+        if anchor.weight_loops != {rank - 2, rank - 1} or len(uses) != len(set(uses)):
+            return False
+        pixels = product(_box(task, _block(task, 1)))
+        return isinstance(pixels, int) and 0 < pixels <= _MAX_BOX_PIXELS
 
-def schedule_depthwise(task: Task) -> None:
-    _Depthwise(task).compute()
+    @classmethod
+    def candidates(cls, task: Task) -> list[Depthwise]:
+        """Several registers' worth if that divides the channels, since only one can be masked."""
+        anchor = task.kernel.anchor
+        native = task.machine.lanes(anchor.element)
+        whole = [width for width in (4 * native, 2 * native) if anchor.shape[-2] % width == 0]
+        return [cls(width) for width in (*whole, native)]
+
+    def objection(self, task: Task) -> str | None:
+        options = self.candidates(task)
+        return None if self in options else f"channels may be {[x.channels for x in options]}"
+
+    def pack(self, task: Task) -> None:
+        pack_depthwise_weight(task, self.channels)
+
+    def emit(self, task: Task) -> None:
+        self.pack(task)
+        _Depthwise(task, self.channels).compute()
 
 
 def _even(extent: Extent, limit: int) -> int:
@@ -65,13 +91,11 @@ def _box(task: Task, block: tuple[int, ...]) -> Index:
 
 
 class _Depthwise:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, width: int) -> None:
         self._task = task
         self._anchor = anchor = task.kernel.anchor
         channels, native = anchor.shape[-2], task.machine.lanes(anchor.element)
         self._native = Lanes(native)
-        width = next((w for w in (4 * native, 2 * native) if channels % w == 0), native)
-        pack_depthwise_weight(task, width)
 
         block = _block(task, width)
         pairs = list(zip(anchor.shape, block, strict=True))

@@ -7,16 +7,17 @@ lane computes a point of its own. If along reduced loops, they share a row and c
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, Task, narrowed
+from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
+from rabbet_lowering.kernel.schedule import cheapest, register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -26,48 +27,124 @@ _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 _TILE_ROWS = 32  # of a transposition
 
 
+@register
 @dataclass(frozen=True)
-class _Direction:
-    """Lanes along the loops `axes`, taken as one."""
+class VectorLoops(CpuSchedule):
+    """The plain schedule. Lanes run along a range of `loops`, taken as one."""
 
-    axes: range
-    width: int
-    scattered: int = 0  # how many accesses are not contiguous
+    mnemonic = "vector_loops"
+    loops: tuple[int, int]
+    lanes: int
+
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        return task.kernel.anchor.role not in (Role.ATTENTION, Role.ALONG_AXIS)
+
+    @classmethod
+    def candidates(cls, task: Task) -> list[VectorLoops]:
+        return list(_directions(task)) or [cls((0, 0), 1)]
+
+    def cost(self, task: Task) -> float:
+        """How many accesses are not contiguous."""
+        return task.count_scattered(range(*self.loops), self.lanes)
+
+    def objection(self, task: Task) -> str | None:
+        (start, stop), rank = self.loops, len(task.kernel.frame.parallel)
+        end = rank + len(task.kernel.reduced)
+        if stop == start == 0 or start < stop == rank or rank <= start < stop == end:
+            return None
+        return f"its parallel loops end at {rank} and the rest at {end}; name the last of either"
+
+    def emit(self, task: Task) -> None:
+        kernel, (start, stop) = task.kernel, self.loops
+        parallel = kernel.frame.parallel
+        if stop > len(parallel):
+            with task.share(product(parallel), product(kernel.reduced)) as row:
+                _Row(task, unflatten(row, parallel), self).compute()
+            return
+
+        def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
+            compute_point(task, outer + inner, lanes)
+
+        work = product(kernel.reduced)
+        _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute)
 
 
-def schedule_loops(task: Task) -> None:
-    """Handles any kernel of linalg ops."""
-    kernel = task.kernel
-    parallel = kernel.frame.parallel
-    direction = _choose(task)
-    if direction.axes.stop > len(parallel):
-        with task.share(product(parallel), product(kernel.reduced)) as row:
-            _Row(task, unflatten(row, parallel), direction).compute()
-        return
+@register
+@dataclass(frozen=True)
+class TransposeTiles(CpuSchedule):
+    """Go down a few `rows` with each vector of columns, which uses up the lines that it reads."""
 
-    if direction.scattered and not kernel.anchors and (found := _transposition(task, direction)):
-        _transpose(task, *found)
-        return
+    mnemonic = "transpose_tiles"
+    benefit = 1
+    axis: int
+    rows: int
 
-    def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
-        compute_point(task, outer + inner, lanes)
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        return not task.kernel.anchors and len(_long_axes(task)) > 1
 
-    outer, inner = parallel[: direction.axes.start], parallel[direction.axes.start :]
-    _spread(task, outer, inner, direction.width, product(kernel.reduced), compute)
+    @classmethod
+    def candidates(cls, task: Task) -> Iterator[TransposeTiles]:
+        scattered = cheapest(VectorLoops.candidates(task), task).cost(task)
+        width = task.machine.lanes(task.kernel.anchor.element)
+        for axis in reversed(_long_axes(task)[:-1]) if scattered else ():
+            if task.count_scattered(range(axis, axis + 1), width) <= scattered:
+                yield cls(axis, _TILE_ROWS)
+
+    def objection(self, task: Task) -> str | None:
+        last = _long_axes(task)[-1]
+        return None if self.axis < last else f"axis must be before {last}, along which it writes"
+
+    def emit(self, task: Task) -> None:
+        shape, indices = task.kernel.frame.parallel, task.indices
+        rows, columns = self.axis, _long_axes(task)[-1]
+        steps = {rows: self.rows, columns: TASK_ELEMENTS // self.rows}
+        counts = [ceildiv(extent, steps.get(axis, 1)) for axis, extent in enumerate(shape)]
+        with task.share(product(counts), TASK_ELEMENTS) as item:
+            tile = unflatten(item, counts)
+            (top, height), (left, length) = (
+                indices.piece(tile[axis], steps[axis], shape[axis]) for axis in steps
+            )
+
+            def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
+                with indices.loops([height]) as nest:
+                    point = list(tile)
+                    point[rows] = indices.named(top + nest.index[0], shape[rows])
+                    point[columns] = left + position
+                    compute_point(task, tuple(point), lanes)
+
+            task.sweep(length, task.machine.lanes(task.kernel.anchor.element), step)
 
 
-def schedule_along_axis(task: Task) -> None:
-    rows = Rows.of(task.kernel)
-    width = task.machine.lanes(task.kernel.anchor.element) if rows.vectorises else 1
-    # The lanes jump at each step along the axis, so they should take whole cache lines.
-    if width > 1 and product(rows.after) % (width * INTERLEAVE) == 0:
-        width *= INTERLEAVE
-    width = narrowed(width, product(rows.after))
+@register
+@dataclass(frozen=True)
+class AxisLoops(CpuSchedule):
+    """A scan, a sort or a scatter. Each of the `lanes` has a row of its own."""
 
-    def compute(before: Index, after: Index, lanes: Lanes) -> None:
-        compute_row(task, before, after, lanes)
+    mnemonic = "axis_loops"
+    lanes: int
 
-    _spread(task, rows.before, rows.after, width, product(rows.along), compute)
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        return task.kernel.anchor.role is Role.ALONG_AXIS
+
+    @classmethod
+    def candidates(cls, task: Task) -> list[AxisLoops]:
+        rows = Rows.of(task.kernel)
+        width = task.machine.lanes(task.kernel.anchor.element) if rows.vectorises else 1
+        # The lanes jump at each step along the axis, so they should take whole cache lines.
+        if width > 1 and product(rows.after) % (width * INTERLEAVE) == 0:
+            width *= INTERLEAVE
+        return [cls(narrowed(width, product(rows.after)))]
+
+    def objection(self, task: Task) -> str | None:
+        return None if self.lanes == 1 or Rows.of(task.kernel).vectorises else "a sort has one lane"
+
+    def emit(self, task: Task) -> None:
+        rows = Rows.of(task.kernel)
+        compute = partial(compute_row, task)
+        _spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
 
 
 def _spread(
@@ -94,51 +171,14 @@ def _spread(
         task.sweep(count, width, step)
 
 
-def _transposition(task: Task, direction: _Direction) -> tuple[int, int] | None:
-    """The loops along which the kernel's reads and its writes run, if they are not the same."""
+def _long_axes(task: Task) -> list[int]:
+    """Those that fill a vector, if the innermost is among them."""
     shape, width = task.kernel.frame.parallel, task.machine.lanes(task.kernel.anchor.element)
     long = [axis for axis, n in enumerate(shape) if not isinstance(n, int) or n >= width]
-    if not long or product(shape[long[-1] + 1 :]) != 1:
-        return None
-    *others, last = long
-    for axis in reversed(others):
-        if task.count_scattered(range(axis, axis + 1), width) <= direction.scattered:
-            return axis, last
-    return None
+    return long if long and product(shape[long[-1] + 1 :]) == 1 else []
 
 
-def _transpose(task: Task, rows: int, columns: int) -> None:
-    """Go down a few rows with each vector of columns, which uses up the lines that it reads."""
-    shape, indices = task.kernel.frame.parallel, task.indices
-    steps = {rows: _TILE_ROWS, columns: TASK_ELEMENTS // _TILE_ROWS}
-    counts = [ceildiv(extent, steps.get(axis, 1)) for axis, extent in enumerate(shape)]
-    with task.share(product(counts), TASK_ELEMENTS) as item:
-        tile = unflatten(item, counts)
-        (top, height), (left, length) = (indices.piece(tile[a], steps[a], shape[a]) for a in steps)
-
-        def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
-            with indices.loops([height]) as nest:
-                point = list(tile)
-                point[rows] = indices.named(top + nest.index[0], shape[rows])
-                point[columns] = left + position
-                compute_point(task, tuple(point), lanes)
-
-        task.sweep(length, task.machine.lanes(task.kernel.anchor.element), step)
-
-
-def _choose(task: Task) -> _Direction:
-    """The first direction in which all accesses are contiguous, or else the least scattered."""
-    directions = list(_directions(task)) or [_Direction(range(0), 1)]
-    tried = []
-    for direction in directions if len(directions) > 1 else ():
-        scattered = task.count_scattered(direction.axes, direction.width)
-        tried.append(replace(direction, scattered=scattered))
-        if scattered == 0:
-            break
-    return min(tried or directions, key=lambda direction: direction.scattered)
-
-
-def _directions(task: Task) -> Iterator[_Direction]:
+def _directions(task: Task) -> Iterator[VectorLoops]:
     """Longer runs of loops first, as they leave fewer remainders; wider vectors first."""
     kernel = task.kernel
     shape, rank = kernel.frame.parallel + kernel.reduced, len(kernel.frame.parallel)
@@ -151,15 +191,15 @@ def _directions(task: Task) -> Iterator[_Direction]:
             for width in widths:
                 is_long = not isinstance(count, int) or count % width == 0 or count > 4 * width
                 if width == native or is_long:
-                    yield _Direction(range(start, stop), narrowed(width, count))
+                    yield VectorLoops((start, stop), narrowed(width, count))
 
 
 class _Row:
     """One row of a reduction: a pass over it for each stage, and a last one to store it."""
 
-    def __init__(self, task: Task, row: Index, direction: _Direction) -> None:
-        self._task, self._row, self._width = task, row, direction.width
-        cut = direction.axes.start - len(row)
+    def __init__(self, task: Task, row: Index, direction: VectorLoops) -> None:
+        self._task, self._row, self._width = task, row, direction.lanes
+        cut = direction.loops[0] - len(row)
         self._outer, self._inner = task.kernel.reduced[:cut], task.kernel.reduced[cut:]
         self._length = product(self._inner)
         self._known: dict[Tensor, Val] = {}

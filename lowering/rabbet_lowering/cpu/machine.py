@@ -8,9 +8,13 @@ import subprocess
 from dataclasses import dataclass, replace
 from functools import cache
 
+from mlir import ir
+
+from rabbet_dialect.records import fields_of, record_attr
 from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.emit.scalar import bits
-from rabbet_lowering.errors import OptionError
+from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.phase_mark import machine_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,29 @@ class Machine:
     vector_registers: int
     l2_bytes: int
     cores: int = 8  # the fewest tasks to make, where more tasks mean more work
+
+    @property
+    def isa(self) -> str:
+        return self.triple.partition("-")[0] if self.baseline == "generic" else self.baseline
+
+    def to_attribute(self) -> ir.Attribute:
+        return record_attr(
+            "cpu", name=self.name, isa=self.isa, cores=self.cores, l2_bytes=self.l2_bytes
+        )
+
+    @staticmethod
+    def of(module: ir.Module) -> Machine:
+        """The CPU that the module's target describes."""
+        attribute = machine_of(module)
+        assert attribute is not None
+        fields = fields_of(attribute)
+        classes = {m.isa: m for family in _CLASSES.values() for m in family.values()}
+        check_choice("isa", fields["isa"], classes)
+        machine, name = classes[fields.pop("isa")], fields["name"]
+        is_known = name in (machine.baseline, libllvm.host_cpu()[0])
+        if not is_known and describe(name).triple != machine.triple:
+            raise OptionError(f"the target's CPU {name!r} does not have the isa {machine.isa!r}")
+        return replace(machine, **fields)
 
     def lanes(self, element: str) -> int:
         """How many elements fill a register. Narrow ones count as 32 bits, which they widen to."""
@@ -69,18 +96,21 @@ define <2 x i1> @greater(<2 x i64> %a, <2 x i64> %b) {
 """
 
 
-@cache
 def describe(arch: str | None = None) -> Machine:
-    """The CPU that LLVM calls `arch`, or this one."""
-    host = platform.machine()
-    if arch in (None, "native"):
-        name, features = libllvm.host_cpu()
-        for machine in _CLASSES.get(host, {}).values():
-            if features.issuperset(machine.features):
-                name = machine.baseline if name == "generic" else name
-                return replace(machine, name=name, cores=len(os.sched_getaffinity(0)))
-        raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
+    """The CPU that LLVM calls `arch`, or this one, with the cores that the process may use."""
+    if arch is not None and arch != "native":
+        return _named(arch)
+    host, (name, features) = platform.machine(), libllvm.host_cpu()
+    for machine in _CLASSES.get(host, {}).values():
+        if features.issuperset(machine.features):
+            name = machine.baseline if name == "generic" else name
+            return replace(machine, name=name, cores=len(os.sched_getaffinity(0)))
+    raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
 
+
+@cache
+def _named(arch: str) -> Machine:
+    host = platform.machine()
     for family in sorted(_CLASSES, key=lambda family: family != host):
         # In a process of its own, since LLVM aborts on some names.
         command = [str(libllvm.tool("llc")), f"-mtriple={family}", f"-mcpu={arch}", "-o", "-"]

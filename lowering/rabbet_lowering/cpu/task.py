@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from mlir import ir
@@ -18,6 +19,7 @@ from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
 from rabbet_lowering.kernel.reader import Expansions
+from rabbet_lowering.kernel.schedule import Schedule
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 CACHE_LINE = 64
@@ -97,6 +99,11 @@ class Task(Emitter):
             return step(whole * width + lanes.lane, masked, list(carried)) or ()
 
         return branch(self.indices.less(whole * width, count), remainder, lambda: carried)
+
+
+@dataclass(frozen=True)
+class CpuSchedule(Schedule[Task]):
+    target = "cpu"
 
 
 def narrowed(width: int, count: Extent) -> int:

@@ -43,6 +43,13 @@ class Tile:
         vectors = 4 if 4 * (height + 1) < machine.vector_registers else 2
         return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
 
+    def objection(self, machine: Machine) -> str | None:
+        if self.lanes > machine.lanes(self.element):
+            return f"a register holds {machine.lanes(self.element)} lanes of {self.element}"
+        if self.vectors * (self.rows + 1) >= machine.vector_registers:
+            return f"it needs more than the {machine.vector_registers} registers that there are"
+        return None
+
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes

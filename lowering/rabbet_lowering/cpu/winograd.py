@@ -11,17 +11,19 @@ see it. A patch whose result is not finite is therefore computed again, directly
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from rabbet_lowering.cpu.task import CACHE_LINE, Task
+from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
-from rabbet_lowering.cpu.toom_cook import FILTERINGS, Filtering
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, constant, fold_lanes
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.toom_cook import FILTERINGS
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _BLOCK_PATCHES = 30
@@ -32,56 +34,87 @@ _COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
 _COST_OF_WEIGHT_BYTE = 0.5  # streamed from memory
 
 
-def best_filtering(task: Task) -> Filtering | None:
-    """The cheapest variant for the anchor, if it is such a convolution and one is worth it."""
-    anchor, lanes = task.kernel.anchor, task.machine.lanes("f32")
-    if not anchor.is_convolution or len(anchor.loops) != 7 or anchor.element != "f32":
-        return None
-    if len(anchor.shape) != 4 or anchor.weight_loops != {3}:
-        return None
-    n, y, x, _, i, j, c = loops = any_index(anchor.loops, "w")
-    contraction = Contraction(task)
-    if anchor.maps[0](loops) != (n, y + i, x + j, c) or contraction.depth[:2] != (3, 3):
-        return None
-    channels, outputs = contraction.depth[2], contraction.columns
-    if not (contraction.has_constant_rhs and contraction.is_plain(1)):
-        return None
-    if not isinstance(channels, int) or not isinstance(outputs, int) or channels % lanes:
-        return None
+@register
+@dataclass(frozen=True)
+class Winograd(CpuSchedule):
+    mnemonic = "winograd"
+    benefit = 3
+    outputs: int  # along each side of a patch
+    rows: int
+    vectors: int
+    lanes: int
 
-    images = anchor.shape[0] if isinstance(anchor.shape[0], int) else 1
-    sides = [side if isinstance(side, int) else _TYPICAL_SIDE for side in anchor.shape[1:3]]
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        anchor = task.kernel.anchor
+        if not anchor.is_convolution or len(anchor.loops) != 7 or anchor.element != "f32":
+            return False
+        if len(anchor.shape) != 4 or anchor.weight_loops != {3}:
+            return False
+        n, y, x, _, i, j, c = loops = any_index(anchor.loops, "w")
+        of = Contraction(task)
+        if anchor.maps[0](loops) != (n, y + i, x + j, c) or of.depth[:2] != (3, 3):
+            return False
+        is_fixed = isinstance(of.depth[2], int) and isinstance(of.columns, int)
+        is_whole = is_fixed and of.depth[2] % task.machine.lanes("f32") == 0
+        return is_whole and of.has_constant_rhs and of.is_plain(1)
 
-    def cost(filtering: Filtering | None) -> float:
-        side, points = (filtering.outputs, filtering.inputs**2) if filtering else (1, 9)
-        patches = images * math.prod(-(-extent // side) for extent in sides)
-        multiplying = patches * channels * outputs / lanes
-        streaming = channels * outputs * 4 * _COST_OF_WEIGHT_BYTE
-        transforming = patches * (channels + outputs) / lanes * _COST_OF_TRANSFORM
-        return points * (max(multiplying, streaming) + (transforming if filtering else 0))
+    @classmethod
+    def candidates(cls, task: Task) -> Iterator[Winograd]:
+        """Those that clearly beat the direct form."""
+        images, height, width, outputs = task.kernel.anchor.shape
+        for side in FILTERINGS:
+            patches = images * ceildiv(height, side) * ceildiv(width, side)
+            tile = Tile.choose(task.machine, "f32", patches, outputs)
+            candidate = cls(side, tile.rows, tile.vectors, tile.lanes)
+            if candidate.cost(task) < 0.8 * _cost(task, 1, 9, 0):
+                yield candidate
 
-    best = min(FILTERINGS, key=cost)
-    return best if cost(best) < 0.8 * cost(None) else None
+    def cost(self, task: Task) -> float:
+        return _cost(task, self.outputs, FILTERINGS[self.outputs].inputs ** 2, _COST_OF_TRANSFORM)
+
+    def objection(self, task: Task) -> str | None:
+        return self.tile.objection(task.machine)
+
+    def pack(self, task: Task) -> None:
+        Contraction(task).pack_rhs(self.tile.columns, self.outputs)
+
+    def emit(self, task: Task) -> None:
+        self.pack(task)
+        _Convolution(task, self).compute()
+
+    @property
+    def tile(self) -> Tile:
+        return Tile("f32", self.rows, self.vectors, self.lanes)
 
 
-def schedule_winograd(task: Task, filtering: Filtering) -> None:
-    _Convolution(task, filtering).compute()
+def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
+    """With so many `points` to multiply for each patch of `side` squared outputs."""
+    images, *sides, outputs = task.kernel.anchor.shape
+    channels, lanes = task.kernel.reduced[2], task.machine.lanes("f32")
+    assert isinstance(channels, int) and isinstance(outputs, int)
+    lengths = (n if isinstance(n, int) else _TYPICAL_SIDE for n in sides)
+    patches = (images if isinstance(images, int) else 1) * math.prod(-(-n // side) for n in lengths)
+    multiplying = patches * channels * outputs / lanes
+    streaming = channels * outputs * 4 * _COST_OF_WEIGHT_BYTE
+    transforming = patches * (channels + outputs) / lanes * of_transform
+    return points * (max(multiplying, streaming) + transforming)
 
 
 class _Convolution:
-    def __init__(self, task: Task, filtering: Filtering) -> None:
-        self._task, self._filtering = task, filtering
+    def __init__(self, task: Task, schedule: Winograd) -> None:
+        self._task = task
+        self._filtering = filtering = FILTERINGS[schedule.outputs]
         self._anchor = anchor = task.kernel.anchor
         images, height, width, self._outputs = anchor.shape
         self._channels = task.kernel.reduced[2]
         side = filtering.outputs
         self._grid: Shape = (images, ceildiv(height, side), ceildiv(width, side))
         patches = product(self._grid)
-        self._tile = tile = Tile.choose(task.machine, "f32", patches, self._outputs)
+        self._tile = tile = schedule.tile
         self._points = filtering.inputs**2
 
-        weight = Contraction(task).pack_rhs(tile.columns, filtering.square_filter_matrix)
-        assert weight is not None
+        (weight,) = (argument for argument, packing in task.packings.items() if packing.winograd)
         self._weights = task.memory.buffers[weight]
         self._weights_start = task.packings[weight].transformed_start
 

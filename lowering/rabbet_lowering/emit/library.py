@@ -20,12 +20,10 @@ def library_calls(
 
     A function is declared at the start of `code` when it is first called.
     """
-    declared: set[str] = set()
 
     def caller(name: str) -> Callable[..., Val]:
         def call(*operands: Val) -> Val:
-            if name not in declared:
-                declared.add(name)
+            if name not in ir.SymbolTable(code.owner):
                 types = [operand.ir.type for operand in operands]
                 start = ir.InsertionPoint.at_block_begin(code)
                 func.FuncOp(name, (types, types[:1]), visibility="private", ip=start)

@@ -1,4 +1,4 @@
-"""Turns each group into a function, and the block that held the groups into a list of calls."""
+"""Turns each group into a `rabbet.kernel`, and the block that held the groups into launches."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mlir import ir
-from mlir.dialects import func
 
+from rabbet_dialect import rabbet
 from rabbet_dialect.module import entry_function
 from rabbet_lowering.fusion.grouping import Group, Grouping
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
 from rabbet_lowering.passes import Pass, register
-from rabbet_lowering.phase_mark import mark_phase, phase_of
+from rabbet_lowering.phase_mark import mark_phase
 
 
 @register
 @dataclass(frozen=True)
 class FuseKernels(Pass):
-    """Fuse linalg ops into kernels, make each kernel a function, and merge those that are equal.
+    """Fuse linalg ops into kernels, launch each, and merge those that are equal.
 
     With `inline_padding` off, the padded input of a dense convolution is stored first.
     """
@@ -29,8 +29,7 @@ class FuseKernels(Pass):
     def run(self, module: ir.Module) -> None:
         entry = entry_function(module)
         self._fuse(entry.regions[0].blocks[0], _KernelTable(entry.operation))
-        if phase_of(module) == "linalg":
-            mark_phase(module, "kernels")
+        mark_phase(module, "kernels")
 
     def _fuse(self, block: ir.Block, table: _KernelTable) -> None:
         for op in block.operations:
@@ -48,7 +47,7 @@ class FuseKernels(Pass):
                 results = [tensor.value for tensor in reversed(step.results)]
                 outline = _Outline(graph, grouping, step, results)
                 with ir.InsertionPoint(terminator), outline.location:
-                    replacements += zip(results, table.call(outline).results, strict=True)
+                    replacements += zip(results, table.launch(outline).results, strict=True)
             elif step != terminator:
                 step.move_before(terminator)
         for old, new in replacements:
@@ -75,7 +74,7 @@ def _is_unused_value(op: ir.Operation) -> bool:
 
 
 class _Outline:
-    """What a group's function holds: its `arguments`, then its `operations`, producers first.
+    """What a group's kernel holds: its `arguments`, then its `operations`, producers first.
 
     Both are in the order of a walk from the results, so equal groups give equal text.
     """
@@ -119,17 +118,17 @@ class _Outline:
     def stem(self) -> str:
         """The start of the kernel's name: its anchor, and the first other things that it does."""
         ranked = sorted(self._computed, key=lambda tensor: tensor.role not in ANCHORS)
-        labels = dict.fromkeys(t.label for t in ranked if t.label.isidentifier())
+        labels = dict.fromkeys(
+            t.label for t in ranked if t.label.isidentifier() and t.label.isascii()
+        )
         return "_".join(list(labels)[:3]) or "kernel"
 
-    def build(self, name: str) -> func.FuncOp:
+    def build(self, name: str) -> ir.OpView:
         inputs = [value.type for value in self.arguments]
-        outputs = [value.type for value in self.results]
-        function = func.FuncOp(name, (inputs, outputs), visibility="private")
-        function.attributes["rabbet.kernel"] = ir.UnitAttr.get()
-        if inputs:
-            function.arg_attrs = ir.ArrayAttr.get([_argument_tags(v) for v in self.arguments])
-        block = function.add_entry_block()
+        signature = ir.TypeAttr.get(ir.FunctionType.get(inputs, [v.type for v in self.results]))
+        constants = [i for i, value in enumerate(self.arguments) if _is_constant(value)]
+        function: ir.OpView = rabbet.KernelOp(name, signature, constants=constants or None)
+        block = function.regions[0].blocks.append(*inputs)
         renamed = dict(zip(self.arguments, block.arguments, strict=True))
         with ir.InsertionPoint(block):
             for op, tensor in self.operations:
@@ -141,7 +140,7 @@ class _Outline:
                     for position, operand in enumerate(user.operands):
                         user.operands[position] = renamed.get(operand, operand)
                 renamed.update(zip(op.results, clone.results, strict=True))
-            func.ReturnOp([renamed[value] for value in self.results])
+            rabbet.YieldOp([renamed[value] for value in self.results])
         return function
 
 
@@ -153,10 +152,8 @@ def _holds_data(value: ir.Value) -> bool:
     )
 
 
-def _argument_tags(value: ir.Value) -> ir.DictAttr:
-    """A schedule may lay a constant out as it likes."""
-    is_constant = isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"
-    return ir.DictAttr.get({"rabbet.constant": ir.UnitAttr.get()} if is_constant else {})
+def _is_constant(value: ir.Value) -> bool:
+    return isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"
 
 
 class _KernelTable:
@@ -166,7 +163,7 @@ class _KernelTable:
         self._entry = entry
         self._names: dict[object, str] = {}
 
-    def call(self, outline: _Outline) -> func.CallOp:
+    def launch(self, outline: _Outline) -> ir.OpView:
         with ir.InsertionPoint(self._entry):
             function = outline.build(outline.stem)
         text = function.get_asm(use_local_scope=True, assume_verified=True)
@@ -179,4 +176,5 @@ class _KernelTable:
             function.attributes["sym_name"] = ir.StringAttr.get(name)
             self._names[text] = name
         types = [value.type for value in outline.results]
-        return func.CallOp(types, self._names[text], list(outline.arguments))
+        launch: ir.OpView = rabbet.LaunchOp(types, self._names[text], list(outline.arguments))
+        return launch

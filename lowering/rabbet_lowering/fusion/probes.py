@@ -36,7 +36,7 @@ def probe(module: ir.Module, settings: Settings) -> Probed:
     _return(graph, _returned(graph) + [v for op in _body(graph).operations for v in op.results])
 
     # Returning every value is what tells which linalg value each one became.
-    linalg = pipeline.run(graph, [ConvertToLinalg(), compiler.MarkPhase("linalg")])
+    linalg = pipeline.run(graph, [ConvertToLinalg()])
     numbers = {value: k for k, value in reversed(list(enumerate(_returned(linalg))))}
     everything = [_returned(graph), _returned(linalg)]
     _return(linalg, everything[1][:own])

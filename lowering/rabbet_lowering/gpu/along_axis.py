@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from rabbet_lowering.emit.control import repeat, when
 from rabbet_lowering.emit.scalar import Val, select
-from rabbet_lowering.gpu.block import Block, Schedule
+from rabbet_lowering.gpu.block import Block, GpuSchedule
+from rabbet_lowering.gpu.index_width import LIMIT
 from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import one_thread_each
 from rabbet_lowering.gpu.warp import scan_across
@@ -20,6 +21,8 @@ from rabbet_lowering.kernel.along_axis import (
 )
 from rabbet_lowering.kernel.indices import SCALAR
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _LONG = 32
@@ -28,26 +31,32 @@ _THREADS_PER_PROCESSOR = 256
 _TYPICAL_LENGTH, _TYPICAL_COUNT = 512, 16
 
 
-def choose_along_axis(block: Block) -> Schedule:
-    anchor, rows = block.kernel.anchor, Rows.of(block.kernel)
-    length = typical(product(rows.along), _TYPICAL_LENGTH)
-    count = typical(product(rows.before + rows.after), _TYPICAL_COUNT)
-    spare = block.gpu.processors * _THREADS_PER_PROCESSOR // count
-    if anchor.op_name == "rabbet.scatter":
-        updates = typical(product(anchor.operands[2].shape[len(rows.before) :]), _TYPICAL_COUNT)
-        return Scatter(power_of_two_above(min(spare, length // 4, 8 * length // max(updates, 1))))
-    if length <= _LONG:
-        return SerialRows()
-    if anchor.op_name == "rabbet.sort":
-        return BitonicSort(min(power_of_two_above(length) // 2, _MOST_THREADS))
-    if spare <= 1 and product(rows.after) != 1:
-        return SerialRows()
-    return BlockScan(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))
+def _length(block: Block) -> int:
+    return typical(product(Rows.of(block.kernel).along), _TYPICAL_LENGTH)
 
 
+def _count(block: Block) -> int:
+    rows = Rows.of(block.kernel)
+    return typical(product(rows.before + rows.after), _TYPICAL_COUNT)
+
+
+def _spare_threads(block: Block) -> int:
+    """How many the chip has for each row."""
+    return block.gpu.processors * _THREADS_PER_PROCESSOR // _count(block)
+
+
+@register
 @dataclass(frozen=True)
-class SerialRows:
-    parts = 1
+class SerialRows(GpuSchedule):
+    mnemonic = "serial_rows"
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.role is Role.ALONG_AXIS
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[SerialRows]:
+        return [cls()]
 
     def emit(self, block: Block) -> None:
         rows = Rows.of(block.kernel)
@@ -57,12 +66,30 @@ class SerialRows:
             compute_row(block, index[:cut], index[cut:], SCALAR)
 
 
+@register
 @dataclass(frozen=True)
-class Scatter:
+class OwnedScatter(GpuSchedule):
     """Each element has one owner, which applies its updates in order. So no atomics are needed."""
 
+    mnemonic = "owned_scatter"
+    benefit = 1
     owners: int
-    parts = 1
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.op_name == "rabbet.scatter"
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[OwnedScatter]:
+        indices, length = block.kernel.anchor.operands[2], _length(block)
+        of_row = indices.shape[len(Rows.of(block.kernel).before) :]
+        updates = max(typical(product(of_row), _TYPICAL_COUNT), 1)
+        owners = min(_spare_threads(block), length // 4, 8 * length // updates)
+        return [cls(power_of_two_above(owners))]
+
+    def objection(self, block: Block) -> str | None:
+        is_fine = self.owners == 1 or self.owners * _count(block) <= LIMIT
+        return None if is_fine else "there would be more threads than an index can count"
 
     def emit(self, block: Block) -> None:
         rows = Rows.of(block.kernel)
@@ -79,12 +106,25 @@ def _launch_by_row(block: Block, threads: int) -> tuple[Index, Extent, Index]:
     return index[: len(rows.before)], rows.along[0], index[len(rows.before) :]
 
 
+@register
 @dataclass(frozen=True)
-class BlockScan:
+class BlockScan(GpuSchedule):
     """Scans a piece of the row at a time: within each warp, and then over the warps' totals."""
 
+    mnemonic = "block_scan"
+    benefit = 1
     threads: int
-    parts = 1
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.op_name == "rabbet.scan"
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[BlockScan]:
+        length, spare = _length(block), _spare_threads(block)
+        if length <= _LONG or (spare <= 1 and product(Rows.of(block.kernel).after) != 1):
+            return []
+        return [cls(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))]
 
     def emit(self, block: Block) -> None:
         anchor, indices = block.kernel.anchor, block.indices
@@ -111,16 +151,27 @@ class BlockScan:
             nest.carried = [running]
 
 
+@register
 @dataclass(frozen=True)
-class BitonicSort:
+class BitonicSort(GpuSchedule):
     """A sorting network, in the results themselves. Ties go by position, so the sort is stable.
 
     Every comparison puts the smaller entry first. The row then behaves as if it were padded to a
     power of two with entries that are larger than all, and those never need to be there.
     """
 
+    mnemonic = "bitonic_sort"
+    benefit = 1
     threads: int
-    parts = 1
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.op_name == "rabbet.sort"
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[BitonicSort]:
+        length = _length(block)
+        return [cls(min(power_of_two_above(length) // 2, _MOST_THREADS))] if length > _LONG else []
 
     def emit(self, block: Block) -> None:
         indices = block.indices

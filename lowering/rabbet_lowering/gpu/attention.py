@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
-from rabbet_lowering.gpu.attention_by_rows import AttentionByRows
-from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block, Schedule
+from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block, GpuSchedule
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
@@ -30,7 +29,8 @@ from rabbet_lowering.kernel.attention import Attention
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
-from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 from rabbet_runtime.memory import align
 
@@ -44,19 +44,51 @@ def _padded(depth: Extent) -> int:
     return align(depth, 16)
 
 
+@register
 @dataclass(frozen=True)
-class AttentionTiles:
+class AttentionTiles(GpuSchedule):
+    mnemonic = "attention_tiles"
+    benefit = 1
     warps: int
     queries: int  # of one warp
     keys: int  # in one step
-    parts = 1
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        if block.kernel.anchor.role is not Role.ATTENTION:
+            return False
+        of = Attention.of(block.kernel.anchor)
+        depths = of.query.shape[3], of.value.shape[3]
+        return of.keys != 0 and all(isinstance(depth, int) and depth > 0 for depth in depths)
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[AttentionTiles]:
+        """Largest first, those that fit, are no larger than the problem, and leave no SM idle."""
+        of = Attention.of(block.kernel.anchor)
+        queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
+        heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
+
+        def suits(tile: AttentionTiles) -> bool:
+            is_busy = tile.warps <= 2 or heads * -(-queries // tile.height) >= block.gpu.processors
+            is_filled = tile.height < max(2 * queries, 32) and tile.keys < max(2 * keys, 32)
+            return is_busy and is_filled
+
+        fitting = [tile for tile in ATTENTION_TILES if tile.fits(block, of)]
+        named = [tile for tile in fitting if tile.tile_name == block.target.tile]
+        return named or list(filter(suits, fitting))
+
+    def objection(self, block: Block) -> str | None:
+        if self not in ATTENTION_TILES:
+            return "32 queries to a warp need 4 warps, and at least as many keys"
+        is_fine = self.fits(block, Attention.of(block.kernel.anchor))
+        return None if is_fine else "it needs too many registers, or too much shared memory"
 
     @property
     def height(self) -> int:
         return self.warps * self.queries
 
     @property
-    def name(self) -> str:
+    def tile_name(self) -> str:
         return f"q{self.height}k{self.keys}"
 
     def fits(self, block: Block, of: Attention) -> bool:
@@ -81,25 +113,6 @@ ATTENTION_TILES = tuple(
     for keys in (64, 32, 16)
     if keys >= queries
 )
-
-
-def choose_attention(block: Block) -> Schedule:
-    """The largest tile that fits, is no larger than the problem, and leaves no processor idle."""
-    of = Attention.of(block.kernel.anchor)
-    depths = of.query.shape[3], of.value.shape[3]
-    if of.keys == 0 or not all(isinstance(depth, int) and depth > 0 for depth in depths):
-        return AttentionByRows()
-    queries, keys = (typical(n, _TYPICAL_LENGTH) for n in (of.query.shape[2], of.keys))
-    heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
-
-    def suits(tile: AttentionTiles) -> bool:
-        is_busy = tile.warps <= 2 or heads * -(-queries // tile.height) >= block.gpu.processors
-        is_filled = tile.height < max(2 * queries, 32) and tile.keys < max(2 * keys, 32)
-        return is_busy and is_filled
-
-    fitting = [tile for tile in ATTENTION_TILES if tile.fits(block, of)]
-    named = [tile for tile in fitting if tile.name == block.target.tile]
-    return next(iter(named or filter(suits, fitting)), AttentionByRows())
 
 
 class _Row(NamedTuple):

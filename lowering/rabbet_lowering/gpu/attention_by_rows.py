@@ -9,19 +9,29 @@ import math
 from dataclasses import dataclass
 
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
-from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.warp import combine_across
 from rabbet_lowering.kernel.attention import Attention
 from rabbet_lowering.kernel.layout import Index
-from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv
 
 
+@register
 @dataclass(frozen=True)
-class AttentionByRows:
-    parts = 1
+class AttentionByRows(GpuSchedule):
+    mnemonic = "attention_by_rows"
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.role is Role.ATTENTION
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[AttentionByRows]:
+        return [cls()]
 
     def emit(self, block: Block) -> None:
         anchor, indices = block.kernel.anchor, block.indices

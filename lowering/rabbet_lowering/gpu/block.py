@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
 from mlir import ir
 from mlir.dialects import gpu, memref
@@ -19,6 +18,7 @@ from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
 from rabbet_lowering.kernel.reader import Expansions
+from rabbet_lowering.kernel.schedule import Schedule
 from rabbet_runtime.extent import Extent, product
 from rabbet_runtime.memory import ALIGNMENT, align
 
@@ -33,20 +33,8 @@ class Target:
 
     gpu: Gpu
     allows_tf32: bool
-    index_bits: int
-    expansions: Expansions
-    tile: str | None = None  # if given, these two overrule the cost model of contractions
-    parts: int | None = None
-
-
-class Schedule(Protocol):
-    """All that was decided about a kernel. Its text is kept in the IR, as `rabbet.schedule`."""
-
-    @property
-    def parts(self) -> int:
-        """If more than 1, `emit` computes partial totals, and a second launch combines them."""
-
-    def emit(self, block: Block) -> None: ...
+    tile: str | None = None  # if given, these two overrule the cost model
+    split_k: int | None = None
 
 
 def shared_type(element: str, size: int) -> ir.MemRefType:
@@ -57,8 +45,10 @@ def shared_type(element: str, size: int) -> ir.MemRefType:
 class Block(Emitter):
     """Blocks and threads are both numbered along x alone, which has no limit that matters."""
 
-    def __init__(self, kernel: Kernel, body: ir.Block, target: Target) -> None:
-        super().__init__(kernel, body, target.expansions, ALIGNMENT)
+    def __init__(
+        self, kernel: Kernel, body: ir.Block, expansions: Expansions, target: Target
+    ) -> None:
+        super().__init__(kernel, body, expansions, ALIGNMENT)
         self.body, self.target, self.gpu = body, target, target.gpu
         self.count: Extent = 0
         self.is_persistent = False
@@ -141,6 +131,17 @@ class Block(Emitter):
         """In the first launch of a split kernel, store one part's total for anchor `number`."""
         partials = self.kernel.results[number]
         self.memory.buffers[partials].store(flatten((part, *point), partials.shape), value, lanes)
+
+
+@dataclass(frozen=True)
+class GpuSchedule(Schedule[Block]):
+    target = "cuda"
+    split_k = 1  # If it is more, `emit` computes partial totals, and a second launch combines them.
+
+    @property
+    def tile_name(self) -> str | None:
+        """What the option `tile` calls it."""
+        return None
 
 
 def all_of(conditions: Sequence[Val | bool]) -> Val | bool:

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from mlir import ir
-from mlir.dialects import gpu, llvm
+from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
-from rabbet_lowering.errors import OptionError
-from rabbet_lowering.gpu.machine import Gpu, describe
+from rabbet_lowering.gpu.machine import Gpu
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import (
+    check_target,
+    code_modules,
+    expect_target,
+    kernels_of,
+    mark_phase,
+)
 from rabbet_runtime.errors import UnsupportedError
+from rabbet_runtime.program import CudaCode
 
 # What is left of the math dialect by now is instructions. Without its own conversion first, the
 # one to NVVM would make library calls of them.
@@ -25,50 +32,73 @@ _CONVERSION = """gpu.module(
 @register
 @dataclass(frozen=True)
 class ConvertToNvvm(Pass):
-    """Convert the scheduled GPU kernels to the llvm and nvvm dialects, for the GPU `arch`."""
+    """Convert the emitted GPU kernels to the llvm and nvvm dialects.
+
+    An `arch`, if given, must be the one that they were scheduled for.
+    """
 
     name: ClassVar[str] = "rabbet-convert-to-nvvm"
-    arch: str = "sm_80"
+    arch: str | None = None
 
     def run(self, module: ir.Module) -> None:
-        machine = describe(self.arch)
-        for code in _code_modules(module):
-            scheduled = _arch_of(code) if "rabbet.arch" in code.attributes else self.arch
-            if scheduled != self.arch:
-                raise OptionError(
-                    f"the kernels were scheduled for {scheduled}, not {self.arch}: give that arch"
-                )
-            tensor_maps = _count_tensor_maps(code)
+        check_target(module, None, self.arch)
+        for code in code_modules(module, "gpu.func"):
+            expect_target(module, "cuda")
+            machine = Gpu.of(module)
+            layout = f"#dlti.dl_spec<index = {machine.index_bits}>"
+            code.attributes["dlti.dl_spec"] = ir.Attribute.parse(layout)
+            for function, _ in _entries(module, code):
+                function.attributes["gpu.kernel"] = ir.UnitAttr.get()
             PassManager.parse(_CONVERSION).run(code)
-            code.attributes["rabbet.arch"] = ir.StringAttr.get(self.arch)
             code.attributes["targets"] = _targets(machine)
-            for op in code.regions[0].blocks[0].operations:
-                if count := tensor_maps.get(_name(op)):
-                    _pass_tensor_maps_by_value(op.operation, count)
+            _mark_entries(module, code)
+            mark_phase(module, "nvvm")
 
 
-def ptx(module: ir.Module) -> str:
+def assembly(module: ir.Module) -> str:
     """The PTX of all the kernels of a module in the nvvm phase."""
-    with module.context, ir.Location.unknown():
-        (code,) = _code_modules(module)
-        scratch = ir.Module.create()
-        copy = code.clone(ir.InsertionPoint(scratch.body)).operation
-        if any(_name(op).startswith("__nv_") for op in code.regions[0].blocks[0].operations):
-            copy.attributes["targets"] = _targets(describe(_arch_of(code)), _libdevice())
-        passes = PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})")
-        passes.enable_verifier(False)
-        passes.run(scratch.operation)
-        (binary,) = ir.ArrayAttr(scratch.body.operations[0].attributes["objects"])
-        text: bytes = gpu.ObjectAttr(binary).object
-        return text.decode().rstrip("\0")
+    machine, scratch = Gpu.of(module), ir.Module.create()
+    with ir.InsertionPoint(scratch.body):
+        copies = [code.clone().operation for code in code_modules(module)]
+        (code,) = copies or [gpu.GPUModuleOp("empty").operation]
+    if not copies:
+        code.regions[0].blocks.append()
+    _mark_entries(module, code)
+    needs_library = any(_name(op).startswith("__nv_") for op in code.regions[0].blocks[0])
+    code.attributes["targets"] = _targets(machine, _libdevice() if needs_library else None)
+    passes = PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})")
+    passes.enable_verifier(False)
+    passes.run(scratch.operation)
+    (binary,) = ir.ArrayAttr(scratch.body.operations[0].attributes["objects"])
+    text: bytes = gpu.ObjectAttr(binary).object
+    return text.decode().rstrip("\0")
 
 
-def _code_modules(module: ir.Module) -> list[ir.Operation]:
-    return [op.operation for op in module.body.operations if op.operation.name == "gpu.module"]
+def machine_code(module: ir.Module) -> CudaCode:
+    return CudaCode(Gpu.of(module).name, assembly(module))
 
 
-def _arch_of(code: ir.Operation) -> str:
-    return str(ir.StringAttr(code.attributes["rabbet.arch"]).value)
+def _entries(module: ir.Module, code: ir.Operation) -> list[tuple[ir.OpView, Any]]:
+    """Each kernel's function, with its `rabbet.kernel`."""
+    kernels = kernels_of(module)
+    return [(op, kernels[_name(op)]) for op in code.regions[0].blocks[0] if _name(op) in kernels]
+
+
+def _mark_entries(module: ir.Module, code: ir.Operation) -> None:
+    """NVVM says these things in discardable attributes, so they are always taken from our ops."""
+    by_value = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}"
+    for function, kernel in _entries(module, code):
+        attributes = function.attributes
+        attributes["nvvm.kernel"] = ir.UnitAttr.get()
+        if kernel.threads is not None:
+            attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([kernel.threads.value, 1, 1])
+        # Otherwise ptxas may spill registers so that more blocks fit on an SM.
+        attributes["nvvm.minctasm"] = ir.Attribute.parse("1 : i32")
+        if count := len(kernel.tensor_maps or ()):
+            plain = [ir.DictAttr.get({})] * len(function.regions[0].blocks[0].arguments)
+            tags = list(attributes.get("arg_attrs", plain))
+            tags[-count:] = [ir.Attribute.parse(by_value)] * count
+            attributes["arg_attrs"] = ir.ArrayAttr.get(tags)
 
 
 def _targets(machine: Gpu, library: str | None = None) -> ir.Attribute:
@@ -77,25 +107,6 @@ def _targets(machine: Gpu, library: str | None = None) -> ir.Attribute:
     return ir.Attribute.parse(
         f'[#nvvm.target<O = 2, chip = "{machine.name}", features = "{features}"{link}>]'
     )
-
-
-def _count_tensor_maps(code: ir.Operation) -> dict[str, int]:
-    """They are the last parameters of a kernel, and the only ones that are pointers already."""
-    return {
-        _name(op): sum(
-            isinstance(x.type, llvm.PointerType) for x in op.regions[0].blocks[0].arguments
-        )
-        for op in code.regions[0].blocks[0].operations
-        if op.operation.name == "gpu.func"
-    }
-
-
-def _pass_tensor_maps_by_value(function: ir.Operation, count: int) -> None:
-    """A `gpu.func` cannot carry the attributes that keep a parameter's bytes where they are."""
-    by_value = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}"
-    tags = list(ir.ArrayAttr(function.attributes["arg_attrs"]))
-    tags[-count:] = [ir.Attribute.parse(by_value)] * count
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get(tags)
 
 
 def _name(op: ir.OpView) -> str:

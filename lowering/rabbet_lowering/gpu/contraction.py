@@ -6,67 +6,136 @@ left operand is never made: each vector of a tile is fetched from where it lies 
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from rabbet_lowering.emit.scalar import Val
-from rabbet_lowering.gpu.block import Block, Schedule
-from rabbet_lowering.gpu.hopper import WarpgroupTiles, suits_warpgroups
+from rabbet_lowering.gpu.block import Block, GpuSchedule
+from rabbet_lowering.gpu.hopper import multiply_by_warpgroups, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Crew, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Product
-from rabbet_lowering.gpu.reductions import choose_reduction
 from rabbet_lowering.gpu.shared_tiles import SharedTile
-from rabbet_lowering.gpu.tiling import Tile, Unit, choose_tile
+from rabbet_lowering.gpu.tiling import Tile, Tiling, Unit
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.contraction import Contraction
-from rabbet_lowering.kernel.packing import pack_depthwise_weight
+from rabbet_lowering.kernel.memory import element_bytes
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 
-def choose_contraction(block: Block) -> Schedule:
-    """With one row or one column, no element of the matrix is used twice: it is a reduction."""
-    of = Contraction(block)
-    if of.columns == 1 and of.anchor.is_convolution:
-        pack_depthwise_weight(block, WARP)
-        return Depthwise(choose_reduction(block))
-    if 1 in (of.rows, of.columns) or product(of.depth) in (0, 1):
-        return choose_reduction(block)
-
-    tiled = Product(block)
-    if suits_warpgroups(tiled):
-        return WarpgroupTiles(*choose_tile(tiled, Unit.WGMMA))
-    unit = Unit.MMA if tiled.arithmetic.on_tensor_cores else Unit.FMA
-    return WarpTiles(unit.value, *choose_tile(tiled, unit))
-
-
 @dataclass(frozen=True)
-class Depthwise:
-    inner: Schedule
+class TiledProduct(GpuSchedule):
+    """What the schedules that `tiling.py` chooses tiles for have in common."""
+
+    @classmethod
+    @abstractmethod
+    def tiling(cls, block: Block) -> Tiling: ...
+
+    @classmethod
+    @abstractmethod
+    def of_tile(cls, tile: Tile, element: str, split_k: int) -> Self: ...
+
+    @abstractmethod
+    def as_tile(self, element: str) -> Tile: ...
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        """With one row or one column, no element of the matrix is used twice: it is a reduction."""
+        if block.kernel.anchor.role is not Role.CONTRACTION:
+            return False
+        of = Contraction(block)
+        return 1 not in (of.rows, of.columns) and product(of.depth) not in (0, 1)
+
+    @classmethod
+    def candidates(cls, block: Block) -> Iterator[Self]:
+        for tile, split_k in block.once(cls.tiling).choices():
+            yield cls.of_tile(tile, _element(block), split_k)
+
+    def cost(self, block: Block) -> float:
+        return block.once(self.tiling).workload.cycles(self.as_tile(_element(block)), self.split_k)
+
+    def objection(self, block: Block) -> str | None:
+        return block.once(self.tiling).objection(self.as_tile(_element(block)))
+
+    def pack(self, block: Block) -> None:
+        block.once(Product)
 
     @property
-    def parts(self) -> int:
-        return self.inner.parts
-
-    def emit(self, block: Block) -> None:
-        pack_depthwise_weight(block, WARP)
-        self.inner.emit(block)
+    def tile_name(self) -> str:
+        return self.as_tile("f32").name
 
 
+def _element(block: Block) -> str:
+    return block.once(Product).arithmetic.element
+
+
+@register
 @dataclass(frozen=True)
-class WarpTiles:
-    unit: str
-    tile: Tile
-    parts: int
+class WarpgroupTiles(TiledProduct):
+    """See `hopper.py`."""
+
+    mnemonic = "warpgroup_tiles"
+    benefit = 3
+    tile: tuple[int, int]
+    stages: int
+    split_k: int
+
+    @classmethod
+    def tiling(cls, block: Block) -> Tiling:
+        return Tiling(block.once(Product), Unit.WGMMA)
+
+    @classmethod
+    def of_tile(cls, tile: Tile, element: str, split_k: int) -> Self:
+        return cls((tile.rows, tile.columns), tile.stages, split_k)
+
+    def as_tile(self, element: str) -> Tile:
+        """A step is one line of the widest swizzle, and a warp takes 16 rows."""
+        return Tile(*self.tile, 128, (self.tile[0] // 16, 1), self.stages)
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return super().applies(block) and suits_warpgroups(block.once(Product))
 
     def emit(self, block: Block) -> None:
-        of, tile = Product(block), self.tile
-        counts = of.tile_counts(tile.rows, tile.columns, self.parts)
+        multiply_by_warpgroups(block.once(Product), self.as_tile(_element(block)), self.split_k)
+
+
+@register
+@dataclass(frozen=True)
+class WarpTiles(TiledProduct):
+    mnemonic = "warp_tiles"
+    benefit = 2
+    tile: tuple[int, int, int]
+    warps: tuple[int, int]
+    stages: int
+    split_k: int
+
+    @classmethod
+    def tiling(cls, block: Block) -> Tiling:
+        of = block.once(Product)
+        return Tiling(of, Unit.MMA if of.arithmetic.on_tensor_cores else Unit.FMA)
+
+    @classmethod
+    def of_tile(cls, tile: Tile, element: str, split_k: int) -> Self:
+        return cls((tile.rows, tile.columns, tile.depth(element)), tile.warps, tile.stages, split_k)
+
+    def as_tile(self, element: str) -> Tile:
+        rows, columns, depth = self.tile
+        return Tile(rows, columns, depth * element_bytes(element), self.warps, self.stages)
+
+    def emit(self, block: Block) -> None:
+        of, tile = block.once(Product), self.as_tile(_element(block))
+        counts = of.tile_counts(tile.rows, tile.columns, self.split_k)
         (number,) = block.launch([product(counts)], tile.warp_count * WARP)
         batch, (part, down, across) = of.tile_at(number, counts)
         top, left = down * tile.rows, across * tile.columns
         depth = tile.depth(of.arithmetic.element)
-        steps = ceildiv(of.depth, depth * self.parts)
+        steps = ceildiv(of.depth, depth * self.split_k)
 
         def stream(operand: Operand, first: Extent, extent: int) -> Stream:
             layout = of.arithmetic.layout(extent, depth, operand.access.along_depth)
@@ -83,6 +152,6 @@ class WarpTiles:
 
         totals = run_pipeline(block, [lhs, rhs], steps, tile.stages, mine.zeros(), multiply)
         block.recycle_shared()
-        epilogue = of.epilogue(batch, part if self.parts > 1 else None)
+        epilogue = of.epilogue(batch, part if self.split_k > 1 else None)
         finish = epilogue.from_corner(top + row, left + column)
         mine.drain(totals, tile.warp_count, epilogue.width, finish)

@@ -13,12 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu import hopper_instructions as hopper
-from rabbet_lowering.gpu.block import Block, all_of
+from rabbet_lowering.gpu.block import all_of
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
@@ -49,14 +48,9 @@ def suits_warpgroups(of: Product) -> bool:
     return all(Strided.of(x) or is_wide_copy(x, of.arithmetic.element) for x in operands)
 
 
-@dataclass(frozen=True)
-class WarpgroupTiles:
-    tile: Tile
-    parts: int
-
-    def emit(self, block: Block) -> None:
-        ring = _Ring(Product(block), self.tile, self.parts)
-        branch(block.indices.less(block.warp, self.tile.warp_count), ring.consume, ring.produce)
+def multiply_by_warpgroups(of: Product, tile: Tile, parts: int) -> None:
+    ring = _Ring(of, tile, parts)
+    branch(of.block.indices.less(of.block.warp, tile.warp_count), ring.consume, ring.produce)
 
 
 class _Ring:

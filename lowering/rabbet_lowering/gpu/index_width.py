@@ -7,13 +7,13 @@ one block's reach, or else extents that the kernel mentions.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
 from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.kernel.kernel import Kernel
-from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.tensor import nested_operations
 from rabbet_runtime.extent import Extent, Symbol, evaluate, is_nonnegative, symbols, terms_of
 
@@ -25,32 +25,40 @@ _MESSAGE = (
 )
 
 
-def choose_index_bits(launches: Launches, kernels: Sequence[Kernel]) -> int:
-    """32 unless a size is known to be too large. Symbolic sizes are then checked on each call."""
-    magnitudes = {kernel.name: dict.fromkeys(_magnitudes(kernel)) for kernel in kernels}
-    every = {magnitude for found in magnitudes.values() for magnitude in found}
-    if any(evaluate(m, dict.fromkeys(symbols(m), 1)) > LIMIT for m in every):
-        return 64
+def index_bits_for(kernels: Iterable[Kernel]) -> int:
+    """32 unless a size is known to be too large."""
+    return 64 if any(_is_too_large(set(_magnitudes(kernel))) for kernel in kernels) else 32
+
+
+def _is_too_large(magnitudes: Iterable[Extent]) -> bool:
+    return any(evaluate(m, dict.fromkeys(symbols(m), 1)) > LIMIT for m in magnitudes)
+
+
+def require_narrow_indices(launches: Launches) -> None:
+    """Have each call check the symbolic sizes against 32 bits."""
+    magnitudes = {name: dict.fromkeys(_magnitudes(k)) for name, k in launches.kernels.items()}
+    for name, found in magnitudes.items():
+        if _is_too_large(found):
+            raise refusal(launches.kernels[name], "its sizes need a target with index_bits = 64")
 
     checked: dict[ir.Block, list[Extent]] = {}
-    for call in launches.calls_in_order:
-        known = checked.setdefault(call.block, [])
-        found = magnitudes[ir.FlatSymbolRefAttr(call.attributes["callee"]).value]
+    for launch in launches.in_order:
+        known = checked.setdefault(launch.operation.block, [])
+        found = magnitudes.get(launch.kernel.value, {})
         for magnitude in _largest([m for m in found if not is_nonnegative(LIMIT - m)]):
             if not any(is_nonnegative(other - magnitude) for other in reversed(known)):
                 known.append(magnitude)
-                _require_small(magnitude, call)
-    return 32
+                _require_small(magnitude, launch.operation)
 
 
-def _require_small(magnitude: Extent, call: ir.Operation) -> None:
+def _require_small(magnitude: Extent, launch: ir.Operation) -> None:
     attributes = {
         "lhs": extent_attr(magnitude),
         "rhs": extent_attr(LIMIT),
         "predicate": ir.StringAttr.get("le"),
         "message": ir.StringAttr.get(_MESSAGE),
     }
-    with ir.InsertionPoint(call), call.location:
+    with ir.InsertionPoint(launch), launch.location:
         ir.Operation.create("rabbet.require", attributes=attributes)
 
 

@@ -24,7 +24,7 @@ def address(block: Block, buffer: Buffer, offset: Extent | Val) -> ir.Value:
     """
     is_shared = ir.MemRefType(buffer.memref.type).memory_space is not None
     pointer = llvm.PointerType.get(SHARED_SPACE if is_shared else 0)
-    word = f"i{block.target.index_bits}"
+    word = f"i{block.gpu.index_bits}"
     sizes = ir.Type.parse(f"!llvm.array<1 x {word}>")
     type_ = llvm.StructType.get_literal([pointer, pointer, ir_type(word), sizes, sizes])
     cast = ir.Operation.create("builtin.unrealized_conversion_cast", [type_], [buffer.memref])

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from mlir import ir
+
+from rabbet_dialect.records import fields_of, record_attr
 from rabbet_lowering.errors import OptionError
+from rabbet_lowering.phase_mark import machine_of
 from rabbet_runtime.extent import Extent, evaluate, symbols
 
 WARP = 32
@@ -21,6 +25,20 @@ class Gpu:
     shared_kib: int  # the most that a block can have
     float_rate: int  # float32 multiply-adds
     tensor_rate: int  # float16 multiply-adds by mma.sync, summed in float32
+    index_bits: int = 32
+
+    def to_attribute(self) -> ir.Attribute:
+        return record_attr("gpu", arch=self.name, sms=self.processors, index_bits=self.index_bits)
+
+    @staticmethod
+    def of(module: ir.Module) -> Gpu:
+        """The GPU that the module's target describes."""
+        attribute = machine_of(module)
+        assert attribute is not None
+        fields = fields_of(attribute)
+        return replace(
+            describe(fields["arch"]), processors=fields["sms"], index_bits=fields["index_bits"]
+        )
 
     @property
     def generation(self) -> int:

@@ -1,8 +1,8 @@
-"""Reductions that are bound by memory, with a team of threads for each point of the result.
+"""Reductions that are bound by memory, with a group of threads for each point of the result.
 
 This serves softmax and normalisation, sums along any axes, and matrix-vector products. Neighbouring
-threads always read neighbouring memory. If that runs along the reduction, they are one team and
-combine by shuffles. If it runs across, they are of different teams, which use shared memory.
+threads always read neighbouring memory. If that runs along the reduction, they are one group and
+combine by shuffles. If it runs across, they are of different groups, which use shared memory.
 """
 
 from __future__ import annotations
@@ -13,18 +13,20 @@ from functools import reduce
 
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, fold_lanes, select
-from rabbet_lowering.gpu.block import Block, all_of
+from rabbet_lowering.gpu.block import Block, GpuSchedule, all_of
 from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
-from rabbet_lowering.gpu.points import Points, vector_width
+from rabbet_lowering.gpu.points import pack_if_depthwise, vector_width
+from rabbet_lowering.gpu.splitting import can_split
 from rabbet_lowering.gpu.warp import combine_across
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
+from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 
-_THREADS = 128  # unless one team is larger
-_LARGEST_TEAM = 512
+_THREADS = 128  # unless one group is larger
+_LARGEST_GROUP = 512
 _THREADS_PER_PROCESSOR = 512  # enough to keep memory busy
 _KEPT_VECTORS, _KEPT_ELEMENTS = 8, 32
 _STEPS_WORTH_A_LAUNCH = 32
@@ -34,62 +36,69 @@ _TYPICAL_POINTS, _TYPICAL_ROW, _TYPICAL_TOTAL = 1024, 256, 1 << 20
 _Visit = Callable[[Reader, Index, Val | bool, list[Val]], list[Val]]
 
 
+@register
 @dataclass(frozen=True)
-class Teams:
+class GroupReduction(GpuSchedule):
+    mnemonic = "group_reduction"
+    benefit = 1
     along: bool  # whether lanes and neighbouring threads run along the reduction, or across it
-    width: int
-    members: int
-    parts: int = 1  # the reduction is cut into these, and a second launch combines them
+    lanes: int
+    threads: int
+    split_k: int
 
-    def emit(self, block: Block) -> None:
-        _Team(block, self, block.kernel.reduced).compute()
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return bool(block.kernel.stages) and product(block.kernel.reduced) not in (0, 1)
 
-
-@dataclass(frozen=True)
-class Totals:
-    """The second launch of a split kernel, whose last arguments are the first one's results."""
-
-    parts = 1
-
-    def emit(self, block: Block) -> None:
+    @classmethod
+    def candidates(cls, block: Block) -> list[GroupReduction]:
+        block.once(pack_if_depthwise)
         kernel = block.kernel
-        partials = dict(zip(kernel.anchors, kernel.arguments[-len(kernel.anchors) :], strict=True))
-        length = kernel.arguments[-1].shape[0]
-        innermost = next((n for n in reversed(kernel.frame.parallel) if n != 1), 1)
-        width = next(w for w in (4, 2, 1) if innermost % w == 0)
-        members = _members_across(
-            block, typical(kernel.anchor.size, 1) // width, typical(length, 1)
-        )
-        _Team(block, Teams(False, width, members), (length,), partials).compute()
+        parallel, reduced = kernel.frame.parallel, kernel.reduced
+        points = typical(product(parallel), _TYPICAL_POINTS)
+        # With few points, the reduction is what is large; unless it only checks a lookup's indices.
+        is_check = not parallel and kernel.anchor.computations >= {"arith.select", "arith.maxsi"}
+        guess = _TYPICAL_ROW if is_check else max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2)
+        length = typical(product(reduced), guess)
+        is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution
+        if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
+            return []
+
+        if along := _runs_along(block):
+            width = vector_width(block, range(len(parallel), len(parallel) + len(reduced)), reduced)
+            groups, length = points, length // width
+            members = _members_along(block, groups, length, width)
+        else:
+            width = vector_width(block, range(len(parallel)), parallel)
+            groups = points // width
+            members = _members_across(block, groups, length)
+
+        wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // (groups * members)
+        steps = length // members
+        split_k = max(1, min(wanted, steps // 8)) if steps >= _STEPS_WORTH_A_LAUNCH else 1
+        return [cls(along, width, members, split_k if can_split(kernel, split_k) else 1)]
+
+    def objection(self, block: Block) -> str | None:
+        count = product(block.kernel.reduced if self.along else block.kernel.frame.parallel)
+        return None if count % self.lanes == 0 else f"lanes must divide {count}"
+
+    def pack(self, block: Block) -> None:
+        block.once(pack_if_depthwise)
+
+    def emit(self, block: Block) -> None:
+        self.pack(block)
+        _Group(block, self, block.kernel.reduced).compute()
 
 
-def choose_reduction(block: Block) -> Teams | Points:
+def combine_partials(block: Block) -> None:
+    """The second launch of a split kernel, whose last arguments are the first one's results."""
     kernel = block.kernel
-    parallel, reduced = kernel.frame.parallel, kernel.reduced
-    points = typical(product(parallel), _TYPICAL_POINTS)
-    # With few points, the reduction is what is large; unless it only checks a lookup's indices.
-    is_check = not parallel and kernel.anchor.computations >= {"arith.select", "arith.maxsi"}
-    guess = _TYPICAL_ROW if is_check else max(_TYPICAL_ROW, _TYPICAL_TOTAL // points**2)
-    length = typical(product(reduced), guess)
-    is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution
-    if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
-        return Points.choose(block)
-
-    if along := _runs_along(block):
-        width = vector_width(block, range(len(parallel), len(parallel) + len(reduced)), reduced)
-        teams, length = points, length // width
-        members = _members_along(block, teams, length, width)
-    else:
-        width = vector_width(block, range(len(parallel)), parallel)
-        teams = points // width
-        members = _members_across(block, teams, length)
-
-    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // (teams * members)
-    steps = length // members
-    can_split = len(kernel.stages) == 1 and not kernel.row_results
-    if can_split and isinstance(kernel.anchor.size, int) and steps >= _STEPS_WORTH_A_LAUNCH:
-        return Teams(along, width, members, max(1, min(wanted, steps // 8)))
-    return Teams(along, width, members)
+    partials = dict(zip(kernel.anchors, kernel.arguments[-len(kernel.anchors) :], strict=True))
+    length = kernel.arguments[-1].shape[0]
+    innermost = next((n for n in reversed(kernel.frame.parallel) if n != 1), 1)
+    width = next(w for w in (4, 2, 1) if innermost % w == 0)
+    members = _members_across(block, typical(kernel.anchor.size, 1) // width, typical(length, 1))
+    _Group(block, GroupReduction(False, width, members, 1), (length,), partials).compute()
 
 
 def _runs_along(block: Block) -> bool:
@@ -109,25 +118,25 @@ def _kept_vectors(width: int) -> int:
     return min(_KEPT_VECTORS, _KEPT_ELEMENTS // width)
 
 
-def _members_along(block: Block, teams: int, vectors: int, width: int) -> int:
+def _members_along(block: Block, groups: int, vectors: int, width: int) -> int:
     """A warp at most, unless a row would not fit in its registers or the chip would stand idle."""
     members = min(power_of_two_above(vectors), WARP)
-    while members < _LARGEST_TEAM and vectors > 2 * members:
+    while members < _LARGEST_GROUP and vectors > 2 * members:
         fits = vectors <= members * _kept_vectors(width) or len(block.kernel.stages) == 1
-        if fits and teams * members >= block.gpu.processors * _THREADS:
+        if fits and groups * members >= block.gpu.processors * _THREADS:
             break
         members *= 2
     return members
 
 
-def _members_across(block: Block, teams: int, length: int) -> int:
-    """As many as fill the chip, while eight teams to a block still read whole sectors."""
-    most = 2 * _THREADS // min(power_of_two_above(teams), 8)
-    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // max(teams, 1)
+def _members_across(block: Block, groups: int, length: int) -> int:
+    """As many as fill the chip, while eight groups to a block still read whole sectors."""
+    most = 2 * _THREADS // min(power_of_two_above(groups), 8)
+    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // max(groups, 1)
     return min(most, power_of_two_above(min(wanted, length // 4)))
 
 
-class _Team:
+class _Group:
     """Threads that have no point, or no more of its row, repeat the last and store nothing.
 
     So all of a block takes the same path, as shuffles and barriers need.
@@ -136,34 +145,34 @@ class _Team:
     def __init__(
         self,
         block: Block,
-        plan: Teams,
+        plan: GroupReduction,
         reduced: Shape,
         partials: dict[Tensor, Tensor] | None = None,
     ) -> None:
         self._block, self._plan, self._reduced, self._partials = block, plan, reduced, partials
-        self._lanes = lanes = Lanes(plan.width)
+        self._lanes = lanes = Lanes(plan.lanes)
         self._point_lanes, self._row_lanes = (SCALAR, lanes) if plan.along else (lanes, SCALAR)
         parallel = block.kernel.frame.parallel
-        teams = product(parallel) // self._point_lanes.width
+        groups = product(parallel) // self._point_lanes.width
 
-        most = (_THREADS if plan.along else 2 * _THREADS) // plan.members
-        self._slots = max(min(most, power_of_two_above(typical(teams, most))), 1)
-        self._slots = max(self._slots, WARP // plan.members)
-        counts = plan.parts, ceildiv(teams, self._slots)
-        self._part, number = block.launch(counts, self._slots * plan.members)
+        most = (_THREADS if plan.along else 2 * _THREADS) // plan.threads
+        self._slots = max(min(most, power_of_two_above(typical(groups, most))), 1)
+        self._slots = max(self._slots, WARP // plan.threads)
+        counts = plan.split_k, ceildiv(groups, self._slots)
+        self._part, number = block.launch(counts, self._slots * plan.threads)
         if plan.along:
-            self._slot, self._member = block.digits(block.thread, (self._slots, plan.members))
+            self._slot, self._member = block.digits(block.thread, (self._slots, plan.threads))
         else:
-            self._member, self._slot = block.digits(block.thread, (plan.members, self._slots))
-        team, self._has_point = self._clamp(number * self._slots + self._slot, teams)
-        self._point = unflatten(team * self._point_lanes.width + self._point_lanes.lane, parallel)
+            self._member, self._slot = block.digits(block.thread, (plan.threads, self._slots))
+        group, self._has_point = self._clamp(number * self._slots + self._slot, groups)
+        self._point = unflatten(group * self._point_lanes.width + self._point_lanes.lane, parallel)
 
         self._vectors = product(reduced) // self._row_lanes.width
-        self._steps = ceildiv(self._vectors, plan.members * plan.parts)
+        self._steps = ceildiv(self._vectors, plan.threads * plan.split_k)
         self._known: dict[Tensor, Val] = {}
         # A reader remembers its values, so one for each step keeps the row in registers.
         self._unrolled: list[tuple[Reader, Index, Val | bool]] | None = None
-        if isinstance(self._steps, int) and self._steps <= _kept_vectors(plan.width):
+        if isinstance(self._steps, int) and self._steps <= _kept_vectors(plan.lanes):
             self._unrolled = [self._step(step) for step in range(self._steps)]
 
     def compute(self) -> None:
@@ -172,7 +181,7 @@ class _Team:
             self._reduce(stage)
 
         with when(all_of([self._has_point, block.indices.less(self._member, 1)])):
-            if self._plan.parts == 1:
+            if self._plan.split_k == 1:
                 reader = block.reader(self._point_lanes, self._known)
                 block.store(reader, self._point, kernel.point_results)
             else:
@@ -185,7 +194,7 @@ class _Team:
                 block.store(reader, point, kernel.row_results)
             return []
 
-        if self._plan.parts == 1 and kernel.row_results:
+        if self._plan.split_k == 1 and kernel.row_results:
             self._traverse(store, [])
 
     def _clamp(self, position: Extent, count: Extent) -> tuple[Extent, Val | bool]:
@@ -194,7 +203,7 @@ class _Team:
         return position if is_inside is True else indices.minimum(position, count - 1), is_inside
 
     def _step(self, step: Extent) -> tuple[Reader, Index, Val | bool]:
-        position = (self._part * self._steps + step) * self._plan.members + self._member
+        position = (self._part * self._steps + step) * self._plan.threads + self._member
         vector, is_inside = self._clamp(position, self._vectors)
         at = unflatten(vector * self._row_lanes.width + self._row_lanes.lane, self._reduced)
         return Reader(self._block.memory, self._lanes, self._known), self._point + at, is_inside
@@ -225,14 +234,14 @@ class _Team:
                 updated.append(total if is_inside is False else new)
             return updated
 
-        start = [self._block.reader().identity(a).broadcast(self._plan.width) for a in stage]
+        start = [self._block.reader().identity(a).broadcast(self._plan.lanes) for a in stage]
         combine = self._combine_along if self._plan.along else self._combine_across
         for anchor, total in zip(stage, self._traverse(add, start), strict=True):
             self._known[anchor] = combine(combiner(anchor), total)
 
     def _combine_along(self, combine: Callable[[Val, Val], Val], total: Val) -> Val:
-        block, warps = self._block, self._plan.members // WARP
-        total = combine_across(combine, fold_lanes(combine, total), min(self._plan.members, WARP))
+        block, warps = self._block, self._plan.threads // WARP
+        total = combine_across(combine, fold_lanes(combine, total), min(self._plan.threads, WARP))
         if warps <= 1:
             return total
         totals = block.shared(total.element, self._slots * warps)
@@ -245,7 +254,7 @@ class _Team:
 
     def _combine_across(self, combine: Callable[[Val, Val], Val], total: Val) -> Val:
         """In rounds. In each, a member reads the totals of up to eight runs of members."""
-        block, lanes, members = self._block, self._lanes, self._plan.members
+        block, lanes, members = self._block, self._lanes, self._plan.threads
         shape = (members, self._slots, lanes.width)
         distance = 1
         while distance < members:

@@ -9,20 +9,27 @@ from __future__ import annotations
 from copy import copy
 
 from mlir import ir
-from mlir.dialects import func
 
+from rabbet_dialect import rabbet
 from rabbet_dialect.types import tensor_type
+from rabbet_lowering.gpu.index_width import LIMIT
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.tensor import Tensor
 
 
+def can_split(kernel: Kernel, parts: int) -> bool:
+    """A split needs memory for each part's totals, so only a result of fixed size has one."""
+    size, is_one_pass = kernel.anchor.size, len(kernel.stages) == 1 and not kernel.row_results
+    return parts == 1 or (is_one_pass and isinstance(size, int) and parts * size <= LIMIT)
+
+
 def split(launches: Launches, kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
-    """Replace each call of `kernel` by calls of two kernels, which must be declared in this order.
+    """Replace each launch of `kernel` by launches of two. The second is a copy, to be erased.
 
     The first one's results, and the second one's last arguments, are [parts, ...] for each anchor.
     """
-    function = kernel.function.clone(ir.InsertionPoint.after(kernel.function)).operation
+    function = kernel.function.clone(ir.InsertionPoint(kernel.function)).operation
     function.attributes["sym_name"] = ir.StringAttr.get(f"{kernel.name}_totals")
     for anchor in kernel.anchors:
         element = ir.RankedTensorType(anchor.value.type).element_type
@@ -35,21 +42,19 @@ def split(launches: Launches, kernel: Kernel, parts: int) -> tuple[Kernel, Kerne
     kept = [i for i in range(len(kernel.arguments)) if second.arguments[i] in needed]
     second.arguments = [second.arguments[i] for i in kept] + first.results
 
-    calls, launches.calls[kernel.name] = launches.calls[kernel.name], []
-    for call in calls:
-        with ir.InsertionPoint(call), call.location:
-            partial = _call(launches, first, list(call.operands))
-            total = _call(launches, second, [*(call.operands[i] for i in kept), *partial.results])
-        for old, new in zip(call.results, total.results, strict=True):
+    for launch in launches.of.pop(kernel.name):
+        with ir.InsertionPoint(launch), launch.location:
+            partial = _launch(first, list(launch.operands))
+            total = _launch(second, [*(launch.operands[i] for i in kept), *partial])
+        for old, new in zip(launch.results, total, strict=True):
             old.replace_all_uses_with(new)
-        call.erase()
+        launch.erase()
     return first, second
 
 
-def _call(launches: Launches, kernel: Kernel, operands: list[ir.Value]) -> ir.Operation:
-    call = func.CallOp([result.value.type for result in kernel.results], kernel.name, operands)
-    launches.calls[kernel.name].append(call.operation)
-    return launches.calls[kernel.name][-1]
+def _launch(kernel: Kernel, operands: list[ir.Value]) -> list[ir.Value]:
+    types = [result.value.type for result in kernel.results]
+    return list(rabbet.LaunchOp(types, kernel.name, operands).results)
 
 
 def _needed_by_epilogue(kernel: Kernel) -> set[Tensor]:

@@ -8,7 +8,8 @@ from operator import mul
 from mlir import ir
 from mlir.dialects import llvm
 
-from rabbet_dialect.types import shape_attr
+from rabbet_dialect.records import record_attr
+from rabbet_dialect.types import dtype_name, shape_attr
 from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.gpu.hopper_instructions import copy_box
 from rabbet_lowering.gpu.instructions import address
@@ -19,6 +20,7 @@ from rabbet_lowering.kernel.layout import Index, Shape, stride_along
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, is_nonnegative, symbols
+from rabbet_runtime.program import TFLOAT32
 
 _MOST_DIMENSIONS = 5
 _STRIDE_ALIGNMENT = 16
@@ -42,7 +44,7 @@ class Strided:
         with block.draft():
             index = block.unknown(shape)
             place = operand.place(index[:-2], index[-2], index[-1], SCALAR)
-        if place is None or place.is_loaded is not True or block.target.index_bits != 32:
+        if place is None or place.is_loaded is not True or block.gpu.index_bits != 32:
             return None
         found = [stride_along(place.offset, loop) for loop in index]
         strides = [s for s in found if s is not None and symbols(s) <= set(block.kernel.symbols)]
@@ -69,16 +71,16 @@ class TensorMap:
         _, lines, span = layout.shape
         position = self._block.kernel.arguments.index(view.argument)
         # Told that float32 is tf32, the accelerator rounds it. The tensor cores would truncate.
-        element = ir.FloatTF32Type.get() if kind == "tf32" else ir_type(kind)
-        fields = {
-            "buffer": ir.IntegerAttr.get(ir_type("i64"), position),
-            "dtype": ir.TypeAttr.get(element),
-            "dims": shape_attr(view.shape),
-            "strides": shape_attr(view.strides),
-            "box": ir.DenseI64ArrayAttr.get([span, lines, *(1 for _ in view.batch_axes)]),
-            "swizzle": ir.IntegerAttr.get(ir_type("i64"), BANKS_BYTES),
-        }
-        self._block.tensor_maps.append(ir.DictAttr.get(fields))
+        attribute = record_attr(
+            "tensor_map",
+            buffer=position,
+            dtype=TFLOAT32 if kind == "tf32" else dtype_name(ir_type(kind)),
+            dims=shape_attr(view.shape),
+            strides=shape_attr(view.strides),
+            box=[span, lines, *(1 for _ in view.batch_axes)],
+            swizzle=BANKS_BYTES,
+        )
+        self._block.tensor_maps.append(attribute)
         self._map = self._block.body.add_argument(llvm.PointerType.get(), ir.Location.current)
 
     def copy(

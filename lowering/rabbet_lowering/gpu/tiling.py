@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rabbet_lowering.gpu.index_width import LIMIT
 from rabbet_lowering.gpu.machine import Gpu, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
 from rabbet_lowering.gpu.product import Product
+from rabbet_lowering.gpu.splitting import can_split
 from rabbet_lowering.gpu.warp_tiles import slab_bytes
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import product
@@ -112,18 +112,6 @@ class Costs:
 COSTS = Costs()
 
 
-def choose_tile(of: Product, unit: Unit) -> tuple[Tile, int]:
-    """The tile, and the number of parts that the depth is split into."""
-    target, model = of.block.target, _Model(of, unit)
-    tiles = [fitted for tile in TILES[unit] if (fitted := model.fitted(tile))]
-    tiles = [tile for tile in tiles if tile.name == target.tile] or tiles
-    if target.parts is not None and model.has_room(target.parts):
-        choices = [(tile, target.parts) for tile in tiles]
-    else:
-        choices = [(tile, parts) for tile in tiles for parts in _PARTS if model.splits(tile, parts)]
-    return min(choices, key=lambda choice: (model.is_wasteful(*choice), model.cycles(*choice)))
-
-
 def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -195,7 +183,9 @@ class Workload:
         return overlapped + costs.barrier_cycles / together
 
 
-class _Model:
+class Tiling:
+    """The tiles that one product can take, on the unit that multiplies it."""
+
     def __init__(self, of: Product, unit: Unit) -> None:
         self._of, self._unit, self._gpu = of, unit, of.block.gpu
         self._element, total = of.arithmetic.element, of.arithmetic.total
@@ -209,30 +199,55 @@ class _Model:
             self._gpu, unit, self._element, total, batch, rows, columns, depth, loads_vectors
         )
 
-    def fitted(self, tile: Tile) -> Tile | None:
-        """`tile`, with no more depth or stages than are of use; or None if it does not fit."""
+    def choices(self) -> list[tuple[Tile, int]]:
+        """Each tile that is worth considering, with the pieces that the depth is split into."""
+        target, kernel = self._of.block.target, self._of.block.kernel
+        tiles = [fitted for tile in TILES[self._unit] if (fitted := self.fitted(tile))]
+        tiles = [tile for tile in tiles if tile.name == target.tile] or tiles
+        if target.split_k is not None and can_split(kernel, target.split_k):
+            choices = [(tile, target.split_k) for tile in tiles]
+        else:
+            choices = [(tile, n) for tile in tiles for n in _PARTS if self.splits(tile, n)]
+        return [choice for choice in choices if not self.is_wasteful(*choice)] or choices
+
+    def objection(self, tile: Tile) -> str | None:
+        listed = [each for each in TILES[self._unit] if self._has_registers_for(each)]
+        depth_bytes = tile.depth(self._element) * self._size
+        shape = tile.rows, tile.columns, tile.warps
+        if shape not in [(each.rows, each.columns, each.warps) for each in listed]:
+            names = ", ".join(f"{t.rows}x{t.columns} by warps {list(t.warps)}" for t in listed)
+            return f"on the unit '{self._unit.value}', its tile may be {names}"
+        if depth_bytes != tile.depth_bytes or not min(16 * self._size, 64) <= depth_bytes <= 128:
+            return (
+                "a step's depth is at most 64 elements and 128 bytes, and at least 16 or 64 bytes"
+            )
+        return None
+
+    def _has_registers_for(self, tile: Tile) -> bool:
         if self._unit is Unit.WGMMA:
-            return tile
+            return True
         operands, (rows, columns) = (self._of.lhs, self._of.rhs), tile.warp_shape
         is_wide = all(is_wide_copy(operand, self._element) for operand in operands)
         # Narrow or computed copies need registers, for their addresses and their values.
         most = 128 if self._unit is Unit.MMA and is_wide else 64
-        if rows * columns * max(self._total_size, 4) // 128 > most:
+        return rows * columns * max(self._total_size, 4) // 128 <= most
+
+    def fitted(self, tile: Tile) -> Tile | None:
+        """`tile`, with no more depth or stages than are of use; or None if it does not fit."""
+        if self._unit is Unit.WGMMA:
+            return tile
+        if not self._has_registers_for(tile):
             return None
+        operands = self._of.lhs, self._of.rhs
         useful = max(power_of_two_above(self.workload.depth), 16) * self._size
         stages = tile.stages if any(is_asynchronous(x, self._element) for x in operands) else 2
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
         return tile if tile.ring_bytes(self._element) <= self._gpu.portable_shared_bytes else None
 
-    def has_room(self, parts: int) -> bool:
-        """A split needs memory for each part's totals, so only a result of fixed size has one."""
-        size = self._of.block.kernel.anchor.size
-        return parts == 1 or (isinstance(size, int) and parts * size <= LIMIT)
-
     def splits(self, tile: Tile, parts: int) -> bool:
         is_small = self.workload.blocks(tile, parts) <= 2 * self._gpu.processors
         is_deep = self.workload.steps(tile, parts) >= 2
-        return parts == 1 or (self.has_room(parts) and is_small and is_deep)
+        return parts == 1 or (is_small and is_deep and can_split(self._of.block.kernel, parts))
 
     def is_wasteful(self, tile: Tile, parts: int) -> bool:
         work = self.workload
@@ -241,6 +256,3 @@ class _Model:
         return min(work.rows, work.columns, work.depth // 4) >= 64 and (
             operands + epilogue >= _MOST_TRAFFIC * max(self._size / 4, 1)
         )
-
-    def cycles(self, tile: Tile, parts: int) -> float:
-        return self.workload.cycles(tile, parts)

@@ -14,11 +14,13 @@ from typing import ClassVar, Literal
 import numpy as np
 from mlir import ir
 
+from rabbet_dialect import rabbet
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.phase_mark import allows_tf32
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16"]
 
@@ -35,13 +37,16 @@ _RANGES = {"float16": (2.0**-14, 65504.0), "bfloat16": (2.0**-126, (2 - 2.0**-7)
 class SetPrecision(Pass):
     """Run float32 contractions, and store the tensors between them, in float16 or bfloat16.
 
-    Inputs and outputs keep their types. "float32" and "tf32" leave the graph as it is.
+    Inputs and outputs keep their types. "float32" and "tf32" leave the graph as it is, and the
+    second adds `rabbet.allow_tf32` to its module.
     """
 
     name: ClassVar[str] = "rabbet-set-precision"
     precision: Precision = "float32"
 
     def run(self, module: ir.Module) -> None:
+        if self.precision == "tf32" and not allows_tf32(module):
+            rabbet.AllowTf32Op(ip=ir.InsertionPoint.at_block_begin(module.body))
         if self.precision not in _RANGES:
             return
         nodes = find_nodes(module, _ANCHORS | _MOVES | _TOLERANT)

@@ -48,10 +48,10 @@ class Contraction:
         """Whether `pack_rhs` will find one to pack."""
         return strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes) is not None
 
-    def pack_rhs(self, panel: int, transform: tuple[tuple[float, ...], ...] = ()) -> Tensor | None:
+    def pack_rhs(self, panel: int, winograd: int = 0) -> Tensor | None:
         """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""
         rhs = self.anchor.operands[1]
-        return pack(self._emitter, rhs, self._rhs_axes, len(self.batch), panel, transform)
+        return pack(self._emitter, rhs, self._rhs_axes, len(self.batch), panel, winograd)
 
     @property
     def _rhs_axes(self) -> list[int]:

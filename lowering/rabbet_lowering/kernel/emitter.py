@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any, Self, TypeVar
 
 from mlir import ir
 
@@ -12,10 +13,12 @@ from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
 from rabbet_lowering.kernel.memory import Buffer, from_parameter, parameter_type
+from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.reader import Expansions, Memory, Reader, locate
 from rabbet_lowering.kernel.tensor import Tensor
-from rabbet_lowering.packing import Packing
 from rabbet_runtime.extent import Extent, product
+
+_T = TypeVar("_T")
 
 
 def parameter_types(kernel: Kernel) -> list[ir.Type]:
@@ -43,6 +46,14 @@ class Emitter:
         }
         self.memory = Memory(kernel.graph, self.indices, expansions, buffers)
         self.packings: dict[Tensor, Packing] = {}
+        self._results_of: dict[object, Any] = {}
+
+    def once(self, analysis: Callable[[Self], _T]) -> _T:
+        """`analysis(self)`, which is run only the first time: it may be slow, or pack a weight."""
+        if analysis not in self._results_of:
+            self._results_of[analysis] = analysis(self)
+        result: _T = self._results_of[analysis]
+        return result
 
     def reader(self, lanes: Lanes = SCALAR, known: Mapping[Tensor, Val] | None = None) -> Reader:
         return Reader(self.memory, lanes, known or {})
@@ -75,6 +86,8 @@ class Emitter:
         The loops are the frame's parallel ones, then the reduced. It finds out by emitting the
         kernel's body into a draft.
         """
+        if (axes, width) in self._results_of:
+            return int(self._results_of[axes, width])
         kernel, lanes = self.kernel, Lanes(width)
         shape = kernel.frame.parallel + kernel.reduced
         with self.draft():
@@ -87,7 +100,8 @@ class Emitter:
                 reader.term(anchor, point)
             self.store(reader, point)
         steps = map(self.indices.progression, reader.offsets)
-        return sum(step is None or step[1] not in (0, 1) for step in steps)
+        count = self._results_of[axes, width] = sum(s is None or s[1] not in (0, 1) for s in steps)
+        return count
 
     @contextmanager
     def draft(self) -> Iterator[None]:

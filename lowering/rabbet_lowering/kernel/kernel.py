@@ -24,6 +24,7 @@ class Kernel:
         self._block = function.regions[0].blocks[0]
         self.graph = TensorGraph(self._block)
         self.arguments = [self.graph[argument] for argument in self._block.arguments]
+        self.constants = {self.arguments[i] for i in function.opview.constants or ()}
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
@@ -109,12 +110,6 @@ class Kernel:
                     visited.add(tensor)
                     pending += _same_elements(tensor, index)
         return shared
-
-    def is_constant(self, argument: Tensor) -> bool:
-        if "arg_attrs" not in self.function.attributes:
-            return False
-        tags = ir.ArrayAttr(self.function.attributes["arg_attrs"])[self.arguments.index(argument)]
-        return "rabbet.constant" in ir.DictAttr(tags)
 
     @cached_property
     def symbols(self) -> list[str]:

@@ -1,79 +1,95 @@
-"""After scheduling, a kernel is a declaration that says how to launch it, and code elsewhere."""
+"""A module's kernels, their launches, and the declaration that is left of an emitted kernel."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 from mlir import ir
 
+from rabbet_dialect import rabbet
+from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.module import entry_function
-from rabbet_dialect.types import extent_attr, shape_attr
+from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Shape
+from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.tensor import Tensor, nested_operations
-from rabbet_lowering.packing import Packing
+from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Extent, symbol
 
 
+def refusal(kernel: Kernel, reason: str) -> VerifyError:
+    """The error for a kernel whose attributes contradict its body or its target."""
+    message = f"'rabbet.kernel' op @{kernel.name}: {reason}."
+    return VerifyError(message, origin_of(kernel.function.location))
+
+
 class Launches:
-    """The kernels of a module, and the calls to them."""
+    """`kernels` has those that are launched and still have bodies, by name."""
 
     def __init__(self, module: ir.Module) -> None:
-        self._functions = [
-            op.operation for op in module.body.operations if "rabbet.kernel" in op.attributes
-        ]
-        self.calls: dict[str, list[ir.Operation]] = defaultdict(list)
-        self.calls_in_order: list[ir.Operation] = []  # as they were before any scheduling
-        self._packed: dict[ir.Value, Packing] = {}  # the layouts chosen so far, by constant
-        self._entry = entry_function(module).regions[0].blocks[0]
-        for op in nested_operations(self._entry, set()):
-            if op.name == "func.call":
-                self.calls[ir.FlatSymbolRefAttr(op.attributes["callee"]).value].append(op)
-                self.calls_in_order.append(op)
-
-    def kernels(self) -> Iterator[Kernel]:
-        return (Kernel(function) for function in self._functions)
-
-    def packed_tables(self, kernel: Kernel) -> dict[Tensor, Packing]:
-        """The constants that the kernel only looks rows up in, and that another has packed.
-
-        A language model's embedding is often its last weight too, and a large part of the whole.
-        """
-        tables = {}
-        for position, argument in enumerate(kernel.arguments):
-            layouts = {
-                self._packed.get(call.operands[position]) for call in self.calls[kernel.name]
-            }
-            users = [tensor for tensor in kernel.tensors if argument in tensor.sources]
-            is_table = all(t.is_look_up and argument not in t.operands for t in users)
-            packing = layouts.pop() if len(layouts) == 1 and is_table else None
-            if packing is not None and packing.is_permutation_of(argument.size):
-                tables[argument] = packing
-        return tables
-
-    def declare(
-        self, kernel: Kernel, grid: Shape, scratch: Extent, packings: Mapping[Tensor, Packing]
-    ) -> ir.Operation:
-        """Replace the kernel's function by a declaration, which says how to pack its constants."""
-        calls = self.calls[kernel.name]
-        inputs = [operand.type for operand in calls[0].operands] if calls else []
-        signature = ir.FunctionType.get(inputs, [result.value.type for result in kernel.results])
-        attributes = {
-            "sym_name": ir.StringAttr.get(kernel.name),
-            "sym_visibility": ir.StringAttr.get("private"),
-            "function_type": ir.TypeAttr.get(signature),
-            "rabbet.grid": shape_attr(grid),
-            "rabbet.extents": shape_attr(tuple(map(symbol, kernel.symbols))),
-            "rabbet.scratch": extent_attr(scratch),
-            "rabbet.flops": extent_attr(kernel.flops),
+        self.module = module
+        self.of: dict[str, list[Any]] = defaultdict(list)
+        self.in_order: list[Any] = []  # as they were before any was split
+        for op in nested_operations(entry_function(module).regions[0].blocks[0], set()):
+            if op.name == rabbet.LaunchOp.OPERATION_NAME:
+                self.of[op.opview.kernel.value].append(op.opview)
+                self.in_order.append(op.opview)
+        self.kernels = {
+            op.sym_name.value: Kernel(op.operation)
+            for op in module.body
+            if isinstance(op, rabbet.KernelOp) and op.body.blocks and op.sym_name.value in self.of
         }
-        if packings:
-            numbered = {kernel.arguments.index(a): p for a, p in packings.items()}
-            self._packed |= {call.operands[i]: p for call in calls for i, p in numbered.items()}
-            entries = {str(i): packing.to_attribute() for i, packing in numbered.items()}
-            attributes["rabbet.packings"] = ir.DictAttr.get(entries)
-        with ir.InsertionPoint(kernel.function), kernel.function.location:
-            declaration = ir.Operation.create("func.func", attributes=attributes, regions=1)
-        kernel.function.erase()
-        return declaration
+
+    def packings(self, kernel: Kernel) -> dict[Tensor, Packing]:
+        """How the kernel says that its constants are packed."""
+        entries = kernel.function.opview.packings or ()
+        return {
+            kernel.arguments[int(entry.name.removeprefix("arg"))]: Packing.from_attribute(
+                entry.attr
+            )
+            for entry in entries
+        }
+
+    def ties(self, kernel: Kernel) -> list[Tensor]:
+        """The argument in whose memory some launch wants the result, and that result; or neither.
+
+        That is safe if an element of the result depends on only the same one of the argument.
+        """
+        tied = {i for launch in self.of[kernel.name] for i in launch.tied or () if i >= 0}
+        if not tied:
+            return []
+        if len(tied) > 1 or kernel.anchors or len(kernel.results) > 1:
+            raise refusal(kernel, "only an elementwise kernel's one result can be tied, in one way")
+        dependent = {argument := kernel.arguments[position := tied.pop()]}
+        for tensor in kernel.tensors:
+            if not dependent.isdisjoint(tensor.sources):
+                if not tensor.is_elementwise or not dependent.isdisjoint(tensor.extracted):
+                    reason = f"it reads arg{position} at other elements than it stores"
+                    raise refusal(kernel, f"{reason}, so a launch cannot tie the two")
+                dependent.add(tensor)
+        return [argument, *kernel.results]
+
+    def declare(self, emitter: Emitter, grid: Shape, scratch: Extent, **attributes: Any) -> None:
+        """Build the kernel that has been emitted, with no body."""
+        kernel, ties = emitter.kernel, self.ties(emitter.kernel)
+        sides = ([t.value.type for t in side] for side in (kernel.arguments, kernel.results))
+        constants = [i for i, tensor in enumerate(kernel.arguments) if tensor in kernel.constants]
+        rabbet.KernelOp(
+            kernel.name,
+            ir.TypeAttr.get(ir.FunctionType.get(*sides)),
+            constants=constants or None,
+            packings=packings_attr(kernel, emitter.packings),
+            grid=grid,
+            scratch=scratch,
+            extents=tuple(map(symbol, kernel.symbols)),
+            tied=[kernel.arguments.index(ties[0])] if ties else None,
+            **attributes,
+        )
+
+
+def packings_attr(kernel: Kernel, packings: Mapping[Tensor, Packing]) -> ir.DictAttr | None:
+    entries = {f"arg{kernel.arguments.index(a)}": p.to_attribute() for a, p in packings.items()}
+    return ir.DictAttr.get(entries) if entries else None

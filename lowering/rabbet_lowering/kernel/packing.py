@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, any_index, flatten
 from rabbet_lowering.kernel.memory import Buffer, parameter_type
+from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.reader import Reader, view_source
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_lowering.packing import Packing
 from rabbet_runtime.extent import Extent, floordiv, terms_of
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def pack(
     axes: Sequence[int],
     outer: int,
     panel: int,
-    transform: tuple[tuple[float, ...], ...] = (),
+    winograd: int = 0,
 ) -> Tensor | None:
     """Lay out the constant behind `operand` with these of its axes in turn, if there is one.
 
@@ -37,7 +38,7 @@ def pack(
     if found is None:
         return None
     argument, view = found
-    packing = replace(view, outer=outer, panel=panel, transform=transform)
+    packing = replace(view, outer=outer, panel=panel, winograd=winograd)
     buffer = _repacked(emitter, argument, packing)
     unpacked = replace(emitter.memory, loaders=dict(emitter.memory.loaders))
 
@@ -66,6 +67,15 @@ def strided_constant(
     if not isinstance(start, int) or len(shape) != len(axes) or 0 in shape:
         return None
     return argument, Packing(start, shape, tuple(strides.values()), outer=0, panel=1)
+
+
+def is_table(kernel: Kernel, argument: Tensor, packing: Packing) -> bool:
+    """Whether the kernel only looks rows up in a constant, and can find them in this layout."""
+    users = [tensor for tensor in kernel.tensors if argument in tensor.sources]
+    is_looked_up = all(user.is_look_up and argument not in user.operands for user in users)
+    return (
+        is_looked_up and argument in kernel.constants and packing.is_permutation_of(argument.size)
+    )
 
 
 def read_as_packed(emitter: Emitter, argument: Tensor, packing: Packing) -> None:
@@ -108,7 +118,7 @@ def _constant_behind(
     uses = Counter(source for user in kernel.tensors for source in user.sources)
     while uses[tensor] == 1:
         if tensor.role is Role.STORED:
-            is_packable = kernel.is_constant(tensor) and isinstance(tensor.size, int)
+            is_packable = tensor in kernel.constants and isinstance(tensor.size, int)
             return (tensor, flatten(index, tensor.shape)) if is_packable else None
         streams = [operand for operand in tensor.operands if not operand.is_repetitive]
         if tensor.role is Role.VIEW and (source := view_source(emitter.memory, tensor, index)):

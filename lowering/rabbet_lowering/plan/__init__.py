@@ -1,9 +1,12 @@
-"""The planner: turns a scheduled module into a program that the runtime can execute.
+"""The planner, which turns the entry function's tensors into buffers, and what reads its result.
 
-`reader` walks the entry function and notes when each tensor is live. `moves` lets a tensor be
-computed where it is wanted, so that few copies remain. `slots` shares the arena among what is left.
+`reader` walks the function and notes when each tensor is live. `moves` lets a tensor be computed
+where it is wanted, so that few copies remain. `slots` shares the arena among what is left, and
+`writer` builds the function over buffers. `assembly` makes the runtime's program of that function,
+once `dataflow` has checked it.
 """
 
-from rabbet_lowering.plan.assembly import build_program
+from rabbet_lowering.plan.assembly import build_program, source_labels
+from rabbet_lowering.plan.writer import PlanBuffers
 
-__all__ = ["build_program"]
+__all__ = ["PlanBuffers", "build_program", "source_labels"]

@@ -7,44 +7,28 @@ from outside a loop stays live to the loop's end.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from rabbet_lowering.plan.weights import Weight
+from mlir import ir
+
 from rabbet_runtime.extent import Extent
-from rabbet_runtime.program import (
-    CheckIndex,
-    Kernel,
-    Launch,
-    ReadExtent,
-    Require,
-    Space,
-    TensorSpec,
-)
-
-
-@dataclass(frozen=True)
-class TensorType:
-    """A dtype and a shape, and the `size` in bytes that they make."""
-
-    dtype: str
-    shape: tuple[Extent, ...]
-    size: Extent
+from rabbet_runtime.program import Space
 
 
 @dataclass(eq=False)
 class Tensor:
     """A value that needs memory from `start` to `end`, both included.
 
-    In the arena, `index` is set when the tensor gets its slot. `parents` are the tensors that it is
-    computed or copied from. One that is merged into another has that one as its `home`.
+    `size` is in bytes. In the arena, `index` is set when the tensor gets its slot. One that is
+    merged into another has that one as its `home`.
     """
 
-    type: TensorType
+    type: ir.Type
+    size: Extent
     start: int
     end: int
     space: Space = "arena"
     index: int = -1
-    parents: list[Tensor] = field(default_factory=list, repr=False)
     home: Tensor | None = field(default=None, repr=False)
 
     def root(self) -> Tensor:
@@ -74,7 +58,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Moves that happen at once: at a return, a yield, or the entry to a loop."""
+    """Moves that happen at once: at a return, a yield, the entry to a loop, or a tied launch."""
 
     position: int
     moves: list[Move]
@@ -82,8 +66,6 @@ class Transfer:
 
 @dataclass(frozen=True)
 class DraftBranch:
-    """Becomes a `Branch`."""
-
     predicate: Tensor
     then_steps: list[DraftStep]
     else_steps: list[DraftStep]
@@ -91,8 +73,6 @@ class DraftBranch:
 
 @dataclass(frozen=True)
 class DraftLoop:
-    """Becomes a `Loop`."""
-
     condition: list[DraftStep]
     predicate: Tensor
     body: list[DraftStep]
@@ -100,32 +80,29 @@ class DraftLoop:
 
 @dataclass(frozen=True)
 class DraftLaunch:
-    """A launch whose buffers are still to be filled in."""
-
-    launch: Launch
+    op: Any
     operands: list[Tensor]
     results: list[Tensor]
 
 
 @dataclass(frozen=True)
 class DraftRead:
-    """A step that reads the scalar `tensor`, whose buffer is still to be filled in."""
+    """A check or a `bind`, which the host does on these scalars."""
 
-    step: ReadExtent | CheckIndex
-    tensor: Tensor
+    op: ir.Operation
+    tensors: list[Tensor]
 
 
-DraftStep: TypeAlias = DraftLaunch | DraftRead | DraftBranch | DraftLoop | Require | Transfer
+DraftStep: TypeAlias = DraftLaunch | DraftRead | DraftBranch | DraftLoop | Transfer
 
 
 @dataclass
 class Draft:
     """All that the entry function says. `bound_symbols` are in the order of their binding."""
 
-    inputs: list[TensorSpec] = field(default_factory=list)
-    outputs: list[TensorSpec] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
-    weights: list[Weight] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    weights: list[tuple[ir.Attribute, ir.Attribute | None]] = field(default_factory=list)  # packed
     tensors: list[Tensor] = field(default_factory=list)
     bound_symbols: list[str] = field(default_factory=list)
     steps: list[DraftStep] = field(default_factory=list)

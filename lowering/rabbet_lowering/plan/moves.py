@@ -1,4 +1,4 @@
-"""Settles the moves at returns, yields and loop entries: by merging tensors, or else by copies."""
+"""Settles the moves at returns, yields, loop entries and ties: by merging tensors, or by copies."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _in_safe_order(transfer: Transfer, draft: Draft) -> Copies:
     for destination in list(source_of):
         if destination in source_of:
             source = source_of[destination]
-            spare = Tensor(source.type, transfer.position, transfer.position)
+            spare = Tensor(source.type, source.size, transfer.position, transfer.position)
             draft.tensors.append(spare)
             copies.append((source, spare))
             source_of[destination] = spare

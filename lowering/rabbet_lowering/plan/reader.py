@@ -1,18 +1,17 @@
-"""Walks the entry function of a scheduled module, and drafts its steps and its tensors' lives."""
+"""Walks the entry function of an emitted module, and drafts its steps and its tensors' lives."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from mlir import ir
 
-from rabbet_dialect.constants import to_array
-from rabbet_dialect.module import entry_function, input_names, output_names
-from rabbet_dialect.types import dtype_name, extent_of, shape_of
-from rabbet_lowering.packing import Packing
-from rabbet_lowering.plan.declarations import read_declaration, read_packings, source_labels
+from rabbet_dialect.diagnostics import origin_of
+from rabbet_dialect.module import entry_function
+from rabbet_dialect.types import dtype_name, shape_of
+from rabbet_lowering.phase_mark import kernels_of
 from rabbet_lowering.plan.draft import (
     Draft,
     DraftBranch,
@@ -22,20 +21,11 @@ from rabbet_lowering.plan.draft import (
     DraftStep,
     Move,
     Tensor,
-    TensorType,
     Transfer,
 )
-from rabbet_lowering.plan.weights import Weight
-from rabbet_runtime.extent import product
-from rabbet_runtime.program import (
-    ITEM_SIZES,
-    CheckIndex,
-    Launch,
-    ReadExtent,
-    Require,
-    Space,
-    TensorSpec,
-)
+from rabbet_runtime.errors import UnsupportedError
+from rabbet_runtime.extent import Extent, product
+from rabbet_runtime.program import ITEM_SIZES, Space
 
 
 def read_entry(module: ir.Module) -> Draft:
@@ -52,12 +42,10 @@ class _OpenLoop:
 class _Reader:
     def __init__(self, module: ir.Module) -> None:
         self.draft = Draft()
-        self._symbol_table = ir.SymbolTable(module.operation)
+        self._kernels = kernels_of(module)
         self._tensors: dict[ir.Value[Any], Tensor] = {}
-        self._weights: dict[tuple[ir.Attribute, Packing | None], Tensor] = {}
-        self._types: dict[ir.Type, TensorType] = {}
-        self._launches: dict[str, Launch] = {}
-        self._packings: dict[str, dict[int, Packing]] = {}
+        self._weights: dict[tuple[ir.Attribute, ir.Attribute | None], Tensor] = {}
+        self._sizes: dict[ir.Type, Extent] = {}
         self._loops: list[_OpenLoop] = []
         self._now = 0
 
@@ -65,13 +53,13 @@ class _Reader:
         block = function.regions[0].blocks[0]
         for index, value in enumerate(block.arguments):
             self._tensors[value] = self._new(value, "input", index)
-        self.draft.inputs = self._specs(input_names(function), block.arguments)
+        self.draft.inputs = [self._tensors[value] for value in block.arguments]
         self.draft.steps, returned = self._read_block(block)
-        self.draft.outputs = self._specs(output_names(function), returned)
         moves = [
             Move(self._use(value), self._new(value, "output", index))
             for index, value in enumerate(returned)
         ]
+        self.draft.outputs = [move.destination for move in moves]
         self.draft.steps.append(self._transfer(moves))
         return self.draft
 
@@ -83,7 +71,7 @@ class _Reader:
             self._now += 1
             name = op.operation.name
             if name not in _READERS:
-                raise ValueError(f"'{name}' is left in the entry function, at {op.location}")
+                raise _outside_kernels(op)
             steps += _READERS[name](self, op)
         self._now += 1
         return steps, list(terminator.operands)
@@ -92,26 +80,29 @@ class _Reader:
         return []  # it becomes a weight when it is first used
 
     def read_extract(self, op: Any) -> list[DraftStep]:
+        if len(op.operands) > 1 or str(op.result.type) != "i1":
+            raise _outside_kernels(op)
         self._tensors[op.result] = self._use(op.operands[0])
         return []
 
-    def read_call(self, op: Any) -> list[DraftStep]:
-        name = op.attributes["callee"].value
-        if name not in self._launches:
-            declaration = self._symbol_table[name]
-            kernel, self._launches[name] = read_declaration(declaration, len(self.draft.kernels))
-            self.draft.kernels.append(kernel)
-            self._packings[name] = read_packings(declaration)
-        packings = self._packings[name]
+    def read_launch(self, op: Any) -> list[DraftStep]:
+        values, results = list(op.operands), self._define(op.results)
+        tied = {position: results[r] for r, position in enumerate(op.tied or ()) if position >= 0}
+        steps: list[DraftStep] = []
+        if tied:  # the results start as those operands, as a loop's carried tensors do
+            moves = [Move(self._use(values[i]), to, overwritten=True) for i, to in tied.items()]
+            steps.append(self._transfer(moves))
+            self._now += 1
+        packings = self._kernels[op.kernel.value].packings or {}
         operands = [
-            self._weight(value, packings[position]) if position in packings else self._use(value)
-            for position, value in enumerate(op.operands)
+            self._weight(value, packings[f"arg{i}"])
+            if f"arg{i}" in packings
+            else tied.get(i) or self._use(value)
+            for i, value in enumerate(values)
         ]
-        results = self._define(op.results)
         for result in results:
-            result.parents += operands
-        launch = replace(self._launches[name], sources=source_labels(op.location))
-        return [DraftLaunch(launch, operands, results)]
+            self._touch(result)
+        return [*steps, DraftLaunch(op, operands, results)]
 
     def read_if(self, op: Any) -> list[DraftStep]:
         predicate, results, start = self._use(op.operands[0]), self._define(op.results), self._now
@@ -146,26 +137,14 @@ class _Reader:
             tensor.end = self._now
         return [entry, DraftLoop(condition, predicate, body)]
 
-    def read_bind(self, op: Any) -> list[DraftStep]:
-        symbol = op.attributes["symbol"].value
-        self.draft.bound_symbols.append(symbol)
-        step = ReadExtent(-1, symbol, source_labels(op.location))
-        return [DraftRead(step, self._use(op.operands[0]))]
-
-    def read_check_index(self, op: Any) -> list[DraftStep]:
-        step = CheckIndex(-1, extent_of(op.attributes["bound"]), (), source_labels(op.location))
-        return [DraftRead(step, self._use(op.operands[0]))]
-
-    def read_require(self, op: Any) -> list[DraftStep]:
-        fields = op.attributes
-        predicate: Literal["eq", "le"] = fields["predicate"].value
-        lhs, rhs = extent_of(fields["lhs"]), extent_of(fields["rhs"])
-        return [Require(lhs, predicate, rhs, fields["message"].value, source_labels(op.location))]
+    def read_on_host(self, op: Any) -> list[DraftStep]:
+        if op.operation.name == "rabbet.bind":
+            self.draft.bound_symbols.append(op.symbol.value)
+        return [DraftRead(op.operation, list(map(self._use, op.operands)))]
 
     def _transfer(self, moves: list[Move]) -> Transfer:
         for move in moves:
             self._touch(move.destination)
-            move.destination.parents.append(move.source)
         return Transfer(self._now, moves)
 
     def _use(self, value: Any) -> Tensor:
@@ -184,19 +163,12 @@ class _Reader:
             self._tensors[value] = self._weight(value)
         return self._tensors[value]
 
-    def _weight(self, constant: Any, packing: Packing | None = None) -> Tensor:
-        attribute = constant.owner.attributes["value"]
-        if (attribute, packing) not in self._weights:
-            weight = Weight(to_array(attribute), packing)
-            tensor = self._new(constant, "weight", len(self.draft.weights))
-            if packing is not None:
-                size = weight.size
-                tensor.type = TensorType(
-                    tensor.type.dtype, (size,), size * weight.constant.itemsize
-                )
-            self._weights[attribute, packing] = tensor
-            self.draft.weights.append(weight)
-        return self._weights[attribute, packing]
+    def _weight(self, constant: Any, packing: ir.Attribute | None = None) -> Tensor:
+        key = constant.owner.attributes["value"], packing
+        if key not in self._weights:
+            self._weights[key] = self._new(constant, "weight", len(self.draft.weights))
+            self.draft.weights.append(key)
+        return self._weights[key]
 
     def _define(self, values: Iterable[Any]) -> list[Tensor]:
         defined = {value: self._new(value) for value in values}
@@ -204,28 +176,28 @@ class _Reader:
         return list(defined.values())
 
     def _new(self, value: Any, space: Space = "arena", index: int = -1) -> Tensor:
-        tensor = Tensor(self._type(value), self._now, self._now, space, index)
+        if (type_ := value.type) not in self._sizes:
+            if not isinstance(type_, ir.RankedTensorType):
+                message = f"outside a kernel, values are tensors, but one is {type_}."
+                raise UnsupportedError(message, origin_of(value.location))
+            item_size = ITEM_SIZES[dtype_name(type_.element_type)]
+            self._sizes[type_] = product((item_size, *shape_of(type_)))
+        tensor = Tensor(type_, self._sizes[type_], self._now, self._now, space, index)
         self.draft.tensors.append(tensor)
         return tensor
 
-    def _type(self, value: Any) -> TensorType:
-        type = value.type
-        if type not in self._types:
-            dtype, shape = dtype_name(type.element_type), shape_of(type)
-            self._types[type] = TensorType(dtype, shape, product((ITEM_SIZES[dtype], *shape)))
-        return self._types[type]
 
-    def _specs(self, names: Sequence[str], values: Iterable[Any]) -> list[TensorSpec]:
-        types = zip(names, map(self._type, values), strict=True)
-        return [TensorSpec(name, type.dtype, type.shape) for name, type in types]
+def _outside_kernels(op: ir.OpView) -> UnsupportedError:
+    message = f"{op.operation.name} is outside any kernel. Move it into one."
+    return UnsupportedError(message, origin_of(op.location))
 
 
 _READERS: Mapping[str, Callable[[_Reader, Any], list[DraftStep]]] = {
     "arith.constant": _Reader.read_constant,
-    "func.call": _Reader.read_call,
-    "rabbet.bind": _Reader.read_bind,
-    "rabbet.check_index": _Reader.read_check_index,
-    "rabbet.require": _Reader.read_require,
+    "rabbet.bind": _Reader.read_on_host,
+    "rabbet.check_index": _Reader.read_on_host,
+    "rabbet.launch": _Reader.read_launch,
+    "rabbet.require": _Reader.read_on_host,
     "scf.if": _Reader.read_if,
     "scf.while": _Reader.read_while,
     "tensor.extract": _Reader.read_extract,

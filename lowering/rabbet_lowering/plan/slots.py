@@ -8,9 +8,9 @@ free slot, and only then adds one. The search is bounded, so the work is linear.
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import islice
 
 from rabbet_lowering.plan.draft import Tensor
@@ -26,11 +26,9 @@ _TYPICAL_SYMBOL = 64
 _NEGLIGIBLE_BYTES = 256
 
 
-def assign_slots(tensors: Sequence[Tensor], bound_symbols: Sequence[str]) -> tuple[Slot, ...]:
-    """Set the `index` of each of `tensors`, and return the slots."""
-    stage_of = {symbol: stage for stage, symbol in enumerate(bound_symbols, start=1)}
-    if len(stage_of) != len(bound_symbols):
-        raise ValueError(f"a symbol is bound twice among {list(bound_symbols)}")
+def assign_slots(tensors: Sequence[Tensor], bound_symbols: Sequence[str]) -> None:
+    """Set the `index` of each of `tensors`."""
+    order = {symbol: stage for stage, symbol in enumerate(bound_symbols, start=1)}
     slots: list[_Slot] = []
     # The runtime places a slot anew when the last of its symbols is bound, so stages cannot share.
     free: defaultdict[int, _FreeSlots] = defaultdict(_FreeSlots)
@@ -42,13 +40,28 @@ def assign_slots(tensors: Sequence[Tensor], bound_symbols: Sequence[str]) -> tup
             slot = slots[tensor.index]
             free[slot.stage].add(slot)
             continue
-        size = tensor.type.size
-        stage = max((stage_of.get(name, 0) for name in _symbols(size)), default=0)
+        size = tensor.size
+        stage = stage_of(size, order)
         if (taken := free[stage].take(size)) is None:
             taken = _Slot(len(slots), stage, (size,), _estimate(size))
             slots.append(taken)
         tensor.index = taken.index
-    return tuple(Slot(slot.sizes) for slot in slots)
+
+
+def stage_of(size: Extent, order: Mapping[str, int]) -> int:
+    """Which `bind`, counting from 1 in this `order`, is the last that the size waits for."""
+    return max((order.get(name, 0) for name in symbols_in(size)), default=0)
+
+
+def slot_for(sizes: Iterable[Extent]) -> Slot:
+    """The slot that holds each of these sizes in turn."""
+    return Slot(reduce(_grown, sizes, ()))
+
+
+def _grown(sizes: tuple[Extent, ...], size: Extent) -> tuple[Extent, ...]:
+    if any(_covers(own, size) for own in sizes):
+        return sizes
+    return (*(own for own in sizes if not _covers(size, own)), size)
 
 
 @dataclass(eq=False)
@@ -62,7 +75,7 @@ class _Slot:
         return any(_covers(own, size) for own in self.sizes)
 
     def grow(self, size: Extent) -> None:
-        self.sizes = (*(own for own in self.sizes if not _covers(size, own)), size)
+        self.sizes = _grown(self.sizes, size)
         self.estimate = max(self.estimate, _estimate(size))
 
 
@@ -96,7 +109,7 @@ class _FreeSlots:
         return max(growable, key=lambda slot: slot.estimate, default=None)
 
 
-_symbols = lru_cache(maxsize=1 << 12)(symbols)
+symbols_in = lru_cache(maxsize=1 << 12)(symbols)
 
 
 @lru_cache(maxsize=1 << 12)

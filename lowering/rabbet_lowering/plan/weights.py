@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from rabbet_lowering.packing import Packing
+from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_runtime.memory import HUGE_PAGE, Array, Bytes, allocate, pack
 
 

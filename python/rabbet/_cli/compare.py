@@ -175,7 +175,7 @@ def _compare_kernels(
     from rabbet_dialect import reference
     from rabbet_lowering import compiler
     from rabbet_lowering.fusion.probes import probe
-    from rabbet_lowering.plan.declarations import source_labels
+    from rabbet_lowering.plan import source_labels
 
     probed = probe(module, settings)
     program = compiler.build(probed.linalg, settings.past_the_graph)

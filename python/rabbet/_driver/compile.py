@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Unpack
 
 from rabbet._driver.cache import Cache
@@ -11,7 +12,7 @@ from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering import phases
-from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.errors import check_choice
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
 
@@ -38,7 +39,9 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
     builder = Builder(identify(source), settings, cache)
     general = builder.program(Variant())
     if not isinstance(builder.source, OnnxSource):
-        return Model(general, placement)
+        # A module that is scheduled already names its machine, as `arch` does.
+        is_foreign = isinstance(general, Program) and general.target != settings.target
+        return Model(general, replace(placement, may_be_foreign=True) if is_foreign else placement)
     if isinstance(general, Program):
         builder.source.close()
     return Model(general, placement, builder)
@@ -49,9 +52,9 @@ def lower(
 ) -> str:
     """The text of a model in the phase `to`. Takes the options of `compile`, and needs no GPU.
 
-    The phases are "rabbet", "linalg" and "kernels"; then "vector", "llvm" and "asm" for the CPU, or
-    "gpu", "nvvm" and "ptx" for CUDA. `compile` accepts the text of the first three, if it has
-    the `weights`. By default it has them when they come to 4 MB or less.
+    The phases are "rabbet", "linalg", "kernels" and "scheduled"; then "vector" and "llvm" for the
+    CPU, or "gpu" and "nvvm" for CUDA; then "plan"; and last "asm" or "ptx". `compile` accepts the
+    text of all but the last, if it has the `weights`. By default it has them up to 4 MB.
     """
     text = phase_text(source, to, weights, options)
     if isinstance(text, Obstacle):
@@ -64,13 +67,10 @@ def phase_text(
 ) -> str | Obstacle:
     """What `lower` returns, or why the model has no single program."""
     check_choice("phase", to, phases.ALL_PHASES)
-    implied = phases.target_of(to)
+    implied = phases.target_through(to)
     if implied and options.get("target", "auto") == "auto":
         options = options | {"target": implied}
     settings, _ = resolve(options, will_run=False)
-    if implied not in (None, settings.target):
-        route = ", ".join(phases.PHASES[settings.target])
-        raise OptionError(f"the target {settings.target!r} has no phase {to!r}: it has {route}")
     return Builder(identify(source), settings).text(to, weights)
 
 

@@ -14,12 +14,12 @@ from rabbet_dialect.diagnostics import as_verify_error, origin_of
 from rabbet_dialect.module import check_program
 from rabbet_dialect.text import screen
 from rabbet_lowering.phase_mark import phase_of
-from rabbet_lowering.phases import COMMON_PHASES
 from rabbet_runtime.errors import ModelError
 
 PRINTED_WEIGHT_BYTES = 4 << 20
 
 _MISFIT = re.compile(r"\[[a-z_]+\.[a-z-]+\]|' op |doesn't match|different type|incompatible")
+_CONSTANTS = ("rabbet.constant", "arith.constant", "rabbet.weight")
 _ELISION_NOTE = "// The weights are left out. To compile this text, print it with them.\n"
 
 
@@ -54,14 +54,8 @@ def parse(data: bytes, path: str | None = None) -> ir.Module:
 
 def check(module: ir.Module) -> None:
     """Refuse a module from outside that cannot be compiled."""
-    phase = phase_of(module)
-    if phase is None:
+    if phase_of(module) is None:
         check_program(module)
-    elif phase not in COMMON_PHASES[1:]:
-        resumable = ", ".join(COMMON_PHASES)
-        raise ModelError(
-            f"the module is in the phase {phase!r}; compilation resumes at {resumable}"
-        )
     else:
         _weight_bytes(module)  # Fails if they were left out.
 
@@ -77,7 +71,7 @@ def _weight_bytes(module: ir.Module) -> int:
     resources = set()
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in ("rabbet.constant", "arith.constant") and is_resource(op.attributes["value"]):
+        if op.name in _CONSTANTS and is_resource(op.attributes["value"]):
             resources.add(op.attributes["value"])
         return ir.WalkResult.ADVANCE
 

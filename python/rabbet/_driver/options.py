@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-import re
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, TypeAlias, TypedDict
 
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.phases import DEFAULT_GPU_ARCH, GPU_ARCHS, PHASES, PRECISIONS, Settings
+from rabbet_lowering.phases import (
+    DEFAULT_GPU_ARCH,
+    GPU_ARCHS,
+    PHASES,
+    PRECISIONS,
+    Settings,
+    target_for,
+)
 from rabbet_runtime.errors import DeviceError
 
 Device: TypeAlias = int | Literal["sim"] | None
@@ -61,19 +68,22 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
         raise OptionError("cache must be True or False; RABBET_CACHE_DIR says where it is")
 
     target = _target(options.get("target", "auto"), arch, device)
-    processors = None
+    asked = {"target": options.get("target", "auto") != "auto" or device is not None, "arch": arch}
+    defaulted = tuple(name for name, value in asked.items() if not value)
+    cores = len(os.sched_getaffinity(0)) if target == "cpu" and arch in (None, "native") else None
     if target == "cuda" and arch is None:
-        arch, processors = _default_gpu(device, will_run)
+        arch, cores = _default_gpu(device, will_run)
     elif will_run and device not in (None, "sim"):
         _describe_gpu(int(device))  # If it is not there, say so before compiling.
-    return Settings(target, arch, precision, _shapes(options.get("shapes")), processors), placement
+    shapes = _shapes(options.get("shapes"))
+    return Settings(target, arch, precision, shapes, cores, defaulted), placement
 
 
 def _target(target: str, arch: str | None, device: Device) -> str:
     check_choice("target", target, TARGETS)
     if arch is not None and not (isinstance(arch, str) and arch):
         raise OptionError(f"arch must be a name, such as 'sm_80' or 'znver3', not {arch!r}")
-    is_gpu_arch = arch is not None and re.match(r"(?i)sm_?\d|compute_", arch) is not None
+    is_gpu_arch = target_for(arch) == "cuda"
     if target == "auto":
         is_cuda = is_gpu_arch or device is not None or (arch is None and _has_usable_gpu())
         target = "cuda" if is_cuda else "cpu"

@@ -51,6 +51,8 @@ class Builder:
         if digest is None:
             return None
         settings = dataclasses.asdict(self.settings)
+        if not isinstance(self.source, MlirSource) or self.source.is_checked:
+            del settings["defaulted"]  # Only MLIR from outside can have a target of its own.
         machine = None if self.settings.target == "cuda" else fingerprint.of_this_cpu()
         return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
 

@@ -13,8 +13,8 @@ func.func @product(%a: tensor<12x64xf32>, %b: tensor<64x32xf32>) -> tensor<12x32
 // -----
 
 // A symbolic extent is an argument. Whole vectors come first, then one masked remainder.
-// CHECK-LABEL: func.func private @neg_0(
-// CHECK-SAME:    rabbet.extents = #rabbet.shape<[n]>
+// CHECK-LABEL: rabbet.kernel @neg_0(
+// CHECK-SAME:    extents = #rabbet.shape<[n]>
 // CHECK:         vector.load {{.*}} vector<8xf32>
 // CHECK:         vector.maskedload
 // CHECK:         vector.maskedstore

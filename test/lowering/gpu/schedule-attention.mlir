@@ -17,7 +17,9 @@ func.func @tiles(%q: !heads, %k: !heads, %v: !heads) -> !heads {
 // -----
 
 // Tiles need a fixed depth.
-// CHECK: rabbet.schedule = "AttentionByRows()"
+// CHECK-LABEL: gpu.func @attention_0
+// CHECK-NOT:     nvvm.mma.sync
+// CHECK:         gpu.shuffle xor
 !heads = tensor<1x2x16x?xf32, #rabbet.shape<[1, 2, 16, depth]>>
 func.func @rows(%q: !heads, %k: !heads, %v: !heads) -> !heads {
   %0 = rabbet.attention %q, %k, %v {scale = 0.25, zero_masked_rows = false} : !heads, !heads, !heads

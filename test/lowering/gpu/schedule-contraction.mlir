@@ -16,9 +16,8 @@
 // AMPERE:      nvvm.mma.sync {{.*}}m = 16, n = 8, k = 16
 
 // The device decides how many blocks share the 512 tiles. The consumers come first, then the producer.
-// HOPPER:         rabbet.grid = #rabbet.shape<[512, 1, 1]>
-// HOPPER-SAME:    rabbet.persistent
-// HOPPER-SAME:    rabbet.tensor_maps = [{box = array<i64: 64, 128>, buffer = 0
+// HOPPER:         grid = #rabbet.shape<[512]>, persistent
+// HOPPER-SAME:    tensor_maps = [#rabbet.tensor_map<buffer = 0, {{.*}}box = [64, 128]
 // HOPPER:         gpu.grid_dim x
 // HOPPER:         nvvm.setmaxregister increase
 // HOPPER:         nvvm.mbarrier.try_wait

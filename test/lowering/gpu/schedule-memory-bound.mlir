@@ -1,9 +1,7 @@
 // RUN: rabbet-opt %s --split-input-file --rabbet-lower='to=gpu arch=sm_80' | FileCheck %s
 
 // Each thread moves 128 aligned bits.
-// CHECK-LABEL: func.func private @neg_0(
-// CHECK-SAME:    rabbet.schedule = "Points(width=8)"
-// CHECK:       gpu.module {{.*}}index = 32
+// CHECK-LABEL: gpu.func @neg_0
 // CHECK:         vector.load {{.*}} {alignment = 16 : i64} : memref<4096xf16>, vector<8xf16>
 // CHECK:         vector.store {{.*}} {alignment = 16 : i64}
 func.func @elementwise(%x: tensor<64x64xf16>) -> tensor<64x64xf16> {
@@ -16,7 +14,7 @@ func.func @elementwise(%x: tensor<64x64xf16>) -> tensor<64x64xf16> {
 // A symbolic size is checked against the 32-bit indices before the launch.
 // CHECK-LABEL: func.func @symbolic
 // CHECK:         rabbet.require {{.*}}32-bit indices
-// CHECK-NEXT:    call @neg_0
+// CHECK-NEXT:    rabbet.launch @neg_0
 !list = tensor<?xf32, #rabbet.shape<[n]>>
 func.func @symbolic(%x: !list) -> !list {
   %0 = rabbet.neg %x : !list
@@ -25,8 +23,10 @@ func.func @symbolic(%x: !list) -> !list {
 
 // -----
 
-// CHECK:       rabbet.schedule = "Patches(axis=0, width=4)"
-// CHECK-LABEL: func.func @transpose
+// A thread reads four rows of one column, and writes them as one vector.
+// CHECK-LABEL: gpu.func @transpose_0
+// CHECK-COUNT-4: memref.load
+// CHECK:         vector.store {{.*}} vector<4xf32>
 func.func @transpose(%x: tensor<64x128xf32>) -> tensor<128x64xf32> {
   %0 = rabbet.transpose %x {permutation = array<i64: 1, 0>} : tensor<64x128xf32>
   return %0 : tensor<128x64xf32>
@@ -50,8 +50,8 @@ func.func @softmax(%x: tensor<512x128xf32>) -> tensor<512x128xf32> {
 
 // Too few columns to fill the chip, so the rows are split, and a second launch adds the parts.
 // CHECK-LABEL: func.func @columns
-// CHECK:         %[[PARTS:.*]] = call @reduce_0({{.*}}) {{.*}} -> tensor<{{[0-9]+}}x32xf32>
-// CHECK-NEXT:    call @reduce_0_totals(%[[PARTS]])
+// CHECK:         %[[PARTS:.*]] = rabbet.launch @reduce_0({{.*}}) {{.*}} -> tensor<{{[0-9]+}}x32xf32>
+// CHECK-NEXT:    rabbet.launch @reduce_0_totals(%[[PARTS]])
 func.func @columns(%x: tensor<100000x32xf32>) -> tensor<32xf32> {
   %0 = rabbet.reduce %x {kind = "sum", axes = array<i64: 0>} : tensor<100000x32xf32>
   return %0 : tensor<32xf32>
@@ -69,8 +69,9 @@ func.func @scan(%x: tensor<1000xi32>) -> tensor<1000xi32> {
 
 // -----
 
-// CHECK-LABEL: func.func private @sort_0(
-// CHECK-SAME:    rabbet.schedule = "BitonicSort(threads=512)"
+// CHECK-LABEL: rabbet.kernel @sort_0({{.*}}threads = 512
+// CHECK:         scf.while
+// CHECK:         gpu.barrier
 func.func @sort(%x: tensor<1000xf32>) -> tensor<1000xf32> {
   %0, %1 = rabbet.sort %x {axis = 0, descending = false} : tensor<1000xf32>
   return %0 : tensor<1000xf32>

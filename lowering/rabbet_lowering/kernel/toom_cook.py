@@ -79,4 +79,4 @@ def _sum(terms: Iterable[tuple[float, Val]]) -> Val:
 
 
 # Nearly reciprocal points keep F(4, 3)'s rounding error low. These are exact in binary.
-FILTERINGS = (Filtering((1.0,)), Filtering((0.625, 1.5)))
+FILTERINGS = {f.outputs: f for f in (Filtering((1.0,)), Filtering((0.625, 1.5)))}

@@ -5,32 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
-from mlir import ir
 
+from rabbet_dialect.records import Record
 from rabbet_lowering.kernel.layout import flatten
+from rabbet_lowering.kernel.toom_cook import FILTERINGS
 from rabbet_runtime.extent import Extent
 from rabbet_runtime.memory import Array
 
 
 @dataclass(frozen=True)
-class Packing:
+class Packing(Record):
     """A strided view of a constant, stored as [outer axes, panels, inner axes, panel].
 
     The view's last axis is the one cut into panels. The last panel is padded with zeros.
 
-    If there is a `transform`, a second form follows the first: each panel, cut into as many equal
-    slices as the matrix has columns, multiplied by it from the left.
+    Unless `winograd` is 0, a second form follows the first: the nine taps of each filter,
+    transformed for patches of so many outputs.
     """
 
+    mnemonic: ClassVar[str] = "packing"
     start: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     outer: int
     panel: int
-    transform: tuple[tuple[float, ...], ...] = ()
+    winograd: int = 0
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
@@ -44,9 +46,7 @@ class Packing:
     @property
     def size(self) -> int:
         plain = self.transformed_start
-        return plain + (
-            plain // len(self.transform[0]) * len(self.transform) if self.transform else 0
-        )
+        return plain + (plain // 9 * FILTERINGS[self.winograd].inputs ** 2 if self.winograd else 0)
 
     def is_permutation_of(self, size: Extent) -> bool:
         """Whether the view holds each element of a constant of this size exactly once."""
@@ -77,11 +77,11 @@ class Packing:
         if rest:
             by_panel[..., whole, :rest] = view[..., cut:]
             by_panel[..., whole, rest:] = 0
-        if self.transform:
+        if self.winograd:
             self._write_transformed(packed, target[packed.size :])
 
     def _write_transformed(self, packed: Array, target: Array) -> None:
-        matrix = np.array(self.transform)
+        matrix = np.array(FILTERINGS[self.winograd].square_filter_matrix)
         panels = math.prod(self.packed_shape[: self.outer + 1])
         sources = packed.reshape(panels, matrix.shape[1], -1)
         with np.errstate(all="ignore"):
@@ -89,23 +89,3 @@ class Packing:
                 sources, target.reshape(panels, len(matrix), -1), strict=True
             ):
                 result[...] = matrix @ source
-
-    def to_attribute(self) -> ir.DictAttr:
-        i64 = ir.IntegerType.get_signless(64)
-        fields: dict[str, ir.Attribute] = {
-            "start": ir.IntegerAttr.get(i64, self.start),
-            "shape": ir.DenseI64ArrayAttr.get(list(self.shape)),
-            "strides": ir.DenseI64ArrayAttr.get(list(self.strides)),
-            "outer": ir.IntegerAttr.get(i64, self.outer),
-            "panel": ir.IntegerAttr.get(i64, self.panel),
-        }
-        if self.transform:
-            rows = [ir.DenseF64ArrayAttr.get(list(row)) for row in self.transform]
-            fields["transform"] = ir.ArrayAttr.get(rows)
-        return ir.DictAttr.get(fields)
-
-    @staticmethod
-    def from_attribute(fields: Any) -> Packing:
-        start, outer, panel = (fields[name].value for name in ("start", "outer", "panel"))
-        rows = tuple(map(tuple, fields["transform"])) if "transform" in fields else ()
-        return Packing(start, tuple(fields["shape"]), tuple(fields["strides"]), outer, panel, rows)

@@ -1,0 +1,87 @@
+"""A CPU kernel becomes a function, in a module of its own so that each compiles on its own core."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from mlir import ir
+from mlir.dialects import builtin, func
+
+from rabbet_lowering.cpu import halves
+from rabbet_lowering.cpu.loops import VectorLoops
+from rabbet_lowering.cpu.machine import Machine, describe
+from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
+from rabbet_lowering.emit.library import library_calls
+from rabbet_lowering.emit.scalar import ir_type
+from rabbet_lowering.kernel.backend import Backend
+from rabbet_lowering.kernel.emitter import parameter_types
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.schedule import Schedule
+
+# LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
+_LIBM = {
+    ("math.expm1", "f32"): "expm1f",
+    ("math.expm1", "f64"): "expm1",
+    ("math.log1p", "f32"): "log1pf",
+    ("math.log1p", "f64"): "log1p",
+    ("math.erf", "f64"): "erf",
+}
+
+
+class CpuBackend(Backend[Task]):
+    target = "cpu"
+    idle = VectorLoops((0, 0), 1)
+
+    def __init__(self, launches: Launches) -> None:
+        super().__init__(launches)
+        self._machine = Machine.of(launches.module)
+
+    @staticmethod
+    def describe(launches: Launches, arch: str | None, cores: int | None) -> ir.Attribute:
+        machine = describe(arch)
+        return replace(machine, cores=cores or machine.cores).to_attribute()
+
+    @contextmanager
+    def function(self, kernel: Kernel, code: ir.Block) -> Iterator[Task]:
+        types = [*parameter_types(kernel), ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
+        block = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code)).add_entry_block()
+        conversions = halves.conversions(self._machine)
+        expansions = {**FLOAT32_FUNCTIONS, **conversions, **library_calls(code, _LIBM)}
+        with ir.InsertionPoint(block):
+            yield Task(kernel, block, expansions, self._machine)
+            func.ReturnOp([])
+
+    def emit(self, kernel: Kernel, schedule: Schedule[Task]) -> None:
+        after_declaration = ir.InsertionPoint.current
+        with kernel.anchor.value.location:
+            code = builtin.ModuleOp(ip=False)
+            with self.function(kernel, code.body) as task:
+                if not kernel.is_empty:
+                    self.check(schedule, task)
+                self.fill(schedule, task)
+            self._finish(kernel, list(code.body)[-1])
+        is_heavy = kernel.flops != 0  # a denormal can slow a multiply-add a hundredfold
+        self.launches.declare(
+            task, (task.count,), task.scratch_bytes, flops=kernel.flops, flush_denormals=is_heavy
+        )
+        after_declaration.insert(code)
+
+    def _finish(self, kernel: Kernel, function: func.FuncOp) -> None:
+        block = function.entry_block
+        elements = {tensor.element for tensor in kernel.arguments + kernel.tensors}
+        if emulated := elements & halves.emulated_halves(self._machine):
+            halves.carry_as_integers(block, emulated)
+
+        types = [argument.type for argument in block.arguments]  # some have changed
+        function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+        ties = self.launches.ties(kernel)
+        shared = {i for i, tensor in enumerate(kernel.arguments + kernel.results) if tensor in ties}
+        noalias, plain = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()}), ir.DictAttr.get({})
+        function.arg_attrs = [
+            noalias if isinstance(type_, ir.MemRefType) and i not in shared else plain
+            for i, type_ in enumerate(types)
+        ]

@@ -1,0 +1,157 @@
+"""The two passes over kernels: one chooses each one's schedule, and the other emits it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mlir import ir
+
+from rabbet_dialect import rabbet
+from rabbet_dialect.records import mnemonic_of
+from rabbet_lowering.errors import OptionError, check_choice
+from rabbet_lowering.kernel.backend import Backend
+from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
+from rabbet_lowering.kernel.packed_layout import Packing
+from rabbet_lowering.kernel.packing import is_table
+from rabbet_lowering.kernel.schedule import Schedule, choose, registered
+from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
+from rabbet_lowering.phase_mark import check_target, machine_of, mark_phase, target_of
+from rabbet_lowering.phases import PHASES, target_for
+
+_MOST = 1024
+
+
+@register
+@dataclass(frozen=True)
+class ChooseSchedules(Pass):
+    """Record the target, and give each kernel that has no schedule the cheapest, with its packing.
+
+    `target` and `arch` are those of `compile`. `cores` is how many cores or SMs to plan for.
+    The other options overrule the GPU's cost model, and any earlier choice. Each kernel that can
+    takes the `tile` of that name, such as 128x64w4 or q64k32, and each tiled contraction splits its
+    depth into `split-k` pieces. A kernel that cannot draws a warning, and a tile that none can take
+    is an error.
+    """
+
+    name: ClassVar[str] = "rabbet-choose-schedules"
+    target: str | None = None
+    arch: str | None = None
+    cores: int | None = None
+    tile: str | None = None
+    split_k: int | None = None
+
+    def run(self, module: ir.Module) -> None:
+        if self.target is not None:
+            check_choice("target", self.target, PHASES)
+        for option, count in (("cores or SMs", self.cores), ("pieces of a split", self.split_k)):
+            if count is not None and not 1 <= count <= _MOST:
+                raise OptionError(f"the number of {option} must be from 1 to {_MOST}, not {count}")
+        check_target(module, self.target, self.arch)
+        target = target_of(module) or self.target or target_for(self.arch)
+        overrules = self.tile is not None or self.split_k is not None
+        if overrules and target != "cuda":
+            raise OptionError("tile and split-k are for a GPU: on a CPU, edit the schedule")
+
+        launches, kind = Launches(module), _backend(target)
+        if machine_of(module) is None:
+            machine = kind.describe(launches, self.arch, self.cores)
+            rabbet.TargetOp(machine, ip=ir.InsertionPoint.at_block_begin(module.body))
+        backend = kind(launches, self.tile, self.split_k) if overrules else kind(launches)
+        kernels = launches.kernels.values()
+        open_ = [k for k in kernels if overrules or "schedule" not in k.function.attributes]
+        backend.review({kernel.name: _choose(backend, kernel) for kernel in open_})
+        _share_tables(launches, open_)
+        if launches.kernels:
+            mark_phase(module, "scheduled")
+
+
+def _choose(backend: Backend[Any], kernel: Kernel) -> Schedule[Any]:
+    schedule, packings = backend.idle, {}
+    if not kernel.is_empty:
+        with backend.draft(kernel) as draft:
+            schedule, packings = choose(backend.target, draft), draft.packings
+            schedule.pack(draft)
+    op: Any = kernel.function.opview
+    op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
+    return schedule
+
+
+def _share_tables(launches: Launches, kernels: list[Kernel]) -> None:
+    """Let a look-up read its table in the layout that another kernel chose, to store it once.
+
+    A language model's embedding is often its last weight too, and a large part of the whole.
+    """
+    packed: dict[ir.Value, Packing] = {
+        launch.operands[kernel.arguments.index(argument)]: packing
+        for kernel in launches.kernels.values()
+        for argument, packing in launches.packings(kernel).items()
+        for launch in launches.of[kernel.name]
+    }
+    for kernel in kernels:
+        tables = {}
+        for position, argument in enumerate(kernel.arguments):
+            layouts = {packed.get(launch.operands[position]) for launch in launches.of[kernel.name]}
+            packing = layouts.pop() if len(layouts) == 1 else None
+            if packing is not None and is_table(kernel, argument, packing):
+                tables[argument] = packing
+        if tables:
+            op: Any = kernel.function.opview
+            op.packings = packings_attr(kernel, launches.packings(kernel) | tables)
+
+
+@register
+@dataclass(frozen=True)
+class EmitSchedules(Pass):
+    """Replace each kernel's body by the code of its schedule: loops over vectors, or a `gpu.func`.
+
+    A schedule or a packing that does not suit its kernel is an error.
+    """
+
+    name: ClassVar[str] = "rabbet-emit-schedules"
+
+    def run(self, module: ir.Module) -> None:
+        if (target := target_of(module)) is None:
+            raise OptionError(f"the module has no target: run {ChooseSchedules.name} first")
+        backend = _backend(target)(Launches(module))
+        backend.begin_emitting()
+        emissions = [_emission(kind, backend) for kind in registered(target)]
+        apply_in_one_walk(module, [*emissions, _leftover(backend)])
+        mark_phase(module, "vector" if target == "cpu" else "gpu")
+
+
+def _emission(kind: type[Schedule[Any]], backend: Backend[Any]) -> Pattern:
+    @pattern(rabbet.KernelOp)
+    def emit(op: Any) -> list[ir.Value] | None:
+        kernel = backend.launches.kernels.get(op.sym_name.value)
+        if kernel is None or op.schedule is None or mnemonic_of(op.schedule) != kind.mnemonic:
+            return None
+        backend.emit(kernel, kind.from_attribute(op.schedule))
+        return []
+
+    return emit
+
+
+def _leftover(backend: Backend[Any]) -> Pattern:
+    @pattern(rabbet.KernelOp)
+    def drop_or_refuse(op: Any) -> list[ir.Value] | None:
+        if (kernel := backend.launches.kernels.get(op.sym_name.value)) is None:
+            return [] if op.body.blocks else None
+        if op.schedule is None:
+            raise refusal(kernel, f"it has no schedule. Run {ChooseSchedules.name}")
+        raise refusal(kernel, f"{op.schedule} is not a schedule for the target '{backend.target}'")
+
+    return drop_or_refuse
+
+
+def _backend(target: str) -> Any:
+    """Imported only now, so that a compile loads only its own."""
+    if target == "cuda":
+        from rabbet_lowering.gpu import GpuBackend
+
+        return GpuBackend
+    from rabbet_lowering.cpu import CpuBackend
+
+    return CpuBackend
