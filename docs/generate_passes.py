@@ -22,7 +22,7 @@ def entry(cls):
     paragraphs = [f"### `{cls.name}`", inspect.getdoc(cls)]
     if options := [option(*item) for item in catalog.options(cls).items()]:
         paragraphs.append(f"Options: {', '.join(options)}.")
-    if cls.name in catalog.FUNCTION_PASSES:
+    if cls.is_function_pass:
         paragraphs.append("It may be nested in `func.func(...)`.")
     return "".join(f"\n{paragraph}\n" for paragraph in paragraphs)
 

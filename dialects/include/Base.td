@@ -11,6 +11,7 @@ def Rabbet_Dialect : Dialect {
   let cppNamespace = "::rabbet";
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let hasConstantMaterializer = 1;
   // One parser, printer and checker serve every op, by reading attributes from a dictionary.
   let usePropertiesForAttributes = 0;
   let extraClassDeclaration = "void registerAttributesAndTypes();";
@@ -75,13 +76,16 @@ class Rabbet_Op<string mnemonic, string infer, list<Trait> traits = [Pure]>
   int minOperands = !size(inputs);
   int maxOperands = !size(inputs); // -1 for any number
   list<Rule> rules = [];
+  string folder = ""; // a function of Folders.h
 
   let arguments = !con(inputs, options);
   let results = (outs Rabbet_Tensor:$result);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
+  let hasFolder = !ne(folder, "");
   let extraClassDefinition =
-      "RABBET_DEFINE_OP($cppClass, " # infer # ", " # minOperands # ", " # maxOperands # ")";
+      "RABBET_DEFINE_OP($cppClass, " # infer # ", " # minOperands # ", " # maxOperands # ")" #
+      !if(!empty(folder), "", " RABBET_DEFINE_FOLDER($cppClass, " # folder # ")");
 }
 
 defvar kindDtype = Rule<"combine.dtype", "`sum` and `prod` do not take bool.">;

@@ -29,10 +29,13 @@ class Rabbet_BinaryOp<string mnemonic, Domain domain, string meaning, string det
   let description = "Takes " # domain.text # ". " # details;
   let inputs = (ins Rabbet_Tensor:$lhs, Rabbet_Tensor:$rhs);
   let rules = [sameShape, sameDtype, takesDtype];
+  let folder = "foldBinary";
 }
 
+let folder = "foldInvolution" in
 def Rabbet_NegOp : Rabbet_UnaryOp<"neg", Numbers, "Negation; integers wrap">;
 def Rabbet_AbsOp : Rabbet_UnaryOp<"abs", Numbers, "Absolute value; the least integer stays as it is">;
+let folder = "foldInvolution" in
 def Rabbet_NotOp : Rabbet_UnaryOp<"not", Bits, "Inverts every bit">;
 def Rabbet_ExpOp : Rabbet_UnaryOp<"exp", Floats, "The exponential">;
 def Rabbet_Expm1Op : Rabbet_UnaryOp<"expm1", Floats, "`exp(x) - 1`, accurate near 0">;
@@ -82,6 +85,7 @@ def Rabbet_SelectOp : Rabbet_Op<"select", "inferSelect"> {
     Rule<"select.same-dtype", "`on_true` and `on_false` have one dtype.">,
     sameShape
   ];
+  let folder = "foldSelect";
 }
 
 def Rabbet_CastOp : Rabbet_Op<"cast", "inferCast"> {
@@ -92,6 +96,7 @@ def Rabbet_CastOp : Rabbet_Op<"cast", "inferCast"> {
   }];
   let inputs = (ins Rabbet_Tensor:$input);
   let options = (ins TypeAttr:$dtype);
+  let folder = "foldCast";
 }
 
 def Rabbet_BitcastOp : Rabbet_Op<"bitcast", "inferBitcast"> {
@@ -99,4 +104,5 @@ def Rabbet_BitcastOp : Rabbet_Op<"bitcast", "inferBitcast"> {
   let inputs = (ins Rabbet_Tensor:$input);
   let options = (ins TypeAttr:$dtype);
   let rules = [Rule<"bitcast.dtype", "The two dtypes are equally wide, and neither is bool.">];
+  let folder = "foldIdentity";
 }

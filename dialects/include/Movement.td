@@ -1,6 +1,6 @@
 // Making and moving data
 
-def Rabbet_ConstantOp : Rabbet_Op<"constant", "inferConstant"> {
+def Rabbet_ConstantOp : Rabbet_Op<"constant", "inferConstant", [Pure, ConstantLike]> {
   let summary = "A tensor that is known at compile time";
   let description = [{
     A small or uniform value is `dense`. A large one is a `dense_resource`, which refers to memory
@@ -8,6 +8,7 @@ def Rabbet_ConstantOp : Rabbet_Op<"constant", "inferConstant"> {
   }];
   let options = (ins AnyAttr:$value);
   let rules = [Rule<"constant.value", "`value` is `dense` or `dense_resource`, of a static type.">];
+  let folder = "foldConstant";
 }
 
 def Rabbet_IotaOp : Rabbet_Op<"iota", "inferIota"> {
@@ -19,6 +20,7 @@ def Rabbet_IotaOp : Rabbet_Op<"iota", "inferIota"> {
 def Rabbet_ExtentOp : Rabbet_Op<"extent", "inferExtent"> {
   let summary = "The value of an extent, as a `tensor<i64>`";
   let options = (ins Rabbet_ExtentAttr:$value);
+  let folder = "foldExtent";
 }
 
 def Rabbet_BroadcastOp : Rabbet_Op<"broadcast", "inferBroadcast"> {
@@ -29,6 +31,7 @@ def Rabbet_BroadcastOp : Rabbet_Op<"broadcast", "inferBroadcast"> {
     Rule<"broadcast.rank", "`shape` has at least the rank of `input`.">,
     Rule<"broadcast.extents", "Aligned at the end, each extent of `input` is 1 or that of `shape`.">
   ];
+  let folder = "foldBroadcast";
 }
 
 def Rabbet_ReshapeOp : Rabbet_Op<"reshape", "inferReshape"> {
@@ -36,6 +39,7 @@ def Rabbet_ReshapeOp : Rabbet_Op<"reshape", "inferReshape"> {
   let inputs = (ins Rabbet_Tensor:$input);
   let options = (ins Rabbet_ShapeAttr:$shape);
   let rules = [Rule<"reshape.element-count", "The numbers of elements are provably equal.">];
+  let folder = "foldReshape";
 }
 
 def Rabbet_TransposeOp : Rabbet_Op<"transpose", "inferTranspose"> {
@@ -43,12 +47,14 @@ def Rabbet_TransposeOp : Rabbet_Op<"transpose", "inferTranspose"> {
   let inputs = (ins Rabbet_Tensor:$input);
   let options = (ins DenseI64ArrayAttr:$permutation);
   let rules = [Rule<"transpose.permutation", "`permutation` lists every axis.">];
+  let folder = "foldTranspose";
 }
 
 def Rabbet_ReverseOp : Rabbet_Op<"reverse", "inferReverse"> {
   let summary = "Reverses the order of elements along `axes`";
   let inputs = (ins Rabbet_Tensor:$input);
   let options = (ins DenseI64ArrayAttr:$axes);
+  let folder = "foldReverse";
 }
 
 def Rabbet_SliceOp : Rabbet_Op<"slice", "inferSlice"> {
@@ -65,6 +71,7 @@ def Rabbet_SliceOp : Rabbet_Op<"slice", "inferSlice"> {
     Rule<"slice.limit", "The last position fits in 64 bits, and so does its product with a symbolic size.">,
     Rule<"slice.bounds", "No start is negative, and no element taken lies past the end.">
   ];
+  let folder = "foldSlice";
 }
 
 def Rabbet_PadOp : Rabbet_Op<"pad", "inferPad"> {
@@ -81,6 +88,7 @@ def Rabbet_PadOp : Rabbet_Op<"pad", "inferPad"> {
     Rule<"pad.rank", "`low`, `high` and `interior` have one entry for each dimension.">,
     Rule<"pad.amounts", "No amount is negative.">
   ];
+  let folder = "foldPad";
 }
 
 def Rabbet_ConcatOp : Rabbet_Op<"concat", "inferConcat"> {

@@ -1,6 +1,7 @@
 // The generated operations, tied to their rules, and the C functions that Python calls.
 
 #include "Assembly.h"
+#include "Folders.h"
 #include "Ops.h"
 #include "Rules.h"
 
@@ -58,6 +59,9 @@ static LogicalResult inferResults(OpChecker check, StringRef name, MLIRContext *
   }                                                                                                \
   void Op::print(OpAsmPrinter &printer) { printOp(printer, *this); }
 
+#define RABBET_DEFINE_FOLDER(Op, folder)                                                           \
+  OpFoldResult Op::fold(FoldAdaptor) { return folder(*this); }
+
 namespace {
 struct Inliner : DialectInlinerInterface {
   using DialectInlinerInterface::DialectInlinerInterface;
@@ -83,10 +87,23 @@ void rabbet::RabbetDialect::initialize() {
   addInterfaces<Inliner>();
 }
 
+Operation *rabbet::RabbetDialect::materializeConstant(OpBuilder &builder, Attribute value,
+                                                      Type type, Location location) {
+  if (!isa<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(value) ||
+      cast<ElementsAttr>(value).getType() != type)
+    return nullptr;
+  return ConstantOp::create(builder, location, type, value);
+}
+
 #define RABBET_EXPORT extern "C" __attribute__((visibility("default")))
 
 RABBET_EXPORT void rabbetRegisterDialect(MlirDialectRegistry registry) {
   static_cast<DialectRegistry *>(registry.ptr)->insert<rabbet::RabbetDialect>();
+}
+
+/// The op before this one in its block, or null. The C API can only step forward.
+RABBET_EXPORT void *rabbetPreviousOperation(MlirOperation op) {
+  return static_cast<Operation *>(op.ptr)->getPrevNode();
 }
 
 /// Finds the bytes of a `dense` or `dense_resource` attribute, which Python's bindings hide.

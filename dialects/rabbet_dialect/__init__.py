@@ -5,8 +5,9 @@ from __future__ import annotations
 from mlir import ir
 
 from rabbet_dialect import _native, rabbet
+from rabbet_dialect._native import Bookmark
 
-__all__ = ["create_context", "rabbet"]
+__all__ = ["Bookmark", "create_context", "rabbet"]
 
 
 def create_context() -> ir.Context:

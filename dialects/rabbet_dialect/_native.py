@@ -22,6 +22,8 @@ def _load() -> ctypes.PyDLL:
 _library = _load()
 _library.rabbetRegisterDialect.argtypes = [ctypes.c_void_p]
 _library.rabbetRegisterDialect.restype = None
+_library.rabbetPreviousOperation.argtypes = [ctypes.c_void_p]
+_library.rabbetPreviousOperation.restype = ctypes.c_void_p
 _library.rabbetElementsData.argtypes = [ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)]
 _library.rabbetElementsData.restype = ctypes.c_int64
 
@@ -29,6 +31,10 @@ _library.rabbetElementsData.restype = ctypes.c_int64
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+_OPERATION = b"mlir.ir.Operation._CAPIPtr"  # A capsule borrows its name.
 
 
 def dialect_registry() -> ir.DialectRegistry:
@@ -37,6 +43,21 @@ def dialect_registry() -> ir.DialectRegistry:
     pointer = _capsule_pointer(registry._CAPIPtr, b"mlir.ir.DialectRegistry._CAPIPtr")
     _library.rabbetRegisterDialect(pointer)
     return registry
+
+
+class Bookmark:
+    """The place just before an op, to find what is inserted there later."""
+
+    def __init__(self, op: ir.Operation) -> None:
+        self._op = _capsule_pointer(op._CAPIPtr, _OPERATION)
+        self._previous = _library.rabbetPreviousOperation(self._op)
+
+    def inserted(self) -> list[ir.Operation]:
+        """Those ops, in their order."""
+        found, at = [], self._op
+        while (at := _library.rabbetPreviousOperation(at)) not in (self._previous, None):
+            found.append(ir.Operation._CAPICreate(_new_capsule(at, _OPERATION, None)))
+        return found[::-1]
 
 
 def elements_data(attribute: ir.Attribute) -> tuple[int, int] | None:

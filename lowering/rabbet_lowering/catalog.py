@@ -12,17 +12,6 @@ from rabbet_lowering.passes import REGISTRY, Pass
 # The modules that register passes, with the back ends last.
 _MODULES = ("compiler", "graph", "linalg", "fusion", "scheduling", "plan", "cpu", "gpu")
 
-# These treat each function alike and on its own, so they may also be nested in `func.func`.
-FUNCTION_PASSES = (
-    "convert-rabbet-to-linalg",
-    "rabbet-assign-layouts",
-    "rabbet-merge-projections",
-    "rabbet-recognize-attention",
-    "rabbet-remove-dead-code",
-    "rabbet-set-precision",
-    "rabbet-simplify",
-)
-
 
 def find(name: str) -> type[Pass] | None:
     """The Python pass called `name`. Only as many modules are imported as it takes to find it."""

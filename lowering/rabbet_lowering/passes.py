@@ -15,6 +15,8 @@ class Pass(ABC):
     """A transformation of a module. The IR is the only state that one pass leaves for the next."""
 
     name: ClassVar[str]
+    # Whether it treats each function alike and on its own, and so may be nested in `func.func`.
+    is_function_pass: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, module: ir.Module) -> None:

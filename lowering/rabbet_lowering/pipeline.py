@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import IO
 
 from mlir import ir
 
@@ -20,8 +20,8 @@ from rabbet_runtime.errors import CompilerError, Error
 Observer = Callable[[Pass], AbstractContextManager[object]]
 
 # A reproducer's header holds its pipeline, in a form that also makes the file a lit test.
-_RUN_LINE = "// RUN: rabbet-opt %s --pass-pipeline="
-_REPRODUCER = re.compile(rf"// Rabbet reproducer\n{re.escape(_RUN_LINE)}(.*)")
+_HEADER = "// Rabbet reproducer\n// RUN: rabbet-opt %s --pass-pipeline="
+_PLUGIN_FLAG = "--load-pass-plugin="
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def run(module: ir.Module, passes: Sequence[Pass], observer: Observer | None = N
     try:
         run_in_place(result, passes, observer)
     except PassFailure as failure:
-        reproducer = _reproducer(module, failure.passes)
+        reproducer = Reproducer.of_failure(module, failure.passes).save()
         raise _bug(failure.passes[-1], failure.__cause__, reproducer) from failure.__cause__
     return result
 
@@ -90,7 +90,7 @@ def reading(module: ir.Module, step: Pass, observer: Observer | None = None) -> 
         except Exception as error:
             if not _is_bug(error):
                 raise
-            raise _bug(step, error, _write(module, [step])) from error
+            raise _bug(step, error, Reproducer(module, [step]).save()) from error
 
 
 def clone(module: ir.Module) -> ir.Module:
@@ -104,10 +104,12 @@ def clone(module: ir.Module) -> ir.Module:
     return copy
 
 
-def reproducer_pipeline(text: str) -> str | None:
-    """The pipeline that `text` replays, if it is a reproducer."""
-    match = _REPRODUCER.match(text)
-    return shlex.split(match[1])[0] if match else None
+def reproducer_flags(text: str) -> tuple[str, list[str]] | None:
+    """The pipeline that `text` replays and the plugins that it needs, if it is a reproducer."""
+    if not text.startswith(_HEADER):
+        return None
+    passes, *flags = shlex.split(text.removeprefix(_HEADER).partition("\n")[0]) or [""]
+    return passes, [f.removeprefix(_PLUGIN_FLAG) for f in flags if f.startswith(_PLUGIN_FLAG)]
 
 
 def _is_bug(error: Exception) -> bool:
@@ -120,25 +122,34 @@ def _bug(step: Pass, cause: BaseException | None, reproducer: str) -> CompilerEr
     return CompilerError(f"the pass '{name}' failed: {type(cause).__name__}: {cause}\n{reproducer}")
 
 
-def _reproducer(module: ir.Module, passes: Sequence[Pass]) -> str:
-    """Save the IR as the last of `passes` found it, which takes running the others again."""
-    before = clone(module)
-    try:
-        run_in_place(before, passes[:-1])
-    except (PassFailure, Error):
-        return _write(module, passes)
-    return _write(before, passes[-1:])
+@dataclass(frozen=True)
+class Reproducer:
+    """A module, and passes that fail on it."""
+
+    module: ir.Module
+    passes: Sequence[Pass]
+
+    @classmethod
+    def of_failure(cls, module: ir.Module, passes: Sequence[Pass]) -> Reproducer:
+        """The IR as the last of `passes` found it, which takes running the others again."""
+        before = clone(module)
+        try:
+            run_in_place(before, passes[:-1])
+        except (PassFailure, Error):
+            return cls(module, passes)
+        return cls(before, passes[-1:])
+
+    def save(self, path: str | None = None, plugins: Sequence[str] = ()) -> str:
+        """Write it, by default in the temporary folder, and say how to use it."""
+        flags = [pipeline_syntax.to_text(self.passes), *(_PLUGIN_FLAG + each for each in plugins)]
+        try:
+            with open(path, "wb") if path else _temporary_file() as file:
+                file.write(f"{_HEADER}{shlex.join(flags)}\n".encode())
+                self.module.operation.print(file=file, binary=True, enable_debug_info=True)
+        except OSError as error:
+            return f"No reproducer could be written: {error}"
+        return f"To replay the failure: rabbet-opt --run-reproducer {shlex.quote(file.name)}"
 
 
-def _write(module: ir.Module, passes: Sequence[Pass]) -> str:
-    """Save a reproducer, and say how to use it."""
-    pipeline = shlex.quote(pipeline_syntax.to_text(passes))
-    try:
-        with tempfile.NamedTemporaryFile(
-            prefix="rabbet-reproducer-", suffix=".mlir", delete=False
-        ) as file:
-            file.write(f"// Rabbet reproducer\n{_RUN_LINE}{pipeline}\n".encode())
-            module.operation.print(file=file, binary=True, enable_debug_info=True)
-    except OSError as error:
-        return f"No reproducer could be written: {error}"
-    return f"To replay the failure: rabbet-opt --run-reproducer {file.name}"
+def _temporary_file() -> IO[bytes]:
+    return tempfile.NamedTemporaryFile(prefix="rabbet-reproducer-", suffix=".mlir", delete=False)

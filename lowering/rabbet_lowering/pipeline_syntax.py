@@ -115,7 +115,7 @@ def _parse_under(anchors: tuple[str, ...], element: str) -> list[Pass]:
     if cls is None:
         return [_upstream(anchors, element)]
     step = _instantiate(cls, options or "")
-    if anchors[-1:] == ("func.func",) and name in catalog.FUNCTION_PASSES:
+    if anchors[-1:] == ("func.func",) and cls.is_function_pass:
         anchors = anchors[:-1]
     for anchor in anchors:
         if anchor not in _MODULE_ANCHORS:

@@ -15,23 +15,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, ClassVar, TypeAlias
 
-from mlir import ir, rewrite
+from mlir import ir
 
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import MlirSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
+from rabbet._graph.rewriting import RewrittenGraph
+from rabbet._graph.tensor import Tensor
 from rabbet_dialect import rabbet as dialect
 from rabbet_dialect.constants import to_array, to_attribute
-from rabbet_lowering import pipeline, pipeline_syntax
+from rabbet_dialect.module import functions
+from rabbet_lowering import patterns, pipeline, pipeline_syntax
 from rabbet_lowering.errors import OptionError
+from rabbet_lowering.graph.specialize import bound_symbols, named_extents
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.pattern_checks import distrusted
+from rabbet_lowering.patterns import Root
 from rabbet_lowering.phases import Settings
+from rabbet_runtime.extent import Extent, symbol
 
 __all__ = ["Pass", "dialect", "pattern", "register", "run", "to_array", "to_attribute"]
 
-_Replacement: TypeAlias = "ir.Value[Any] | Sequence[ir.Value[Any]] | None"
+_Replacement: TypeAlias = "ir.Value[Any] | Tensor | Sequence[ir.Value[Any] | Tensor] | None"
 
 
 def run(source: SourceLike, *steps: str | Pass) -> ir.Module:
@@ -47,35 +55,44 @@ def run(source: SourceLike, *steps: str | Pass) -> ir.Module:
     return pipeline.run(module, passes)
 
 
-def pattern(root: type[ir.OpView] | str) -> Callable[[Callable[[Any], _Replacement]], Pass]:
+def pattern(root: Root, *others: Root) -> Callable[[Callable[[Any], _Replacement]], Pass]:
     """A decorator: make a pass that rewrites each op of the class, or the name, `root`.
 
-    The function gets the op, and returns the values that replace its results, or None to leave it.
-    Ops that it builds go before that op, and take its location. The pass repeats until nothing
-    changes. It is registered under the function's name, with dashes for underscores.
+    The function gets the op, and returns the values or tensors that replace its results, or None to
+    leave it. It may build with `dialect`, or with `rabbet.ops`, which takes the op's operands as
+    tensors. Ops that it builds go before that op, and take its location. The pass repeats until
+    nothing changes. It is registered under the function's name, with dashes for underscores.
     """
+    roots = (root, *others)
+    # The dialect's folders would take ops away from a pattern before it has seen them.
+    fold = not any(patterns.root_name(each).startswith("rabbet.") for each in roots)
 
     def make_pass(function: Callable[[Any], _Replacement]) -> Pass:
-        def apply(op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
-            with rewriter.ip, op.location:
-                values = function(op)
-            if values is not None:
-                rewriter.replace_op(op, [values] if isinstance(values, ir.Value) else list(values))
-            return values is None  # As in MLIR, true is failure.
-
         @dataclass(frozen=True)
         class Pattern(Pass):
             __doc__ = function.__doc__ or f"Apply the pattern {function.__name__}."
             name: ClassVar[str] = function.__name__.replace("_", "-")
+            is_function_pass: ClassVar[bool] = True
 
             def run(self, module: ir.Module) -> None:
-                patterns = rewrite.RewritePatternSet()
-                patterns.add(root, apply)
-                rewrite.apply_patterns_and_fold_greedily(module, patterns.freeze())
+                graph = RewrittenGraph(module, _symbolic_extents(module))
+
+                @patterns.pattern(*roots)
+                @wraps(function)
+                def apply(op: ir.OpView) -> Any:
+                    with graph.before(op):
+                        return graph.values_for(function(op))
+
+                patterns.apply_greedily(module, [distrusted(apply)], fold=fold, top_down=False)
 
         return register(Pattern)()
 
     return make_pass
+
+
+def _symbolic_extents(module: ir.Module) -> list[Extent]:
+    given = [e for each in functions(module).values() for e in named_extents(each.operation)]
+    return [*given, *map(symbol, bound_symbols(module.operation))]
 
 
 def _module_of(source: SourceLike) -> ir.Module:

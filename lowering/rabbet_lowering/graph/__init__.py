@@ -10,9 +10,8 @@ from rabbet_lowering.graph.inline import InlineCalls
 from rabbet_lowering.graph.layouts import AssignLayouts
 from rabbet_lowering.graph.precision import Precision, SetPrecision
 from rabbet_lowering.graph.projections import MergeProjections
-from rabbet_lowering.graph.simplify import Simplify
+from rabbet_lowering.graph.simplify import RemoveDeadCode, Simplify
 from rabbet_lowering.graph.specialize import SpecializeShapes
-from rabbet_lowering.graph.traversal import RemoveDeadCode
 from rabbet_lowering.passes import Pass
 
 __all__ = [

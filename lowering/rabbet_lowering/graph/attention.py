@@ -30,6 +30,7 @@ class RecognizeAttention(Pass):
     """Turn matmul, scale, mask, softmax and matmul into `rabbet.attention`."""
 
     name: ClassVar[str] = "rabbet-recognize-attention"
+    is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
         matches = [match for node in find_nodes(module, {"softmax"}) if (match := _match(node))]

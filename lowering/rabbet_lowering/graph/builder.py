@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,24 +12,49 @@ from mlir import ir
 from rabbet_dialect import rabbet
 from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.types import element_type, numpy_dtype
+from rabbet_lowering.graph.conditions import Facts
 from rabbet_lowering.graph.node import Array, Node
 from rabbet_runtime.extent import Extent
+
+# The dialect's rules on the values of extents. An op that breaks any other was built wrongly.
+_LIMITS = re.compile(r"\[(\w+\.([a-z]+-)?limit|slice\.bounds|pad\.amounts|op\.negative-extent)\]")
 
 
 class Builder:
     """Inserts ops in front of `anchor`, at its location unless `location` is set.
 
-    Each new value goes through `finish`, which may return a better one in its place.
+    With `checks_bounds`, each gets its requirements at once, before anything can rewrite it.
     """
 
-    def __init__(self, anchor: ir.OpView, finish: Callable[[Node], Node] | None = None) -> None:
+    def __init__(self, anchor: ir.OpView, checks_bounds: bool = False) -> None:
         self._anchor = anchor
-        self._finish = finish
+        self._checks_bounds = checks_bounds
         self.location: ir.Location | None = None
 
     def create(self, op_class: Callable[..., Any], *operands: Any, **attributes: Any) -> Node:
         values = [_unwrapped(operand) for operand in operands]
         return self._finished(op_class(*values, **attributes, **self._place()))
+
+    def fits(self, op_class: Callable[..., Any], *operands: Any, **attributes: Any) -> bool:
+        """Whether the dialect allows the extents of this op, which is not built.
+
+        An op that stands for two can pass a limit that neither did, or show that a bound which was
+        left to run time must fail.
+        """
+        try:
+            op_class(*map(_unwrapped, operands), **attributes, ip=False).erase()
+        except ir.MLIRError as error:
+            if not _LIMITS.search(str(error)):
+                raise
+            return False
+        return True
+
+    def can_slice(
+        self, x: Node, starts: Sequence[Extent], sizes: Sequence[Extent], strides: Sequence[int]
+    ) -> bool:
+        return self.fits(
+            rabbet.SliceOp, x, starts=tuple(starts), sizes=tuple(sizes), strides=tuple(strides)
+        )
 
     def rebuild(self, node: Node, *operands: Node, **changes: ir.Attribute) -> Node:
         """The op of `node` on other operands, with its attributes but for `changes`."""
@@ -79,10 +105,7 @@ class Builder:
         )
 
     def slice_axis(self, x: Node, axis: int, start: Extent, size: Extent, stride: int = 1) -> Node:
-        starts: list[Extent] = [0] * x.rank
-        sizes, strides = list(x.shape), [1] * x.rank
-        starts[axis], sizes[axis], strides[axis] = start, size, stride
-        return self.slice(x, starts, sizes, strides)
+        return self.slice(x, *along_axis(x, axis, start, size, stride))
 
     def pad(
         self,
@@ -117,7 +140,19 @@ class Builder:
 
     def _finished(self, op: ir.OpView) -> Node:
         node = Node(op.result, op)
-        return self._finish(node) if self._finish else node
+        if self._checks_bounds:
+            Facts().guard(node)
+        return node
+
+
+def along_axis(
+    x: Node, axis: int, start: Extent, size: Extent, stride: int
+) -> tuple[list[Extent], list[Extent], list[int]]:
+    """The starts, sizes and strides of a slice that takes all of the other axes."""
+    starts: list[Extent] = [0] * x.rank
+    sizes, strides = list(x.shape), [1] * x.rank
+    starts[axis], sizes[axis], strides[axis] = start, size, stride
+    return starts, sizes, strides
 
 
 def _unwrapped(operand: Node | list[Node]) -> Any:

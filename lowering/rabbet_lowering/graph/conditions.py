@@ -9,6 +9,7 @@ from mlir import ir
 
 from rabbet_dialect.types import extent_attr, extent_of
 from rabbet_lowering.graph.node import Node, Shape
+from rabbet_lowering.graph.traversal import find_ops
 from rabbet_runtime.extent import Extent, is_nonnegative, product
 
 
@@ -71,9 +72,36 @@ class Facts:
         return self._outer._knows(claim) if self._outer else is_nonnegative(claim)
 
 
+def check_bounds(module: ir.Module) -> None:
+    """Put in front of each op the requirements that it needs and does not yet have."""
+    _visit(module, {"rabbet.require", *(f"rabbet.{kind}" for kind in _CONDITIONS)})
+
+
+def drop_known_requirements(module: ir.Module) -> None:
+    """Erase the requirements that are provable, or that an earlier one has checked."""
+    _visit(module, {"rabbet.require"})
+
+
+def _visit(module: ir.Module, names: set[str]) -> None:
+    known: dict[ir.Block, Facts] = {module.body: Facts()}
+
+    def facts_at(op: ir.OpView) -> Facts:
+        block = op.operation.block
+        if block not in known:
+            known[block] = Facts(facts_at(block.owner))
+        return known[block]
+
+    for op in find_ops(module.operation, names):
+        if op.operation.name != "rabbet.require":
+            facts_at(op).guard(Node(op.result, op))
+        elif not facts_at(op).learn(Condition.of(op)):
+            op.erase()
+
+
 def _sizes(node: Node) -> Iterator[Condition]:
     for size in node.shape:
-        yield Condition(0, size, f"the sizes of a {node.kind} cannot be negative")
+        if not isinstance(size, int):
+            yield Condition(0, size, f"the sizes of a {node.kind} cannot be negative")
 
 
 def _slice(node: Node) -> Iterator[Condition]:

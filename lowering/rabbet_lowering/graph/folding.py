@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import cast
 
 import numpy as np
+from mlir import ir
 
-from rabbet_dialect import reference
+from rabbet_dialect import rabbet, reference
+from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.types import numpy_dtype
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import ELEMENTWISE, VIEWS, Array, Node
-from rabbet_lowering.graph.rules import rule
+from rabbet_lowering.graph.rules import Rule, rule
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import symbols
 
@@ -24,34 +27,84 @@ _MAX_BROADCAST = 1 << 22
 
 _CONTRACTIONS = frozenset({"matmul", "conv", "pool", "attention"})
 _REARRANGEMENTS = frozenset({"reshape", "transpose", "slice", "reverse", "pad"})
+# A broadcast constant stays one: that is how splats and biases stay small.
+_FOLDED = (
+    *(ELEMENTWISE | _CONTRACTIONS | _REARRANGEMENTS),
+    *("iota", "concat", "gather", "scatter"),
+    *("reduce", "arg_reduce", "scan", "softmax", "normalize"),
+)
 _MAX_REARRANGEMENTS, _MAX_GROWTH = 12, 8
 
 
 class Folder:
+    """The rules that compute new constants, within one budget."""
+
     def __init__(self) -> None:
         self._bytes_left = _BUDGET_BYTES
+        # Two resources never merge, so the same computation must give the same one.
+        self._results: dict[Hashable, ir.Attribute] = {}
 
-    def fold(self, b: Builder, node: Node) -> Node | None:
-        # A broadcast constant stays one: that is how splats and biases stay small.
-        if node.kind in ("constant", "broadcast"):
+    def rules(self) -> dict[str, list[Rule]]:
+        rules: dict[str, list[Rule]] = {kind: [self._fold] for kind in _FOLDED}
+        return rules | {"conv": [self._regrouped_weight, self._fold]}
+
+    def _fold(self, b: Builder, node: Node) -> Node | None:
+        if any(operand.unbroadcast.kind != "constant" for operand in node.operands):
             return None
         operands = _constant_operands(node)
         if operands is None or not _is_static(node) or not _is_worth_folding(node, operands):
             return None
-        if (size := _byte_size(node)) > self._bytes_left:
-            return None
+        sources = [(x.unbroadcast.op.attributes["value"], x.shape) for x in node.operands]
+        key = (_form(node), *sources)
         try:
-            [result] = reference.evaluate(node.op, operands)
+            return self._constant(b, node, key, lambda: reference.evaluate(node.op, operands)[0])
         except InputError:
             return None  # An index is out of range: an error only if the op is reached.
-        self._bytes_left -= size
-        return b.constant(result)
+
+    def _regrouped_weight(self, b: Builder, node: Node) -> Node | None:
+        """Packing needs even strides, which a reshape of a rearranged constant need not leave."""
+        image, weight = node.operands
+        chain = [weight]
+        while chain[-1].kind in _REARRANGEMENTS and len(chain) <= _MAX_REARRANGEMENTS:
+            chain.append(chain[-1].input)
+        *steps, source = chain
+        if weight.kind != "reshape" or len(steps) < 2 or (stored := source.array) is None:
+            return None
+        fills = [fill for step in steps for fill in step.operands[1:]]
+        if any(fill.kind != "constant" for fill in fills) or not all(
+            _is_static(step) and _byte_size(step) <= _MAX_GROWTH * stored.nbytes for step in steps
+        ):
+            return None
+
+        def compute() -> Array:
+            array = stored
+            for step in reversed(steps):
+                fill = cast(list[Array], [operand.array for operand in step.operands[1:]])
+                [array] = reference.evaluate(step.op, [array, *fill])
+            return array
+
+        constant = self._constant(b, weight, tuple(map(_form, chain + fills)), compute)
+        return None if constant is None else b.rebuild(node, image, constant)
+
+    def _constant(
+        self, b: Builder, node: Node, key: Hashable, compute: Callable[[], Array]
+    ) -> Node | None:
+        """The constant that stands for `node`, if there is room for it."""
+        if key not in self._results:
+            if (size := _byte_size(node)) > self._bytes_left:
+                return None
+            self._results[key] = to_attribute(compute())
+            self._bytes_left -= size
+        return b.create(rabbet.ConstantOp, value=self._results[key])
+
+
+def _form(node: Node) -> Hashable:
+    return (node.kind, *node.op.attributes.items())
 
 
 def _constant_operands(node: Node) -> list[Array] | None:
     arrays, stored = [], 0
-    for value in node.op.operands:
-        operand = Node(value)
+    for operand in node.operands:
         array = operand.unbroadcast.array
         if array is None or not all(isinstance(extent, int) for extent in operand.shape):
             return None
@@ -63,8 +116,6 @@ def _constant_operands(node: Node) -> list[Array] | None:
 
 def _is_static(node: Node) -> bool:
     match node.kind:
-        case "extent":
-            extents = (node.extent("value"), *node.shape)
         case "slice":
             extents = node.extents("starts") + node.shape
         case "pad":
@@ -97,33 +148,11 @@ def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
     return _byte_size(node) <= limit
 
 
-@rule("conv")
-def _regrouped_weight(b: Builder, node: Node) -> Node | None:
-    """Packing needs even strides, which a reshape of a rearranged constant need not leave."""
-    image, weight = node.operands
-    chain = [weight]
-    while chain[-1].kind in _REARRANGEMENTS and len(chain) <= _MAX_REARRANGEMENTS:
-        chain.append(chain[-1].input)
-    *steps, source = chain
-    if (array := source.array) is None or weight.kind != "reshape" or len(steps) < 2:
-        return None
-    if not all(
-        _is_static(step) and _byte_size(step) <= _MAX_GROWTH * array.nbytes for step in steps
-    ):
-        return None
-    for step in reversed(steps):
-        fill = [operand.array for operand in step.operands[1:]]
-        if any(value is None for value in fill):
-            return None
-        [array] = reference.evaluate(step.op, [array, *cast(list[Array], fill)])
-    return b.rebuild(node, image, b.constant(array))
-
-
 @rule("constant")
 def _splat_as_broadcast(b: Builder, node: Node) -> Node | None:
     """All splats take one form, a broadcast scalar, which the rules for broadcasts keep small."""
-    array = node.array
-    if array is None or array.ndim == 0 or array.size == 0 or not _is_splat(array):
+    array = node.array if node.rank else None
+    if array is None or array.size == 0 or not _is_splat(array):
         return None
     return b.broadcast(b.constant(np.array(array[(0,) * array.ndim])), node.shape)
 

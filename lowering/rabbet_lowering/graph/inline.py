@@ -1,25 +1,23 @@
-"""Replaces every call by a copy of the function that it calls."""
+"""MLIR's inliner, with limits before it and fresh symbols after it."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 from mlir import ir
 
 from rabbet_dialect.module import entry_function
-from rabbet_lowering.graph.specialize import substitute_symbols, symbols_in
+from rabbet_lowering.graph.specialize import bound_symbols, substitute_symbols, symbols_in
 from rabbet_lowering.graph.traversal import blocks_of, find_ops
 from rabbet_lowering.passes import Pass, register
-from rabbet_runtime.errors import ModelError
+from rabbet_lowering.patterns import run_upstream
+from rabbet_runtime.errors import ModelError, UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
 
 Functions = dict[str, ir.OpView]
-_Renamed = dict[str, Extent]
-_Call = tuple[ir.OpView, _Renamed]  # with the symbols that its callers' copies renamed
 
 _MAX_REGION_DEPTH = 32  # The dialect's own limit.
 
@@ -52,14 +50,12 @@ class InlineCalls(Pass):
                 f"with its calls inlined the graph has more than {self.max_ops:,} ops, which is "
                 "the limit; use a loop for what repeats"
             )
-        fresh_names = _fresh_names(module)
-        calls: list[_Call] = [(call, {}) for call in _calls(functions[entry])]
-        while calls:
-            call, renamed = calls.pop()
-            calls += _inline(call, functions[_callee(call)], renamed, fresh_names)
         for name, function in functions.items():
-            if name != entry:
-                function.erase()
+            _prepare(function, is_entry=name == entry)
+        run_upstream(module, "symbol-dce, inline{default-pipeline=''}, symbol-dce")
+        for call in _calls(functions[entry]):
+            _refuse(call, functions[_callee(call)])
+        _rename_repeated_binds(functions[entry])
 
 
 def _name(function: ir.OpView) -> str:
@@ -103,50 +99,54 @@ def _inlined_sizes(functions: Functions) -> dict[str, _Size]:
     return sizes
 
 
-def _fresh_names(module: ir.Module) -> Iterator[str]:
-    taken = symbols_in(entry_function(module).operation) | set(_bound_symbols(module.operation))
-    return (name for n in itertools.count() if (name := f"size{n}") not in taken)
+def _prepare(function: ir.OpView, is_entry: bool) -> None:
+    """Have MLIR inline all that it can, and drop all but the entry."""
+    if not is_entry:
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    calls = _calls(function)
+    for op in (function, *calls):
+        if "no_inline" in op.attributes:
+            del op.attributes["no_inline"]
+    # Each op keeps its own location. With those of its callers, a chain of calls takes cubic time.
+    for call in calls:
+        call.operation.location = ir.Location.unknown()
 
 
-def _bound_symbols(root: ir.Operation) -> list[str]:
-    return [ir.StringAttr(op.attributes["symbol"]).value for op in find_ops(root, {"rabbet.bind"})]
-
-
-def _inline(
-    call: ir.OpView, callee: ir.OpView, renamed: _Renamed, fresh_names: Iterator[str]
-) -> list[_Call]:
-    """Replace one call, and return the calls that came with the copy."""
+def _refuse(call: ir.OpView, callee: ir.OpView) -> NoReturn:
     if not len(callee.regions[0].blocks):
         raise ModelError(f"function {_name(callee)!r} is called but has no body; define it")
-    copy = callee.operation.clone(ip=ir.InsertionPoint(callee)).opview
-    renamed = renamed | _rename_binds(copy, fresh_names)
-    if renamed:
-        substitute_symbols(copy.operation, renamed)
-    calls = [(inner, renamed) for inner in _calls(copy)]
-    body = copy.regions[0].blocks[0]
-    for argument, operand in zip(body.arguments, call.operands, strict=True):
-        argument.replace_all_uses_with(operand)
-    replace_with_block(call, body)
-    copy.erase()
-    return calls
+    raise UnsupportedError(
+        f"function {_name(callee)!r} cannot be inlined into {call.operation.parent.name}; "
+        "give it one block, of ops on tensors"
+    )
 
 
-def _rename_binds(function: ir.OpView, fresh_names: Iterator[str]) -> _Renamed:
+def _rename_repeated_binds(function: ir.OpView) -> None:
     """Each copy of a `bind` has a value of its own, so it needs a symbol of its own."""
-    renamed: _Renamed = {}
-    for bind in find_ops(function.operation, {"rabbet.bind"}):
-        name = next(fresh_names)
-        renamed[ir.StringAttr(bind.attributes["symbol"]).value] = symbol(name)
-        bind.attributes["symbol"] = ir.StringAttr.get(name)
-    return renamed
+    names = bound_symbols(function.operation)
+    if len(set(names)) == len(names):
+        return
+    taken = symbols_in(function.operation) | set(names)
+    fresh_names = (name for n in itertools.count() if (name := f"size{n}") not in taken)
+    seen: set[str] = set()
+
+    def rename_in(block: ir.Block) -> None:
+        """A copy's ops lie together, so a symbol means the latest `bind` of it."""
+        renamed: dict[str, Extent] = {}
+        for op in block:
+            for inner in blocks_of(op):
+                rename_in(inner)
+            if renamed:
+                substitute_symbols(op.operation, renamed)
+            if op.operation.name == "rabbet.bind":
+                if (name := _symbol(op)) in seen:
+                    op.attributes["symbol"] = ir.StringAttr.get(next(fresh_names))
+                    renamed[name] = symbol(_symbol(op))
+                seen.add(name)
+
+    for block in blocks_of(function):
+        rename_in(block)
 
 
-def replace_with_block(op: ir.OpView, block: ir.Block) -> list[ir.OpView]:
-    """Erase `op`, leaving the block's ops in its place and their outcome as its results."""
-    *moved, terminator = block
-    for inner in moved:
-        inner.move_before(op)
-    for result, value in zip(op.results, terminator.operands, strict=True):
-        result.replace_all_uses_with(value)
-    op.erase()
-    return list(moved)
+def _symbol(bind: ir.OpView) -> str:
+    return str(ir.StringAttr(bind.attributes["symbol"]).value)

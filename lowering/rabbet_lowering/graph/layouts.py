@@ -33,6 +33,7 @@ class AssignLayouts(Pass):
     """Make every convolution channels-last, and sink the transposes until they cancel."""
 
     name: ClassVar[str] = "rabbet-assign-layouts"
+    is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
         if all(conv.flag("channels_last") for conv in find_nodes(module, {"conv"})):

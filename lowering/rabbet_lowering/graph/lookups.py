@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.builder import Builder, along_axis
 from rabbet_lowering.graph.node import Node, padded
 from rabbet_lowering.graph.rules import rule
 from rabbet_runtime.extent import Extent, is_nonnegative
@@ -45,7 +45,10 @@ def _gather_of_range(b: Builder, node: Node) -> Node | None:
     may_be_unused = indices[0].size != count and not is_nonnegative(indices[0].size - 1)
     if may_be_unused and not (is_nonnegative(start) and is_nonnegative(bound - start - span)):
         return None
-    rows = b.slice_axis(table, axis, start, count, found.step)
+    bounds = along_axis(table, axis, start, count, found.step)
+    if not b.can_slice(table, *bounds):
+        return None
+    rows = b.slice(table, *bounds)
     small = table.shape[:axis] + shape[axis:] + table.shape[axis + 1 :]
     return b.broadcast(b.reshape(rows, small), node.shape)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 from operator import mul
 
+from rabbet_dialect import rabbet
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import Node, Shape, padded
 from rabbet_lowering.graph.rules import rule
@@ -14,23 +15,17 @@ from rabbet_runtime.extent import Extent, is_nonnegative, product
 _MAX_PIECES = 32
 
 
-@rule("broadcast", "reshape")
-def _same_shape(b: Builder, node: Node) -> Node | None:
-    return node.input if node.input.shape == node.shape else None
-
-
 @rule("reshape", "transpose", "slice", "reverse", "pad", "concat")
 def _empty_result(b: Builder, node: Node) -> Node | None:
     return b.full_like(node, 0) if 0 in node.shape else None
 
 
 @rule("broadcast")
-def _broadcast_of_broadcast(b: Builder, node: Node) -> Node | None:
+def _broadcast_of_leading_ones(b: Builder, node: Node) -> Node | None:
     x = node.input
-    adds_leading_ones = x.kind == "reshape" and padded(x.input.shape, x.rank) == x.shape
-    if x.kind == "broadcast" or (adds_leading_ones and x.input.rank < x.rank):
-        return b.broadcast(x.input, node.shape)
-    return None
+    if x.kind != "reshape" or x.input.rank >= x.rank or padded(x.input.shape, x.rank) != x.shape:
+        return None
+    return b.broadcast(x.input, node.shape)
 
 
 def _broadcast_source(b: Builder, x: Node) -> Node:
@@ -53,11 +48,6 @@ def reshape_groups(source: Shape, target: Shape) -> list[tuple[range, range]]:
         product(source[i] for i in old) == product(target[j] for j in new) for old, new in groups
     )
     return groups if sizes_agree else [(range(len(source)), range(len(target)))]
-
-
-@rule("reshape")
-def _reshape_of_reshape(b: Builder, node: Node) -> Node | None:
-    return b.reshape(node.input.input, node.shape) if node.input.kind == "reshape" else None
 
 
 @rule("reshape")
@@ -99,15 +89,6 @@ def _transpose_between_reshapes(b: Builder, node: Node) -> Node | None:
 
 
 @rule("transpose")
-def _transpose_of_transpose(b: Builder, node: Node) -> Node | None:
-    x = node.input
-    if x.kind != "transpose":
-        return None
-    inner = x.integers("permutation")
-    return b.transpose(x.input, [inner[axis] for axis in node.integers("permutation")])
-
-
-@rule("transpose")
 def _transpose_of_unit_axes(b: Builder, node: Node) -> Node | None:
     x = node.input
     moved = [axis for axis in node.integers("permutation") if x.shape[axis] != 1]
@@ -121,18 +102,9 @@ def _transpose_of_broadcast(b: Builder, node: Node) -> Node | None:
     return b.broadcast(b.rebuild(node, _broadcast_source(b, node.input)), node.shape)
 
 
-@rule("reverse")
-def _reverse_of_reverse(b: Builder, node: Node) -> Node | None:
-    x = node.input
-    axes = {axis for axis in node.integers("axes") if x.shape[axis] != 1}
-    if not axes or x.splat is not None:
-        return x
-    return x.input if x.kind == "reverse" and axes == set(x.integers("axes")) else None
-
-
 @rule("slice")
 def _whole_slice(b: Builder, node: Node) -> Node | None:
-    """Within its bounds, a slice as large as its input can only be all of it."""
+    """A slice as large as its input can only be all of it. The folder cannot count on bounds."""
     return node.input if node.shape == node.input.shape else None
 
 
@@ -145,7 +117,7 @@ def _slice_of_slice(b: Builder, node: Node) -> Node | None:
     offsets = zip(x.extents("starts"), node.extents("starts"), steps, strict=True)
     starts = [first + start * step for first, start, step in offsets]
     strides = [step * stride for step, stride in zip(steps, node.integers("strides"), strict=True)]
-    if max(strides) >= 2**31:
+    if max(strides) >= 2**31 or not b.can_slice(x.input, starts, node.shape, strides):
         return None
     return b.slice(x.input, starts, node.shape, strides)
 
@@ -174,15 +146,10 @@ def _slice_of_one_piece(b: Builder, node: Node) -> Node | None:
         if not is_nonnegative(starts[axis]):
             break
         if is_nonnegative(piece.shape[axis] - starts[axis] - span):
-            return b.slice(piece, starts, node.shape, strides)
+            fits = b.can_slice(piece, starts, node.shape, strides)
+            return b.slice(piece, starts, node.shape, strides) if fits else None
         starts[axis] -= piece.shape[axis]
     return None
-
-
-@rule("pad")
-def _no_padding(b: Builder, node: Node) -> Node | None:
-    amounts = node.extents("low") + node.extents("high") + node.integers("interior")
-    return node.input if all(amount == 0 for amount in amounts) else None
 
 
 @rule("pad")
@@ -194,7 +161,10 @@ def _pad_of_pad(b: Builder, node: Node) -> Node | None:
         [inner + outer for inner, outer in zip(x.extents(side), node.extents(side), strict=True)]
         for side in ("low", "high")
     )
-    return b.pad(x.input, value, low, high, x.integers("interior"))
+    interior = x.integers("interior")
+    if not b.fits(rabbet.PadOp, x.input, value, low=low, high=high, interior=interior):
+        return None
+    return b.pad(x.input, value, low, high, interior)
 
 
 @rule("concat")
@@ -211,8 +181,10 @@ def _many_pieces(b: Builder, node: Node) -> Node | None:
     pieces, axis = node.operands, node.integer("axis")
     if len(pieces) <= _MAX_PIECES:
         return None
-    starts = range(0, len(pieces), _MAX_PIECES)
-    return b.concat([b.concat(pieces[at : at + _MAX_PIECES], axis) for at in starts], axis)
+    groups = [pieces[at : at + _MAX_PIECES] for at in range(0, len(pieces), _MAX_PIECES)]
+    if not all(b.fits(rabbet.ConcatOp, group, axis=axis) for group in groups):
+        return None
+    return b.concat([b.concat(group, axis) for group in groups], axis)
 
 
 @rule("reduce")

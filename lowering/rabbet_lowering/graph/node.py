@@ -56,8 +56,14 @@ class Node:
         return self._owner
 
     @property
+    def values(self) -> list[ir.Value[Any]]:
+        """The operands. They are indexed, since to iterate over them ends in a slow exception."""
+        operands = self.op.operands
+        return [operands[position] for position in range(len(operands))]
+
+    @property
     def operands(self) -> list[Node]:
-        return [Node(value) for value in self.op.operands]
+        return [Node(value) for value in self.values]
 
     @property
     def input(self) -> Node:

@@ -42,6 +42,7 @@ class SetPrecision(Pass):
     """
 
     name: ClassVar[str] = "rabbet-set-precision"
+    is_function_pass: ClassVar[bool] = True
     precision: Precision = "float32"
 
     def run(self, module: ir.Module) -> None:

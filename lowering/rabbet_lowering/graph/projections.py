@@ -23,6 +23,7 @@ class MergeProjections(Pass):
     """Turn sibling matmuls with constant weights into one matmul, one bias add and slices."""
 
     name: ClassVar[str] = "rabbet-merge-projections"
+    is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
         families: dict[Hashable, list[_Projection]] = defaultdict(list)

@@ -20,7 +20,7 @@ from rabbet_dialect.types import (
     tensor_type,
 )
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.graph.traversal import blocks_of
+from rabbet_lowering.graph.traversal import blocks_of, find_ops
 from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.extent import Extent, ranges, substitute, symbols
 
@@ -36,6 +36,8 @@ _EXTENT_ATTRIBUTES = {
     "rabbet.extent": ("value",),
     "rabbet.attention": ("causal_offset",),
     "rabbet.require": ("lhs", "rhs"),
+    "rabbet.dim": ("value",),
+    "rabbet.check_index": ("bound",),
 }
 
 
@@ -52,8 +54,7 @@ class SpecializeShapes(Pass):
         values = {name: value for name, value in self.shapes.items() if name in free}
         if not values:
             return
-        arguments = entry_function(module).arguments
-        for name, allowed in ranges(e for value in arguments for e in shape_of(value.type)):
+        for name, allowed in ranges(named_extents(entry_function(module).operation)):
             if name in values and not allowed.holds(values[name]):
                 raise OptionError(f"shapes: {name} is {values[name]}, but must be {allowed.words}")
         substitute_symbols(module.operation, values)
@@ -65,10 +66,22 @@ class SpecializeShapes(Pass):
 
 def symbols_in(function: ir.Operation) -> set[str]:
     """The symbols in the types of a function's arguments."""
-    arguments = function.regions[0].blocks[0].arguments
-    return {
-        name for value in arguments for extent in shape_of(value.type) for name in symbols(extent)
-    }
+    return {name for extent in named_extents(function) for name in symbols(extent)}
+
+
+def named_extents(function: ir.Operation) -> list[Extent]:
+    """The extents of those arguments of a function that have any symbolic ones."""
+    types = [type_ for region in function.regions for b in region for type_ in b.arguments.types]
+    return [extent for type_ in filter(_names_extents, types) for extent in shape_of(type_)]
+
+
+def bound_symbols(root: ir.Operation) -> list[str]:
+    """The symbol of each `rabbet.bind` under `root`."""
+    return [ir.StringAttr(op.attributes["symbol"]).value for op in find_ops(root, {"rabbet.bind"})]
+
+
+def _names_extents(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.RankedTensorType) and type_.encoding is not None
 
 
 def substitute_symbols(root: ir.Operation, values: Mapping[str, Extent]) -> None:
@@ -76,6 +89,8 @@ def substitute_symbols(root: ir.Operation, values: Mapping[str, Extent]) -> None
 
     @cache
     def new_type(old: ir.Type) -> ir.Type:
+        if not _names_extents(old):
+            return old
         shape = tuple(substitute(extent, values) for extent in shape_of(old))
         return tensor_type(shape, ir.ShapedType(old).element_type)
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from mlir import ir
 
-from rabbet_lowering.graph.conditions import Condition, Facts
+from rabbet_lowering.graph.conditions import check_bounds
 from rabbet_lowering.graph.node import Node
-from rabbet_lowering.graph.traversal import blocks_of, function_bodies
+from rabbet_lowering.graph.traversal import blocks_of
 from rabbet_lowering.linalg import elementwise, lookups, reductions, rows  # noqa: F401 (patterns)
 from rabbet_lowering.linalg.movement import read
-from rabbet_lowering.linalg.rewriter import PATTERNS, Rewriter, Tensor
+from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
 from rabbet_lowering.phase_mark import mark_phase, phase_of
 
 
@@ -24,54 +26,43 @@ class ConvertToLinalg(Pass):
     """Rewrite the rabbet dialect as linalg on tensors, except for what linalg cannot say."""
 
     name: ClassVar[str] = "convert-rabbet-to-linalg"
+    is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
-        conversion = _Conversion()
-        # Only whole tensor ops carry their source's location. Their scalar bodies are shared.
-        with ir.Location.unknown():
-            for body in function_bodies(module):
-                conversion.convert_block(body, Facts())
-        conversion.commit()
+        check_bounds(module)
+        apply_in_one_walk(module, _Conversion().patterns())
         if phase_of(module) is None:
             mark_phase(module, "linalg")
 
 
 class _Conversion:
-    """Leaves the old ops in place until `commit`, so that a pattern can look at its producers."""
+    """Makes the patterns, and holds what they share."""
 
     def __init__(self) -> None:
-        self._templates: dict[Hashable, ir.Operation] = {}
-        self._replacements: list[tuple[ir.OpView, Sequence[Tensor]]] = []
+        self._rewriters: dict[ir.Block, Rewriter] = defaultdict(partial(Rewriter, {}, {}))
+        self._nowhere = ir.Location.unknown()
 
-    def convert_block(self, block: ir.Block, facts: Facts) -> None:
-        r = Rewriter(self._templates)
-        for op in list(block):
-            name = op.operation.name
-            if name in PATTERNS:
-                node = Node(op.result, op)
-                facts.guard(node)
-                r.move_to(op, node.kind)
-                if (result := PATTERNS[name](r, node)) is not None:
-                    self._replacements.append((op, (result,)))
-            elif name == "rabbet.require":
-                facts.learn(Condition.of(op))
-            elif name in _CONTROL_FLOW:
-                for inner in blocks_of(op):
-                    self.convert_block(inner, Facts(facts))
-                r.move_to(op, name)
-                self._replacements.append((op, list(_CONTROL_FLOW[name](r, op).results)))
+    def patterns(self) -> list[Pattern]:
+        return [pattern(*CONVERSIONS)(self._convert), pattern(*_CONTROL_FLOW)(self._control_flow)]
 
-    def commit(self) -> None:
-        while self._replacements:
-            op, values = self._replacements.pop()
-            for result, value in zip(op.results, values, strict=True):
-                result.replace_all_uses_with(value)
-            op.erase()
+    def _convert(self, op: ir.OpView) -> Tensor:
+        node = Node(op.result, op)
+        # Only whole tensor ops carry their source's location. Their scalar bodies are shared.
+        with self._nowhere:
+            return CONVERSIONS[op.operation.name](self._before(op, node.kind), node)
+
+    def _control_flow(self, op: ir.OpView) -> ir.OpResultList:
+        name = op.operation.name
+        return _CONTROL_FLOW[name](self._before(op, name), op).results
+
+    def _before(self, op: ir.OpView, kind: str) -> Rewriter:
+        r = self._rewriters[op.operation.block]
+        r.move_to(op, kind)
+        return r
 
 
 def _cond(r: Rewriter, op: ir.OpView) -> ir.Operation:
-    with r.ip, r.location:
-        predicate = read(op.operands[0], [])
+    predicate = read(op.operands[0], [])
     new = r.create("scf.if", [result.type for result in op.results], [predicate.ir], regions=2)
     for block in _moved_blocks(op, new):
         _convert_yield(block)

@@ -8,7 +8,7 @@ from functools import partial
 from rabbet_lowering.emit.scalar import Val, apply, bits, compare, is_float, select
 from rabbet_lowering.graph.node import BINARY, UNARY, Node
 from rabbet_lowering.linalg.numbers import convert, is_unsigned, widened
-from rabbet_lowering.linalg.rewriter import Body, Rewriter, Tensor, element_of, pattern
+from rabbet_lowering.linalg.rewriter import Body, Rewriter, Tensor, converts, element_of
 
 
 def _op(name: str) -> Body:
@@ -100,12 +100,12 @@ def scalar_op(kind: str, element: str) -> Body:
 
 def _mapped(r: Rewriter, node: Node, body: Callable[..., Val], key: str = "") -> Tensor:
     def build() -> Tensor:
-        return r.elementwise(body, list(node.op.operands), element_of(node.value))
+        return r.elementwise(body, node.values, element_of(node.value))
 
     return r.repeated(node, key, build)
 
 
-@pattern(*UNARY, *BINARY)
+@converts(*UNARY, *BINARY)
 def _arithmetic(r: Rewriter, node: Node) -> Tensor:
     def body(*operands: Val) -> Val:
         result = scalar_op(node.kind, element_of(node.value))(*map(widened, operands))
@@ -114,7 +114,7 @@ def _arithmetic(r: Rewriter, node: Node) -> Tensor:
     return _mapped(r, node, body)
 
 
-@pattern("compare")
+@converts("compare")
 def _compare(r: Rewriter, node: Node) -> Tensor:
     predicate = node.text("predicate")
 
@@ -125,12 +125,12 @@ def _compare(r: Rewriter, node: Node) -> Tensor:
     return _mapped(r, node, body, predicate)
 
 
-@pattern("select")
+@converts("select")
 def _select(r: Rewriter, node: Node) -> Tensor:
     return _mapped(r, node, select)
 
 
-@pattern("cast")
+@converts("cast")
 def _cast(r: Rewriter, node: Node) -> Tensor:
     def body(x: Val) -> Val:
         return convert(x, element_of(node.input.value), element_of(node.value))
@@ -138,7 +138,7 @@ def _cast(r: Rewriter, node: Node) -> Tensor:
     return _mapped(r, node, body)
 
 
-@pattern("bitcast")
+@converts("bitcast")
 def _bitcast(r: Rewriter, node: Node) -> Tensor:
     def body(x: Val) -> Val:
         return x.convert("bitcast", element_of(node.value).removeprefix("u"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rabbet_dialect.constants import to_array
 from rabbet_dialect.types import extent_attr
 from rabbet_lowering.emit.scalar import Val, apply, maximum, minimum, select
 from rabbet_lowering.graph.node import Node
@@ -14,10 +15,10 @@ from rabbet_lowering.linalg.rewriter import (
     Access,
     Rewriter,
     Tensor,
+    converts,
     element_of,
     index_of,
     loops,
-    pattern,
 )
 from rabbet_runtime.extent import Extent, is_nonnegative, product
 
@@ -37,8 +38,9 @@ def _size(bound: Extent) -> Val:
 
 
 def _is_in_range(indices: Node, bound: Extent) -> bool:
-    if (array := indices.array) is None:
+    if indices.kind != "arith.constant":
         return False
+    array = to_array(indices.op.attributes["value"])
     return is_nonnegative(bound - int(array.max()) - 1) and is_nonnegative(bound + int(array.min()))
 
 
@@ -46,8 +48,7 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
     count = product(indices.shape)
     if count == 0:
         return
-    while indices.kind == "broadcast":
-        indices = indices.input
+    indices = Node(r.broadcasts.get(indices.value, indices.value))
     if _is_in_range(indices, bound):
         return
 
@@ -77,7 +78,7 @@ def _position(index: Val, bound: Extent) -> Val:
     return maximum(minimum(wide, size - 1), 0).convert("index_cast", "index")
 
 
-@pattern("gather")
+@converts("gather")
 def _gather(r: Rewriter, node: Node) -> Tensor:
     table, *indices = node.operands
     batch_dims, index_rank = node.integer("batch_dims"), indices[0].rank
@@ -95,6 +96,8 @@ def _gather(r: Rewriter, node: Node) -> Tensor:
     return r.generic(inputs, r.empty(node.value.type), body)
 
 
-@pattern("scatter")
-def _scatter(r: Rewriter, node: Node) -> None:
+@converts("scatter")
+def _scatter(r: Rewriter, node: Node) -> Tensor:
+    """Linalg cannot say it, so it only gains its checks."""
     _check_all(r, node, node.operands[2:])
+    return node.op.operation.clone(r.ip).result

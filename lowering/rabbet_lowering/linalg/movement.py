@@ -15,10 +15,10 @@ from rabbet_lowering.linalg.rewriter import (
     Access,
     Rewriter,
     Tensor,
+    converts,
     element_of,
     index_of,
     loops,
-    pattern,
 )
 from rabbet_runtime.extent import Extent
 
@@ -69,33 +69,36 @@ def extent_tensor(r: Rewriter, extent: Extent, shape: Shape = ()) -> Tensor:
     return r.generic([], r.empty(type_), lambda _: index_of(extent).convert("index_cast", "i64"))
 
 
-@pattern("constant")
+@converts("constant")
 def _constant(r: Rewriter, node: Node) -> Tensor:
     value = node.op.attributes["value"]
     return r.create("arith.constant", [node.value.type], [], value=value).result
 
 
-@pattern("iota")
+@converts("iota")
 def _iota(r: Rewriter, node: Node) -> Tensor:
     return positions(r, node.shape[0], element_of(node.value))
 
 
-@pattern("extent")
+@converts("extent")
 def _extent(r: Rewriter, node: Node) -> Tensor:
     return extent_tensor(r, node.extent("value"))
 
 
-@pattern("reshape")
+@converts("reshape")
 def _reshape(r: Rewriter, node: Node) -> Tensor:
     return r.reshape(node.op.operands[0], node.shape)
 
 
-@pattern("broadcast")
+@converts("broadcast")
 def _broadcast(r: Rewriter, node: Node) -> Tensor:
-    return r.repeated(node, (), lambda: r.broadcast(node.op.operands[0], node.shape))
+    [source] = node.values
+    result = r.repeated(node, (), lambda: r.broadcast(source, node.shape))
+    r.broadcasts[result] = r.broadcasts.get(source, source)
+    return result
 
 
-@pattern("transpose")
+@converts("transpose")
 def _transpose(r: Rewriter, node: Node) -> Tensor:
     permutation = node.integers("permutation")
 
@@ -106,7 +109,7 @@ def _transpose(r: Rewriter, node: Node) -> Tensor:
     return r.repeated(node, permutation, build)
 
 
-@pattern("slice")
+@converts("slice")
 def _slice(r: Rewriter, node: Node) -> Tensor:
     def source(index: Val, start: Extent, stride: int) -> Val:
         scaled = index if stride == 1 else index * stride
@@ -119,7 +122,7 @@ def _slice(r: Rewriter, node: Node) -> Tensor:
     return _indexed(r, node.value.type, body)
 
 
-@pattern("reverse")
+@converts("reverse")
 def _reverse(r: Rewriter, node: Node) -> Tensor:
     def body(at: list[Val]) -> Val:
         for axis in node.integers("axes"):
@@ -129,7 +132,7 @@ def _reverse(r: Rewriter, node: Node) -> Tensor:
     return _indexed(r, node.value.type, body)
 
 
-@pattern("pad")
+@converts("pad")
 def _pad(r: Rewriter, node: Node) -> Tensor:
     x, value = node.operands
     steps = [interior + 1 for interior in node.integers("interior")]
@@ -153,7 +156,7 @@ def _pad(r: Rewriter, node: Node) -> Tensor:
     return _indexed(r, node.value.type, body)
 
 
-@pattern("concat")
+@converts("concat")
 def _concat(r: Rewriter, node: Node) -> Tensor:
     axis = node.integer("axis")
 

@@ -23,9 +23,9 @@ from rabbet_lowering.linalg.rewriter import (
     Body,
     Rewriter,
     Tensor,
+    converts,
     element_of,
     loops,
-    pattern,
 )
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -82,13 +82,13 @@ def _product(a: Val, b: Val) -> Val:
     return widened(a) * widened(b)
 
 
-@pattern("reduce")
+@converts("reduce")
 def _reduce(r: Rewriter, node: Node) -> Tensor:
     result = reduce_axes(r, node.op.operands[0], node.text("kind"), node.integers("axes"))
     return _narrowed(r, result, node)
 
 
-@pattern("pool")
+@converts("pool")
 def _pool(r: Rewriter, node: Node) -> Tensor:
     window, dilations = node.integers("window"), node.integers("dilations")
     axes = [axis for axis, size in enumerate(window) if size != 1] or [*range(node.rank)][-1:]
@@ -110,7 +110,7 @@ def _pool(r: Rewriter, node: Node) -> Tensor:
     return _narrowed(r, result, node)
 
 
-@pattern("matmul")
+@converts("matmul")
 def _matmul(r: Rewriter, node: Node) -> Tensor:
     lhs, rhs = node.operands
     *batch, m, n, k = loops(node.rank + 1)
@@ -122,7 +122,7 @@ def _matmul(r: Rewriter, node: Node) -> Tensor:
     return _narrowed(r, result, node)
 
 
-@pattern("conv")
+@converts("conv")
 def _conv(r: Rewriter, node: Node) -> Tensor:
     image, weight = node.op.operands
     outputs, channels, *kernel = shape_of(weight.type)

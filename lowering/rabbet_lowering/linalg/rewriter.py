@@ -1,4 +1,4 @@
-"""The table of patterns, and the builders for the few forms that they may produce."""
+"""The table of conversions, and the builders for the few forms that they may produce."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ from rabbet_runtime.extent import Extent
 
 Tensor: TypeAlias = ir.Value
 Body = Callable[..., Val]
-# A pattern gives the value that replaces its op's result, or None to keep the op.
-Pattern = Callable[["Rewriter", Node], Tensor | None]
+Conversion = Callable[["Rewriter", Node], Tensor]
 
-PATTERNS: dict[str, Pattern] = {}
+CONVERSIONS: dict[str, Conversion] = {}
 
 
-def pattern(*kinds: str) -> Callable[[Pattern], Pattern]:
-    """Convert the ops of these kinds with the decorated function."""
+def converts(*kinds: str) -> Callable[[Conversion], Conversion]:
+    """Make the decorated function the body of the pattern for the ops of these kinds.
 
-    def add(function: Pattern) -> Pattern:
-        PATTERNS.update({f"rabbet.{kind}": function for kind in kinds})
+    By then their operands have been converted.
+    """
+
+    def add(function: Conversion) -> Conversion:
+        CONVERSIONS.update({f"rabbet.{kind}": function for kind in kinds})
         return function
 
     return add
@@ -58,8 +60,13 @@ def index_of(extent: Extent) -> Val:
 class Rewriter:
     """Builds the replacements for the ops of one block, each in front of the op it replaces."""
 
-    def __init__(self, templates: dict[Hashable, ir.Operation]) -> None:
+    def __init__(
+        self,
+        templates: dict[Hashable, ir.Operation],
+        broadcasts: dict[Tensor, Tensor] | None = None,
+    ) -> None:
         self.templates = templates
+        self.broadcasts = {} if broadcasts is None else broadcasts  # what each one repeats
         self._empties: dict[ir.Type, Tensor] = {}
         self._shapes: dict[Shape, Tensor] = {}
 
@@ -167,7 +174,7 @@ class Rewriter:
 
         A copy takes a fraction of the time, and long graphs repeat a few forms.
         """
-        operands = list(node.op.operands)
+        operands = node.values
         type_ = node.value.type
         key = (node.kind, key, type_, *(operand.type for operand in operands))
         if (template := self.templates.get(key)) is None:

@@ -10,7 +10,7 @@ from rabbet_lowering.graph.node import Node
 from rabbet_lowering.linalg.movement import extent_tensor, positions, spread
 from rabbet_lowering.linalg.numbers import computed_in, convert, integer_range, widened
 from rabbet_lowering.linalg.reductions import reduce_axes
-from rabbet_lowering.linalg.rewriter import Rewriter, Tensor, element_of, pattern
+from rabbet_lowering.linalg.rewriter import Rewriter, Tensor, converts, element_of
 from rabbet_runtime.extent import Extent, product
 
 
@@ -35,7 +35,7 @@ def _mean(r: Rewriter, tensor: Tensor, axes: Sequence[int], count: Extent) -> Te
     return r.elementwise(lambda x, n: x / convert(n, "i64", element), [total, counts], element)
 
 
-@pattern("softmax")
+@converts("softmax")
 def _softmax(r: Rewriter, node: Node) -> Tensor:
     x, axes, element = node.input, [node.integer("axis")], element_of(node.value)
     wide = computed_in(element)
@@ -45,7 +45,7 @@ def _softmax(r: Rewriter, node: Node) -> Tensor:
     return _scaled(r, powers, _along(r, inverse, x, axes), element)
 
 
-@pattern("normalize")
+@converts("normalize")
 def _normalize(r: Rewriter, node: Node) -> Tensor:
     x, element, epsilon = node.input, element_of(node.value), node.number("epsilon")
     wide = computed_in(element)
@@ -65,7 +65,7 @@ def _normalize(r: Rewriter, node: Node) -> Tensor:
     return _scaled(r, rows, _along(r, inverse, x, axes), element)
 
 
-@pattern("arg_reduce")
+@converts("arg_reduce")
 def _arg_reduce(r: Rewriter, node: Node) -> Tensor:
     """The lowest position that holds the extreme value."""
     x, axis = node.input, node.integer("axis")

@@ -31,12 +31,13 @@ _SWITCHES = {
     "split-input-file": f"process each part between '{_SPLIT_MARKER}' lines on its own",
     "verify-diagnostics": "check diagnostics against the expected-error comments of the input",
     "verify-roundtrip": "check that the input reads back the same from its text and its bytecode",
-    "run-reproducer": "replay the failure that a CompilerError saved in FILE",
+    "run-reproducer": "replay the failure that is saved in FILE, and load the plugins it names",
     "emit-bytecode": "write bytecode instead of text",
     "allow-unregistered-dialect": "accept operations of unknown dialects",
     "mlir-print-ir-before-all": "print the IR before each pass, to standard error",
     "mlir-print-ir-after-all": "print the IR after each pass, to standard error",
     "mlir-print-ir-after-change": "leave out the dumps after passes that changed nothing",
+    "mlir-print-ir-after-failure": "print the IR as a pass that fails leaves it",
     "mlir-print-op-generic": "print operations in their generic form",
     "mlir-print-debuginfo": "print locations",
     "mlir-pretty-debuginfo": "print those locations in a short form, which does not parse back",
@@ -77,8 +78,17 @@ def _main(argv: Sequence[str]) -> int:
     text = ""
     if not data.startswith(MLIR_BYTECODE_MAGIC):
         text = mlir_text.as_utf8(data).decode(errors="replace")
+    replay, plugins = pipeline.reproducer_flags(text) or (None, [])
+    if arguments.run_reproducer:
+        if replay is None:
+            raise OptionError(f"{arguments.file} is not a reproducer that Rabbet wrote")
+        # A plugin is code, so a file can have one run only when that flag asks for it.
+        if not arguments.load_pass_plugin:
+            arguments.load_pass_plugin = plugins
+            for plugin in plugins:
+                _load_plugin(plugin)
     with create_context():
-        passes = _passes(arguments, flags, text)
+        passes = _passes(arguments, flags, replay)
         for name in arguments.mlir_print_ir_before + arguments.mlir_print_ir_after:
             _check_is_pass(name)
     if arguments.dump_pass_pipeline:
@@ -144,6 +154,8 @@ def _parser() -> argparse.ArgumentParser:
         )
     description = "run a Python file that registers more passes"
     add("--load-pass-plugin", action="append", default=[], metavar="FILE.py", help=description)
+    description = "where to write the reproducer if a pass fails; default: the temporary folder"
+    add("--mlir-pass-pipeline-crash-reproducer", metavar="FILE", help=description)
     limits = {
         "mlir-elide-elementsattrs-if-larger": "leave out constants of more than N elements",
         "mlir-elide-resource-strings-if-larger": "leave out weights of more than N characters",
@@ -186,16 +198,13 @@ def _check_is_pass(name: str) -> None:
         raise OptionError(f"{name!r} is not a pass; see rabbet-opt --list-passes") from None
 
 
-def _passes(arguments: argparse.Namespace, flags: list[str], text: str) -> list[Pass]:
+def _passes(arguments: argparse.Namespace, flags: list[str], replay: str | None) -> list[Pass]:
     if flags and arguments.pass_pipeline is not None:
         raise OptionError(f"{flags[0]} cannot be combined with --pass-pipeline: name it there")
     if flags:
         return [pipeline_syntax.parse_flag(*flag[2:].partition("=")[::2]) for flag in flags]
     if arguments.pass_pipeline is not None:
         return pipeline_syntax.parse(arguments.pass_pipeline)
-    replay = pipeline.reproducer_pipeline(text)
-    if replay is None and arguments.run_reproducer:
-        raise OptionError(f"{arguments.file} is not a reproducer that Rabbet wrote")
     return pipeline_syntax.parse(replay or "")
 
 

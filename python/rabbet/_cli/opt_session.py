@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import re
 import sys
 import time
@@ -18,7 +19,7 @@ from rabbet._cli.diagnostics import Diagnostic
 from rabbet_dialect import create_context
 from rabbet_dialect.text import screen
 from rabbet_lowering import pipeline, pipeline_syntax
-from rabbet_lowering.passes import Pass
+from rabbet_lowering.passes import Pass, Upstream
 from rabbet_runtime.errors import Error
 
 
@@ -33,6 +34,7 @@ class Session:
         self.passes = passes
         self.name = name
         self.failed = False
+        self.advice: list[str] = []
         self.seconds: dict[str, float] = {}
 
     def process(self, source: str | bytes) -> bytes:
@@ -52,6 +54,8 @@ class Session:
         for diagnostic in found:
             print(diagnostic.render(self.name, text), file=sys.stderr)
             self.failed |= diagnostic.severity == "error"
+        while self.advice:
+            print(self.advice.pop(), file=sys.stderr)
         return output
 
     def _transform(self, source: str | bytes, found: list[Diagnostic]) -> bytes:
@@ -66,7 +70,7 @@ class Session:
                 )
             if self.arguments.verify_roundtrip:
                 _check_round_trip(module)
-            pipeline.run_in_place(module, self.passes, lambda step: self._observe(step, module))
+            self._run(module)
         except ir.MLIRError as error:
             found.extend(diagnostics.of_error(error))
         except pipeline.PassFailure as failure:
@@ -77,6 +81,25 @@ class Session:
             with self._timed("Output"):
                 return self._serialize(module)
         return b""
+
+    def _run(self, module: ir.Module) -> None:
+        arguments, original = self.arguments, pipeline.clone(module)
+        path = arguments.mlir_pass_pipeline_crash_reproducer
+        plugins = [os.path.abspath(plugin) for plugin in arguments.load_pass_plugin]
+        try:
+            pipeline.run_in_place(module, self.passes, lambda step: self._observe(step, module))
+        except pipeline.PassFailure as failure:
+            # When one of upstream's fails, it has a complaint about the input.
+            is_crash = not isinstance(failure.passes[-1], Upstream)
+            is_expected = arguments.verify_diagnostics or arguments.run_reproducer
+            if path or (is_crash and not is_expected):
+                reproducer = pipeline.Reproducer.of_failure(original, failure.passes)
+                self.advice.append(reproducer.save(path, plugins))
+            raise
+        except Error:
+            if path:
+                self.advice.append(pipeline.Reproducer(original, self.passes).save(path, plugins))
+            raise
 
     def _explain(self, failure: pipeline.PassFailure) -> list[Diagnostic]:
         cause, name = failure.__cause__, pipeline_syntax.label(failure.passes[-1])
@@ -112,8 +135,14 @@ class Session:
         if arguments.mlir_print_ir_before_all or names & set(arguments.mlir_print_ir_before):
             print(f"// -----// IR Dump Before {heading}\n{self._text(module)}", file=sys.stderr)
         before = self._text(module) if arguments.mlir_print_ir_after_change else None
-        with self._timed(label):
-            yield
+        try:
+            with self._timed(label):
+                yield
+        except (pipeline.PassFailure, Error):
+            if arguments.mlir_print_ir_after_failure:
+                failed = f"{type(step).__name__} Failed ({label}) //----- //"
+                print(f"// -----// IR Dump After {failed}\n{self._text(module)}", file=sys.stderr)
+            raise
         is_wanted = arguments.mlir_print_ir_after_all or names & set(arguments.mlir_print_ir_after)
         if is_wanted and (after := self._text(module)) != before:
             print(f"// -----// IR Dump After {heading}\n{after}", file=sys.stderr)

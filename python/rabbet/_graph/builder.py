@@ -140,6 +140,8 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
 def transact(name: str, call: Call[R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
     """Run `call(args, kwargs)` as one transaction. `name` describes it in a refusal."""
+    if (default := default_graph.get()) is not None:
+        args, kwargs = default._tensors_for((args, kwargs))
     graph, arguments = None, (*args, *kwargs.values())
     try:
         operands = list(tensors_in(arguments))
@@ -214,6 +216,8 @@ def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
 
 
 def _location(graph: Graph) -> ir.Location:
+    if graph._location is not None:
+        return graph._location
     if graph._label is not None:
         return ir.Location.name(graph._label, context=graph._context)
     frame = user_frame()

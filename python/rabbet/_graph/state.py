@@ -51,6 +51,7 @@ class GraphState:
     def __init__(self, context: ir.Context) -> None:
         self._context = context
         self._label: str | None = None
+        self._location: ir.Location | None = None  # of new ops, if not the line that builds them
         self._input_symbols: set[str] = set()
         self._bound_symbols: dict[str, None] = {}  # in order, so that the newest can be undone
         self._ranges: dict[str, Range] = {}
@@ -59,6 +60,10 @@ class GraphState:
         self._functions: dict[Hashable, Any] = {}
         self._types: dict[ir.Type, tuple[Shape, DType]] = {}
         self._serial = itertools.count(1)
+
+    def _tensors_for(self, argument: Any) -> Any:
+        """An op's argument, with a tensor for whatever else stands for one in this graph."""
+        return argument
 
     def _shape_and_dtype(self, tensor_type: ir.Type) -> tuple[Shape, DType]:
         found = self._types.get(tensor_type)

@@ -26,7 +26,7 @@ Operand: TypeAlias = "Tensor | Scalar | Expr | Array | np.generic"
 OPERATIONS: dict[str, Callable[..., Tensor]] = {}
 """The functions behind a tensor's operators, by name. `rabbet.ops`, which lies above, fills it."""
 
-_CONVERTIBLE = (int, float, Expr, np.ndarray, np.generic, list, tuple, range)
+_CONVERTIBLE = (int, float, Expr, np.ndarray, np.generic, list, tuple, range, ir.Value)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, object], Tensor]:

@@ -17,8 +17,8 @@ func.func private @twice(%x: tensor<i64>) -> tensor<i64> {
 
 // Each copy binds a symbol of its own.
 // CHECK-NOT: private
-// CHECK: rabbet.bind %arg0 {symbol = "size1"}
-// CHECK: %[[FIRST:.*]] = rabbet.extent {value = size1 + 1}
+// CHECK: rabbet.bind %arg0 {symbol = "count"}
+// CHECK: %[[FIRST:.*]] = rabbet.extent {value = count + 1}
 // CHECK: rabbet.bind %[[FIRST]] {symbol = "size0"}
 // CHECK: rabbet.extent {value = size0 + 1}
 func.func @main(%x: tensor<i64>) -> tensor<i64> {
