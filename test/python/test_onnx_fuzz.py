@@ -1,4 +1,4 @@
-"""Mutated models either import, or are refused with a `rabbet.Error`."""
+"""Mutated models either import, or are refused with a `rabbet.Error` that is no `CompilerError`."""
 
 import copy
 import functools
@@ -63,6 +63,19 @@ def change_attribute(model, rng):
     node.attribute.extend([*kept, helper.make_attribute(formal.name, values[formal.type.name])])
 
 
+def drop_attribute(model, rng):
+    attributes = rng.choice(model.graph.node).attribute
+    attributes.pop(rng.randrange(len(attributes)))
+
+
+def resize_every_input(model, rng):
+    """Inputs that still fit each other get past the checks of their shapes."""
+    dimensions = [d for value in model.graph.input for d in value.type.tensor_type.shape.dim]
+    old, new = rng.choice(dimensions).dim_value, rng.choice([0, 0, 1, "n"])
+    for dimension in (d for d in dimensions if d.dim_value == old):
+        setattr(dimension, "dim_param" if new == "n" else "dim_value", new)
+
+
 def rewire(model, rng):
     node = rng.choice(model.graph.node)
     names = ["", *(name for n in model.graph.node for name in (*n.input, *n.output))]
@@ -95,6 +108,7 @@ def change_subgraph(model, rng):
 
 MUTATIONS = [resize_input, change_initializer, change_attribute] * 2
 MUTATIONS += [retype_input, rewire, change_operator, change_opset, change_subgraph]
+MUTATIONS += [drop_attribute, resize_every_input]
 
 
 def with_constant_parameters(case):

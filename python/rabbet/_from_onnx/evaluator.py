@@ -26,6 +26,7 @@ from rabbet._graph.tensor import Tensor, value_of
 from rabbet_dialect import reference
 from rabbet_dialect.constants import to_array
 from rabbet_dialect.types import attribute_values, dtype_of, extent_of, shape_of
+from rabbet_runtime.errors import ModelError
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbols
 from rabbet_runtime.memory import Array
 
@@ -265,7 +266,12 @@ def _objects(elements: Sequence[object], shape: Sequence[int]) -> Array:
 
 def _settled(array: Array, dtype: DType) -> Array:
     """`array` as a plain array, if no symbolic element is left in it."""
-    return array if any(map(_is_symbolic, array.flat)) else array.astype(dtype)
+    if any(map(_is_symbolic, array.flat)):
+        return array
+    try:
+        return array.astype(dtype)
+    except OverflowError:
+        raise ModelError(f"the sizes {array.tolist()} overflow {dtype}") from None
 
 
 def _slice(x: Array, starts: Sequence[int], sizes: Sequence[int], strides: Sequence[int]) -> Array:
@@ -276,6 +282,9 @@ def _slice(x: Array, starts: Sequence[int], sizes: Sequence[int], strides: Seque
 def _gather(x: Array, *indices: Array, batch_dims: int) -> Array | None:
     if batch_dims or any(index.dtype == object for index in indices):
         return None
+    for index, size in zip(indices, x.shape, strict=False):
+        if ((index < -size) | (index >= size)).any():
+            raise ModelError(f"it reads the entries {index.tolist()} of a list of {size} sizes")
     return np.asarray(x[indices], object)
 
 

@@ -27,6 +27,7 @@ from rabbet._from_onnx.values import (
     type_proto,
     typed,
 )
+from rabbet._frontend.faults import converter_bug, is_bug
 from rabbet._frontend.sizes import Sizes
 from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet._graph.graph import Graph, constant_view
@@ -130,10 +131,11 @@ class Importer:
         except Error as error:
             error.origin = self._origin(error.origin, operation, inputs)
             raise
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # Converters check what models are known to get wrong. This is for the rest.
-            message = f"the node's inputs and attributes do not fit together ({error!r})"
-            raise ModelError(message, self._origin(None, operation, inputs)) from error
+        except Exception as error:
+            if not is_bug(error):
+                raise
+            origin = self._origin(None, operation, inputs)
+            raise converter_bug(operation.full_operator, error, origin) from error
         finally:
             self.sizes.node = outer
 

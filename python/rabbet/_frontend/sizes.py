@@ -1,7 +1,7 @@
 """Making shapes fit where the dialect cannot prove that they do.
 
-ONNX settles at run time whether `n` and `m` broadcast, or whether a reshape keeps the number of
-elements. Here the usual answer is assumed, and becomes a check on each call.
+ONNX and PyTorch settle at run time whether `n` and `m` broadcast, or whether a reshape keeps the
+number of elements. Here the usual answer is assumed, and becomes a check on each call.
 """
 
 from __future__ import annotations

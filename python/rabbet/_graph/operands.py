@@ -76,6 +76,11 @@ def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
     return x if x.shape == tuple(shape) else prim.reshape(x, shape)
 
 
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """`x` among extents of 1, so that its first axis is `axis` of a tensor of `rank`."""
+    return reshaped(x, [*[1] * axis, *x.shape, *[1] * (rank - axis - x.ndim)])
+
+
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     """`x` with its axes in `order`, with no op if they already are."""
     return x if list(order) == list(range(x.ndim)) else prim.transpose(x, order)

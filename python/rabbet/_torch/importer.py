@@ -16,13 +16,15 @@ import torch
 from torch.fx import Node
 
 from rabbet import ops
+from rabbet._frontend.faults import converter_bug, is_bug
+from rabbet._frontend.sizes import Sizes, may_be_equal
 from rabbet._graph.graph import Graph
 from rabbet._graph.shapes import Shape
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet._torch import arithmetic, layers, movement  # noqa: F401  (they fill the table)
 from rabbet._torch.symbols import SYMBOLIC, Symbols, evaluate, needs_sizes, symbol_name, to_extent
-from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of, restated
+from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_runtime.errors import UnsupportedError
@@ -83,8 +85,7 @@ def import_graph(
         importer.add_arguments(constants)
         for node in module.graph.nodes:
             if node.op not in ("placeholder", "output"):
-                with located(graph, _label(node)):
-                    importer.values[node] = importer.convert(node)
+                importer.add(node)
         for node, order in outputs.items():
             graph.output(node.name, ops.permute_dims(importer.values[node], order))
     return importer.imported
@@ -92,10 +93,11 @@ def import_graph(
 
 class _Importer:
     def __init__(self, module: torch.fx.GraphModule, sizes: Mapping[str, int] | None) -> None:
-        self._module, self._sizes = module, sizes
+        self._module, self._fixed = module, sizes
         self._given = Symbols(module.graph).names
         self._bound: set[str | None] = set()
         self.imported = Imported(Graph())
+        self._sizes = Sizes(self.imported.graph)
         self.values: dict[Node, Any] = {}
 
     def add_arguments(self, constants: Mapping[int, torch.Tensor]) -> None:
@@ -113,7 +115,17 @@ class _Importer:
         for node, traced in inputs.items():
             self.values[node] = graph.input(node.name, self._shape(traced), dtype_of(traced.dtype))
 
-    def convert(self, node: Node) -> Any:
+    def add(self, node: Node) -> None:
+        label = self._sizes.node = _label(node)
+        try:
+            with located(self.imported.graph, label):
+                self.values[node] = self._convert(node)
+        except Exception as error:
+            if not is_bug(error):
+                raise
+            raise converter_bug(node.target, error, f"  at {label}") from error
+
+    def _convert(self, node: Node) -> Any:
         if node.op == "get_attr":
             tensor = operator.attrgetter(node.target)(self._module)
             return self.imported.graph.constant(to_array(tensor))
@@ -126,7 +138,7 @@ class _Importer:
         converter = CONVERTERS[name_of(node.target)]
         if not several or several[0] is None:
             return None
-        call = Call(node, self._shape(several[0]), dtype_of(several[0].dtype))
+        call = Call(node, self._shape(several[0]), dtype_of(several[0].dtype), self._sizes)
         results = converter(call, *torch.fx.node.map_arg(_arguments(node), self._value))
         if isinstance(results, Tensor):
             results = [results]
@@ -142,11 +154,14 @@ class _Importer:
 
     def _checked(self, node: Node, result: Tensor, traced: torch.Tensor) -> Tensor:
         shape = self._shape(traced)
+        is_symbolic = self._fixed is None and self._given
+        may_fit = result.ndim == len(shape) and all(map(may_be_equal, result.shape, shape))
+        if not (may_fit or is_symbolic):  # or else the import with sizes will tell
+            problem = f"it gives the shape {result.shape}, and PyTorch {shape}"
+            raise converter_bug(node.target, problem, f"  at {_label(node)}")
         # One extent can be written in many ways, and PyTorch's guards may make two symbols equal.
-        if result.shape == shape or (self._sizes is None and result.ndim == len(shape)):
-            return ops.astype(restated(result, shape), dtype_of(traced.dtype))
-        problem = f"Rabbet's {node.target} gives the shape {result.shape}, and PyTorch's {shape}"
-        raise UnsupportedError(problem, f"  at {_label(node)}")
+        result = self._sizes.conform(result, shape, "the result has the shape that PyTorch traced")
+        return ops.astype(result, dtype_of(traced.dtype))
 
     def _value(self, node: Node) -> Any:
         traced = node.meta.get("val")
@@ -156,9 +171,9 @@ class _Importer:
         return tuple(map(self._number, traced.shape))
 
     def _number(self, value: object) -> Any:
-        if self._sizes is None:
+        if self._fixed is None:
             return to_extent(value, self._symbol)
-        return evaluate(value, self._sizes)
+        return evaluate(value, self._fixed)
 
     def _symbol(self, name: str) -> Extent:
         if name not in self._given:

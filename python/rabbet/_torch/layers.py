@@ -8,11 +8,15 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
+from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed, restated
+from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
+
+# Tracing a fused form leaves the width a symbol.
+_WIDTH = "the inputs have the layer's width"
 
 
 @converts("_softmax")
@@ -34,11 +38,10 @@ def _batch_norm(call: Call, x: Tensor, *rest: Any) -> Tensor:
     *vectors, _, eps = rest
     x = call.operand(x)
     weight, bias, mean, variance = (
-        default if t is None else ops.reshape(cast(t, x.dtype), [-1, *[1] * (x.ndim - 2)])
+        default if t is None else per_channel(call.sizes, cast(t, x.dtype), x)
         for t, default in zip(vectors, (1, 0, 0, 1), strict=True)
     )
-    scale = ops.divide(weight, ops.sqrt(ops.add(variance, eps)))
-    return x * scale + (bias - mean * scale)
+    return batch_norm(x, weight, bias, mean, variance, eps)
 
 
 @converts("convolution")
@@ -134,7 +137,7 @@ def _multi_head(
 @converts("_native_multi_head_attention")
 def _multi_head_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
     width, heads, *weights, mask, needs_probabilities, averaged, kind = rest
-    qkv = [restated(x, (*q.shape[:2], width)) for x in (q, k, v)]
+    qkv = [call.sizes.conform(x, (*q.shape[:2], width), _WIDTH) for x in (q, k, v)]
     output, probabilities = _multi_head(qkv, heads, weights, mask, kind)
     if not needs_probabilities:
         return [output]
@@ -143,7 +146,7 @@ def _multi_head_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *rest: An
 
 @converts("_transformer_encoder_layer_fwd")
 def _encoder_layer(call: Call, x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
-    x = restated(x, (*x.shape[:2], width))  # tracing a fused form leaves the width a symbol
+    x = call.sizes.conform(x, (*x.shape[:2], width), _WIDTH)
     attention_weights, (uses_gelu, norm_first, eps) = rest[:4], rest[4:7]
     norms, (up, up_bias, down, down_bias), (mask, kind) = rest[7:11], rest[11:15], rest[15:]
 

@@ -8,7 +8,7 @@ from typing import Any
 from rabbet import ops
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import require_at_most, sliced
+from rabbet._graph.operands import sliced
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
@@ -90,23 +90,25 @@ def _cat(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
     return ops.concat(joined, axis=dim)
 
 
-def _start(index: Extent | None, extent: Extent) -> Extent:
+def _start(call: Call, index: Extent | None, extent: Extent) -> Extent:
     """Where a slice begins. If it would be clamped only for some sizes, the call finds out."""
     if index is None or is_nonnegative(index):
         start = index or 0
         return extent if is_nonnegative(start - extent) else start
-    require_at_most(index, -1, "an index that is not provably positive counts from the end")
+    call.sizes.require(
+        index, "<=", -1, "an index that is not provably positive counts from the end"
+    )
     return 0 if is_nonnegative(-index - extent) else index + extent
 
 
 @converts("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: Extent | None, stop: Any, step: Any) -> Tensor:
-    return sliced(x, dim % x.ndim, _start(start, x.shape[dim]), call.shape[dim], step)
+    return sliced(x, dim % x.ndim, _start(call, start, x.shape[dim]), call.shape[dim], step)
 
 
 @converts("select.int")
 def _select(call: Call, x: Tensor, dim: int, index: Extent) -> Tensor:
-    return ops.reshape(sliced(x, dim % x.ndim, _start(index, x.shape[dim]), 1), call.shape)
+    return ops.reshape(sliced(x, dim % x.ndim, _start(call, index, x.shape[dim]), 1), call.shape)
 
 
 @converts("split_with_sizes")
@@ -124,7 +126,7 @@ def _slice_scatter(
     call: Call, x: Tensor, part: Tensor, dim: int, start: Extent | None, stop: Any, step: int
 ) -> Tensor:
     axis, part = dim % x.ndim, cast(part, x.dtype)
-    first, count = _start(start, x.shape[axis]), part.shape[axis]
+    first, count = _start(call, start, x.shape[axis]), part.shape[axis]
     if step != 1:
         return ops.scatter(x, ops.arange(count) * step + first, part, axis=axis)
     after = sliced(x, axis, first + count, x.shape[axis] - first - count)

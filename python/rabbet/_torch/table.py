@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rabbet import ops
-from rabbet._graph import primitives as prim
+from rabbet._frontend.sizes import Sizes
 from rabbet._graph.dtypes import DType, as_dtype, is_half
 from rabbet._graph.shapes import Shape
 from rabbet._graph.tensor import Tensor
@@ -32,6 +32,7 @@ class Call:
     node: torch.fx.Node
     shape: Shape
     dtype: DType
+    sizes: Sizes
 
     def operand(self, value: Any) -> Tensor:
         """`value` in the dtype in which PyTorch computes the result: for halves, float32."""
@@ -66,16 +67,6 @@ def cast(value: Any, dtype: DType | str) -> Tensor:
         return ops.asarray(value, dtype=dtype)
     with np.errstate(all="ignore"):
         return ops.asarray(np.array(value).astype(as_dtype(dtype)))
-
-
-def restated(x: Tensor, shape: Shape) -> Tensor:
-    """`x` with its extents written as `shape`. Each call checks those that are not provably so."""
-    if x.shape == shape:
-        return x
-    for ours, theirs in zip(x.shape, shape, strict=True):
-        if ours != theirs:
-            x.graph.require(ours, "==", theirs)
-    return prim.slice(x, [0] * x.ndim, shape, [1] * x.ndim)
 
 
 def fixed(extent: int | Expr) -> int:

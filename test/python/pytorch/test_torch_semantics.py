@@ -203,3 +203,17 @@ def test_tensors_pass_through_dlpack(dtype):
     assert_close(first, x.flip(0))
     assert first.data_ptr() == second.data_ptr()
     assert np.array_equal(model(x), result.numpy())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("converter", "message"),
+    [(lambda call, x: x.shape[9], "IndexError"), (lambda call, x: x[1:], "gives the shape")],
+)
+def test_a_converters_bug_is_reported_as_one(monkeypatch, converter, message, dynamic):
+    from rabbet._torch import backend
+
+    monkeypatch.setitem(backend.CONVERTERS, "neg", converter)
+    negate = torch.compile(lambda x: -x, backend="rabbet", dynamic=dynamic)
+    with pytest.raises(rabbet.CompilerError, match=rf"(?s)aten.neg.*{message}.*at neg \("):
+        negate(torch.ones(3))

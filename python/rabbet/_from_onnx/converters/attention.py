@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import reduce
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import along, positions
+from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.shapes import joined
 from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import converted, reshaped
+from rabbet._graph.operands import along, converted, reshaped
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, ShapeError
@@ -44,6 +44,8 @@ def _attention(
         k, v = joined(node, [past_key, k], 2), joined(node, [past_value, v], 2)
         offset = past_key.shape[2]
     (batch, heads, rows, depth), present = q.shape, [k, v]
+    if depth == 0 and "scale" not in node.attributes:
+        raise ModelError("heads of size 0 have no default scale")
     if k.shape[1] != heads:
         node.fix(heads, k.shape[1])
     k = node.sizes.conform(k, [batch, *k.shape[1:3], depth], "the key fits the query")

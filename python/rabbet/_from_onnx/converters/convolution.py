@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
-
 from rabbet import ops
-from rabbet._from_onnx.converters.normalisation import per_channel
 from rabbet._from_onnx.converters.windows import (
-    Window,
     explicit_pads,
-    halves,
     is_same_padded,
-    spatially,
+    pads_of,
+    tap_coordinates,
+    window_of,
 )
 from rabbet._from_onnx.node import Node, check_length, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
+from rabbet._frontend.normalisation import per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import sliced
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet._graph.transposed_conv import transposed_conv
+from rabbet._graph.windows import Window, halves
 from rabbet_runtime.errors import ShapeError, UnsupportedError
+from rabbet_runtime.extent import product
 
 _LIMIT = "at most 3 spatial axes"
 
@@ -36,7 +36,7 @@ def kernel_window(node: Node, x: Tensor, weight: Tensor) -> Window:
     kernel = tuple(node.static(extent) for extent in weight.shape[2:])
     if node.get("kernel_shape", kernel) not in (kernel, ()):
         raise ShapeError(f"kernel_shape is {node['kernel_shape']}, but the weight's is {kernel}")
-    return Window.of(node, kernel, x.ndim - 2)
+    return window_of(node, kernel, x.ndim - 2)
 
 
 @converter("Conv", limit=_LIMIT)
@@ -45,9 +45,8 @@ def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     window, groups = kernel_window(node, x, weight), node.positive("group")
     channels = replace(x.shape, 1, weight.shape[1] * groups)
     x = node.sizes.conform(x, channels, "the input has the weight's channels for each group")
-    x = ops.pad(x, spatially(window.pads(node, x.shape[2:])))
-    y = prim.conv(x, weight, window.strides, window.dilations, groups)
-    return y if bias is None else y + per_channel(node, bias, y)
+    y = window.convolve(x, weight, pads_of(node, window, x.shape[2:]), groups)
+    return y if bias is None else y + per_channel(node.sizes, bias, y)
 
 
 @converter("ConvTranspose", limit=_LIMIT)
@@ -58,7 +57,7 @@ def _conv_transpose(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None =
     grouped = node.sizes.reshape(weight, [groups, inputs // groups, outputs, *window.kernel])
     trims = _transposed_trims(node, window, x)
     y = transposed_conv(x, grouped, window.strides, window.dilations, trims)
-    return y if bias is None else y + per_channel(node, bias, y)
+    return y if bias is None else y + per_channel(node.sizes, bias, y)
 
 
 def _transposed_trims(node: Node, window: Window, x: Tensor) -> list[tuple[int, int]]:
@@ -72,7 +71,9 @@ def _transposed_trims(node: Node, window: Window, x: Tensor) -> list[tuple[int, 
     for axis, target in enumerate(check_length(wanted, "output_shape", rank) if wanted else ()):
         full = (sizes[axis] - 1) * window.strides[axis] + window.spans[axis] + extra[axis]
         total = node.static(full - target)
-        pads[axis] = halves(node, total) if total >= 0 else (0, total)
+        pads[axis] = (
+            halves(total, node.get("auto_pad") == "SAME_UPPER") if total >= 0 else (0, total)
+        )
     ends = zip(pads, extra, strict=True)
     return [(node.static(low), node.static(high - more)) for (low, high), more in ends]
 
@@ -81,16 +82,16 @@ def _transposed_trims(node: Node, window: Window, x: Tensor) -> list[tuple[int, 
 def _col_to_image(node: Node, columns: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
     check_rank(columns, "the input", 3)
     sizes = node.extents(image_shape)
-    window = Window.of(node, node.integers(block_shape), len(sizes))
+    window = window_of(node, node.integers(block_shape), len(sizes))
     pads = explicit_pads(node, len(sizes))
-    counts, taps = window.counts(sizes, pads), math.prod(window.kernel)
+    counts, taps = window.counts(sizes, pads), product(window.kernel)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     blocks = node.sizes.reshape(columns, [batch, channels, taps, *counts])
     canvas = [low + size + high for size, (low, high) in zip(sizes, pads, strict=True)]
     image = prim.scatter(
         ops.zeros([*canvas, batch, channels], dtype=columns.dtype),
         ops.moveaxis(blocks, (0, 1), (-2, -1)),
-        window.coordinates(counts, [(0, 0)] * len(sizes)),
+        tap_coordinates(window, counts, [(0, 0)] * len(sizes)),
         kind="sum",
     )
     for axis, (size, (low, _)) in enumerate(zip(sizes, pads, strict=True)):

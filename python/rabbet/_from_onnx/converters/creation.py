@@ -13,7 +13,7 @@ from rabbet._from_onnx.tensors import Data, check_shape
 from rabbet._from_onnx.values import Value, tensors_of, typed
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_integer
-from rabbet._graph.operands import converted, reshaped, stretched, widened
+from rabbet._graph.operands import along, converted, reshaped, stretched, widened
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, ShapeError, UnsupportedError
@@ -25,7 +25,7 @@ _ZERO = Data(np.zeros((), np.float32), TensorProto.FLOAT)
 @converter("Constant", limit="no strings")
 def _constant(node: Node) -> Value:
     name, *others = node.attributes or [""]
-    if others or not name:
+    if others or not name.startswith(("value", "sparse_value")):
         raise ModelError("a Constant has exactly one attribute")
     if name.startswith("value_string"):
         raise UnsupportedError("tensors of string are not supported")
@@ -109,8 +109,3 @@ def _one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tens
 def positions(size: Extent, axis: int, rank: int, dtype: str = "int64") -> Tensor:
     """0, 1, ... along `axis` of a tensor of `rank`, whose other extents are 1."""
     return along(prim.iota(size, dtype), axis, rank)
-
-
-def along(x: Tensor, axis: int, rank: int) -> Tensor:
-    """`x` among extents of 1, so that its first axis is `axis` of a tensor of `rank`."""
-    return reshaped(x, [*[1] * axis, *x.shape, *[1] * (rank - axis - x.ndim)])

@@ -9,12 +9,11 @@ from functools import reduce
 import numpy as np
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import along
 from rabbet._from_onnx.node import Node, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float, is_half, is_integer
-from rabbet._graph.operands import converted, widened
+from rabbet._graph.operands import along, converted, widened
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import UnsupportedError
 

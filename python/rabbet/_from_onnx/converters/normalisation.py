@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from rabbet import ops
 from rabbet._from_onnx import element_types
-from rabbet._from_onnx.converters.creation import along
 from rabbet._from_onnx.node import Node, check_min_rank
 from rabbet._from_onnx.table import converter
+from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import converted, reshaped, widened
 from rabbet._graph.shapes import as_axis, replace
@@ -54,20 +54,16 @@ def _group_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 
 def _affine(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    return x * per_channel(node, scale, x) + per_channel(node, bias, x)
-
-
-def per_channel(node: Node, values: Tensor, x: Tensor) -> Tensor:
-    """`values`, one for each channel of `x`, in a shape that broadcasts to it."""
-    shape = x.shape[1 : 1 + max(values.ndim, 1)]
-    return along(node.sizes.conform(values, shape, "there is one value per channel"), 1, x.ndim)
+    return x * per_channel(node.sizes, scale, x) + per_channel(node.sizes, bias, x)
 
 
 @converter("BatchNormalization", limit="no training outputs before opset 14")
 def _batch_norm(node: Node, given: Tensor, *parameters: Tensor) -> list[Tensor]:
     check_min_rank(given, "the input", 1)
     x = widened(given if given.ndim > 1 else ops.expand_dims(given, 1))
-    scale, bias, mean, variance = (per_channel(node, converted(p, x.dtype), x) for p in parameters)
+    scale, bias, mean, variance = (
+        per_channel(node.sizes, converted(p, x.dtype), x) for p in parameters
+    )
     running = []
     if node.get("training_mode"):
         axes, keep = [0, *range(2, x.ndim)], node["momentum"]
@@ -79,8 +75,7 @@ def _batch_norm(node: Node, given: Tensor, *parameters: Tensor) -> list[Tensor]:
             )
     elif any(node.operation.outputs[1:]):
         raise UnsupportedError("the training outputs of BatchNormalization need training_mode")
-    factor = scale / ops.sqrt(variance + node["epsilon"])
-    y = x * factor + (bias - mean * factor)
+    y = batch_norm(x, scale, bias, mean, variance, node["epsilon"])
     return [reshaped(converted(y, given.dtype), given.shape), *running]
 
 

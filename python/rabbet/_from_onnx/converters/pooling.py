@@ -2,80 +2,45 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import along
 from rabbet._from_onnx.converters.windows import (
-    Pads,
-    Window,
     explicit_pads,
     is_same_padded,
-    spatially,
+    pads_of,
+    tap_coordinates,
+    window_of,
 )
 from rabbet._from_onnx.node import Node, check_length, check_min_rank
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import lowest
-from rabbet._graph.operands import converted, reshaped, widened
-from rabbet._graph.tensor import Operand, Tensor
-from rabbet_runtime.extent import Extent, product
+from rabbet._graph.operands import along, converted, reshaped, widened
+from rabbet._graph.tensor import Tensor
+from rabbet._graph.windows import Pads, Window
+from rabbet_runtime.extent import product
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """A window, the pads that the model asks for, and those that `ceil_mode` adds beyond them."""
-
-    window: Window
-    pads: Pads
-    overhang: Pads
-
-    @staticmethod
-    def of(node: Node, x: Tensor) -> _Pool:
-        check_min_rank(x, "the input", 3)
-        sizes = x.shape[2:]
-        window = Window.of(node, node["kernel_shape"], len(sizes))
-        pads = window.pads(node, sizes)
-        overhang: Pads = [(0, 0)] * len(sizes)
-        if node.get("ceil_mode") and not is_same_padded(node):
-            axes = zip(sizes, pads, window.spans, window.strides, strict=True)
-            overhang = [(0, _overhang(node, *axis)) for axis in axes]
-        return _Pool(window, pads, overhang)
-
-    def apply(self, x: Tensor, kind: str, fill: Operand, beyond: Operand | None = None) -> Tensor:
-        """Pool `x`, padded with `fill`, and in the overhang with `beyond` if that differs."""
-        if beyond is None:
-            both = [(a, b + c) for (a, b), (_, c) in zip(self.pads, self.overhang, strict=True)]
-            x = ops.pad(x, spatially(both), constant_values=fill)
-        else:
-            x = ops.pad(
-                ops.pad(x, spatially(self.pads), constant_values=fill),
-                spatially(self.overhang),
-                constant_values=beyond,
-            )
-        geometry = self.window.kernel, self.window.strides, self.window.dilations
-        return prim.pool(x, kind, *([1, 1, *values] for values in geometry))
-
-
-def _overhang(node: Node, size: Extent, pads: tuple[Extent, Extent], span: int, stride: int) -> int:
-    """What rounds the count of windows up, short of a window that would start past the input."""
-    most = max(0, min(stride - 1, span - 1 - node.static(pads[1])))
-    needed = (span - size - sum(pads)) % stride
-    return most if not isinstance(needed, int) else needed if needed <= most else 0
+def _geometry(node: Node, x: Tensor) -> tuple[Window, Pads, Pads]:
+    """The window, the pads that the model asks for, and those with what `ceil_mode` adds."""
+    check_min_rank(x, "the input", 3)
+    sizes = x.shape[2:]
+    window = window_of(node, node["kernel_shape"], len(sizes))
+    given = pads_of(node, window, sizes)
+    is_rounded_up = node.get("ceil_mode") and not is_same_padded(node)
+    return window, given, window.rounded_up(sizes, given) if is_rounded_up else given
 
 
 @converter("MaxPool")
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
-    pool = _Pool.of(node, x)
-    y = pool.apply(x, "max", lowest(x.dtype))
-    return [y, _argmax_indices(node, pool, x, y) if node.wants(1) else y]
+    window, _, pads = _geometry(node, x)
+    y = window.pool(x, "max", pads, lowest(x.dtype))
+    return [y, _argmax_indices(node, window, pads, x, y) if node.wants(1) else y]
 
 
-def _argmax_indices(node: Node, pool: _Pool, x: Tensor, y: Tensor) -> Tensor:
+def _argmax_indices(node: Node, window: Window, pads: Pads, x: Tensor, y: Tensor) -> Tensor:
     """The position in the flattened input of the first tap that holds each window's maximum."""
     (batch, channels), sizes = x.shape[:2], x.shape[2:]
-    coordinates = pool.window.coordinates(y.shape[2:], pool.pads)
+    coordinates = tap_coordinates(window, y.shape[2:], pads)
     clamped = [ops.clip(c, 0, size - 1) for c, size in zip(coordinates, sizes, strict=True)]
     taps = prim.gather(ops.moveaxis(x, (0, 1), (-2, -1)), clamped)
     taps = ops.moveaxis(taps, (-2, -1), (0, 1))
@@ -93,18 +58,14 @@ def _argmax_indices(node: Node, pool: _Pool, x: Tensor, y: Tensor) -> Tensor:
 
 @converter("AveragePool")
 def _average_pool(node: Node, x: Tensor) -> Tensor:
-    pool, wide = _Pool.of(node, x), widened(x)
-    counts_pads = bool(node.get("count_include_pad"))
-    uncounted = [*pool.overhang, *([] if counts_pads else pool.pads)]
-    count: Operand = math.prod(pool.window.kernel)
-    if any(pair != (0, 0) for pair in uncounted):
-        count = pool.apply(ops.ones([1, 1, *x.shape[2:]], dtype=wide.dtype), "sum", counts_pads, 0)
-    return converted(pool.apply(wide, "sum", 0) / count, x.dtype)
+    window, given, pads = _geometry(node, x)
+    return window.average(x, pads, given if node.get("count_include_pad") else None)
 
 
 @converter("LpPool", since=2)
 def _lp_pool(node: Node, x: Tensor) -> Tensor:
-    total = _Pool.of(node, x).apply(abs(widened(x)) ** node.positive("p"), "sum", 0)
+    window, _, pads = _geometry(node, x)
+    total = window.pool(abs(widened(x)) ** node.positive("p"), "sum", pads, 0)
     return converted(total ** (1 / node["p"]), x.dtype)
 
 
@@ -127,7 +88,7 @@ def _global_lp_pool(node: Node, x: Tensor) -> Tensor:
 @converter("MaxUnpool")
 def _max_unpool(node: Node, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
     check_min_rank(x, "the input", 3)
-    window = Window.of(node, node["kernel_shape"], x.ndim - 2)
+    window = window_of(node, node["kernel_shape"], x.ndim - 2)
     pads = explicit_pads(node, x.ndim - 2)
     axes = zip(x.shape[2:], window.strides, window.kernel, pads, strict=True)
     sizes = [*x.shape[:2], *((n - 1) * s + k - low - high for n, s, k, (low, high) in axes)]

@@ -9,13 +9,12 @@ from rabbet import ops
 from rabbet._from_onnx import element_types
 from rabbet._from_onnx.converters.casts import cast
 from rabbet._from_onnx.converters.convolution import convolve
-from rabbet._from_onnx.converters.creation import along
 from rabbet._from_onnx.converters.linear import multiply
 from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value, typed
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import converted, reshaped, sliced, stretched, widened
+from rabbet._graph.operands import along, converted, reshaped, sliced, stretched, widened
 from rabbet._graph.shapes import as_axis, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import DTypeError, ShapeError

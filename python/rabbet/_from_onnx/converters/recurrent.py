@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import along
 from rabbet._from_onnx.converters.indexing import reversed_prefixes
 from rabbet._from_onnx.converters.loops import repeat
 from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import converted, sliced, widened
+from rabbet._graph.operands import along, converted, sliced, widened
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError
 
@@ -110,6 +109,8 @@ def _recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None
     is_batch_first = bool(node.get("layout"))
     steps = widened(ops.moveaxis(x, 0, 1) if is_batch_first else x)
     count, size, depth = len(reversals), node.get("hidden_size", r.shape[2]), w.shape[2]
+    if size == 0:
+        raise ModelError("the hidden size is 0")
     steps = node.sizes.conform(steps, [*steps.shape[:2], depth], "X has the input size of W")
 
     def by_direction(given: Tensor | None, name: str, *shape: object) -> Sequence[Tensor]:

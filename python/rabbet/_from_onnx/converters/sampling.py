@@ -10,15 +10,15 @@ from functools import reduce
 
 from rabbet import ops
 from rabbet._from_onnx.converters.convolution import kernel_window
-from rabbet._from_onnx.converters.creation import along, positions
-from rabbet._from_onnx.converters.normalisation import per_channel
-from rabbet._from_onnx.converters.resize import cubic_weight
-from rabbet._from_onnx.converters.windows import explicit_pads
+from rabbet._from_onnx.converters.creation import positions
+from rabbet._from_onnx.converters.windows import explicit_pads, tap_coordinates
 from rabbet._from_onnx.node import Node, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
+from rabbet._frontend.normalisation import per_channel
+from rabbet._frontend.resizing import cubic_weight
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import converted, reshaped, stretched, widened
+from rabbet._graph.operands import along, converted, reshaped, stretched, widened
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, product
@@ -213,13 +213,13 @@ def _deform_conv(
     window, (batch, _, *sizes) = kernel_window(node, x, weight), x.shape
     groups, sets = node.positive("group", 1), node.positive("offset_group", 1)
     pads, channels = explicit_pads(node, len(sizes)), weight.shape[1] * groups
-    counts, count = window.counts(sizes, pads), math.prod(window.kernel)
+    counts, count = window.counts(sizes, pads), product(window.kernel)
     grid = [batch, sets, count, *counts]
     shifts = node.sizes.reshape(widened(offset), [*grid[:3], len(sizes), *counts])
     taps = [
         [_zeros_outside(tap, size) for tap in _linear_taps(shift + converted(base, shift.dtype))]
         for shift, base, size in zip(
-            ops.unstack(shifts, axis=3), window.coordinates(counts, pads), sizes, strict=True
+            ops.unstack(shifts, axis=3), tap_coordinates(window, counts, pads), sizes, strict=True
         )
     ]
     image = node.sizes.reshape(widened(x), [batch, sets, channels // sets, *sizes])
@@ -232,4 +232,4 @@ def _deform_conv(
     rows = node.sizes.reshape(widened(weight), [groups, filters, depth])
     y = prim.matmul(stretched(rows, [batch, *rows.shape]), columns)
     y = converted(reshaped(y, [batch, groups * filters, *counts]), x.dtype)
-    return y if bias is None else y + per_channel(node, bias, y)
+    return y if bias is None else y + per_channel(node.sizes, bias, y)

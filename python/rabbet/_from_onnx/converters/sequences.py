@@ -110,6 +110,8 @@ def _sequence_map(node: Node, first: TensorSequence, *others: Value) -> list[Ten
     for position, name in enumerate(body.outputs):
         items = tuple(item for row in rows for item in tensors_of(row[position]))
         declared = body.declared[name].tensor_type.elem_type or first.element
+        if not items:
+            element_types.carrier_dtype(declared)
         results.append(TensorSequence(items, element_of(items[0]) if items else declared))
     return results
 

@@ -13,7 +13,7 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.operands import reshaped
 from rabbet._graph.shapes import as_axes, as_axis, replace
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.errors import ShapeError
+from rabbet_runtime.errors import ModelError, ShapeError
 from rabbet_runtime.extent import Extent, floordiv, product
 
 
@@ -37,6 +37,8 @@ def _size(node: Node, x: Tensor) -> Tensor:
 
 @converter("Reshape")
 def _reshape(node: Node, x: Tensor, shape: Tensor | None = None) -> Tensor:
+    if shape is None and "shape" not in node.attributes:
+        raise ModelError("the attribute 'shape' is missing")
     entries: list[Extent | Tensor] = list(node["shape"]) if shape is None else node.entries(shape)
     if not node.get("allowzero"):
         entries = [_copying_zero(entry, axis, x) for axis, entry in enumerate(entries)]

@@ -1,0 +1,136 @@
+"""Resizing, one axis at a time: a few gathers along it, weighted and added."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+from rabbet import ops
+from rabbet._graph import primitives as prim
+from rabbet._graph.operands import along, converted, gathered, reshaped, stretched
+from rabbet._graph.shapes import replace
+from rabbet._graph.tensor import Tensor
+from rabbet_runtime.errors import ModelError
+from rabbet_runtime.extent import Extent
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """How one axis is resized. Without a `scale` of its own, it is `new / old`, exactly."""
+
+    index: int
+    old: Extent
+    new: Extent
+    scale: float | None
+    crop: tuple[Tensor, Tensor] | None = None
+
+    def unscaled(self, x: Tensor) -> Tensor:
+        return x * self.old / self.new if self.scale is None else x / self.scale
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Linear, or cubic with a coefficient. Antialiasing stretches it by 1 / `squeeze`."""
+
+    cubic: float | None
+    squeeze: float
+    excludes_outside: bool
+
+
+def _half_pixel(a: Axis, x: Tensor) -> Tensor:
+    return a.unscaled(x + 0.5) - 0.5
+
+
+def _half_pixel_symmetric(a: Axis, x: Tensor) -> Tensor:
+    return _half_pixel(a, x) + (a.old - a.unscaled(ops.asarray(a.new, dtype=x.dtype))) / 2
+
+
+def _align_corners(a: Axis, x: Tensor) -> Tensor:
+    return x * (a.old - 1) / ops.maximum(ops.asarray(a.new - 1, dtype=x.dtype), 1)
+
+
+def _crop_and_resize(a: Axis, x: Tensor) -> Tensor:
+    if a.crop is None:
+        raise ModelError("tf_crop_and_resize needs the input roi")
+    start, end = a.crop
+    inside = ops.where(
+        _is_single(a), ops.asarray(a.old - 1, dtype=x.dtype) / 2, _align_corners(a, x)
+    )
+    return start * (a.old - 1) + (end - start) * inside
+
+
+def _is_single(a: Axis) -> Tensor:
+    return ops.asarray(a.new, dtype="int64") == 1
+
+
+# From a position in the result to its coordinate in the input.
+TRANSFORMS: dict[str, Callable[[Axis, Tensor], Tensor]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _half_pixel_symmetric,
+    "pytorch_half_pixel": lambda a, x: ops.where(_is_single(a), 0, _half_pixel(a, x)),
+    "align_corners": _align_corners,
+    "asymmetric": Axis.unscaled,
+    "tf_half_pixel_for_nn": lambda a, x: a.unscaled(x + 0.5),
+    "tf_crop_and_resize": _crop_and_resize,
+}
+
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
+}
+
+# With these, enlarging by a whole number repeats each element.
+_REPEATING = {("asymmetric", "floor")} | {
+    (transform, rounding)
+    for transform in ("half_pixel", "pytorch_half_pixel")
+    for rounding in ("round_prefer_floor", "round_prefer_ceil")
+}
+
+
+def nearest(x: Tensor, axis: Axis, source: Tensor, transform: str, rounding: str) -> Tensor:
+    """The elements nearest to `source`, the coordinates that `transform` gave."""
+    factor = axis.new // axis.old if axis.old != 0 else 0
+    is_whole = factor * axis.old == axis.new and axis.scale in (None, factor)
+    if is_whole and (transform, rounding) in _REPEATING:
+        spread = ops.expand_dims(x, axis.index + 1)
+        spread = stretched(spread, replace(x.shape, axis.index, axis.old, factor))
+        return reshaped(spread, replace(x.shape, axis.index, axis.new))
+    return _taken(x, axis, ROUNDINGS[rounding](source))
+
+
+def interpolated(x: Tensor, axis: Axis, source: Tensor, how: Filter) -> Tensor:
+    """`x` at the coordinates `source`."""
+    reach = math.ceil((1 if how.cubic is None else 2) / how.squeeze)
+    below = ops.floor(source)
+    taps = [below + offset for offset in range(1 - reach, 1 + reach)]
+    distances = [abs(tap - source) * how.squeeze for tap in taps]
+    if how.cubic is None:
+        weights = [ops.maximum(1 - distance, 0) for distance in distances]
+    else:
+        weights = [cubic_weight(distance, how.cubic) for distance in distances]
+    if how.excludes_outside:
+        pairs = zip(taps, weights, strict=True)
+        weights = [ops.where((tap >= 0) & (tap < axis.old), weight, 0) for tap, weight in pairs]
+    if how.excludes_outside or how.squeeze < 1:
+        total = reduce(prim.add, weights)
+        weights = [weight / ops.where(total == 0, 1, total) for weight in weights]
+    terms = [
+        _taken(x, axis, tap) * along(converted(weight, x.dtype), axis.index, x.ndim)
+        for tap, weight in zip(taps, weights, strict=True)
+    ]
+    return reduce(prim.add, terms)
+
+
+def _taken(x: Tensor, axis: Axis, position: Tensor) -> Tensor:
+    return gathered(x, ops.clip(converted(position, "int64"), 0, axis.old - 1), axis.index)
+
+
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
+    """Keys' cubic convolution kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
