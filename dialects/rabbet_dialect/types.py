@@ -16,6 +16,7 @@ from mlir import ir
 from rabbet_runtime import extent, memory
 from rabbet_runtime.errors import DTypeError, ShapeError
 from rabbet_runtime.extent import Extent
+from rabbet_runtime.program import ITEM_SIZES
 
 _WIDTHS = (8, 16, 32, 64)
 _ELEMENT_TYPES: dict[str, Callable[..., ir.Type]] = {
@@ -35,7 +36,7 @@ _FLOAT_NAMES: dict[type, str] = {
 }
 _BUFFER = "!rabbet.buffer<"
 
-DTYPE_NAMES = tuple(_ELEMENT_TYPES)
+DTYPE_NAMES = tuple(ITEM_SIZES)
 
 
 def element_type(name: str, context: ir.Context | None = None) -> ir.Type:

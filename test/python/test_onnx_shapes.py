@@ -142,7 +142,7 @@ def test_only_the_dimension_that_is_needed_is_specialised_on():
 
 def test_an_input_of_unknown_rank():
     model = parse("g (float[] x) => (float[] y) { y = Transpose(x) }")
-    assert needs(model).ranks == {"x"}
+    assert needs(model).ranks == ["x"]
     compiled = rabbet.compile(model, target="cpu")
     assert [compiled(ramp(*s)).shape for s in [(2, 3), (2, 3, 4)]] == [(3, 2), (4, 3, 2)]
 

@@ -1,4 +1,4 @@
-"""How many blocks of a kernel one of a GPU's processors holds at once, and what limits that."""
+"""How many blocks of a kernel one SM holds at once, and what limits that."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from rabbet_lowering.gpu.machine import WARP, describe
 from rabbet_runtime.memory import align
 
-# A processor has four partitions. All of a warp's registers are in one of them.
+# An SM has four partitions. All of a warp's registers are in one of them.
 _PARTITIONS, _PARTITION_REGISTERS, _REGISTER_UNIT = 4, 16384, 256
 
-# The most warps and blocks on one processor, by generation.
+# The most warps and blocks on one SM, by generation.
 _RESIDENT = {
     75: (32, 16),
     **dict.fromkeys([80, 90, 100, 103], (64, 32)),
@@ -21,7 +21,7 @@ _RESIDENT = {
 
 @dataclass(frozen=True)
 class Occupancy:
-    """`share` is of the warps that a processor can hold."""
+    """`share` is of the warps that an SM can hold."""
 
     blocks: int
     share: float

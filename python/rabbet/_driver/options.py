@@ -124,7 +124,7 @@ def _default_gpu(device: Device, will_run: bool) -> tuple[str, int | None]:
 
 
 def _describe_gpu(index: int) -> tuple[str, int]:
-    """Its arch, and how many processors it has."""
+    """Its arch, and how many SMs it has."""
     from rabbet_runtime.cuda.nvidia import NvidiaDriver
 
     driver = NvidiaDriver(index)

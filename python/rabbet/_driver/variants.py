@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource
-from rabbet._frontend.specialise import Call, Obstacle, Specialiser, Variant, Verdict
+from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Variant, Verdict
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import ModelError, VerifyError
 from rabbet_runtime.extent import evaluate, substitute, symbols
@@ -41,7 +41,7 @@ class Variants:
         """Whether any of `names` is an initializer that the model lists as an input."""
         return any(name in names for name in self._source.optional_names())
 
-    def read(self, positional: Sequence[object], named: Mapping[str, object]) -> Call:
+    def read(self, positional: Sequence[object], named: Mapping[str, object]) -> Invocation:
         """The call that has these inputs, once they are checked against the model's."""
         model, required = self._source.open(), self.inputs
         optional = {spec.name: spec for spec in model.optional_inputs if spec.name in named}
@@ -52,11 +52,11 @@ class Variants:
         ranked = [spec for spec in required if spec.name not in model.unranked]
         sizes = Signature(ranked).solve([inputs[spec.name].shape for spec in ranked])
         overridden = {name: inputs[name].shape for name in (*optional, *model.unranked)}
-        return Call(sizes, inputs, Variant(overridden=overridden))
+        return Invocation(sizes, inputs, Variant(overridden=overridden))
 
     def serve(
         self,
-        call: Call,
+        call: Invocation,
         build: Callable[[Variant], T | Obstacle],
         run: Callable[[T], R],
         at_fault: Callable[[T], Iterable[str]] = lambda _: (),

@@ -103,7 +103,7 @@ Verdict: TypeAlias = Obstacle | str
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """All that can be known of a call. Every variant for it knows what is in `least`."""
 
     sizes: Mapping[str, int]
@@ -157,7 +157,7 @@ class Specialiser:
 
     def serve(
         self,
-        call: Call,
+        call: Invocation,
         build: Callable[[Variant], T | Verdict],
         run: Callable[[T], R],
         at_fault: Callable[[T], Iterable[str]] = lambda _: (),
@@ -182,7 +182,7 @@ class Specialiser:
 
     def _select(
         self,
-        call: Call,
+        call: Invocation,
         variant: Variant,
         build: Callable[[Variant], T | Verdict],
         at_fault: Callable[[T], Iterable[str]],

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 import torch
 
-import rabbet
-from rabbet._frontend.specialise import Call, Obstacle, Specialiser, Variant
+from rabbet._driver.compile import compile
+from rabbet._driver.model import Model
+from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Variant
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
 from rabbet._torch.symbols import Symbols
@@ -33,7 +34,7 @@ _MAX_CHANGES = 2
 
 @dataclass(frozen=True)
 class _Program:
-    model: rabbet.Model
+    model: Model
     imported: Imported
 
 
@@ -72,7 +73,7 @@ class CompiledFunction:
         # Rabbet's symbols are never negative, and its slices of them are never clamped.
         least = Variant() if all(size >= 0 for size in sizes.values()) else Variant(sizes)
         return instance.programs.serve(
-            Call(sizes, {}, least),
+            Invocation(sizes, {}, least),
             partial(self._compile, instance, arguments),
             lambda program: self._run(program, arguments, sizes),
         )[0]
@@ -115,7 +116,7 @@ class CompiledFunction:
         try:
             sizes = variant.shapes or None
             imported = import_graph(self._module, self._outputs.computed, constants, sizes)
-            return _Program(rabbet.compile(imported.graph, **self._options), imported)
+            return _Program(compile(imported.graph, **self._options), imported)
         except (UnsupportedError, VerifyError):
             if variant.is_general and self._symbols.names:
                 return Obstacle("the graph", self._symbols.names)

@@ -29,5 +29,5 @@ def compiles(monkeypatch):
         graphs.append(graph.module.operation.get_asm(large_resource_limit=0))
         return compile_graph(graph, **options)
 
-    monkeypatch.setattr(rabbet, "compile", recording)
+    monkeypatch.setattr("rabbet._torch.function.compile", recording)
     return graphs
