@@ -1,4 +1,4 @@
-"""A pattern and a pass of your own, in one pipeline with Rabbet's passes and upstream MLIR's.
+"""Patterns and a pass of your own, in one pipeline with Rabbet's passes and upstream MLIR's.
 
 python examples/custom_pass.py
 rabbet-opt model.mlir --load-pass-plugin=examples/custom_pass.py --log-of-exp --count-ops
@@ -23,6 +23,12 @@ def log_of_exp(op):
     return inner.input if isinstance(inner, dialect.ExpOp) else None
 
 
+@passes.pattern(dialect.TanhOp)
+def hard_tanh(op):
+    """Approximate tanh by three straight lines."""
+    return ops.clip(passes.tensor(op.input) * 0.8, -1, 1)
+
+
 @passes.register
 @dataclass(frozen=True)
 class CountOps(passes.Pass):
@@ -39,9 +45,9 @@ class CountOps(passes.Pass):
 def main():
     graph = rabbet.Graph()
     x = graph.input("x", ("n",))
-    graph.output("y", ops.log(ops.exp(x)) * x)
+    graph.output("y", ops.log(ops.exp(x)) * ops.tanh(x))
 
-    module = passes.run(graph, log_of_exp, "rabbet-simplify, func.func(cse), count-ops{top=3}")
+    module = passes.run(graph, log_of_exp, "func.func(hard-tanh, canonicalize), count-ops{top=3}")
     print(module)
     print(rabbet.compile(module)(np.array([3, 100], np.float32)))
 

@@ -68,7 +68,7 @@ def _check_dominance(
 
 def _dominates(value: ir.Value[Any], op: ir.Operation) -> bool:
     owner = value.owner
-    if not isinstance(owner, ir.Block) and owner.operation.parent is None:
+    if not isinstance(owner, ir.Block) and not owner.operation.attached:
         return False
     block = owner if isinstance(owner, ir.Block) else owner.operation.block
     while op.parent is not None:

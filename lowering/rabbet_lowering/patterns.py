@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from mlir import ir, rewrite
 from mlir.passmanager import PassManager
 
@@ -189,7 +190,7 @@ class _GreedyRun(_Run):
         super().__init__(target, patterns)
         self.last = "a folder"
         self._last_generation = generations
-        self._limit = _MAX_GENERATIONS
+        self._limit = generations or _MAX_GENERATIONS + _size(self.root)
         self._generations: dict[int, int] = {}  # by the op's hash, which outlives the op
 
     def _rewrite(
@@ -221,8 +222,6 @@ class _GreedyRun(_Run):
 
     def _check_progress(self, name: str, generation: int) -> None:
         self.last = name
-        if generation == self._limit == _MAX_GENERATIONS:
-            self._limit += _size(self.root)
         if generation >= self._limit:
             raise _divergence(name, f"{generation:,} rewrites of one op")
 
@@ -261,7 +260,7 @@ def checked(name: str, op: ir.OpView, replacement: Any) -> list[ir.Value[Any]]:
         result = results[0]
         if replacement != result and replacement.type == result.type:
             return [replacement]
-    is_many = isinstance(replacement, Iterable) and not isinstance(replacement, str)
+    is_many = isinstance(replacement, Iterable) and not isinstance(replacement, str | np.ndarray)
     values = list(replacement) if is_many else [replacement]
     for value in values:
         if not isinstance(value, ir.Value):

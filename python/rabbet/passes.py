@@ -23,6 +23,8 @@ from mlir import ir
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import MlirSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
+from rabbet._graph.builder import operation
+from rabbet._graph.operands import as_tensor
 from rabbet._graph.rewriting import RewrittenGraph
 from rabbet._graph.tensor import Tensor
 from rabbet_dialect import rabbet as dialect
@@ -37,7 +39,7 @@ from rabbet_lowering.patterns import Root
 from rabbet_lowering.phases import Settings
 from rabbet_runtime.extent import Extent, symbol
 
-__all__ = ["Pass", "dialect", "pattern", "register", "run", "to_array", "to_attribute"]
+__all__ = ["Pass", "dialect", "pattern", "register", "run", "tensor", "to_array", "to_attribute"]
 
 _Replacement: TypeAlias = "ir.Value[Any] | Tensor | Sequence[ir.Value[Any] | Tensor] | None"
 
@@ -88,6 +90,12 @@ def pattern(root: Root, *others: Root) -> Callable[[Callable[[Any], _Replacement
         return register(Pattern)()
 
     return make_pass
+
+
+@operation
+def tensor(value: Any) -> Tensor:
+    """Inside a pattern: an operand as a tensor, which has a shape, a dtype and operators."""
+    return as_tensor(value)  # As for any op, a value has become a tensor by now.
 
 
 def _symbolic_extents(module: ir.Module) -> list[Extent]:

@@ -8,11 +8,12 @@ from mlir import ir
 from rewrite_graphs import FLOATS, RandomGraph
 
 import rabbet
-from rabbet_dialect import reference
+from rabbet_dialect import create_context, reference
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import shape_of
-from rabbet_lowering import graph
+from rabbet_lowering import graph, pipeline
 from rabbet_lowering.linalg import ConvertToLinalg
+from rabbet_lowering.passes import Upstream
 from rabbet_runtime import extent
 
 
@@ -30,6 +31,7 @@ def check(seed):
     with module.context, ir.Location.unknown():
         expected = reference.run(module, inputs)
         alone = [graph.MergeProjections(), graph.AssignLayouts()] if seed % 3 == 0 else []
+        alone += [Upstream("canonicalize")] if seed % 5 == 0 else []
         for step in alone + graph.pipeline({"n": 3} if seed % 2 else {}):
             step.run(module)
             module.operation.verify()
@@ -62,10 +64,19 @@ def check_other_sizes(seed):
                 assert_same(actual, wanted)
 
 
+def check_second_run(seed):
+    """The passes find nothing to do in their own printed output."""
+    steps = graph.pipeline({}, "float16" if seed % 2 else "float32")
+    once = str(pipeline.run(RandomGraph(seed).graph.module, steps))
+    module = ir.Module.parse(once, create_context())
+    assert str(pipeline.run(module, steps)) == once
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_passes_keep_results(seed):
     check(seed)
     check_other_sizes(seed)
+    check_second_run(seed)
 
 
 @pytest.mark.slow
@@ -74,3 +85,4 @@ def test_passes_keep_results_at_length(start):
     for seed in range(start, start + 500):
         check(seed)
         check_other_sizes(seed)
+        check_second_run(seed)

@@ -124,12 +124,26 @@ def test_a_failing_pass_leaves_a_reproducer_that_replays(tmp_path, capsys):
     assert "the pass 'choke' failed: KeyError: 'math.sqrt'" in capsys.readouterr().err
 
 
-def test_invalid_ir_is_the_fault_of_the_pass_that_left_it():
-    @passes.pattern("rabbet.sqrt")
-    def drop_a_dimension(op):
-        return dialect.ReduceOp(op.input, "sum", [0]).result
+def test_a_plugin_that_crashes_in_opt_leaves_a_reproducer_that_loads_it(tmp_path, capsys):
+    plugin, source = tmp_path / "a plugin.py", tmp_path / "graph.mlir"
+    plugin.write_text(PLUGIN)
+    source.write_text(str(graph()))
+    assert opt.main([str(source), f"--load-pass-plugin={plugin}", "--cse", "--choke=on=sqrt"]) == 1
+    reproducer = capsys.readouterr().err.split()[-1]
 
-    with pytest.raises(rabbet.CompilerError, match="'drop-a-dimension' failed"):
+    del REGISTRY["choke"]
+    assert opt.main([reproducer]) == 1  # Unasked, no file makes it run code.
+    assert "choke" not in REGISTRY
+    assert opt.main(["--run-reproducer", reproducer]) == 1
+    assert "the pass 'choke' failed: KeyError: 'sqrt'" in capsys.readouterr().err
+
+
+def test_invalid_ir_is_the_fault_of_the_pass_that_left_it():
+    @passes.pattern("rabbet.div")
+    def drop_a_dimension(op):
+        op.operands[0] = dialect.ReduceOp(op.lhs, "sum", [0]).result if op.lhs.type.rank else op.lhs
+
+    with pytest.raises(rabbet.CompilerError, match="'drop-a-dimension' failed: MLIRError"):
         passes.run(graph(), drop_a_dimension, "cse")
 
 

@@ -64,3 +64,12 @@ func.func @a_broadcast_weight_is_shared(%x: tensor<2x3x4xf32>, %w: tensor<4x4xf3
   %1 = rabbet.matmul %x, %0 : tensor<2x3x4xf32>, tensor<2x4x4xf32>
   return %1 : tensor<2x3x4xf32>
 }
+
+!part = tensor<?xf32, #rabbet.shape<[m]>>
+// CHECK-LABEL: @slices_that_must_fail_together_fail_at_run_time
+// CHECK-COUNT-2: rabbet.slice
+func.func @slices_that_must_fail_together_fail_at_run_time(%x: tensor<4xf32>, %size: !part) -> tensor<2xf32> {
+  %0 = rabbet.slice %x {starts = [1], sizes = [m], strides = [1]} : tensor<4xf32>
+  %1 = rabbet.slice %0 {starts = [5], sizes = [2], strides = [1]} : !part
+  return %1 : tensor<2xf32>
+}
