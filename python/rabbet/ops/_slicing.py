@@ -61,7 +61,8 @@ class Span:
         with assuming_unclamped(graph, ceildiv(stop - start, abs(step)) == 1):
             # A start past the end and a stop before the front only make the slice empty.
             start, stop = -clamped(graph, -start, 0, message), clamped(graph, stop, extent, message)
-            size = ceildiv(-clamped(graph, start - stop, 0, message), abs(step))
+            if not is_nonnegative(size := ceildiv(stop - start, abs(step))):
+                size = ceildiv(-clamped(graph, start - stop, 0, message), abs(step))
         return Span(start, size, abs(step) if size != 1 else 1, step < 0)
 
 
