@@ -10,7 +10,17 @@ from typing import Any
 from rabbet_lowering.passes import REGISTRY, Pass
 
 # The modules that register passes, with the back ends last.
-_MODULES = ("compiler", "graph", "linalg", "fusion", "scheduling", "plan", "cpu", "gpu")
+_MODULES = (
+    "compiler",
+    "graph",
+    "linalg",
+    "normalize",
+    "fusion",
+    "scheduling",
+    "plan",
+    "cpu",
+    "gpu",
+)
 
 
 def find(name: str) -> type[Pass] | None:

@@ -14,7 +14,7 @@ from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.fusion import UpgradeKernels
 from rabbet_lowering.graph import InlineCalls, SetPrecision
-from rabbet_lowering.passes import Pass, Upstream, register
+from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phase_mark import (
     allows_tf32,
     check_target,
@@ -90,12 +90,14 @@ def _resuming(phase: str, module: ir.Module, settings: Settings) -> list[Pass]:
         )
     passes: list[Pass] = [SetPrecision("tf32")] if adds_tf32 else []
     if phase == "linalg":
-        # A graph that was converted on its own still has its calls, and upstream's passes may have
-        # written index arithmetic as affine ops.
-        passes += [InlineCalls(), Upstream("lower-affine")]
+        passes.append(InlineCalls())
     elif phase == "kernels":
         passes.append(UpgradeKernels())
-    elif phase == "scheduled" and any(op.schedule is None for op in kernels_of(module).values()):
+    if phase in ("linalg", "kernels", "scheduled"):
+        from rabbet_lowering.normalize import NormalizeLinalg
+
+        passes.append(NormalizeLinalg())
+    if phase == "scheduled" and any(op.schedule is None for op in kernels_of(module).values()):
         passes.append(ChooseSchedules())
     return passes
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mlir import ir
@@ -46,6 +47,10 @@ def made_by(value: ir.Value, *names: str) -> ir.Operation | None:
     return op if op is not None and op.name in names else None
 
 
+def types_of(values: Iterable[ir.Value]) -> list[ir.Type]:
+    return [value.type for value in values]
+
+
 def is_used(value: ir.Value) -> bool:
     return next(iter(value.uses), None) is not None
 
@@ -80,24 +85,20 @@ def number_of(value: ir.Value) -> float | None:
     return attribute.value if is_number else None  # type: ignore[union-attr]
 
 
-def combination(total: ir.Value, result: ir.Value) -> Combination | None:
-    """How a body makes `result` from its argument `total`, if nothing else depends on that."""
-    op = producer(uncast(result))
-    if op is None or op.name not in _IDENTITIES:
+def last_step(total: ir.Value, result: ir.Value) -> Combination | None:
+    """The associative op that makes `result` from the body's argument `total` and some term."""
+    op = made_by(uncast(result), *_IDENTITIES)
+    if op is None or total not in (operands := [uncast(value) for value in op.operands]):
         return None
-    for mine, other in ((0, 1), (1, 0)):
-        if _leads_only_to(total, op.operands[mine]) and _leads_only_to(op.result, result):
-            return Combination(op, op.operands[other])
-    return None
+    return Combination(op, op.operands[1 - operands.index(total)])
 
 
-def _leads_only_to(source: ir.Value, value: ir.Value) -> bool:
-    """Whether `value` is `source` or a cast of it, and each has one use."""
-    while len(list(value.uses)) == 1:
-        if value == source or (cast := made_by(value, CAST)) is None:
-            return value == source
-        value = cast.operands[0]
-    return False
+def combination(total: ir.Value, result: ir.Value) -> Combination | None:
+    """`last_step`, if nothing else in the body depends on `total`."""
+    value = total
+    while len(uses := list(value.uses)) == 1 and uses[0].owner.operation.results:
+        value = uses[0].owner.operation.results[0]
+    return last_step(total, result) if value == result and len(uses) == 1 else None
 
 
 def identity(combiner: ir.Operation) -> float:

@@ -75,7 +75,9 @@ class Builder:
             module = self.source.open()
             if not self.source.is_checked:
                 mlir_text.check(module)
-            check_dimensions(self.settings.shapes, input_signature(entry_function(module)).inputs)
+            if self.settings.shapes:  # Foreign linalg has no signature until it is normalised.
+                inputs = input_signature(entry_function(module)).inputs
+                check_dimensions(self.settings.shapes, inputs)
             return module, self.settings
 
         model = self.source.open()
