@@ -12,6 +12,7 @@ import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -125,9 +126,9 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
         return value
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
-        names = iter(positional)
-        args = tuple(converted(next(names, None), value) for value in args)
-        return function(*args, **{key: converted(key, value) for key, value in kwargs.items()})
+        named = zip(chain(positional, repeat(None)), args, strict=False)
+        values: Any = [x if type(x) is Tensor else converted(key, x) for key, x in named]
+        return function(*values, **{key: converted(key, x) for key, x in kwargs.items()})
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
