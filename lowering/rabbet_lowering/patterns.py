@@ -247,7 +247,7 @@ def _divergence(name: str, effort: str) -> PatternError:
 
 def root_name(root: Root) -> str:
     """The name of the ops that `root` stands for."""
-    return root if isinstance(root, str) else str(root.OPERATION_NAME)  # type: ignore[attr-defined]
+    return root if isinstance(root, str) else str(root.OPERATION_NAME)
 
 
 def checked(name: str, op: ir.OpView, replacement: Any) -> list[ir.Value[Any]]:

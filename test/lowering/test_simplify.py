@@ -5,7 +5,7 @@ import pytest
 from mlir import ir
 
 import rabbet
-from rabbet import ops
+from rabbet import ops, passes
 from rabbet._graph import primitives as p
 from rabbet_dialect import create_context
 from rabbet_lowering import graph, patterns
@@ -61,6 +61,25 @@ def test_a_batch_norm_and_half_precision_compile_alike_from_text():
     np.testing.assert_array_equal(
         rabbet.compile(text, **options)(x), rabbet.compile(g, **options)(x)
     )
+
+
+def test_what_layouts_bring_together_is_merged_in_the_same_run():
+    rng = np.random.default_rng(0)
+    g = rabbet.Graph()
+    y = ops.conv(g.input("x", (1, 4, 6, 6)), rng.standard_normal((4, 4, 1, 1), np.float32))
+    early, late = ops.permute_dims(-y, (0, 2, 3, 1)), -ops.permute_dims(y, (0, 2, 3, 1))
+    g.output("a", early @ rng.standard_normal((4, 5), np.float32))
+    g.output("b", late @ rng.standard_normal((4, 3), np.float32))
+    text = rabbet.lower(g, to="rabbet", target="cpu")
+    assert text.count("rabbet.matmul") == 1
+    assert rabbet.lower(text.encode(), to="rabbet", target="cpu") == text
+
+
+def test_linalg_is_not_folded():
+    g = rabbet.Graph()
+    g.output("y", g.input("x", (1, 4))[:, 1:])
+    text = str(passes.run(g, "convert-rabbet-to-linalg, rabbet-simplify"))
+    assert text.count("linalg.index") == 2
 
 
 @pytest.mark.parametrize("kind", ["transpose", "reverse", "slice", "pad", "select", "cast", "mul"])

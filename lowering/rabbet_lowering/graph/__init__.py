@@ -31,7 +31,9 @@ def pipeline(shapes: Mapping[str, int] | None = None, precision: str = "float32"
     """The passes of the `rabbet` phase.
 
     The first `Simplify` brings the graph to the forms that the matchers look for, and each pass
-    that builds ops tidies up after itself, only if it changed something.
+    that builds ops tidies up after itself, only if it changed something. Layouts and halves can
+    bring more ops to those forms, and the phase's own text must compile to the same bits, so the
+    matchers also come last.
     """
     return [
         InlineCalls(),
@@ -41,4 +43,6 @@ def pipeline(shapes: Mapping[str, int] | None = None, precision: str = "float32"
         MergeProjections(),
         AssignLayouts(),
         SetPrecision(cast(Precision, precision)),
+        RecognizeAttention(),
+        MergeProjections(),
     ]

@@ -19,6 +19,7 @@ from rabbet_lowering.graph.conditions import check_bounds, drop_known_requiremen
 from rabbet_lowering.graph.folding import Folder
 from rabbet_lowering.graph.node import Node
 from rabbet_lowering.graph.rules import RULES, as_patterns
+from rabbet_lowering.graph.traversal import find_ops
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import apply_greedily, pattern, remove_dead_ops, run_upstream
 
@@ -37,12 +38,14 @@ class Simplify(Pass):
 
     def run(self, module: ir.Module) -> None:
         patterns = [*as_patterns(RULES, Folder().rules()), _decided_branch]
+        # Upstream's folders would change the forms that schedules look for in linalg.
+        fold = not find_ops(module.operation, {"linalg.generic"})
         has_changed = True
         while has_changed:
             remove_dead_ops(module)
             run_upstream(module, "cse")
             check_bounds(module)  # Now, since an op that a rule replaces must still be in bounds.
-            apply_greedily(module, patterns, cse=True, generations=_GENERATIONS)
+            apply_greedily(module, patterns, fold=fold, cse=True, generations=_GENERATIONS)
             has_changed = fold_batch_norms(module)
         drop_known_requirements(module)
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from mlir import ir
 
 from rabbet_lowering.graph.node import Node
+from rabbet_lowering.patterns import apply_in_one_walk, pattern
 
 
 def blocks_of(op: ir.OpView) -> Iterator[ir.Block]:
@@ -15,15 +16,9 @@ def blocks_of(op: ir.OpView) -> Iterator[ir.Block]:
 
 
 def find_ops(root: ir.Operation, names: Collection[str]) -> list[ir.OpView]:
-    """The ops under `root` that have one of these names, in program order."""
-    found = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in names:
-            found.append(op.opview)
-        return ir.WalkResult.ADVANCE
-
-    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    """The ops under `root` that have one of these names, in order, each after those inside it."""
+    found: list[ir.OpView] = []
+    apply_in_one_walk(root, [pattern(*names)(found.append)])  # Python sees none of the others.
     return found
 
 
