@@ -104,12 +104,12 @@ def other_map(rng, text):
     return edit(rng, text, r"#map\d*(?=[,\]])", change)
 
 
-def other_number(rng, text, within=r"(?<= )rabbet\.[a-z_]+ .*?(?= : \(|$)"):
+def other_number(rng, text, within=r"(?<= )rabbet\.[a-z_]+ .*?\}"):
     """A number in an attribute of one of Rabbet's ops."""
 
     def number(match):
         n = int(match[0])
-        return str(pick(rng, [n + 1, n - 1, n * 2, n * 2, n // 2, n // 2, n * 4, 1, 2, 0]))
+        return str(pick(rng, [n + 1, n - 1, n * 4, n // 4, 1, 2, *[n * 2, n // 2] * 3]))
 
     def change(match):
         return edit(rng, match[0], r"(?<=[ \[])\d+(?=[,\]> }])", number) or match[0]
@@ -121,11 +121,11 @@ SCHEDULE = r"(?<=schedule = )#rabbet\.\w+(?:<.*?>)?"
 
 
 def other_schedule(rng, text, schedules):
-    """A schedule with another field, or one that some other kernel has on some target."""
+    """A schedule with another field, or one of `schedules()`, which other kernels have."""
     if rng.random() < 0.5:  # They are then chosen anew, to suit the schedule.
         text = re.sub(r"packings = \{.*?\}, ", "", text)
     if rng.random() < 0.3:
-        return edit(rng, text, SCHEDULE, lambda _: pick(rng, schedules))
+        return edit(rng, text, SCHEDULE, lambda _: pick(rng, schedules()))
     if rng.random() < 0.15:
         return edit(rng, text, SCHEDULE, lambda match: other_word(rng, match[0]) or match[0])
     if rng.random() < 0.1:
@@ -133,6 +133,11 @@ def other_schedule(rng, text, schedules):
     return other_number(rng, text, SCHEDULE)
 
 
+def other_position(rng, text):
+    """An offset, a stride or a padding."""
+    return other_number(rng, text, r"tensor\.(?:\w+_slice|pad) .*?(?= :| \{)")
+
+
 OF_GRAPHS = [other_word, other_word, swapped_operands, other_number]
 OF_LINALG = [other_word, other_map, other_constant, other_scalar] * 2
-OF_LINALG += [swapped_operands, other_initial_value]
+OF_LINALG += [swapped_operands, other_initial_value, other_position]

@@ -55,7 +55,7 @@ def integers(x, y):
 
 @graph_of((16, 16), (16, 16))
 def transposition(x, y):
-    return ops.permute_dims(x, (1, 0)) - y
+    return ops.permute_dims(x, (1, 0)) - y, ops.permute_dims(y * 3, (1, 0))
 
 
 @graph_of((10, 10))
@@ -103,9 +103,9 @@ def convolution(x, weight, bias):
     return ops.conv(x, weight, bias, stride=2, padding=1)
 
 
-@graph_of((1, 32, 10, 10), [64, 32, 3, 3])
+@graph_of((1, 32, 18, 18), [32, 32, 3, 3])
 def wide_convolution(x, weight):
-    return ops.conv(x, weight)
+    return ops.relu(ops.conv(x, weight))
 
 
 @graph_of((1, 8, 8, 8), [8, 1, 3, 3])
@@ -133,9 +133,9 @@ def attention(x, y):
     return ops.attention(x * 0.5, y, y, causal=True) + x
 
 
-@graph_of(((1, 1, 3, 3), "float64"))
-def double_attention(x):
-    return ops.attention(x, -x, x)
+@graph_of((1, 1, 3, "m"))
+def attention_of_any_depth(x):
+    return ops.attention(x, -x, x, scale=0.25)
 
 
 @graph_of((3, 40), (8, 8))

@@ -2,48 +2,19 @@
 
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from foreign_linalg import ACCEPTED, REFUSED, SAVED, TORCH_MLIR, inputs_for
 from mlir import ir
 from upstream_oracle import evaluate
 
 import rabbet
 from rabbet_dialect import create_context
 from rabbet_dialect.module import entry_function
-from rabbet_dialect.types import numpy_dtype
 from rabbet_lowering.kernel.tensor import ANCHORS, TensorGraph
 from rabbet_lowering.normalize import NormalizeLinalg
 from rabbet_lowering.pipeline import run
-
-DATA = Path(__file__).parent / "data"
-SAVED = sorted((DATA / "linalg").glob("*.mlir"))
-TORCH_MLIR = {path.stem: path.read_text() for path in sorted((DATA / "torch_mlir").glob("*.mlir"))}
-
-
-def cases_in(path):
-    """The pieces of a file, by the line that follows each `// -----`."""
-    pieces = path.read_text().split("// -----\n")
-    return {piece.splitlines()[0].removeprefix("// "): piece for piece in pieces}
-
-
-FORMS = cases_in(DATA / "linalg_forms.mlir")
-REFUSED = cases_in(DATA / "linalg_refused.mlir")
-
-
-def inputs_for(text, shapes=None):
-    """Of the shapes in the types, or on the line `// inputs:` if some are `?`."""
-    if shapes is None and (line := re.search(r"// inputs: (.*)", text)):
-        shapes = [tuple(map(int, shape.split("x"))) for shape in line[1].split()]
-    rng = np.random.default_rng(0)
-    types = entry_function(ir.Module.parse(text, create_context())).type.inputs
-    arrays = []
-    for type_, shape in zip(types, shapes or [t.shape for t in types], strict=True):
-        dtype = numpy_dtype(type_.element_type)
-        drawn = rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(0, 10, shape)
-        arrays.append(np.asarray(drawn % 2 if dtype.kind == "b" else drawn).astype(dtype))
-    return arrays
 
 
 def results(model, inputs):
@@ -69,16 +40,16 @@ def test_saved_results(path, target):
         np.testing.assert_allclose(actual, saved["expected"], rtol=1e-5, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("name", [*TORCH_MLIR, *FORMS])
+@pytest.mark.parametrize("name", ACCEPTED)
 def test_matches_upstream(name, target):
-    text = (TORCH_MLIR | FORMS)[name]
+    text = ACCEPTED[name]
     check(compiled(text, target), text, inputs_for(text))
 
 
-@pytest.mark.parametrize("name", [*TORCH_MLIR, *FORMS])
+@pytest.mark.parametrize("name", ACCEPTED)
 def test_its_kernels_can_be_saved_and_resumed(name):
     """What normalisation wrote, it leaves as it is."""
-    kernels = rabbet.lower((TORCH_MLIR | FORMS)[name].encode(), "kernels", target="cpu")
+    kernels = rabbet.lower(ACCEPTED[name].encode(), "kernels", target="cpu")
     assert rabbet.lower(kernels.encode(), "kernels", target="cpu") == kernels
 
 
@@ -145,7 +116,7 @@ def test_an_index_out_of_range_is_reported_without_an_assertion(target):
     ],
 )
 def test_common_forms_get_the_fast_schedules(name, roles, kernels):
-    text = (TORCH_MLIR | FORMS)[name]
+    text = ACCEPTED[name]
     module = run(ir.Module.parse(text, create_context()), [NormalizeLinalg()])
     with module.context:
         graph = TensorGraph(entry_function(module).body.blocks[0])

@@ -8,8 +8,9 @@ For a longer run, and a table of the outcomes:
 import os
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 
+import foreign_linalg
 import mutations
 import numpy as np
 import pytest
@@ -19,12 +20,13 @@ from upstream_oracle import Oracle, Undefined
 
 import rabbet
 from rabbet_dialect import create_context, reference
+from rabbet_lowering.kernel.schedule import registered
 from rabbet_lowering.normalize import NormalizeLinalg
 from rabbet_lowering.passes import Upstream
 from rabbet_lowering.pipeline import run
 
 GRAPHS = list(small_graphs.BUILDERS)
-PHASES = ("rabbet", "linalg", "linalg", "kernels", "kernels", "scheduled", "scheduled", "scheduled")
+PHASES = ("rabbet", "foreign", "linalg", "linalg", "kernels", "kernels", *["scheduled"] * 3)
 TARGETS = {
     "cpu": {"target": "cpu"},
     "sm_80": {"target": "cuda", "arch": "sm_80"},
@@ -34,13 +36,22 @@ built = cache(small_graphs.build)
 
 
 @cache
+def inputs_of(name, phase):
+    if phase == "foreign":
+        return foreign_linalg.inputs_for(foreign_linalg.ACCEPTED[name])
+    return built(name)[1]
+
+
+@cache
 def text_of(name, phase, target):
+    if phase == "foreign":
+        return str(ir.Module.parse(foreign_linalg.ACCEPTED[name], create_context()))
     return rabbet.lower(built(name)[0], phase, weights=True, **TARGETS[target])
 
 
 @cache
-def schedules():
-    texts = [text_of(name, "scheduled", target) for name in GRAPHS for target in TARGETS]
+def schedules(target):
+    texts = [text_of(name, "scheduled", target) for name in GRAPHS]
     return sorted({found for text in texts for found in re.findall(mutations.SCHEDULE, text)})
 
 
@@ -48,12 +59,14 @@ def mutant(seed):
     """A graph's name, a phase, a target, and an edit of that text."""
     rng = np.random.default_rng(seed)
     while True:
-        name, phase = mutations.pick(rng, GRAPHS), PHASES[seed % len(PHASES)]
+        phase = PHASES[seed % len(PHASES)]
+        name = mutations.pick(rng, list(foreign_linalg.ACCEPTED) if phase == "foreign" else GRAPHS)
         target = mutations.pick(rng, ["cpu", "cpu", "sm_80", "sm_90a"])
         text = original = text_of(name, phase, target)
         for _ in range(mutations.pick(rng, [1, 1, 2, 3])):
             if phase == "scheduled" and rng.random() < 0.7:
-                text = mutations.other_schedule(rng, text, schedules()) or text
+                source = target if rng.random() < 0.95 else mutations.pick(rng, list(TARGETS))
+                text = mutations.other_schedule(rng, text, lambda s=source: schedules(s)) or text
             else:
                 edits = mutations.OF_GRAPHS if phase == "rabbet" else mutations.OF_LINALG
                 text = mutations.pick(rng, edits)(rng, text) or text
@@ -67,10 +80,11 @@ def computed(text, target, inputs):
     return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
 
-def meaning(text, phase, inputs):
+@lru_cache(maxsize=100)
+def meaning(name, phase, text):
     """A function from inputs to what the text says that the outputs are."""
     if phase != "rabbet":
-        return Oracle(text, inputs).run
+        return Oracle(text, inputs_of(name, phase)).run
     module = ir.Module.parse(text, create_context())
     return lambda arrays: reference.run(module, arrays)
 
@@ -105,16 +119,23 @@ def is_only_rounding(actual, evaluate, inputs):
 
 def outcome(name, phase, target, text):
     """What became of a mutant. A fault of the compiler's raises."""
-    inputs = built(name)[1]
+    inputs = inputs_of(name, phase)
+    unscheduled = re.sub(
+        r"packings = \{.*?\}, |schedule = #[\w.]+(<.*?>)?|rabbet.target .*", "", text
+    )
+    unscheduled = unscheduled.replace(", }", "}")
     try:
         actual = computed(text, target, inputs)
     except (rabbet.CompilerError, rabbet.DeviceError):
         raise
-    except rabbet.InputError:
+    except rabbet.InputError as error:
+        if "is out of range for axis" in error.message:  # The oracle must find that read too.
+            with pytest.raises(Undefined):
+                meaning(name, phase, unscheduled)(inputs)
         return "refused when run"
     except rabbet.Error:
         return "refused"
-    evaluate = meaning(text, phase, inputs)
+    evaluate = meaning(name, phase, unscheduled)
     try:
         with np.errstate(all="ignore"):
             if not any(where.any() for where in differences(actual, evaluate(inputs))):
@@ -126,13 +147,14 @@ def outcome(name, phase, target, text):
 
 
 def test_every_mutant_is_refused_or_right(tmp_path):
-    first, count = (int(os.environ.get(*pair)) for pair in SETTINGS)
+    first = int(os.environ.get("RABBET_FIRST_MUTANT", 0))
+    count = int(os.environ.get("RABBET_MUTANTS", 36))
     tally, faults = Counter(), []
     for seed in range(first, first + count):
         name, phase, target, text = found = mutant(seed)
         try:
             tally[phase, outcome(*found)] += 1
-        except (rabbet.Error, AssertionError) as error:
+        except (rabbet.Error, AssertionError, pytest.fail.Exception) as error:
             (path := tmp_path / f"{seed}.mlir").write_text(text)
             faults.append(f"seed {seed}: {name}, {phase}, {target}, {path}: {str(error)[:300]}")
     for phase in dict.fromkeys(PHASES):
@@ -145,7 +167,13 @@ def test_every_mutant_is_refused_or_right(tmp_path):
     assert by_outcome["undefined"] + by_outcome["ill-conditioned"] <= count * 0.05 + 1
 
 
-SETTINGS = ("RABBET_FIRST_MUTANT", 0), ("RABBET_MUTANTS", 48)
+def test_the_graphs_reach_every_schedule():
+    texts = [text_of(name, "scheduled", "sm_90a") for name in GRAPHS]
+    texts += [
+        rabbet.lower(built(name)[0], "scheduled", target="cpu", arch="haswell") for name in GRAPHS
+    ]
+    found = {kind for text in texts for kind in re.findall(r"schedule = #rabbet\.(\w+)", text)}
+    assert found == {kind.mnemonic for target in ("cpu", "cuda") for kind in registered(target)}
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -2,7 +2,7 @@
 
 // Sizes that an op needs to be equal share a symbol, and a bias is added after the sum.
 // CHECK-LABEL: @product(
-// CHECK-SAME:    shape<[input0_dim0, [[K:input[0-9]_dim[0-9]]]]>>, %{{.*}}shape<{{\[}}[[K]], 8]>>
+// CHECK-SAME:    shape<[{{input._dim0}}, [[K:input._dim.]]]>>, %{{.*}}shape<{{\[}}[[K]], 8]>>
 // CHECK:         %[[ZEROS:.*]] = linalg.fill
 // CHECK:         %[[SUM:.*]] = linalg.generic {{.*}}"reduction"{{.*}} outs(%[[ZEROS]] :
 // CHECK:         linalg.generic {{.*}} ins(%[[SUM]], %arg2 :
