@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from foreign_linalg import ACCEPTED, REFUSED, SAVED, TORCH_MLIR, inputs_for
+from foreign_linalg import ACCEPTED, FORMS, REFUSED, SAVED, TORCH_MLIR, inputs_for
 from mlir import ir
 from upstream_oracle import evaluate
 
@@ -156,6 +156,24 @@ def test_scalars_cross_as_tensors_of_rank_0(target):
     assert model(x, np.float32(1.5)) == 3
     with pytest.raises(rabbet.InputError, match="k must be small"):
         model(x, np.float32(5))
+
+
+def test_an_output_map_must_stay_within_the_result(target):
+    text = FORMS["outputs that are strided, diagonal and overlapping"].replace("<9x", "<?x")
+    with pytest.raises(rabbet.InputError, match="0 to 8"):
+        compiled(text, target)(*inputs_for(text, [(4, 3), (8,), (4, 4)]))
+
+
+def test_nothing_is_poison(target):
+    text = """func.func @main(%n: tensor<3xi32>) -> (tensor<3xi32>, tensor<3xi8>) {
+      %far = arith.constant dense<40> : tensor<3xi32>
+      %huge = arith.constant dense<1.0e20> : tensor<3xf32>
+      %a = arith.shrsi %n, %far : tensor<3xi32>
+      %b = arith.fptosi %huge : tensor<3xf32> to tensor<3xi8>
+      return %a, %b : tensor<3xi32>, tensor<3xi8>
+    }"""
+    shifted, saturated = compiled(text, target)(np.array([5, -5, 0], np.int32))
+    assert (shifted.tolist(), saturated.tolist()) == ([0, -1, 0], [127] * 3)
 
 
 def on_tensors(ops, element, count, result=None):

@@ -44,7 +44,6 @@ class NormalizeLinalg(Pass):
         name_extents(entry, kernels)
         apply_in_one_walk(module, tensor_ops.PATTERNS)
         apply_in_one_walk(module, structured.PATTERNS)
-        remove_dead_ops(module)
         guard_reads(entry, kernels)
         apply_in_one_walk(module, scalars.PATTERNS)
         remove_dead_ops(module)

@@ -204,7 +204,7 @@ class _Ranges:
             return []
         if not self.is_exact or any(name.startswith("%clamped") for name in symbols(index)):
             return None
-        message = f"{reader} must read within its operand: {lowest} to {highest}, of {extent}"
+        message = f"{reader} must stay within its tensor: {lowest} to {highest}, of {extent}"
         weights = (
             1,
             moving,

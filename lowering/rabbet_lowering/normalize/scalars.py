@@ -1,6 +1,7 @@
 """Every op of `arith` and `math`, in those that both targets compute.
 
-Halves are only stored, never computed in. No division traps, since masked lanes compute on junk.
+Halves are only stored, never computed in. No op traps or gives poison, whatever its operands: masked
+lanes compute on junk, and LLVM may drop the store, or the clamp, of a poison value.
 """
 
 from __future__ import annotations
@@ -174,6 +175,11 @@ _DIVISIONS = {
     for kind in ("div", "rem")
     for sign in "su"
 }
+_SHIFTS = {
+    "arith.shli": scalar_op("shift_left", "i64"),
+    "arith.shrsi": scalar_op("shift_right", "i64"),
+    "arith.shrui": scalar_op("shift_right", "ui64"),
+}
 _MOVES = ("arith.select", "arith.bitcast")
 
 
@@ -225,6 +231,27 @@ def _is_safe_divisor(division: ir.OpView) -> bool:
     return found == {(guard.operands[2], 0, 0), (guard.operands[2], 0, -1)}
 
 
+@pattern(*_SHIFTS)
+def _shift_without_poison(op: ir.OpView) -> ir.Value | None:
+    (a, count), name = map(Val.of, op.operands), op.operation.name
+    guard = made_by(count.ir, "arith.andi", "arith.minui")
+    most = number_of(count.ir if guard is None else guard.operands[1])
+    if a.element == "index" or (most is not None and 0 <= most < bits(a.element)):
+        return None
+    return _SHIFTS[name](a, count).ir
+
+
+@pattern("arith.fptosi", "arith.fptoui")
+def _saturate(op: ir.OpView) -> ir.Value | None:
+    x, target = Val.of(op.operands[0]), str(op.result.type)
+    guard = made_by(x.ir, "arith.select")
+    is_guarded = guard is not None and made_by(guard.operands[0], "arith.andi") is not None
+    if is_guarded and x.element not in HALVES and bits(target) >= 32:
+        return None  # as `convert` writes it
+    sign, wide = "u" * op.operation.name.endswith("ui"), "i8" if target == "i1" else target
+    return convert(x, x.element, sign + wide).convert("trunci", target).ir
+
+
 _CONVERSIONS = {str(root) for root in _convert_by_way_of_float32.roots}
 _OTHERS = {name for name in COMPUTATIONS if not name.startswith("scf.")} - _CONVERSIONS
 
@@ -246,5 +273,6 @@ def _expand(op: ir.OpView) -> list[ir.Value] | None:
     return [x.convert("truncf", type_).ir for x, type_ in zip(results, types, strict=True)]
 
 
-PATTERNS = [_convert_by_way_of_float32, _is_normal, _divide_without_a_trap, _expand]
+PATTERNS = [_convert_by_way_of_float32, _is_normal, _divide_without_a_trap]
+PATTERNS += [_shift_without_poison, _saturate, _expand]
 NAMES = {*_EXPANSIONS, *_CONVERSIONS, *_OTHERS, "math.isnormal", "arith.index_castui"}

@@ -340,6 +340,7 @@ class _Result:
                     point[loops[0]] = loop.counter
                     loop.carried = run(loops[1:], loop.carried)
                 return loop.carried
+            self._read(self._total, point)  # only so that the map's bounds are checked
             is_mine = [
                 affine_value(index, point).eq(at[axis])
                 for axis, index in enumerate(self._map.results)

@@ -46,7 +46,7 @@ func.func @main(%a: tensor<4x4xf32>) -> tensor<4x4xf32> {
   return %r#0 : tensor<4x4xf32>
 }
 // -----
-// ShapeError: must read within its operand: 2 to 9, of 8
+// ShapeError: must stay within its tensor: 2 to 9, of 8
 func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
   %c2 = arith.constant 2 : index
   %r = tensor.generate {
