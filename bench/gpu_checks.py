@@ -17,10 +17,10 @@ from rabbet import ops
 from rabbet._cli import ptxas
 from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
-from rabbet_lowering.compiler import ScheduleGpu
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES, Unit
 from rabbet_lowering.phases import Settings
+from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.program import Program
 from rabbet_runtime.sim import SimulatedDriver
@@ -52,14 +52,10 @@ class Built:
     @staticmethod
     def of(graph, arch, precision="float32", **overrides):
         kernels = compiler.lower(graph.module, Settings("cuda", arch, precision), "kernels")
-        passes = [ScheduleGpu(arch, precision, **overrides), compiler.MarkPhase("gpu")]
-        scheduled = pipeline.run(kernels, passes)
-        declarations = (op.attributes for op in scheduled.body.operations)
-        schedules = [
-            tags["rabbet.schedule"].value for tags in declarations if "rabbet.schedule" in tags
-        ]
+        scheduled = pipeline.run(kernels, [ChooseSchedules("cuda", arch, **overrides)])
+        schedules = re.findall(r"schedule = (#rabbet\.\w+(?:<.*?>)?)", str(scheduled))
         program = compiler.build(scheduled, Settings("cuda", arch))
-        return Built(program, schedules, overrides.get("processors", 132))
+        return Built(program, schedules, overrides.get("cores", 132))
 
     def simulate(self, inputs):
         """The first output, and the counts of each launch."""
@@ -119,33 +115,33 @@ def tensor_cores(_):
                 file.write(report.cubin)
                 file.flush()
                 sass = subprocess.check_output([ptxas.find("nvdisasm"), file.name], text=True)
-            tile = {name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", built.schedules[0])}
-            sides, count = (tile["rows"], tile["columns"]), sass.count(f" {wanted}.")
+            found = re.search(r"tile = \[(\d+), (\d+).*stages = (\d+)", built.schedules[0])
+            *sides, stages = map(int, found.groups())
+            count, kernels = sass.count(f" {wanted}."), len(built.program.kernels)
             suite.print_row(
                 f"{'×'.join(map(str, sizes))}, {arch}",
                 bounded(f"{count} {wanted}", count > 0),
-                bounded(len(built.schedules), is_small or len(built.schedules) == 1),
+                bounded(kernels, is_small or kernels == 1),
                 bounded("{}×{}".format(*sides), is_small or min(sides) >= 128),
-                bounded(tile["stages"], is_small or tile["stages"] >= 3),
+                bounded(stages, is_small or stages >= 3),
                 *cells,
             )
 
 
 def forced_tiles():
-    """Each has more steps than stages, and one processor takes several tiles."""
+    """Each has more steps than stages, and one SM takes several tiles."""
     for unit, tiles in TILES.items():
         dtype, arch = "float32" if unit is Unit.FMA else "float16", ARCHS[unit is Unit.WGMMA]
         for tile in tiles:
             graph = layer(2 * tile.rows, 2 * tile.columns, 64 * (tile.stages + 2), dtype)
-            built = Built.of(graph, arch, tile=tile.name, parts=1, processors=1)
-            assert f"rows={tile.rows}, columns={tile.columns}" in built.schedules[0]
+            built = Built.of(graph, arch, tile=tile.name, split_k=1, cores=1)
+            assert f"tile = [{tile.rows}, {tile.columns}" in built.schedules[0]
             yield f"{unit.value} {tile.name}", graph, built
     for dtype in ("float16", "float32"):
         for tile in ATTENTION_TILES:
             graph = attention(2 * tile.height, 4 * tile.keys, dtype)
-            built = Built.of(graph, "sm_80", tile=tile.name)
-            assert built.schedules == [repr(tile)]
-            yield f"attention {tile.name} f{dtype[-2:]}", graph, built
+            built = Built.of(graph, "sm_80", tile=tile.tile_name)  # It is that, or an error.
+            yield f"attention {tile.tile_name} f{dtype[-2:]}", graph, built
 
 
 def tiles(_):

@@ -11,8 +11,11 @@ import formats
 import timing
 import torch
 from cases import CASES
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 WARM_UP_CALLS, CALLS = 10, 150
+# Not cuDNN's attention, which builds a plan for each new length.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def rabbet_caller(model, case):
@@ -48,6 +51,7 @@ def play(call, traffic, pattern):
 
 
 @torch.no_grad()
+@sdpa_kernel(ATTENTION)
 def time_case(kit, name, pattern):
     case = CASES[name]
     timing.configure(kit, case.precision)
@@ -55,7 +59,7 @@ def time_case(kit, name, pattern):
         "rabbet": rabbet_caller(kit.load(kit.program(name)), case),
         "peer": torch_caller(case.on_torch(kit, timing.weight_to_device)),
     }
-    # Other sizes warm up than those that are timed, so a size's first call is paid for.
+    # The warm-up draws sizes of its own, so the timed calls pay for whatever a new size costs.
     warm_up = case.traffic(kit, pattern, WARM_UP_CALLS, seed=0)
     traffic = case.traffic(kit, pattern, CALLS, seed=1)
     row, results = {"peer": "eager", "seconds": {}, "mean_seconds": {}, "first_seconds": {}}, {}

@@ -71,4 +71,20 @@ SMALL = by_name(
     integer_gemm(24, 40, 16),
     dequantized("float16", 16, 72, 40),
 )
-CASES = NETWORKS | FULL | SMALL
+# Each is timed with every tile: large and small, the real networks' own, and thin ones that split.
+SWEPT = by_name(
+    gemm("float16", 4096, 4096, 4096),
+    gemm("float16", 128, 384, 1152),
+    gemm("float16", 128, 1536, 384),
+    gemm("float16", 1024, 1024, 1024),
+    gemm("float16", 4096, 384, 1536),
+    gemm("float16", 3136, 64, 256),
+    gemm("float16", 49, 2048, 512),
+    gemm("float16", 16, 576, 3072),
+    gemm("float16", 256, 8192, 256),
+    gemm("tf32", 2048, 1024, 2048),
+    gemm("float32", 2048, 1024, 2048),
+    gemm("float32", 128, 1536, 384),
+)
+SMALL_SWEPT = by_name(gemm("float16", 72, 256, 136))
+CASES = NETWORKS | FULL | SMALL | SWEPT | SMALL_SWEPT

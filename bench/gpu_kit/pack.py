@@ -14,7 +14,7 @@ from pathlib import Path
 
 import cases
 from kit import Kit
-from packing import TESTS, networks, operations, samples
+from packing import TESTS, networks, operations, samples, sweep
 
 import rabbet
 import rabbet_runtime
@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 ORACLE = TESTS / "runtime" / "ptx_oracle"
 ARCHS = ("sm_80", "sm_90a")
 MOST_BYTES = 40_000_000
-PARTS = ("networks", "operations", "samples")
+PARTS = ("networks", "operations", "samples", "tiles")
 # From the op tests, and from the fuzzer.
 FULL_SAMPLES, SMALL_SAMPLES = (200, 100), (4, 3)
 
@@ -52,6 +52,9 @@ def items(arguments):
         ops, fuzzed = SMALL_SAMPLES if arguments.small else FULL_SAMPLES
         chosen = [*samples.from_op_tests(ops), *samples.from_fuzzer(fuzzed)]
         groups["samples"] = [(samples.pack, sample) for sample in chosen]
+    if "tiles" in parts:
+        swept = cases.SMALL_SWEPT if arguments.small else cases.SWEPT
+        groups["tiles"] = [(sweep.pack, case) for case in swept.values()]
     return {
         g: [(f, x) for f, x in pairs if arguments.only in x.name] for g, pairs in groups.items()
     }
@@ -85,11 +88,12 @@ def main():
     arguments = parse_arguments()
     folder, groups = arguments.folder, items(arguments)
     kits = [Kit(folder, arch) for arch in arguments.arch or ARCHS]
-    by_name = {item.name: (pack, item) for pairs in groups.values() for pack, item in pairs}
-    if not by_name:
+    # A small kit has its cases in two groups.
+    jobs = {(pack, item.name): item for pairs in groups.values() for pack, item in pairs}
+    if not jobs:
         raise SystemExit("these options select nothing")
-    for number, (name, (pack, item)) in enumerate(by_name.items(), 1):
-        print(f"{number}/{len(by_name)} {name}", flush=True)
+    for number, ((pack, name), item) in enumerate(jobs.items(), 1):
+        print(f"{number}/{len(jobs)} {name}", flush=True)
         try:
             pack(kits, item)
         except rabbet.Error as error:

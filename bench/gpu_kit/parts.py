@@ -63,11 +63,12 @@ PARTS = {
         "Operations against NumPy", "checks.check", group("small", "operations"), 60
     ),
     "calls": racing("Whole calls", "calls.time_case", races(*WHOLE_CALLS)),
-    "dlpack": Part("DLPack", "exchange.check", exchanges, 60, needs_torch=True, needs_gpu=True),
+    "dlpack": Part("DLPack", "exchange.check", exchanges, needs_torch=True, needs_gpu=True),
     "replays": racing("Replayed graphs", "timing.time_case", races("replay")),
     "samples": Part(
         "Small programs against the simulator", "samples.check", group("samples"), 30, is_quiet=True
     ),
+    "tiles": racing("The chosen tile and the fastest", "sweep.time_tiles", group("tiles")),
     "sanitizer": Part("compute-sanitizer", "sanitizer.check", sanitized, needs_gpu=True),
     "compiled": racing("torch.compile", "timing.time_case", races("compiled"), 180),
 }

@@ -5,6 +5,7 @@ so that neither Python nor launch overhead is counted for anyone. The contenders
 they share the same clocks and heat. What the timed graphs computed is then compared.
 """
 
+import gc
 import math
 import statistics
 
@@ -134,6 +135,7 @@ def race(graphs):
 def configure(kit, precision):
     if not torch.cuda.is_available():
         raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU: install a build for CUDA")
+    gc.collect()  # Freeing an earlier job's memory in the middle of a capture would ruin that.
     torch.cuda.set_device(kit.device)
     torch.backends.cudnn.benchmark = True
     # PyTorch's defaults allow TF32 in float32 convolutions, and sums of halves in half precision.

@@ -70,8 +70,10 @@ def resnet50(weights):
 
 
 def smollm2_cached(weights):
-    words, frequencies, *rest, last_norm = weights
-    frequencies, layers = frequencies.float(), groups(rest, 9)
+    words, _, *rest, last_norm = weights
+    # The second weight is these, which halves would be too coarse for.
+    frequencies = 100_000 ** (torch.arange(32, device=words.device) / -32)
+    layers = groups(rest, 9)
 
     def norm(x, scale):
         return functional.rms_norm(x, scale.shape, scale, 1e-5)

@@ -20,8 +20,13 @@ def graph_of(case):
     return graph
 
 
+def precision_of(case):
+    """Halves are in the graph's own types."""
+    return "tf32" if case.precision == "tf32" else "float32"
+
+
 def pack(kits, case):
-    graph, precision = graph_of(case), "tf32" if case.precision == "tf32" else "float32"
+    graph, precision = graph_of(case), precision_of(case)
     for kit in kits:
         program = compile_program(graph, kit.arch, precision=precision)
         kit.write_program(case.name, program, {weight.deviation for weight in case.weights})

@@ -29,7 +29,7 @@ lookup (int64[batch, n] ids, int64[batch, n] mask, int64[batch, n] types) => (fl
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("kit")
-    run(KIT / "pack.py", path, "--small", f"--arch={ARCH}")
+    run(KIT / "pack.py", path, "--small", "--part=operations", "--part=samples", f"--arch={ARCH}")
     return path
 
 

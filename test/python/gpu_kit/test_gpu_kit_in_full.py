@@ -1,5 +1,6 @@
 """The GPU kit with real ONNX files, and with PyTorch: through `cuda.bindings` on the simulator."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -61,7 +62,7 @@ def rehearse(folder, shim, *options):
 
 def test_the_small_races_with_pytorch_on_the_cpu(tmp_path, shim, module):
     pack(tmp_path, "--small", "--arch=sm_90a")
-    names = ["calls", "dlpack", "replays", "compiled"]
+    names = ["calls", "dlpack", "replays", "tiles", "compiled"]
     parts = rehearse(tmp_path, shim, *(f"--part={name}" for name in names))
     races = {f"{name} {race}" for name, c in module("cases").SMALL.items() for race in c.races}
     assert {*parts["calls"], *parts["replays"], *parts["compiled"]} == races
@@ -69,6 +70,13 @@ def test_the_small_races_with_pytorch_on_the_cpu(tmp_path, shim, module):
     # The false events are 100 ms apart, around one replay of a graph of one call.
     replayed = parts["replays"] | parts["compiled"]
     assert {row["seconds"]["rabbet"] for row in replayed.values()} == {0.1}
+
+    (swept,) = parts["tiles"].values()
+    assert [each["seconds"] for each in swept["candidates"].values()] == [0.1] * 8
+    results = tmp_path / "results.json"
+    about = {"device": "a stand-in", "arch": "sm_90a", "sm_count": 132}
+    results.write_text(json.dumps({"about": about, "parts": parts}))
+    assert "8 timings of 1 shapes" in run(KIT / "fit.py", results)
 
 
 @pytest.mark.parametrize(

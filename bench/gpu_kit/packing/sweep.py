@@ -1,0 +1,64 @@
+"""Packs a product once with each tile, and records how the cost model sees each."""
+
+import dataclasses
+
+from packing.operations import graph_of, precision_of
+from packing.programs import compile_program
+from rabbet import passes
+from rabbet_lowering import compiler
+from rabbet_lowering.gpu import GpuBackend
+from rabbet_lowering.gpu.contraction import WarpgroupTiles, WarpTiles
+from rabbet_lowering.gpu.tiling import TILES
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.phases import Settings
+from rabbet_lowering.scheduling import ChooseSchedules
+
+SPLITS = (2, 3, 4, 6, 8, 16)
+
+
+def pack(kits, case):
+    record = {}
+    for kit in kits:
+        module = scheduled(case, kit.arch)
+        kit.write_program(f"{case.name}.chosen", compile_program(module, kit.arch))
+        record[kit.arch] = describe(module)
+        for label, each in record[kit.arch]["candidates"].items():
+            forcing = ChooseSchedules(tile=each["name"], split_k=each["split_k"])
+            program = compile_program(passes.run(module, forcing), kit.arch)
+            kit.write_program(f"{case.name}.{label}", program)
+    kits[0].write_record(f"{case.name}.tiles", record)
+
+
+def scheduled(case, arch):
+    settings = Settings("cuda", arch, precision_of(case))
+    return compiler.lower(graph_of(case).module, settings, "scheduled")
+
+
+def describe(module):
+    """The one kernel's workload and candidates as plain data, which needs no compiler to read."""
+    with module.context, module.operation.location:
+        backend = GpuBackend(Launches(module))
+        (kernel,) = backend.launches.kernels.values()
+        with backend.draft(kernel) as block:
+            tiling = (WarpgroupTiles if WarpgroupTiles.applies(block) else WarpTiles).tiling(block)
+            described = {
+                f"{tile.name}k{split}": {
+                    "name": tile.name,
+                    "tile": dataclasses.asdict(tile),
+                    "split_k": split,
+                    "is_wasteful": tiling.is_wasteful(tile, split),
+                }
+                for tile, split in candidates(tiling)
+            }
+    workload = tiling.workload
+    fields = dataclasses.asdict(workload) | {"gpu": workload.gpu.name, "unit": workload.unit.value}
+    return {"workload": fields, "candidates": described}
+
+
+def candidates(tiling):
+    """Each tile whole; and, where its blocks are few, with the likeliest split of the depth."""
+    for tile in filter(None, map(tiling.fitted, TILES[tiling.workload.unit])):
+        yield tile, 1
+        cycles = {n: tiling.workload.cycles(tile, n) for n in SPLITS if tiling.splits(tile, n)}
+        if cycles:
+            yield tile, min(cycles, key=cycles.get)
