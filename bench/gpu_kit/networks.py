@@ -126,6 +126,7 @@ def smollm2(precision):
             return [(1, count // 4 + 1, 0)] + [(1, 1, 0)] * (count - 1)
         return [(1, generator.randint(8, 257), 0) for _ in range(count)]
 
-    checked, races = ((1, 1, 77), (1, 19, 0), (2, 3, 9)), ("decode", "prefill", "replay")
+    # ONNX Runtime's RotaryEmbedding refuses this file a larger batch.
+    checked, races = ((1, 1, 77), (1, 19, 0), (1, 3, 9)), ("decode", "prefill", "replay")
     file = "smollm2_cached"
     return Network("smollm2", precision, file, tokens, checked, races, vary, keeps_cache=True)

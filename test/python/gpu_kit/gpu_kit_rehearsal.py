@@ -72,3 +72,7 @@ if __name__ == "__main__":
     sys.exit(run.main())
 elif os.environ.get("FAKE_TORCH_CUDA"):
     fake_torch_cuda()
+elif os.environ.get("CHECK_WITHOUT_REPLAYS"):
+    import checks
+
+    checks.CALLS = 1

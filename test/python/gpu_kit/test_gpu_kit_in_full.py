@@ -46,6 +46,8 @@ def share_of_flops(program, inputs, instruction):
 def test_a_real_file_runs_on_tensor_cores(tmp_path, shim, module, network, arch, weights):
     name = pack_network(tmp_path, network, arch, *["--trained"] * (weights == "trained"))
     device = {"CUDA_SHIM": shim, "CUDA_SHIM_ARCH": arch.removesuffix("a")}
+    if network == "resnet50":  # One image takes the simulator half a minute.
+        device["CHECK_WITHOUT_REPLAYS"] = "1"
     row = rows_of(REHEARSAL, tmp_path, "--part=networks", **device)["networks"][name]
     assert row["error"] < 1e-2
 
