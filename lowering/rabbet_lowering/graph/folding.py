@@ -151,7 +151,8 @@ def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
 @rule("constant")
 def _splat_as_broadcast(b: Builder, node: Node) -> Node | None:
     """All splats take one form, a broadcast scalar, which the rules for broadcasts keep small."""
-    array = node.array if node.rank else None
+    is_inline = isinstance(node.op.attributes["value"], ir.DenseElementsAttr)
+    array = node.array if node.rank and (is_inline or cast(int, node.size) <= SMALL) else None
     if array is None or array.size == 0 or not _is_splat(array):
         return None
     return b.broadcast(b.constant(np.array(array[(0,) * array.ndim])), node.shape)

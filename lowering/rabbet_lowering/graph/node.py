@@ -114,7 +114,8 @@ class Node:
         return int(ir.IntegerAttr(self.op.attributes[name]).value)
 
     def integers(self, name: str) -> tuple[int, ...]:
-        return tuple(ir.DenseI64ArrayAttr(self.op.attributes[name]))
+        numbers = ir.DenseI64ArrayAttr(self.op.attributes[name])
+        return tuple(numbers[position] for position in range(len(numbers)))
 
     def extent(self, name: str) -> Extent:
         return extent_of(self.op.attributes[name])

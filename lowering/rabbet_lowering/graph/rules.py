@@ -39,7 +39,7 @@ def as_patterns(*tables: Mapping[str, Sequence[Rule]]) -> list[Pattern]:
 
         @pattern(f"rabbet.{kind}")
         def simplify(op: ir.OpView) -> ir.Value[Any] | None:
-            builder, node = Builder(op, checks_bounds=True), _Matched(op.results[0], op)
+            builder, node = Builder(op, checks_bounds=True), _Matched(op.operation.result, op)
             for each in rules:
                 if (better := each(builder, node)) is not None:
                     return better.value

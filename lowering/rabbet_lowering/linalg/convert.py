@@ -46,10 +46,11 @@ class _Conversion:
         return [pattern(*CONVERSIONS)(self._convert), pattern(*_CONTROL_FLOW)(self._control_flow)]
 
     def _convert(self, op: ir.OpView) -> Tensor:
-        node = Node(op.result, op)
+        operation = op.operation
+        node = Node(operation.result, op)
         # Only whole tensor ops carry their source's location. Their scalar bodies are shared.
         with self._nowhere:
-            return CONVERSIONS[op.operation.name](self._before(op, node.kind), node)
+            return CONVERSIONS[operation.name](self._before(op, node.kind), node)
 
     def _control_flow(self, op: ir.OpView) -> ir.OpResultList:
         name = op.operation.name

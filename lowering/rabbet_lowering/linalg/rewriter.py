@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from mlir import ir
 
 from rabbet_dialect.types import extent_attr, shape_of, tensor_type
 from rabbet_lowering.emit.scalar import Val, constant, create, ir_type
-from rabbet_lowering.graph.node import Node, Shape, padded
+from rabbet_lowering.graph.node import BINARY, UNARY, Node, Shape, padded
 from rabbet_lowering.linalg.numbers import signless, stored_as
 from rabbet_runtime.extent import Extent
 
 Tensor: TypeAlias = ir.Value
 Body = Callable[..., Val]
 Conversion = Callable[["Rewriter", Node], Tensor]
+
+_TYPED_BY_RESULT = UNARY | BINARY | {"select"}
+_COMMON_ELEMENTS: dict[type, str] = {ir.F32Type: "f32", ir.F16Type: "f16", ir.BF16Type: "bf16"}
 
 CONVERSIONS: dict[str, Conversion] = {}
 
@@ -47,7 +51,12 @@ def loops(count: int) -> list[ir.AffineExpr]:
 
 
 def element_of(tensor: Tensor) -> str:
-    return str(ir.ShapedType(tensor.type).element_type)
+    return _spelling(ir.ShapedType(tensor.type).element_type)
+
+
+def _spelling(element: ir.Type) -> str:
+    """To print a type takes longer than to build an op."""
+    return _COMMON_ELEMENTS.get(type(element)) or str(element)
 
 
 def index_of(extent: Extent) -> Val:
@@ -137,8 +146,9 @@ class Rewriter:
         )
         elements = [ir.ShapedType(operand.type).element_type for operand in operands]
         block = op.regions[0].blocks.append(*elements)
+        arguments = block.arguments
         with ir.InsertionPoint(block):
-            result = body(*(Val(argument, str(argument.type)) for argument in block.arguments))
+            result = body(*(Val(arguments[i], _spelling(each)) for i, each in enumerate(elements)))
             ir.Operation.create("linalg.yield", [], [result.ir])
         return op.result
 
@@ -176,7 +186,8 @@ class Rewriter:
         """
         operands = node.values
         type_ = node.value.type
-        key = (node.kind, key, type_, *(operand.type for operand in operands))
+        others = () if node.kind in _TYPED_BY_RESULT else [operand.type for operand in operands]
+        key = (node.kind, key, type_, *others)
         if (template := self.templates.get(key)) is None:
             result = build()
             self.templates[key] = result.owner.operation
@@ -189,10 +200,15 @@ class Rewriter:
             slots[position] = operand
         return copy.result
 
-    @staticmethod
-    def _iterators(parallel: int, reduction: int) -> ir.Attribute:
-        kinds = ["parallel"] * parallel + ["reduction"] * reduction
-        return ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{k}>") for k in kinds])
+    @cached_property
+    def _iterator_types(self) -> list[ir.Attribute]:
+        return [
+            ir.Attribute.parse(f"#linalg.iterator_type<{k}>") for k in ("parallel", "reduction")
+        ]
+
+    def _iterators(self, parallel: int, reduction: int) -> ir.Attribute:
+        outer, inner = self._iterator_types
+        return ir.ArrayAttr.get([outer] * parallel + [inner] * reduction)
 
 
 def _segments(inputs: int) -> dict[str, Any]:
