@@ -65,9 +65,9 @@ def main():
     print(f"{suite.describe_machine(arguments.threads)}; {engines.versions('onnxruntime')}")
     suite.print_heading("tokens per second", *runners, "speed")
     for ids in (prompt, np.resize(prompt + expected["ids"], LONG_PROMPT).tolist()):
-        race(f"reading {len(ids)}", runners, (empty, ids, 1), len(ids), arguments.rounds)
+        race(f"prefill of {len(ids)}", runners, (empty, ids, 1), len(ids), arguments.rounds)
         first, cache = generate(runners["rabbet"], empty, ids, 1)
-        label = f"writing {count} after {len(ids)}"
+        label = f"decode of {count} after {len(ids)}"
         race(label, runners, (cache, first, count), count, arguments.rounds)
     return 0
 

@@ -47,7 +47,7 @@ def read_shapes(results, megahertz):
         timed = [each for each in row.get("candidates", {}).values() if "failure" not in each]
         if timed:
             fields, count = row["workload"], results["about"]["sm_count"]
-            gpu = dataclasses.replace(describe(fields["gpu"]), processors=count)
+            gpu = dataclasses.replace(describe(fields["gpu"]), sms=count)
             workload = Workload(**fields | {"gpu": gpu, "unit": Unit(fields["unit"])})
             choices = [(Tile(**each["tile"]), each["split_k"]) for each in timed]
             cycles = np.array([each["seconds"] for each in timed]) * megahertz * 1e6

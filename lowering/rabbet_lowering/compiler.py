@@ -15,7 +15,7 @@ from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.fusion import UpgradeKernels
 from rabbet_lowering.graph import InlineCalls, SetPrecision
 from rabbet_lowering.passes import Pass, register
-from rabbet_lowering.phase_mark import (
+from rabbet_lowering.module_state import (
     allows_tf32,
     check_target,
     kernels_of,
@@ -23,7 +23,8 @@ from rabbet_lowering.phase_mark import (
     phase_of,
     target_of,
 )
-from rabbet_lowering.phases import PHASES, TEXT_PHASES, Settings
+from rabbet_lowering.phases import PHASES, TEXT_PHASES
+from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
 from rabbet_lowering.plan import PlanBuffers, build_program
 from rabbet_lowering.scheduling import ChooseSchedules, EmitSchedules
 from rabbet_runtime.program import Program
@@ -128,7 +129,7 @@ class CheckCodegen(Pass):
     arch: str | None = None
 
     def run(self, module: ir.Module) -> None:
-        check_choice("target", self.target or "cpu", PHASES)
+        check_choice("target", self.target or "cpu", TARGETS)
         check_target(module, self.target, self.arch)
         needed = PHASES[self.target or target_of(module) or "cpu"][-3]
         if target_of(module) is None or (
@@ -169,7 +170,7 @@ class ScheduleGpu(pipeline.Pipeline):
     processors: int | None = None
 
     def passes(self, module: ir.Module) -> list[Pass]:
-        check_choice("precision", self.precision, phases.PRECISIONS)
+        check_choice("precision", self.precision, PRECISIONS)
         choose = ChooseSchedules("cuda", self.arch, self.processors, self.tile, self.parts)
         rounding = [SetPrecision("tf32")] if self.precision == "tf32" else []
         return [UpgradeKernels(), *rounding, choose, EmitSchedules()]
@@ -182,12 +183,12 @@ class _Lowering(pipeline.Pipeline):
     shapes: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_choice("precision", self.precision, phases.PRECISIONS)
+        check_choice("precision", self.precision, PRECISIONS)
 
     def passes_to(self, phase: str, module: ir.Module) -> list[Pass]:
         if phase_of(module) is None:
             check_program(module)
-        target = phases.target_through(phase) or target_of(module) or phases.target_for(self.arch)
+        target = phases.target_through(phase) or target_of(module) or target_for(self.arch)
         return _passes_to(phase, module, Settings(target, self.arch, self.precision, self.shapes))
 
 

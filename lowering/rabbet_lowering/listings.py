@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from mlir import ir
 
 from rabbet_lowering import compiler
-from rabbet_lowering.phase_mark import code_modules, kernels_of, phase_of, target_of
-from rabbet_lowering.phases import PHASES, Settings
+from rabbet_lowering.module_state import code_modules, kernels_of, phase_of, target_of
+from rabbet_lowering.phases import PHASES
+from rabbet_lowering.settings import Settings
 
 _FLAGS = re.MULTILINE | re.DOTALL
 _KERNEL_TEXT = {

@@ -18,8 +18,8 @@ from rabbet_lowering.kernel.packing import is_table
 from rabbet_lowering.kernel.schedule import Schedule, choose, registered
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
-from rabbet_lowering.phase_mark import check_target, machine_of, mark_phase, target_of
-from rabbet_lowering.phases import PHASES, target_for
+from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
+from rabbet_lowering.settings import TARGETS, target_for
 
 _MOST = 1024
 
@@ -45,7 +45,7 @@ class ChooseSchedules(Pass):
 
     def run(self, module: ir.Module) -> None:
         if self.target is not None:
-            check_choice("target", self.target, PHASES)
+            check_choice("target", self.target, TARGETS)
         for option, count in (("cores or SMs", self.cores), ("pieces of a split", self.split_k)):
             if count is not None and not 1 <= count <= _MOST:
                 raise OptionError(f"the number of {option} must be from 1 to {_MOST}, not {count}")

@@ -36,7 +36,7 @@ from rabbet_lowering.graph.specialize import bound_symbols, named_extents
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.pattern_checks import distrusted
 from rabbet_lowering.patterns import Root
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 from rabbet_runtime.extent import Extent, symbol
 
 __all__ = ["Pass", "dialect", "pattern", "register", "run", "tensor", "to_array", "to_attribute"]

@@ -13,7 +13,7 @@ import numpy as np
 import rabbet
 from rabbet._cli import ptxas
 from rabbet_lowering import compiler, pipeline
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.sim import SimulatedDriver
@@ -86,15 +86,11 @@ class Compiled:
 
         settings = Settings("cuda", arch, precision)
         kernels = compiler.lower(graph.module, settings, "kernels")
-        options = {
-            "cores": overrides.pop("processors", None),
-            "split_k": overrides.pop("parts", None),
-        }
-        scheduled = pipeline.run(kernels, [ChooseSchedules("cuda", arch, **options, **overrides)])
+        scheduled = pipeline.run(kernels, [ChooseSchedules("cuda", arch, **overrides)])
         self.schedules = re.findall(r"schedule = (#rabbet\.\w+(?:<.*?>)?)", str(scheduled))
         self.program = compiler.build(scheduled, settings)
         self.ptx, self.arch = self.program.code.ptx, arch
-        self._sm_count = overrides.get("processors") or 132
+        self._sm_count = overrides.get("cores") or 132
 
     @cached_property
     def _simulation(self):

@@ -11,7 +11,7 @@ import rabbet
 from rabbet import ops
 from rabbet_lowering import compiler
 from rabbet_lowering.cpu import describe, libllvm, schedule
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 from rabbet_runtime.program import ITEM_SIZES
 
 RNG = np.random.default_rng(0)

@@ -58,7 +58,7 @@ def test_every_tile(tile, dtype):
 def test_a_later_gpu_with_less_shared_memory_runs_deep_heads(arch):
     inputs = [sample(1, 1, 64, 128) for _ in range(3)]
     function = partial(attention, scale=0.2)
-    kernel = Compiled(function, *(x.shape for x in inputs), arch=arch, processors=1)
+    kernel = Compiled(function, *(x.shape for x in inputs), arch=arch, cores=1)
     assert "attention_tiles" in kernel.schedules[0]
     assert_close(kernel(*inputs), expected(*inputs))
 

@@ -56,7 +56,7 @@ def test_every_tile(unit, tile, dtype, arch):
     """Four tiles, of which three are ragged, on one processor, with more steps than stages."""
     m, n, k = tile.rows + 16, tile.columns + 16, 64 * (tile.stages + 2)
     a, b, bias = (sample(*shape, dtype=dtype) for shape in ((m, k), (k, n), (n,)))
-    options = {"tile": tile.name, "parts": 1, "processors": 1}
+    options = {"tile": tile.name, "split_k": 1, "cores": 1}
     kernel = Compiled(layer, a.shape, b, bias.shape, dtype=dtype, arch=arch, **options)
     assert_close(kernel(a, bias), expected_layer(a, b, bias), dtype)
 
@@ -79,7 +79,7 @@ def test_transposed_operands_have_no_conflicts(turned, dtype, arch):
     def function(a, b):
         return a.mT @ b if turned == "lhs" else a @ b.mT
 
-    kernel = Compiled(function, a.shape, b.shape, dtype=dtype, arch=arch, parts=1)
+    kernel = Compiled(function, a.shape, b.shape, dtype=dtype, arch=arch, split_k=1)
     assert_close(kernel(a, b), function(*wide(a, b)), dtype)
     (launch,) = kernel.launches
     assert launch.main_loop.conflict_factor <= 1.05
@@ -97,7 +97,7 @@ def test_odd_sizes(m, n, k, arch):
 @pytest.mark.parametrize(("dtype", "arch"), USUAL.values())
 def test_free_batch_and_rows(dtype, arch):
     shapes = ("batch", "rows", 72), ("batch", 72, 40), (40,)
-    kernel = Compiled(layer, *shapes, dtype=dtype, arch=arch, processors=2)
+    kernel = Compiled(layer, *shapes, dtype=dtype, arch=arch, cores=2)
     for batch, rows in [(1, 1), (3, 33), (2, 200), (0, 5), (2, 0)]:
         inputs = [sample(*s, dtype=dtype) for s in ((batch, rows, 72), (batch, 72, 40), (40,))]
         assert_close(kernel(*inputs), expected_layer(*inputs), dtype)
@@ -185,7 +185,7 @@ def test_convolution(dtype, channels, groups, stride):
 
 @pytest.mark.parametrize("tile", TILES[Unit.WGMMA], ids=lambda tile: tile.name)
 def test_a_producer_gathers_the_image_for_wgmma(tile):
-    kernel = check_convolution("float16", 64, 1, 1, arch="sm_90a", tile=tile.name, processors=1)
+    kernel = check_convolution("float16", 64, 1, 1, arch="sm_90a", tile=tile.name, cores=1)
     assert all(name in kernel.ptx for name in ("wgmma", "cp.async.cg", "cp.async.bulk.tensor"))
     assert kernel.launches[0].total.conflict_factor <= 1.05
     check_registers(kernel)

@@ -24,7 +24,7 @@ def convolution(image, weight):
 
 def tiled(function, shapes, dtype, arch, tile="64x64w4"):
     """On one SM, so that a persistent block takes several tiles."""
-    return function, shapes, dtype, {"arch": arch, "tile": tile, "parts": 1, "processors": 1}
+    return function, shapes, dtype, {"arch": arch, "tile": tile, "split_k": 1, "cores": 1}
 
 
 def attention(dtype):

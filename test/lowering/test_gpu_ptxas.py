@@ -15,7 +15,7 @@ from rabbet_runtime.errors import DeviceError
 
 
 def short_product(depth, tile="64x64w4"):
-    options = {"dtype": "float16", "arch": "sm_90a", "tile": tile, "parts": 1, "processors": 1}
+    options = {"dtype": "float16", "arch": "sm_90a", "tile": tile, "split_k": 1, "cores": 1}
     return Compiled(ops.matmul, (136, depth), (depth, 72), **options)
 
 

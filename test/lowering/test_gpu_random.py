@@ -149,8 +149,8 @@ def check(kind, seed):
         dtype=case.dtype,
         arch=case.pick(("sm_75", "sm_80", "sm_86", "sm_90a", "sm_90a")),
         tile=case.pick(tiles).name if case.chance(0.5) else None,
-        parts=case.pick((None, None, None, 2, 3)),
-        processors=case.pick((None, 1, 3)),
+        split_k=case.pick((None, None, None, 2, 3)),
+        cores=case.pick((None, 1, 3)),
     )
     names = [spec.name for spec in compiled.program.inputs]
     expected = compiled.graph.evaluate(dict(zip(names, case.inputs, strict=True)))["y0"]

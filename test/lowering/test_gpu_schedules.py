@@ -165,7 +165,7 @@ def test_each_architecture_assembles_at_its_ptx_version(arch):
         ({"arch": "sm_70"}, "'sm_70': choose from sm_75"),
         ({"arch": "sm_800"}, "unknown or unsupported"),
         ({"tile": "7x7"}, "unknown tile '7x7'"),
-        ({"parts": 0}, "a split must be from 1"),
+        ({"split_k": 0}, "a split must be from 1"),
     ],
 )
 def test_bad_options(options, message):

@@ -14,7 +14,7 @@ import rabbet
 from rabbet import ops
 from rabbet._driver import progress
 from rabbet_lowering import gpu
-from rabbet_lowering.phases import GPU_ARCHS
+from rabbet_lowering.settings import GPU_ARCHS
 from rabbet_runtime.cuda import nvidia
 
 WEIGHT = np.random.default_rng(0).standard_normal((24, 10), np.float32)

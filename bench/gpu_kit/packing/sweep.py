@@ -10,7 +10,7 @@ from rabbet_lowering.gpu import GpuBackend
 from rabbet_lowering.gpu.contraction import WarpgroupTiles, WarpTiles
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.launches import Launches
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 from rabbet_lowering.scheduling import ChooseSchedules
 
 SPLITS = (2, 3, 4, 6, 8, 16)

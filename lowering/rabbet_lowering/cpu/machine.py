@@ -14,7 +14,7 @@ from rabbet_dialect.records import fields_of, record_attr
 from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.phase_mark import machine_of
+from rabbet_lowering.module_state import machine_of
 
 
 @dataclass(frozen=True)

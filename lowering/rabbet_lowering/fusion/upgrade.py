@@ -10,7 +10,7 @@ from mlir import ir
 from rabbet_dialect import rabbet
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import apply_in_one_walk, pattern
-from rabbet_lowering.phase_mark import is_old_kernel
+from rabbet_lowering.module_state import is_old_kernel
 
 
 @register

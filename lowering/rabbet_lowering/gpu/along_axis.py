@@ -27,7 +27,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 _LONG = 32
 _MOST_THREADS = 512
-_THREADS_PER_PROCESSOR = 256
+_THREADS_PER_SM = 256
 _TYPICAL_LENGTH, _TYPICAL_COUNT = 512, 16
 
 
@@ -42,7 +42,7 @@ def _count(block: Block) -> int:
 
 def _spare_threads(block: Block) -> int:
     """How many the chip has for each row."""
-    return block.gpu.processors * _THREADS_PER_PROCESSOR // _count(block)
+    return block.gpu.sms * _THREADS_PER_SM // _count(block)
 
 
 @register

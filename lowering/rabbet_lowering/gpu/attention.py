@@ -20,7 +20,7 @@ from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Corner, Crew, Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Corner, ThreadGroup, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Epilogue
 from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
@@ -69,7 +69,7 @@ class AttentionTiles(GpuSchedule):
         heads = typical(product(of.query.shape[:2]), _TYPICAL_HEADS)
 
         def suits(tile: AttentionTiles) -> bool:
-            is_busy = tile.warps <= 2 or heads * -(-queries // tile.height) >= block.gpu.processors
+            is_busy = tile.warps <= 2 or heads * -(-queries // tile.height) >= block.gpu.sms
             is_filled = tile.height < max(2 * queries, 32) and tile.keys < max(2 * keys, 32)
             return is_busy and is_filled
 
@@ -163,7 +163,7 @@ class _Head:
         self, operand: Operand, outer: int, depth: int, corner: Callable[[Extent], Corner]
     ) -> Stream:
         layout = self._arithmetic.layout(outer, depth, operand.access.along_depth)
-        return Stream(operand, layout, self._head, corner, Crew.of(self._block))
+        return Stream(operand, layout, self._head, corner, ThreadGroup.of(self._block))
 
     def _bias_stream(self, tensor: Tensor) -> Stream:
         """A padding mask is the same for all queries, so its tile is one line."""

@@ -34,8 +34,8 @@ from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.schedule import Schedule
 from rabbet_lowering.kernel.tensor import Role
-from rabbet_lowering.phase_mark import allows_tf32
-from rabbet_lowering.phases import DEFAULT_GPU_ARCH
+from rabbet_lowering.module_state import allows_tf32
+from rabbet_lowering.settings import DEFAULT_GPU_ARCH
 from rabbet_runtime.extent import Extent
 
 _TILE_NAMES = dict.fromkeys(
@@ -84,7 +84,7 @@ class GpuBackend(Backend[Block]):
         machine = describe(arch or DEFAULT_GPU_ARCH)
         index_bits = index_bits_for(launches.kernels.values())
         return replace(
-            machine, processors=sms or machine.processors, index_bits=index_bits
+            machine, sms=sms or machine.sms, index_bits=index_bits
         ).to_attribute()
 
     def review(self, chosen: Mapping[str, Schedule[Block]]) -> None:

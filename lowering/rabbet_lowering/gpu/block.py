@@ -126,11 +126,11 @@ class Block(Emitter):
         gpu.barrier()
 
     def store_partial(
-        self, number: int, part: Extent, point: Index, value: Val, lanes: Lanes
+        self, number: int, piece: Extent, point: Index, value: Val, lanes: Lanes
     ) -> None:
-        """In the first launch of a split kernel, store one part's total for anchor `number`."""
+        """In the first launch of a split kernel, store one piece's total for anchor `number`."""
         partials = self.kernel.results[number]
-        self.memory.buffers[partials].store(flatten((part, *point), partials.shape), value, lanes)
+        self.memory.buffers[partials].store(flatten((piece, *point), partials.shape), value, lanes)
 
 
 @dataclass(frozen=True)

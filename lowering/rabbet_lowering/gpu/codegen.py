@@ -12,7 +12,7 @@ from mlir.passmanager import PassManager
 
 from rabbet_lowering.gpu.machine import Gpu
 from rabbet_lowering.passes import Pass, register
-from rabbet_lowering.phase_mark import (
+from rabbet_lowering.module_state import (
     check_target,
     code_modules,
     expect_target,

@@ -16,7 +16,7 @@ from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.hopper import multiply_by_warpgroups, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Crew, Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Threads, Stream, run_pipeline
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.shared_tiles import SharedTile
 from rabbet_lowering.gpu.tiling import Tile, Tiling, Unit
@@ -132,15 +132,15 @@ class WarpTiles(TiledProduct):
         of, tile = block.once(Product), self.as_tile(_element(block))
         counts = of.tile_counts(tile.rows, tile.columns, self.split_k)
         (number,) = block.launch([product(counts)], tile.warp_count * WARP)
-        batch, (part, down, across) = of.tile_at(number, counts)
+        batch, (piece, down, across) = of.tile_at(number, counts)
         top, left = down * tile.rows, across * tile.columns
         depth = tile.depth(of.arithmetic.element)
         steps = ceildiv(of.depth, depth * self.split_k)
 
         def stream(operand: Operand, first: Extent, extent: int) -> Stream:
             layout = of.arithmetic.layout(extent, depth, operand.access.along_depth)
-            crew, done = Crew.of(block), part * steps
-            return Stream(operand, layout, batch, lambda s: (first, (done + s) * depth), crew)
+            threads, done = ThreadGroup.of(block), piece * steps
+            return Stream(operand, layout, batch, lambda s: (first, (done + s) * depth), threads)
 
         lhs, rhs = stream(of.lhs, top, tile.rows), stream(of.rhs, left, tile.columns)
         mine = of.arithmetic.warp_tile(block, *tile.warp_shape, lhs.layout, rhs.layout)
@@ -152,6 +152,6 @@ class WarpTiles(TiledProduct):
 
         totals = run_pipeline(block, [lhs, rhs], steps, tile.stages, mine.zeros(), multiply)
         block.recycle_shared()
-        epilogue = of.epilogue(batch, part if self.split_k > 1 else None)
+        epilogue = of.epilogue(batch, piece if self.split_k > 1 else None)
         finish = epilogue.from_corner(top + row, left + column)
         mine.drain(totals, tile.warp_count, epilogue.width, finish)

@@ -21,7 +21,7 @@ from rabbet_lowering.gpu.block import all_of
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
-from rabbet_lowering.gpu.pipeline import Corner, Crew, Stream, is_wide_copy
+from rabbet_lowering.gpu.pipeline import Corner, ThreadGroup, Stream, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
 from rabbet_lowering.gpu.tensor_maps import Strided, TensorMap
@@ -48,18 +48,18 @@ def suits_warpgroups(of: Product) -> bool:
     return all(Strided.of(x) or is_wide_copy(x, of.arithmetic.element) for x in operands)
 
 
-def multiply_by_warpgroups(of: Product, tile: Tile, parts: int) -> None:
-    ring = _Ring(of, tile, parts)
+def multiply_by_warpgroups(of: Product, tile: Tile, split_k: int) -> None:
+    ring = _Ring(of, tile, split_k)
     branch(of.block.indices.less(of.block.warp, tile.warp_count), ring.consume, ring.produce)
 
 
 class _Ring:
-    def __init__(self, of: Product, tile: Tile, parts: int) -> None:
-        self._of, self._tile, self._parts = of, tile, parts
+    def __init__(self, of: Product, tile: Tile, split_k: int) -> None:
+        self._of, self._tile, self._split_k = of, tile, split_k
         self._block = block = of.block
         self._depth = tile.depth(of.arithmetic.element)
-        self._steps = ceildiv(of.depth, self._depth * parts)
-        self._counts = of.tile_counts(tile.rows, tile.columns, parts)
+        self._steps = ceildiv(of.depth, self._depth * split_k)
+        self._counts = of.tile_counts(tile.rows, tile.columns, split_k)
         threads = (tile.warp_count + _GROUP_WARPS) * WARP
         self._first, self._stride = block.launch_persistent(product(self._counts), threads)
 
@@ -101,15 +101,15 @@ class _Ring:
         block, tile = self._block, self._tile
         if tile.columns == _WIDEST:
             hopper.set_registers(self._registers[0], "decrease")
-        crew = Crew(_GROUP, block.remainder(block.thread, _GROUP))
-        is_leader = block.indices.less(crew.member, 1)
+        threads = ThreadGroup(_GROUP, block.remainder(block.thread, _GROUP))
+        is_leader = block.indices.less(threads.rank, 1)
         with (
             when(bool(self._gathered) or is_leader),
-            self._tiles() as (before, batch, (part, down, across)),
+            self._tiles() as (before, batch, (piece, down, across)),
             block.indices.loops([self._steps]) as nest,
         ):
             slot, phase = self._slot(before + nest.index[0])
-            k = (part * self._steps + nest.index[0]) * self._depth
+            k = (piece * self._steps + nest.index[0]) * self._depth
             corners = (down * tile.rows, k), (across * tile.columns, k)
             self._empty.wait(slot, phase - 1)
             if self._maps:
@@ -117,7 +117,7 @@ class _Ring:
                     self._copy_boxes(slot, batch, corners)
             if self._gathered:
                 for side in self._gathered:
-                    self._gather(side, slot, batch, corners[side], crew)
+                    self._gather(side, slot, batch, corners[side], threads)
                 self._full.arrive_after_copies(slot)
         if self._gathered:  # a thread must outlive its copies
             commit_copies()
@@ -130,20 +130,20 @@ class _Ring:
             tile = self._slots[side].slot(slot)
             tensor_map.copy(tile, batch, *corners[side], self._full.at(slot))
 
-    def _gather(self, side: int, slot: Extent, batch: Index, corner: Corner, crew: Crew) -> None:
+    def _gather(self, side: int, slot: Extent, batch: Index, corner: Corner, threads: ThreadGroup) -> None:
         operand, tile = (self._of.lhs, self._of.rhs)[side], self._slots[side].slot(slot)
-        Stream(operand, tile.layout, batch, lambda _: corner, crew).copy(tile, 0)
+        Stream(operand, tile.layout, batch, lambda _: corner, threads).copy(tile, 0)
 
     def consume(self) -> list[Val]:
         block, tile = self._block, self._tile
         if tile.columns == _WIDEST:
             hopper.set_registers(self._registers[1], "increase")
         mine = MmaTile.of(block, _WARP_ROWS, tile.columns)
-        with self._tiles() as (before, batch, (part, down, across)):
+        with self._tiles() as (before, batch, (piece, down, across)):
             totals = self._multiply(before, mine.zeros())
             # wgmma lists a thread's totals by eight columns, two from each of its two rows.
             rows = [totals[at + r : at + r + 2] for r in (0, 2) for at in range(0, len(totals), 4)]
-            epilogue = self._of.epilogue(batch, part if self._parts > 1 else None)
+            epilogue = self._of.epilogue(batch, piece if self._split_k > 1 else None)
             corner = down * tile.rows + block.warp * _WARP_ROWS, across * tile.columns
             finish = epilogue.from_corner(*corner)
             mine.drain([x for pair in rows for x in pair], tile.warp_count, epilogue.width, finish)

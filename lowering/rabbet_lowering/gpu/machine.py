@@ -8,7 +8,7 @@ from mlir import ir
 
 from rabbet_dialect.records import fields_of, record_attr
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.phase_mark import machine_of
+from rabbet_lowering.module_state import machine_of
 from rabbet_runtime.extent import Extent, evaluate, symbols
 
 WARP = 32
@@ -21,14 +21,14 @@ class Gpu:
 
     name: str
     ptx_version: int  # the oldest that has the architecture and all that we use of it
-    processors: int
+    sms: int
     shared_kib: int  # the most that a block can have
     float_rate: int  # float32 multiply-adds
     tensor_rate: int  # float16 multiply-adds by mma.sync, summed in float32
     index_bits: int = 32
 
     def to_attribute(self) -> ir.Attribute:
-        return record_attr("gpu", arch=self.name, sms=self.processors, index_bits=self.index_bits)
+        return record_attr("gpu", arch=self.name, sms=self.sms, index_bits=self.index_bits)
 
     @staticmethod
     def of(module: ir.Module) -> Gpu:
@@ -37,7 +37,7 @@ class Gpu:
         assert attribute is not None
         fields = fields_of(attribute)
         return replace(
-            describe(fields["arch"]), processors=fields["sms"], index_bits=fields["index_bits"]
+            describe(fields["arch"]), sms=fields["sms"], index_bits=fields["index_bits"]
         )
 
     @property

@@ -32,15 +32,15 @@ Corner: TypeAlias = tuple[Extent, Extent]
 """The (outer, depth) of a tile's first element in its operand."""
 
 
-class Crew(NamedTuple):
-    """Some threads, and this one's number among them."""
+class ThreadGroup(NamedTuple):
+    """Some threads, and this one's rank among them."""
 
     size: int
-    member: Extent
+    rank: Extent
 
     @staticmethod
-    def of(block: Block) -> Crew:
-        return Crew(block.threads, block.thread)
+    def of(block: Block) -> ThreadGroup:
+        return ThreadGroup(block.threads, block.thread)
 
 
 def is_wide_copy(operand: Operand, element: str) -> bool:
@@ -58,13 +58,13 @@ def is_asynchronous(operand: Operand, element: str) -> bool:
 
 @dataclass(frozen=True)
 class Stream:
-    """The tiles of one matrix of an operand, by step. A crew of threads shares each copy."""
+    """The tiles of one matrix of an operand, by step. A group of threads shares each copy."""
 
     operand: Operand
     layout: TileLayout
     batch: Index
     corner: Callable[[Extent], Corner]
-    crew: Crew
+    threads: ThreadGroup
 
     @property
     def is_asynchronous(self) -> bool:
@@ -98,7 +98,7 @@ class Stream:
     @cached_property
     def _copies(self) -> int:
         """For each thread."""
-        return -(-self.layout.size // (self._lanes.width * self.crew.size))
+        return -(-self.layout.size // (self._lanes.width * self.threads.size))
 
     @cached_property
     def _held(self) -> int:
@@ -109,7 +109,7 @@ class Stream:
 
     def _position(self, copy: Extent) -> Extent:
         """Threads take vectors in the order in which they are stored."""
-        return copy * self.crew.size + self.crew.member
+        return copy * self.threads.size + self.threads.rank
 
     def _for_each(self, visit: Callable[[Extent], None]) -> None:
         if self.is_asynchronous and self._copies <= _UNROLLED_COPIES:

@@ -133,9 +133,9 @@ def _innermost(shape: Shape) -> int:
 
 
 def one_thread_each(block: Block, items: Extent) -> Extent:
-    """Launch at least `items` threads, in smaller blocks if that reaches more processors."""
-    per_processor = typical(items, _THREADS * block.gpu.processors) // block.gpu.processors
-    threads = _THREADS if per_processor >= _THREADS else 2 * WARP
+    """Launch at least `items` threads, in smaller blocks if that reaches more SMs."""
+    per_sm = typical(items, _THREADS * block.gpu.sms) // block.gpu.sms
+    threads = _THREADS if per_sm >= _THREADS else 2 * WARP
     (number,) = block.launch([ceildiv(items, threads)], threads)
     return number * threads + block.thread
 

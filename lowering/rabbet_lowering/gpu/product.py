@@ -37,21 +37,21 @@ class Product:
     def point(self, batch: Index, row: Extent, column: Extent) -> Index:
         return self._of.point(batch, *((column, row) if self._is_turned else (row, column)))
 
-    def tile_counts(self, rows: int, columns: int, parts: int) -> tuple[Extent, ...]:
-        """A shape with one element for each tile of the result and part of the depth."""
+    def tile_counts(self, rows: int, columns: int, split_k: int) -> tuple[Extent, ...]:
+        """A shape with one element for each tile of the result and piece of the depth."""
         down, across = ceildiv(self.rows, rows), ceildiv(self.columns, columns)
         together = _ROWS_TOGETHER if down % _ROWS_TOGETHER == 0 else 1
-        return *self.batch, parts, down // together, across, together
+        return *self.batch, split_k, down // together, across, together
 
     def tile_at(self, number: Extent, counts: tuple[Extent, ...]) -> tuple[Index, Index]:
-        """A tile's batch, and its (part, position down, position across)."""
-        *batch, part, group, across, down = self.block.digits(number, counts)
-        return tuple(batch), (part, group * counts[-1] + down, across)
+        """A tile's batch, and its (piece, position down, position across)."""
+        *batch, piece, group, across, down = self.block.digits(number, counts)
+        return tuple(batch), (piece, group * counts[-1] + down, across)
 
-    def epilogue(self, batch: Index, part: Extent | None) -> Epilogue:
-        """What stores one matrix of the result, or of a part's totals."""
+    def epilogue(self, batch: Index, piece: Extent | None) -> Epilogue:
+        """What stores one matrix of the result, or of a piece's totals."""
         return Epilogue(
-            self.block, self.rows, self.columns, lambda *at: self.point(batch, *at), part
+            self.block, self.rows, self.columns, lambda *at: self.point(batch, *at), piece
         )
 
     def _operand(self, side: int, packed: Packed | None = None) -> Operand:
@@ -95,9 +95,9 @@ class Epilogue:
         rows: Extent,
         columns: Extent,
         point: Callable[[Extent, Extent], Index],
-        part: Extent | None = None,
+        piece: Extent | None = None,
     ) -> None:
-        self._block, self._shape, self._point, self._part = block, (rows, columns), point, part
+        self._block, self._shape, self._point, self._piece = block, (rows, columns), point, piece
         self.width = min(VECTOR_BYTES // element_bytes(block.kernel.results[0].element), 8)
         while self.width > 1 and not self._is_contiguous():
             self.width //= 2
@@ -122,11 +122,11 @@ class Epilogue:
             with when(block.inside((top + row, left + column), self._shape)):
                 vector = named((left + column) // lanes.width, columns // lanes.width)
                 point = self._point(named(top + row, rows), vector * lanes.width + lanes.lane)
-                if self._part is None:
+                if self._piece is None:
                     known = {anchor: block.reader().convert(values, anchor.element)}
                     block.store(block.reader(lanes, known), point)
                 else:
-                    block.store_partial(0, self._part, point, values, lanes)
+                    block.store_partial(0, self._piece, point, values, lanes)
 
         return finish
 

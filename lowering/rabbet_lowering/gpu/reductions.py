@@ -27,7 +27,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 _THREADS = 128  # unless one group is larger
 _LARGEST_GROUP = 512
-_THREADS_PER_PROCESSOR = 512  # enough to keep memory busy
+_THREADS_PER_SM = 512  # enough to keep memory busy
 _KEPT_VECTORS, _KEPT_ELEMENTS = 8, 32
 _STEPS_WORTH_A_LAUNCH = 32
 _SHORT_WINDOW = 64
@@ -73,7 +73,7 @@ class GroupReduction(GpuSchedule):
             groups = points // width
             members = _members_across(block, groups, length)
 
-        wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // (groups * members)
+        wanted = block.gpu.sms * _THREADS_PER_SM // (groups * members)
         steps = length // members
         split_k = max(1, min(wanted, steps // 8)) if steps >= _STEPS_WORTH_A_LAUNCH else 1
         return [cls(along, width, members, split_k if can_split(kernel, split_k) else 1)]
@@ -123,7 +123,7 @@ def _members_along(block: Block, groups: int, vectors: int, width: int) -> int:
     members = min(power_of_two_above(vectors), WARP)
     while members < _LARGEST_GROUP and vectors > 2 * members:
         fits = vectors <= members * _kept_vectors(width) or len(block.kernel.stages) == 1
-        if fits and groups * members >= block.gpu.processors * _THREADS:
+        if fits and groups * members >= block.gpu.sms * _THREADS:
             break
         members *= 2
     return members
@@ -132,7 +132,7 @@ def _members_along(block: Block, groups: int, vectors: int, width: int) -> int:
 def _members_across(block: Block, groups: int, length: int) -> int:
     """As many as fill the chip, while eight groups to a block still read whole sectors."""
     most = 2 * _THREADS // min(power_of_two_above(groups), 8)
-    wanted = block.gpu.processors * _THREADS_PER_PROCESSOR // max(groups, 1)
+    wanted = block.gpu.sms * _THREADS_PER_SM // max(groups, 1)
     return min(most, power_of_two_above(min(wanted, length // 4)))
 
 

@@ -1,6 +1,6 @@
 """A reduction in two launches, for when its result has too few points to occupy the chip.
 
-The first launch computes each part's totals. The second combines them, always in the same order,
+The first launch computes each piece's totals. The second combines them, always in the same order,
 and runs the epilogue. With no atomics, the result has the same bits every time.
 """
 
@@ -18,22 +18,22 @@ from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.tensor import Tensor
 
 
-def can_split(kernel: Kernel, parts: int) -> bool:
-    """A split needs memory for each part's totals, so only a result of fixed size has one."""
+def can_split(kernel: Kernel, split_k: int) -> bool:
+    """A split needs memory for each piece's totals, so only a result of fixed size has one."""
     size, is_one_pass = kernel.anchor.size, len(kernel.stages) == 1 and not kernel.row_results
-    return parts == 1 or (is_one_pass and isinstance(size, int) and parts * size <= LIMIT)
+    return split_k == 1 or (is_one_pass and isinstance(size, int) and split_k * size <= LIMIT)
 
 
-def split(launches: Launches, kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
+def split(launches: Launches, kernel: Kernel, split_k: int) -> tuple[Kernel, Kernel]:
     """Replace each launch of `kernel` by launches of two. The second is a copy, to be erased.
 
-    The first one's results, and the second one's last arguments, are [parts, ...] for each anchor.
+    The first one's results, and the second one's last arguments, are [pieces, ...] for each anchor.
     """
     function = kernel.function.clone(ir.InsertionPoint(kernel.function)).operation
     function.attributes["sym_name"] = ir.StringAttr.get(f"{kernel.name}_totals")
     for anchor in kernel.anchors:
         element = ir.RankedTensorType(anchor.value.type).element_type
-        type_ = tensor_type((parts, *anchor.shape), element)
+        type_ = tensor_type((split_k, *anchor.shape), element)
         function.regions[0].blocks[0].add_argument(type_, function.location)
 
     first, second = copy(kernel), Kernel(function)

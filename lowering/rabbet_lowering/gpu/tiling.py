@@ -130,27 +130,27 @@ class Workload:
     depth: int
     loads_vectors: tuple[bool, bool]  # of the left operand, and of the right
 
-    def cycles(self, tile: Tile, parts: int, costs: Costs = COSTS) -> float:
-        blocks, processors = self.blocks(tile, parts), self.gpu.processors
-        turns = _ceil(blocks, processors)
+    def cycles(self, tile: Tile, split_k: int, costs: Costs = COSTS) -> float:
+        blocks, sms = self.blocks(tile, split_k), self.gpu.sms
+        turns = _ceil(blocks, sms)
         together = min(turns, self._resident(tile))
-        rate = min(costs.global_rate * max(processors / blocks, 1), costs.lone_global_rate)
+        rate = min(costs.global_rate * max(sms / blocks, 1), costs.lone_global_rate)
         busy = self._step_cycles(tile, together, rate, costs) * together
         step = max(busy, costs.load_cycles / (tile.stages - 1))
         stored = together * tile.rows * tile.columns * element_bytes(self.element)
-        each = costs.load_cycles + self.steps(tile, parts) * step + stored / costs.global_rate
-        if parts == 1:
+        each = costs.load_cycles + self.steps(tile, split_k) * step + stored / costs.global_rate
+        if split_k == 1:
             return turns / together * each
-        partials = parts * self.batch * self.rows * self.columns * element_bytes(self.total)
-        combining = 2 * partials / (costs.global_rate * processors)
+        partials = split_k * self.batch * self.rows * self.columns * element_bytes(self.total)
+        combining = 2 * partials / (costs.global_rate * sms)
         return turns / together * each + costs.launch_cycles + combining
 
-    def blocks(self, tile: Tile, parts: int) -> int:
+    def blocks(self, tile: Tile, split_k: int) -> int:
         tiles = _ceil(self.rows, tile.rows) * _ceil(self.columns, tile.columns)
-        return self.batch * tiles * parts
+        return self.batch * tiles * split_k
 
-    def steps(self, tile: Tile, parts: int) -> int:
-        return _ceil(self.depth, tile.depth(self.element) * parts)
+    def steps(self, tile: Tile, split_k: int) -> int:
+        return _ceil(self.depth, tile.depth(self.element) * split_k)
 
     def _resident(self, tile: Tile) -> int:
         """How many blocks a processor runs at once."""
@@ -244,15 +244,15 @@ class Tiling:
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
         return tile if tile.ring_bytes(self._element) <= self._gpu.portable_shared_bytes else None
 
-    def splits(self, tile: Tile, parts: int) -> bool:
-        is_small = self.workload.blocks(tile, parts) <= 2 * self._gpu.processors
-        is_deep = self.workload.steps(tile, parts) >= 2
-        return parts == 1 or (is_small and is_deep and can_split(self._of.block.kernel, parts))
+    def splits(self, tile: Tile, split_k: int) -> bool:
+        is_small = self.workload.blocks(tile, split_k) <= 2 * self._gpu.sms
+        is_deep = self.workload.steps(tile, split_k) >= 2
+        return split_k == 1 or (is_small and is_deep and can_split(self._of.block.kernel, split_k))
 
-    def is_wasteful(self, tile: Tile, parts: int) -> bool:
+    def is_wasteful(self, tile: Tile, split_k: int) -> bool:
         work = self.workload
         operands = self._size * (1 / tile.rows + 1 / tile.columns)
-        epilogue = (2 + (parts if parts > 1 else 0)) * self._total_size / work.depth
+        epilogue = (2 + (split_k if split_k > 1 else 0)) * self._total_size / work.depth
         return min(work.rows, work.columns, work.depth // 4) >= 64 and (
             operands + epilogue >= _MOST_TRAFFIC * max(self._size / 4, 1)
         )

@@ -16,7 +16,7 @@ from rabbet_dialect.module import entry_function, input_names, output_names
 from rabbet_dialect.records import fields_of
 from rabbet_dialect.types import attribute_values, dtype_name, shape_of, tensor_in
 from rabbet_lowering.kernel.packed_layout import Packing
-from rabbet_lowering.phase_mark import kernels_of
+from rabbet_lowering.module_state import kernels_of
 from rabbet_lowering.plan.dataflow import check_dataflow, naming_inputs
 from rabbet_lowering.plan.slots import slot_for
 from rabbet_lowering.plan.weights import Weight, store_weights

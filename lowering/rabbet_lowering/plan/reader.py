@@ -11,7 +11,7 @@ from mlir import ir
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import dtype_name, shape_of
-from rabbet_lowering.phase_mark import kernels_of
+from rabbet_lowering.module_state import kernels_of
 from rabbet_lowering.plan.draft import (
     Draft,
     DraftBranch,

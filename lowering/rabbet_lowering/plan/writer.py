@@ -13,7 +13,7 @@ from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import buffer_type
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.passes import Pass, register
-from rabbet_lowering.phase_mark import is_planned, kernels_of, mark_phase
+from rabbet_lowering.module_state import is_planned, kernels_of, mark_phase
 from rabbet_lowering.plan.draft import (
     Draft,
     DraftBranch,

@@ -26,7 +26,7 @@ from rabbet_runtime.model import executor_of
 if TYPE_CHECKING:
     from mlir import ir
 
-    from rabbet_lowering.phases import Settings
+    from rabbet_lowering.settings import Settings
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
 _TITLES = {"kernel": "Kernels, in order", "output": "Outputs, against the graph as it was given"}
@@ -130,7 +130,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
 def _open_graph(
     builder: Builder, path: Path, variant: Variant
 ) -> tuple[ir.Module, Settings] | Obstacle:
-    from rabbet_lowering.phase_mark import phase_of
+    from rabbet_lowering.module_state import phase_of
 
     opened = builder.open(variant)
     if not isinstance(opened, Obstacle) and (phase := phase_of(opened[0])) is not None:
@@ -174,7 +174,7 @@ def _compare_kernels(
 ) -> list[_Finding]:
     from rabbet_dialect import reference
     from rabbet_lowering import compiler
-    from rabbet_lowering.fusion.probes import probe
+    from rabbet_lowering.probes import probe
     from rabbet_lowering.plan import source_labels
 
     probed = probe(module, settings)

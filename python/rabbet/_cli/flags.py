@@ -13,7 +13,7 @@ from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import check_dimensions, identify
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.phases import PRECISIONS
+from rabbet_lowering.settings import PRECISIONS
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
 

@@ -13,7 +13,7 @@ from rabbet_dialect.constants import is_resource, to_array
 from rabbet_dialect.diagnostics import as_verify_error, origin_of
 from rabbet_dialect.module import check_program
 from rabbet_dialect.text import screen
-from rabbet_lowering.phase_mark import phase_of
+from rabbet_lowering.module_state import phase_of
 from rabbet_runtime.errors import ModelError
 
 PRINTED_WEIGHT_BYTES = 4 << 20

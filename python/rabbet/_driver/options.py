@@ -10,14 +10,8 @@ from numbers import Integral
 from typing import Literal, TypeAlias, TypedDict
 
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_lowering.phases import (
-    DEFAULT_GPU_ARCH,
-    GPU_ARCHS,
-    PHASES,
-    PRECISIONS,
-    Settings,
-    target_for,
-)
+from rabbet_lowering.phases import PHASES
+from rabbet_lowering.settings import DEFAULT_GPU_ARCH, GPU_ARCHS, PRECISIONS, Settings, target_for
 from rabbet_runtime.errors import DeviceError
 
 Device: TypeAlias = int | Literal["sim"] | None

@@ -10,7 +10,7 @@ from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 from rabbet_runtime.program import Program
 
 if TYPE_CHECKING:

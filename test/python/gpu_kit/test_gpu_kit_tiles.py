@@ -40,7 +40,7 @@ def made_up_shapes(module, noise, precision=""):
     cases = [case for case in module("cases").SWEPT.values() if precision in case.precision]
     rows = {case.name: sweep.describe(sweep.scheduled(case, "sm_90a")) for case in cases}
     for row in rows.values():
-        gpu = dataclasses.replace(describe("sm_90a"), processors=SM_COUNT)
+        gpu = dataclasses.replace(describe("sm_90a"), sms=SM_COUNT)
         workload = Workload(**row["workload"] | {"gpu": gpu, "unit": Unit(row["workload"]["unit"])})
         for each in row["candidates"].values():
             cycles = workload.cycles(Tile(**each["tile"]), each["split_k"], TRUTH) + OVERHEAD

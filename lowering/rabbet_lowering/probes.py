@@ -15,7 +15,7 @@ from rabbet_lowering import compiler, pipeline
 from rabbet_lowering.fusion.grouping import Group, Grouping
 from rabbet_lowering.kernel.tensor import TensorGraph
 from rabbet_lowering.linalg import ConvertToLinalg
-from rabbet_lowering.phases import Settings
+from rabbet_lowering.settings import Settings
 
 
 @dataclass(frozen=True)
