@@ -19,8 +19,8 @@ from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES, Unit
-from rabbet_lowering.settings import Settings
 from rabbet_lowering.scheduling import ChooseSchedules
+from rabbet_lowering.settings import Settings
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.program import Program
 from rabbet_runtime.sim import SimulatedDriver

@@ -14,7 +14,6 @@ from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.fusion import UpgradeKernels
 from rabbet_lowering.graph import InlineCalls, SetPrecision
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import (
     allows_tf32,
     check_target,
@@ -23,10 +22,11 @@ from rabbet_lowering.module_state import (
     phase_of,
     target_of,
 )
+from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PHASES, TEXT_PHASES
-from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
 from rabbet_lowering.plan import PlanBuffers, build_program
 from rabbet_lowering.scheduling import ChooseSchedules, EmitSchedules
+from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
 from rabbet_runtime.program import Program
 
 

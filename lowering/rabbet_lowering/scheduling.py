@@ -16,9 +16,9 @@ from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
 from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.packing import is_table
 from rabbet_lowering.kernel.schedule import Schedule, choose, registered
+from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
-from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
 from rabbet_lowering.settings import TARGETS, target_for
 
 _MOST = 1024

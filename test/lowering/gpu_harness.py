@@ -13,8 +13,8 @@ import numpy as np
 import rabbet
 from rabbet._cli import ptxas
 from rabbet_lowering import compiler, pipeline
-from rabbet_lowering.settings import Settings
 from rabbet_lowering.scheduling import ChooseSchedules
+from rabbet_lowering.settings import Settings
 from rabbet_runtime.cuda.executor import CudaExecutor
 from rabbet_runtime.sim import SimulatedDriver
 

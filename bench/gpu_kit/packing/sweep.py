@@ -10,8 +10,8 @@ from rabbet_lowering.gpu import GpuBackend
 from rabbet_lowering.gpu.contraction import WarpgroupTiles, WarpTiles
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.launches import Launches
-from rabbet_lowering.settings import Settings
 from rabbet_lowering.scheduling import ChooseSchedules
+from rabbet_lowering.settings import Settings
 
 SPLITS = (2, 3, 4, 6, 8, 16)
 

@@ -14,8 +14,8 @@ from mlir.passmanager import PassManager
 from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.scalar import ir_type
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import code_modules, expect_target, mark_phase
+from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.program import CpuCode
 
 _CONVERSION = """builtin.module(

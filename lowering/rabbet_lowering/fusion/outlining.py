@@ -11,8 +11,8 @@ from rabbet_dialect import rabbet
 from rabbet_dialect.module import entry_function
 from rabbet_lowering.fusion.grouping import Group, Grouping
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import mark_phase
+from rabbet_lowering.passes import Pass, register
 
 
 @register

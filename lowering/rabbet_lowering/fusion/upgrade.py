@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from mlir import ir
 
 from rabbet_dialect import rabbet
+from rabbet_lowering.module_state import is_old_kernel
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import apply_in_one_walk, pattern
-from rabbet_lowering.module_state import is_old_kernel
 
 
 @register

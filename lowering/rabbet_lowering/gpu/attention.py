@@ -20,7 +20,7 @@ from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Corner, ThreadGroup, Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Corner, Stream, ThreadGroup, run_pipeline
 from rabbet_lowering.gpu.product import Epilogue
 from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp

@@ -83,9 +83,7 @@ class GpuBackend(Backend[Block]):
     def describe(launches: Launches, arch: str | None, sms: int | None) -> ir.Attribute:
         machine = describe(arch or DEFAULT_GPU_ARCH)
         index_bits = index_bits_for(launches.kernels.values())
-        return replace(
-            machine, sms=sms or machine.sms, index_bits=index_bits
-        ).to_attribute()
+        return replace(machine, sms=sms or machine.sms, index_bits=index_bits).to_attribute()
 
     def review(self, chosen: Mapping[str, Schedule[Block]]) -> None:
         tile, split_k = self._target.tile, self._target.split_k

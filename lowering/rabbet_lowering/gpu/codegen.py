@@ -11,7 +11,6 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from rabbet_lowering.gpu.machine import Gpu
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import (
     check_target,
     code_modules,
@@ -19,6 +18,7 @@ from rabbet_lowering.module_state import (
     kernels_of,
     mark_phase,
 )
+from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.program import CudaCode
 

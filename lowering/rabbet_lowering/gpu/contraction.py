@@ -16,7 +16,7 @@ from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.hopper import multiply_by_warpgroups, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
-from rabbet_lowering.gpu.pipeline import Threads, Stream, run_pipeline
+from rabbet_lowering.gpu.pipeline import Stream, ThreadGroup, run_pipeline
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.shared_tiles import SharedTile
 from rabbet_lowering.gpu.tiling import Tile, Tiling, Unit

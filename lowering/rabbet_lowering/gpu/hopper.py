@@ -21,7 +21,7 @@ from rabbet_lowering.gpu.block import all_of
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
-from rabbet_lowering.gpu.pipeline import Corner, ThreadGroup, Stream, is_wide_copy
+from rabbet_lowering.gpu.pipeline import Corner, Stream, ThreadGroup, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
 from rabbet_lowering.gpu.tensor_maps import Strided, TensorMap
@@ -130,7 +130,9 @@ class _Ring:
             tile = self._slots[side].slot(slot)
             tensor_map.copy(tile, batch, *corners[side], self._full.at(slot))
 
-    def _gather(self, side: int, slot: Extent, batch: Index, corner: Corner, threads: ThreadGroup) -> None:
+    def _gather(
+        self, side: int, slot: Extent, batch: Index, corner: Corner, threads: ThreadGroup
+    ) -> None:
         operand, tile = (self._of.lhs, self._of.rhs)[side], self._slots[side].slot(slot)
         Stream(operand, tile.layout, batch, lambda _: corner, threads).copy(tile, 0)
 

@@ -36,9 +36,7 @@ class Gpu:
         attribute = machine_of(module)
         assert attribute is not None
         fields = fields_of(attribute)
-        return replace(
-            describe(fields["arch"]), sms=fields["sms"], index_bits=fields["index_bits"]
-        )
+        return replace(describe(fields["arch"]), sms=fields["sms"], index_bits=fields["index_bits"])
 
     @property
     def generation(self) -> int:

@@ -19,8 +19,8 @@ from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import allows_tf32
+from rabbet_lowering.passes import Pass, register
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16"]
 

@@ -15,9 +15,9 @@ from rabbet_lowering.graph.traversal import blocks_of
 from rabbet_lowering.linalg import elementwise, lookups, reductions, rows  # noqa: F401 (patterns)
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
+from rabbet_lowering.module_state import mark_phase, phase_of
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
-from rabbet_lowering.module_state import mark_phase, phase_of
 
 
 @register

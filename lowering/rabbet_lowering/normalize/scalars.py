@@ -1,7 +1,7 @@
 """Every op of `arith` and `math`, in those that both targets compute.
 
-Halves are only stored, never computed in. No op traps or gives poison, whatever its operands: masked
-lanes compute on junk, and LLVM may drop the store, or the clamp, of a poison value.
+Halves are only stored, never computed in. No op traps or gives poison, whatever its operands:
+masked lanes compute on junk, and LLVM may drop the store, or the clamp, of a poison value.
 """
 
 from __future__ import annotations

@@ -12,8 +12,8 @@ from rabbet_dialect import rabbet
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import buffer_type
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.module_state import is_planned, kernels_of, mark_phase
+from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.plan.draft import (
     Draft,
     DraftBranch,

@@ -174,8 +174,8 @@ def _compare_kernels(
 ) -> list[_Finding]:
     from rabbet_dialect import reference
     from rabbet_lowering import compiler
-    from rabbet_lowering.probes import probe
     from rabbet_lowering.plan import source_labels
+    from rabbet_lowering.probes import probe
 
     probed = probe(module, settings)
     program = compiler.build(probed.linalg, settings.past_the_graph)

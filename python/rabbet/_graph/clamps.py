@@ -87,7 +87,7 @@ def unclamped(graph: GraphState, value: Any, atoms: Collection[Minimum]) -> Any:
         return substitute(value, sizes)
     shape, rank = [substitute(extent, sizes) for extent in value.shape], value.ndim
     whole = {"starts": [0] * rank, "sizes": shape, "strides": [1] * rank}
-    op = rabbet.SliceOp(value._value, **whole)  # type: ignore[no-untyped-call]
+    op = rabbet.SliceOp(value._value, **whole)
     graph._scope.uncommitted.append(op.operation)
     return Tensor(value.graph, graph._scope, op.result)
 

@@ -75,7 +75,7 @@ class Graph(GraphState):
         input_type = tensor_type(extents, element_type(name_of(as_dtype(dtype))))
         argument = self._block.add_argument(input_type, ir.Location.current)
         try:  # the dialect checks a type when an op reads it
-            rabbet.ReshapeOp(argument, shape=extents).erase()  # type: ignore[no-untyped-call]
+            rabbet.ReshapeOp(argument, shape=extents).erase()
         except BaseException:
             self._block.erase_argument(len(self._inputs))
             raise
