@@ -145,7 +145,7 @@ func.func @carried_dtype_changes(%p: tensor<i1>, %a: tensor<2xf32>, %b: tensor<2
 // -----
 
 func.func @yield_from_function() {
-  // expected-error @+1 {{expects parent op to be one of 'rabbet.cond, rabbet.while_loop'}}
+  // expected-error @+1 {{expects parent op to be one of 'rabbet.cond, rabbet.while_loop, rabbet.kernel'}}
   rabbet.yield
 }
 

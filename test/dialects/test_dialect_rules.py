@@ -106,7 +106,7 @@ def random_attribute(random, kind):
 def test_inference_survives_any_operands_and_attributes(context):
     """An abort would end the test run. Whatever is built must also verify."""
     random = Random(0)
-    page = (ROOT / "docs/ops.md").read_text()
+    page, _ = (ROOT / "docs/ops.md").read_text().split("## Targets and schedules")
     signatures = re.findall(r"`(rabbet\.\w+)\((.*?)\)(?: {(.*)})?", page)
     function, block = arguments_of(*TYPES)
     built = set()

@@ -2,14 +2,15 @@
 
 import itertools
 import platform
+import re
 
 import numpy as np
 import pytest
-from rabbet_lowering.cpu.toom_cook import FILTERINGS
 
 import rabbet
 from rabbet import ops
-from rabbet_lowering.cpu import describe, schedule
+from rabbet_lowering.cpu import describe
+from rabbet_lowering.kernel.toom_cook import FILTERINGS
 
 RNG = np.random.default_rng(0)
 
@@ -168,15 +169,16 @@ def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
         assert_close(model(x), convolve(x, weight, stride, groups))
 
 
-@pytest.mark.parametrize("filtering", FILTERINGS, ids=lambda f: f"F({f.outputs},3)")
-def test_winograd_is_accurate_and_keeps_nan_and_infinity_in_place(filtering, monkeypatch):
-    monkeypatch.setattr(schedule, "best_filtering", lambda task: filtering)
-    weight = normal(40, 32, 3, 3)
+@pytest.mark.parametrize("outputs", FILTERINGS)
+def test_winograd_is_accurate_and_keeps_nan_and_infinity_in_place(outputs):
+    weight, graph = normal(40, 32, 3, 3), rabbet.Graph("winograd")
+    x = graph.input("x", ("n", 32, "h", "w"))
+    graph.output("y", ops.conv(x, graph.constant(weight), padding=1))
+    text = rabbet.lower(graph, to="scheduled", target="cpu")
+    text, edits = re.subn(r"(winograd = |winograd<outputs = )[24]", rf"\g<1>{outputs}", text)
+    assert edits == 2
 
-    def layer(x):
-        return ops.conv(x, x.graph.constant(weight), padding=1)
-
-    model = compiled(layer, ("n", 32, "h", "w"), cache=False)
+    model = rabbet.compile(text.encode())
     for shape in [(1, 32, 1, 2), (3, 32, 9, 22), (1, 32, 24, 24)]:
         x = normal(*shape)
         assert_close(model(x), convolve(x, weight, 1, 1))
@@ -199,7 +201,7 @@ def test_winograd_is_only_for_plain_3x3_filters(weight, options, chosen):
     graph = rabbet.Graph("convolution")
     x = graph.input("x", (1, 64, 32, 32), "float32")
     graph.output("y", ops.conv(x, graph.constant(normal(*weight)), **options))
-    assert ("transform = " in rabbet.lower(graph, to="vector", arch="x86-64-v3")) == chosen
+    assert ("#rabbet.winograd" in rabbet.lower(graph, to="scheduled", arch="x86-64-v3")) == chosen
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -10,7 +10,7 @@ import pytest
 import rabbet
 from rabbet import ops
 from rabbet_lowering import compiler
-from rabbet_lowering.cpu import describe, libllvm, schedule
+from rabbet_lowering.cpu import backend, describe, libllvm
 from rabbet_lowering.settings import Settings
 from rabbet_runtime.program import ITEM_SIZES
 
@@ -39,7 +39,7 @@ def assert_right(got):
 def test_another_cpus_tiles_on_this_one(arch, monkeypatch):
     foreign = describe(arch)
     shape = {"vector_bytes": foreign.vector_bytes, "vector_registers": foreign.vector_registers}
-    monkeypatch.setattr(schedule, "describe", lambda _: dataclasses.replace(describe(), **shape))
+    monkeypatch.setattr(backend, "describe", lambda _: dataclasses.replace(describe(), **shape))
     assert_right(rabbet.compile(network(), target="cpu", cache=False)(IMAGE))
 
 

@@ -226,8 +226,9 @@ def test_a_large_layer_uses_the_tensor_cores(m, n, k, arch, instruction, tmp_pat
     assert f" {instruction}." in subprocess.check_output([ptxas.find("nvdisasm"), cubin], text=True)
     if m == 4096:
         (schedule,) = kernel.schedules
-        sizes = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", schedule)}
-        assert min(sizes["rows"], sizes["columns"]) >= 128 and sizes["stages"] >= 3
+        found = re.search(r"tile = \[(\d+), (\d+).*stages = (\d+)", schedule)
+        rows, columns, stages = map(int, found.groups())
+        assert min(rows, columns) >= 128 and stages >= 3
 
 
 @pytest.mark.parametrize(("n", "k"), [(384, 384), (384, 1536)])

@@ -4,12 +4,13 @@ Sizes, layouts, dtypes, tiles and architectures are all drawn, and some extents 
 """
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 from gpu_harness import Compiled, assert_close, sample
 
-from rabbet import ops
+from rabbet import OptionError, ops
 from rabbet._graph import primitives
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.tiling import TILES
@@ -142,21 +143,25 @@ def check(kind, seed):
     def kernel(*operands):
         return epilogue(function(*(view(x) for view, x in zip(case.views, operands, strict=True))))
 
-    tiles = ATTENTION_TILES if kind is attention else sum(TILES.values(), ())
-    compiled = Compiled(
-        kernel,
-        *case.operands,
-        dtype=case.dtype,
-        arch=case.pick(("sm_75", "sm_80", "sm_86", "sm_90a", "sm_90a")),
-        tile=case.pick(tiles).name if case.chance(0.5) else None,
-        split_k=case.pick((None, None, None, 2, 3)),
-        cores=case.pick((None, 1, 3)),
-    )
+    tiles = [tile.name for each in TILES.values() for tile in each]
+    if kind is attention:
+        tiles = [tile.tile_name for tile in ATTENTION_TILES]
+    arch = case.pick(("sm_75", "sm_80", "sm_86", "sm_90a", "sm_90a"))
+    tile = case.pick(tiles) if case.chance(0.5) else None
+    options = {"split_k": case.pick((None, None, None, 2, 3)), "cores": case.pick((None, 1, 3))}
+    build = partial(Compiled, kernel, *case.operands, dtype=case.dtype, arch=arch, **options)
+    try:
+        compiled = build(tile=tile)
+    except OptionError as error:
+        assert f"the tile {tile} suits no kernel" in str(error)
+        compiled = build()
     names = [spec.name for spec in compiled.program.inputs]
     expected = compiled.graph.evaluate(dict(zip(names, case.inputs, strict=True)))["y0"]
     assert_close(compiled(*case.inputs), expected, case.dtype)
     return compiled
 
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* does not suit every kernel")
 
 KINDS = (matmul, conv, attention, rows)
 

@@ -150,8 +150,8 @@ def test_text_cannot_go_back_or_change_its_shapes():
         rabbet.lower(text, to="linalg")
     with pytest.raises(rabbet.OptionError, match="settled"):
         rabbet.compile(text, shapes={"batch": 1})
-    with pytest.raises(rabbet.ModelError, match="resumes at rabbet, linalg, kernels"):
-        rabbet.compile(rabbet.lower(graph(), to="llvm").encode())
+    with pytest.raises(rabbet.OptionError, match=r"scheduled for .*, not sm_80"):
+        rabbet.compile(rabbet.lower(graph(), to="llvm").encode(), arch="sm_80")
 
 
 @pytest.mark.parametrize(
@@ -210,9 +210,9 @@ def test_a_bad_phase_is_explained():
             r"matmul\.contracting-dims(.|\n)*m\.mlir:2:",
         ),
         (
-            "func.func @f(%x: tensor<2xf32>) { %0 = arith.negf %x : tensor<2xf32>  return }",
+            "func.func @f(%x: tensor<2xf32>) { %0 = memref.alloc() : memref<2xf32>  return }",
             rabbet.UnsupportedError,
-            "arith.negf",
+            "memref.alloc",
         ),
     ],
     ids=["empty", "syntax", "deep", "return", "rule", "foreign"],

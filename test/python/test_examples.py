@@ -26,7 +26,7 @@ def test_the_demo_agrees_on_both_targets():
 
 
 def test_the_custom_pass_changes_the_result():
-    assert "[9.e+00 1.e+04]" in run("examples/custom_pass.py")
+    assert "[  3. 100.]" in run("examples/custom_pass.py")
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
+import rabbet
 from rabbet._cli import main, opt
+from rabbet_lowering import gpu, phases
 
 DOCS = Path(__file__).parents[2] / "docs"
 COMMANDS = {"rabbet": main.main, "rabbet-opt": opt.main}
@@ -22,7 +24,7 @@ model (float[batch, seq, 2] x) => (float[batch, seq, 2] y) <float[2, 2] w = {1, 
 
 
 @pytest.mark.parametrize(
-    "page", ["getting-started.md", "command-line.md", "passes.md", "architecture.md"]
+    "page", ["getting-started.md", "command-line.md", "passes.md", "architecture.md", "gpu.md"]
 )
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     """Blocks marked `python` or `sh` run in order, in a folder with model.onnx and in.npz."""
@@ -38,6 +40,26 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
             continue
         for program, *arguments in map(shlex.split, code.splitlines()):
             assert COMMANDS[program](arguments) == 0, arguments
+
+
+def test_the_architecture_page_quotes_the_real_text_of_every_phase():
+    def plain(text):
+        return re.sub(r"(%[a-z]*)[\d_]*|\s", r"\1", text)
+
+    page, names = (DOCS / "architecture.md").read_text(), {}
+    exec(re.search(r"^```python\n(.*?)^```", page, re.M | re.S)[1], names)
+    excerpts = re.findall(r"^```\w+ (\w+) (\w+)\n(.*?)^```", page, re.M | re.S)
+    assert {phase for phase, _, _ in excerpts} == set(phases.ALL_PHASES)
+    for phase, arch, excerpt in excerpts:
+        rest = plain(rabbet.lower(names["layer"], to=phase, arch=arch))
+        for piece in filter(str.strip, excerpt.split("...")):
+            _, found, rest = rest.partition(plain(piece))
+            assert found, (phase, arch, piece)
+
+
+def test_the_architecture_page_quotes_a_real_schedule():
+    quoted = re.search(r"^```py\n(.*?)^```", (DOCS / "architecture.md").read_text(), re.M | re.S)
+    assert quoted[1] in Path(gpu.__file__).with_name("along_axis.py").read_text()
 
 
 def test_links_between_pages_lead_somewhere():
