@@ -175,10 +175,12 @@ class Expr:
         return from_terms(total)
 
     def __mul__(self, other: Extent) -> Extent:
-        if not isinstance(other, int | Expr):
+        if isinstance(other, int):
+            return Expr({monomial: c * other for monomial, c in self.terms.items()}) if other else 0
+        if not isinstance(other, Expr):
             return NotImplemented
         total: dict[Monomial, int] = {}
-        for right, b in terms_of(other).items():
+        for right, b in other.terms.items():
             for left, a in self.terms.items():
                 monomial = tuple(sorted(left + right, key=lambda x: x.text)) if right else left
                 total[monomial] = total.get(monomial, 0) + a * b
@@ -244,13 +246,15 @@ def terms_of(extent: Extent) -> Mapping[Monomial, int]:
 
 def sorted_terms(extent: Extent) -> list[tuple[Monomial, int]]:
     """The terms in printing order: added before subtracted, the constant last."""
-    terms = terms_of(extent).items()
-    return sorted(terms, key=lambda t: (not t[0], t[1] < 0, [atom.text for atom in t[0]]))
+    terms = list(terms_of(extent).items())
+    if len(terms) > 1:
+        terms.sort(key=lambda t: (not t[0], t[1] < 0, [atom.text for atom in t[0]]))
+    return terms
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Extent:
     """The inverse of `terms_of`."""
-    nonzero = {monomial: c for monomial, c in terms.items() if c}
+    nonzero = terms if all(terms.values()) else {m: c for m, c in terms.items() if c}
     return Expr(nonzero) if any(nonzero) else nonzero.get((), 0)
 
 

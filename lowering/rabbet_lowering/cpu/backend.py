@@ -15,7 +15,7 @@ from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
-from rabbet_lowering.emit.scalar import ir_type
+from rabbet_lowering.emit.scalar import function_body, ir_type
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.emitter import parameter_types
 from rabbet_lowering.kernel.kernel import Kernel
@@ -51,7 +51,7 @@ class CpuBackend(Backend[Task]):
         block = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code)).add_entry_block()
         conversions = halves.conversions(self._machine)
         expansions = {**FLOAT32_FUNCTIONS, **conversions, **library_calls(code, _LIBM)}
-        with ir.InsertionPoint(block):
+        with function_body(block):
             yield Task(kernel, block, expansions, self._machine)
             func.ReturnOp([])
 

@@ -7,7 +7,9 @@ the op: `apply("arith.maxui", a, b)`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeAlias
 
 from mlir import ir
@@ -158,8 +160,33 @@ def create(
     return Val(op.result, element, lanes)
 
 
+_POOL: ContextVar[tuple[ir.Block, dict[tuple[str, str, int], Val]] | None]
+_POOL = ContextVar("constants", default=None)
+
+
+@contextmanager
+def function_body(block: ir.Block) -> Iterator[None]:
+    """Build at the end of `block`, but each constant only once, at its start."""
+    token = _POOL.set((block, {}))
+    try:
+        with ir.InsertionPoint(block):
+            yield
+    finally:
+        _POOL.reset(token)
+
+
 def constant(value: float, element: str, lanes: int = 1) -> Val:
     """A constant. Integers wrap to the element's width, so either signedness may be given."""
+    if (pool := _POOL.get()) is None:
+        return _new_constant(value, element, lanes)
+    (block, made), key = pool, (repr(value), element, lanes)  # As numbers, -0.0 equals 0.0.
+    if key not in made:
+        with ir.InsertionPoint.at_block_begin(block):
+            made[key] = _new_constant(value, element, lanes)
+    return made[key]
+
+
+def _new_constant(value: float, element: str, lanes: int) -> Val:
     attribute: ir.Attribute
     if is_float(element):
         attribute = ir.FloatAttr.get(ir_type(element), float(value))
