@@ -337,7 +337,7 @@ def maximum(a: Extent, b: Extent) -> Extent:
     return a + b - minimum(a, b)
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 12, typed=True)  # typed: a subclass goes back only to its own caller
 def minimum(a: Extent, b: Extent) -> Extent:
     """The smaller of two extents."""
     # What the two have in common comes out, so only their difference decides the atom.
@@ -383,7 +383,7 @@ def floordiv(dividend: Extent, divisor: Extent) -> Extent:
     return dividend // divisor
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 14, typed=True)
 def _symbolic_floordiv(dividend: Extent, divisor: Extent) -> Extent:
     if isinstance(divisor, int) and divisor < 0:
         return floordiv(-dividend, -divisor)

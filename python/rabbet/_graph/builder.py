@@ -23,7 +23,7 @@ from rabbet._graph.origin import Origin, user_frame
 from rabbet._graph.pytree import flatten
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import Shape, as_shape, stated_ranges
-from rabbet._graph.state import GraphState, Scope
+from rabbet._graph.state import GraphState, Scope, building
 from rabbet._graph.tensor import Tensor, type_text
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_runtime.errors import VerifyError
@@ -36,14 +36,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], R]
 
-# The graph whose transaction is in progress, and the one that ops without a tensor go to.
-_building: ContextVar[Graph | None] = ContextVar("building", default=None)
+# The graph that ops without a tensor go to.
 default_graph: ContextVar[Graph | None] = ContextVar("default_graph", default=None)
 
 
 def current_graph() -> Graph:
     """The graph of the transaction in progress."""
-    graph = _building.get()
+    graph: Graph | None = building.get()
     assert graph is not None, "only an @operation may build"
     return graph
 
@@ -132,7 +131,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _building.get() is not None:
+        if building.get() is not None:
             return function(*args, **kwargs)
         return transact(name, call, args, kwargs)
 
@@ -196,7 +195,7 @@ def _run_until_it_fits(
 
 def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
     scope, functions, bound = graph._scope, len(graph._functions), len(graph._bound_symbols)
-    token, ranges_token = _building.set(graph), stated_ranges.set(graph._ranges)
+    token, ranges_token = building.set(graph), stated_ranges.set(graph._ranges)
     try:
         for tensor in operands:
             check_usable(tensor)
@@ -212,7 +211,7 @@ def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
         raise
     finally:
         scope.uncommitted.clear()
-        _building.reset(token)
+        building.reset(token)
         stated_ranges.reset(ranges_token)
 
 
@@ -281,9 +280,9 @@ def entered(scope: Scope) -> Iterator[None]:
 def call_user(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
     """Call the user's code from within an op. Each op that it builds is a new transaction."""
     graph = current_graph()
-    building, default = _building.set(None), default_graph.set(graph)
+    outer, default = building.set(None), default_graph.set(graph)
     try:
         return function(*args, **kwargs)
     finally:
         default_graph.reset(default)
-        _building.reset(building)
+        building.reset(outer)

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from rabbet._graph.builder import default_graph, emit, known, operation, tensors_in
 from rabbet._graph.dtypes import as_dtype, name_of, private_copy
 from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import ExtentLike, ShapeLike, as_shape, with_ranges
+from rabbet._graph.shapes import ExtentLike, Shape, ShapeLike, as_shape, with_ranges
 from rabbet._graph.state import GraphState, Scope
 from rabbet._graph.tensor import Tensor
+from rabbet._graph.written_size import written_size
 from rabbet_dialect import create_context, rabbet, reference
 from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.module import input_signature
@@ -134,6 +135,9 @@ class Graph(GraphState):
         emit(
             rabbet.RequireOp, lhs=left, rhs=right, predicate=_PREDICATES[relation], message=message
         )
+
+    def _shape_of(self, tensor_type: ir.Type) -> Shape:
+        return tuple(written_size(self, extent) for extent in super()._shape_of(tensor_type))
 
     @property
     def module(self) -> ir.Module:

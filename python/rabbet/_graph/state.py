@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from rabbet._graph.dtypes import DType
 from rabbet._graph.shapes import Shape
 from rabbet_dialect.types import dtype_of, shape_of
 from rabbet_runtime.extent import Extent, Minimum, Range
+
+building: ContextVar[Any] = ContextVar("building", default=None)
+"""The graph whose transaction is in progress. It is None while the user's own code runs."""
 
 
 @dataclass(eq=False)
@@ -68,8 +72,11 @@ class GraphState:
     def _shape_and_dtype(self, tensor_type: ir.Type) -> tuple[Shape, DType]:
         found = self._types.get(tensor_type)
         if found is None:
-            found = self._types[tensor_type] = shape_of(tensor_type), dtype_of(tensor_type)
+            found = self._types[tensor_type] = self._shape_of(tensor_type), dtype_of(tensor_type)
         return found
+
+    def _shape_of(self, tensor_type: ir.Type) -> Shape:
+        return shape_of(tensor_type)
 
 
 @contextmanager

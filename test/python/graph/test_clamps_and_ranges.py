@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from random import Random
 
 import numpy as np
@@ -188,3 +189,23 @@ def test_a_file_requires_only_the_features_that_it_uses(extent, key, features):
     program = rabbet.compile(graph_of(lambda x: x[key], (extent,)), target="cpu")._general
     manifest, _ = container.unwrap(np.frombuffer(artifact.to_bytes(program), np.uint8))
     assert json.loads(manifest).get("requires") == features
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x * np.ones(x.shape, np.float32),
+        lambda x: sum(x[i] for i in range(x.shape[0])),
+        lambda x: x * x.shape[0] ** -0.5,
+        lambda x: x * (1 / (x.size * 2 - 1)),
+        lambda x: x * (0.5 * x.shape[0]),
+        lambda x: x * math.sqrt(x.shape[0]),
+        lambda x: x if x.shape == (5,) else -x,
+        lambda x: x if x.shape[0] > 4 else -x,
+    ],
+)
+def test_python_that_needs_a_number_gets_the_written_size(use):
+    model = rabbet.compile(graph_of(lambda x: use(x[:5]), ("n",)), target="cpu")
+    np.testing.assert_allclose(model(ramp(7)), use(ramp(7)[:5]), rtol=1e-6)
+    with pytest.raises(rabbet.InputError):
+        model(ramp(3))

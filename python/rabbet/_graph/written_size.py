@@ -1,0 +1,87 @@
+"""A clamped size that becomes a number where the user's Python needs one.
+
+`x[:5].shape[0]` is `min(n, 5)`, which `range` or `math.sqrt` cannot take. They get 5, as an op that
+needs it would, and each call then checks that nothing was clamped.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from rabbet._graph.clamps import clamps_in, unclamped
+from rabbet._graph.state import GraphState, building
+from rabbet_runtime.extent import Expr, Extent, substitute
+
+
+def written_size(graph: GraphState, extent: Extent) -> Extent:
+    """`extent`, as a `WrittenSize` if it is a constant whenever nothing is clamped."""
+    if isinstance(extent, Expr) and (atoms := clamps_in(graph, [extent])):
+        written = substitute(extent, {atom: graph._clamps[atom].usual for atom in atoms})
+        if isinstance(written, int):
+            return WrittenSize(graph, extent, written)
+    return extent
+
+
+def _symbolic(name: str) -> Callable[[WrittenSize, Any], Any]:
+    """An operator that extents have. With a float it needs the number."""
+
+    def method(self: WrittenSize, other: Any) -> Any:
+        result = getattr(Expr(self.terms), name)(other)
+        if (graph := self._open_graph()) is None:
+            return result
+        if isinstance(other, float):
+            return getattr(float(self), name)(other)
+        return written_size(graph, result)
+
+    return method
+
+
+def _numeric(function: Callable[[Any, Any], Any]) -> Callable[[WrittenSize, Any], Any]:
+    """An operator that only numbers have."""
+
+    def method(self: WrittenSize, other: Any) -> Any:
+        if self._open_graph() is None or not isinstance(other, int | float | WrittenSize):
+            return NotImplemented
+        return function(int(self), int(other) if isinstance(other, WrittenSize) else other)
+
+    return method
+
+
+class WrittenSize(Expr):
+    """To ops, importers and the compiler this is the plain extent."""
+
+    def __init__(self, graph: GraphState, extent: Expr, written: int) -> None:
+        super().__init__(extent.terms)
+        self._graph, self._written = weakref.ref(graph), written
+
+    def _open_graph(self) -> GraphState | None:
+        graph = self._graph()
+        return graph if graph and graph._label is None and building.get() is None else None
+
+    def __index__(self) -> int:
+        if (graph := self._open_graph()) is None:
+            raise TypeError(f"the size {self} is not a constant")
+        unclamped(graph, Expr(self.terms), graph._clamps)
+        return self._written
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int) and other == self._written and self._open_graph():
+            return int(self) == other
+        return super().__eq__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)
+
+    __hash__ = Expr.__hash__
+
+    __add__, __radd__ = _symbolic("__add__"), _symbolic("__radd__")
+    __sub__, __rsub__ = _symbolic("__sub__"), _symbolic("__rsub__")
+    __mul__, __rmul__ = _symbolic("__mul__"), _symbolic("__rmul__")
+    __floordiv__, __mod__ = _symbolic("__floordiv__"), _symbolic("__mod__")
+    __lt__, __le__ = _numeric(operator.lt), _numeric(operator.le)
+    __gt__, __ge__ = _numeric(operator.gt), _numeric(operator.ge)
+    __truediv__, __rtruediv__ = _numeric(operator.truediv), _numeric(lambda a, b: b / a)
+    __pow__, __rpow__ = _numeric(operator.pow), _numeric(lambda a, b: b**a)
