@@ -1,5 +1,6 @@
 """Files as they come, and the errors for those that are not models."""
 
+import itertools
 import os
 import pickle
 import tracemalloc
@@ -29,7 +30,7 @@ def save_external(path, location="w.bin", **notes):
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in {"location": location, **notes}.items():
         tensor.external_data.add(key=key, value=str(value))
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(weighted(tensor).SerializeToString())
     return path
 
@@ -76,7 +77,7 @@ def test_a_weight_past_2_gb(tmp_path):
     with (tmp_path / "w.bin").open("wb") as file:  # sparse, so it takes no room
         file.seek(3 << 30)
         file.write(WEIGHT.tobytes())
-    assert open_model(path).external_files == (tmp_path / "w.bin",)
+    assert open_model(path).external_locations == ("w.bin",)
     np.testing.assert_array_equal(Interpreted(path).run(X)["y"], WEIGHT + 1)
 
 
@@ -97,6 +98,59 @@ def test_a_download_cache_of_links_into_one_folder(tmp_path):
     (tmp_path / "snapshot/m.onnx").symlink_to(blob)
     (tmp_path / "snapshot/w.bin").symlink_to(tmp_path / "blobs/2")
     np.testing.assert_array_equal(Interpreted(tmp_path / "snapshot/m.onnx").run(X)["y"], WEIGHT + 1)
+
+
+def download(hub, name, content, shard=None):
+    """Lay a file out as Hugging Face's cache does: in the repository's blobs, or in a `shard`."""
+    repository = hub / "models--acme--net"
+    chain = [repository / "snapshots/main" / name, repository / "blobs" / name.encode().hex()]
+    chain += [hub / "blobs" / shard / name.encode().hex()] if shard else []
+    for path in chain:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    chain[-1].write_bytes(content)
+    for link, target in itertools.pairwise(chain):
+        link.symlink_to(os.path.relpath(target, link.parent))
+    return chain[0]
+
+
+@pytest.mark.parametrize("data_shard", [None, "0a", "f3"])
+@pytest.mark.parametrize("model_shard", [None, "0a"])
+def test_the_hugging_face_cache(tmp_path, model_shard, data_shard):
+    content = save_external(tmp_path / "m.onnx").read_bytes()
+    path = download(tmp_path / "hub", "onnx/m.onnx", content, model_shard)
+    download(tmp_path / "hub", "onnx/w.bin", WEIGHT.tobytes(), data_shard)
+    np.testing.assert_array_equal(Interpreted(path).run(X)["y"], WEIGHT + 1)
+
+
+def test_links_into_the_shards_of_one_folder(tmp_path):
+    (tmp_path / "blobs/f3").mkdir(parents=True)
+    WEIGHT.tofile(tmp_path / "blobs/f3/2")
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/m.onnx").symlink_to(save_external(tmp_path / "blobs/0a/1"))
+    (tmp_path / "net/w.bin").symlink_to(tmp_path / "blobs/f3/2")
+    np.testing.assert_array_equal(Interpreted(tmp_path / "net/m.onnx").run(X)["y"], WEIGHT + 1)
+
+
+@pytest.mark.parametrize("outside", ["w.bin", "hub/w.bin", "hub/models--acme--net/w.bin"])
+def test_a_link_out_of_the_blobs_is_refused_though_the_program_is_cached(tmp_path, outside):
+    content = save_external(tmp_path / "m.onnx").read_bytes()
+    path = download(tmp_path / "hub", "m.onnx", content, "0a")
+    data = download(tmp_path / "hub", "w.bin", WEIGHT.tobytes(), "f3")
+    np.testing.assert_array_equal(rabbet.compile(path, target="cpu").run(X)["y"], WEIGHT + 1)
+    WEIGHT.tofile(tmp_path / outside)
+    data.unlink()
+    data.symlink_to(tmp_path / outside)
+    with pytest.raises(rabbet.ModelError, match="outside the model's folder"):
+        rabbet.compile(path, target="cpu")
+
+
+@pytest.mark.parametrize("length", [{}, {"length": 0}])
+def test_external_data_with_no_length_takes_what_its_shape_needs(tmp_path, length):
+    path = save_external(tmp_path / "m.onnx", offset=64, **length)
+    (tmp_path / "w.bin").write_bytes(bytes(64) + WEIGHT.tobytes() + bytes(100))
+    np.testing.assert_array_equal(Interpreted(path).run(X)["y"], WEIGHT + 1)
+    (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
+    assert "truncated" in refusal(path)
 
 
 def test_missing_short_and_unreachable_external_data(tmp_path):

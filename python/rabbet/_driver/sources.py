@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.formats import is_mlir, is_saved_program
+from rabbet._frontend.locations import external_path
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import ModelError
 from rabbet_runtime.extent import symbols
@@ -116,7 +117,7 @@ class OnnxSource:
         if self._digest is None and isinstance(self._content, Path | bytes):
             try:
                 self._digest = self._hash(self._content, cache)
-            except OSError:
+            except (OSError, ModelError):
                 return None  # Opening it will say what is wrong.
         return self._digest
 
@@ -134,8 +135,9 @@ class OnnxSource:
             self.check_unchanged()
             self._opened = open_model(self._content)
             self._optional_names = [spec.name for spec in self._opened.optional_inputs]
-            for path in self._opened.external_files:
-                self._watch(Path(path))
+            if isinstance(self._content, Path):
+                for location in self._opened.external_locations:
+                    self._watch(self._content.parent / location)
         return self._opened
 
     def close(self) -> None:
@@ -151,21 +153,23 @@ class OnnxSource:
 
     def _hash(self, content: Path | bytes, cache: Cache) -> str:
         if isinstance(content, bytes):
-            own, folder = hashlib.sha256(content).hexdigest(), Path()
+            own = hashlib.sha256(content).hexdigest()
         else:
-            own, folder = fingerprint.of_file(content, cache), content.parent
+            own = fingerprint.of_file(content, cache)
         # Only the importer can say which files a model uses, so the cache remembers its answer.
         key = cache_key("contents", fingerprint.of_compiler(), own)
         contents = cache.note(key)
         if contents is None:
-            external = [os.path.relpath(path, folder) for path in self.open().external_files]
+            external = self.open().external_locations
             contents = {"external": external, "optional": self._optional_names}
             self.check_unchanged()
             cache.store_note(key, contents)
         self._optional_names = contents["optional"]
-        paths = [folder / name for name in contents["external"]]
-        if paths and isinstance(content, bytes):
-            raise FileNotFoundError(paths[0])
+        if isinstance(content, bytes):
+            if contents["external"]:
+                raise FileNotFoundError(contents["external"][0])
+            return cache_key(own, [])
+        paths = [external_path(content, location) for location in contents["external"]]
         for path in paths:
             self._watch(path)
         return cache_key(own, [fingerprint.of_file(path, cache) for path in paths])

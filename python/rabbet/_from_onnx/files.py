@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
 from rabbet._from_onnx import wire
+from rabbet._frontend.locations import external_path
 from rabbet_runtime.errors import ModelError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -26,7 +27,7 @@ class Storage:
         self.path = Path(source) if isinstance(source, str | os.PathLike) else None
         self.label = "the ONNX model" if self.path is None else str(self.path)
         self.own = memoryview(b"")
-        self.external: dict[Path, memoryview] = {}
+        self.external: dict[str, memoryview] = {}
         self._mapped: dict[Path, os.stat_result] = {}
         self._path = None if self.path is None else self.path.absolute()
 
@@ -62,14 +63,13 @@ class Storage:
                 f"its data is in the external file {location!r}, which cannot be found from a "
                 "model in memory; give the model's path, or load its external data first"
             )
-        path = self._path.parent / location
-        if path not in self.external:
-            _check_inside(self._path, location)
+        if location not in self.external:
+            path = external_path(self._path, location)
             data = self._map(path, f"the external data file {location!r}")
             if data[: len(_LFS_POINTER)] == _LFS_POINTER:
                 raise ModelError(f"the external data file {location!r} is {_LFS_ADVICE}")
-            self.external[path] = data
-        return self.external[path]
+            self.external[location] = data
+        return self.external[location]
 
     def check_unchanged(self) -> None:
         """Refuse to go on if a mapped file was overwritten. Replacing or deleting it is safe."""
@@ -95,24 +95,6 @@ class Storage:
             raise ModelError(f"{what} is missing: {path} does not exist") from None
         except (OSError, ValueError) as error:
             raise ModelError(f"{what} cannot be read: {error}") from None
-
-
-def _check_inside(model: Path, location: str) -> None:
-    """Refuse a location that leaves the model's folder, by its spelling or through a link.
-
-    Download caches keep a model and its data as links into one folder of blobs, so the folder
-    that the model's own link leads to also counts as its folder.
-    """
-    is_plain = bool(location) and "\0" not in location and not os.path.isabs(location)
-    if is_plain and os.path.normpath(location).split(os.sep)[0] != os.pardir:
-        target = Path(os.path.realpath(model.parent / location))
-        folders = os.path.realpath(model.parent), os.path.dirname(os.path.realpath(model))
-        if any(target.is_relative_to(folder) for folder in folders):
-            return
-    raise ModelError(
-        f"its external data location {location!r} is outside the model's folder; "
-        "external data must lie beside the model, or below it"
-    )
 
 
 def _parse_text(data: memoryview) -> onnx.ModelProto:

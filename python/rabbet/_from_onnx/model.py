@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -72,7 +71,7 @@ class OnnxModel:
             if not self._body.declared[spec.name].tensor_type.HasField("shape")
         )
         self.output_names = tuple(spec.name for spec in self.outputs)
-        self.external_files: tuple[Path, ...] = tuple(self._storage.external)
+        self.external_locations = tuple(self._storage.external)
 
     def unsupported(self) -> list[str]:
         """A line for each operator, and each input type, that cannot be imported."""

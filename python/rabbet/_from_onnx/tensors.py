@@ -64,12 +64,12 @@ def _read(proto: onnx.TensorProto, storage: Storage) -> NDArray[Any]:
     dtype = element_types.exact_dtype(element)
     if element in element_types.UNSUPPORTED:
         return np.zeros((), dtype)  # never used: the importer refuses its type
-    raw = _raw_bytes(proto, storage)
+    bits = element_types.PACKED_BITS.get(element, 8 * dtype.itemsize)
+    needed = -(-math.prod(shape) * bits // 8)
+    raw = _raw_bytes(proto, storage, needed)
     if raw is None:
         array = _decode(proto)
     else:
-        bits = element_types.PACKED_BITS.get(element, 8 * dtype.itemsize)
-        needed = -(-math.prod(shape) * bits // 8)
         if len(raw) != needed:
             raise ModelError(
                 f"its {len(raw)} bytes do not fit its shape {list(shape)} of "
@@ -91,24 +91,25 @@ def _decode(proto: onnx.TensorProto) -> NDArray[Any]:
         raise ModelError(f"its data does not fit its shape {list(proto.dims)}: {error}") from None
 
 
-def _raw_bytes(proto: onnx.TensorProto, storage: Storage) -> memoryview | None:
+def _raw_bytes(proto: onnx.TensorProto, storage: Storage, needed: int) -> memoryview | None:
     """The little-endian bytes of `proto`, or None if it keeps its values in a typed field."""
     notes = {entry.key: entry.value for entry in proto.external_data}
     if wire.SPAN_KEY in notes:
         offset, _, length = str(notes[wire.SPAN_KEY]).partition(":")
-        return _span(storage.own, offset, length, "the model")
+        return _span(storage.own, offset, length, needed, "the model")
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         location = as_text(notes.get("location", ""))
         data = storage.external_file(location)
         what = f"the external data file {location!r}"
-        return _span(data, notes.get("offset", "0"), notes.get("length"), what)
+        return _span(data, notes.get("offset", "0"), notes.get("length", "0"), needed, what)
     return memoryview(proto.raw_data) if proto.HasField("raw_data") else None
 
 
-def _span(data: memoryview, offset: str, length: str | None, what: str) -> memoryview:
+def _span(data: memoryview, offset: str, length: str, needed: int, what: str) -> memoryview:
+    """A length of 0 stands for the `needed` bytes of the shape, as in ONNX Runtime."""
     try:
         start = int(offset)
-        end = len(data) if length is None else start + int(length)
+        end = start + (int(length) or needed)
     except ValueError:
         raise ModelError(f"its offset {offset!r} or length {length!r} is no integer") from None
     if not 0 <= start <= end <= len(data):
