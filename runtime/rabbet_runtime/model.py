@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from rabbet_runtime import artifact
 from rabbet_runtime.arrays import Operand
@@ -13,8 +13,11 @@ from rabbet_runtime.errors import DeviceError, InputError
 from rabbet_runtime.executor import Executor, LaunchTime
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import CpuCode, Program, TensorSpec
+from rabbet_runtime.seeds import Seeds
 
 Device: TypeAlias = int | Literal["sim"] | None
+
+_Result = TypeVar("_Result")
 
 _MAX_THREADS = 1024
 
@@ -23,12 +26,19 @@ class Model:
     """A compiled program, loaded on a device. Any number of threads may call it at once.
 
     `device` is for CUDA programs: a GPU's index (default 0), or "sim" for the simulator. `threads`
-    is for CPU programs, and defaults to the number of cores that the process may use.
+    is for CPU programs, and defaults to the number of cores that the process may use. `seed`
+    makes the program's random numbers repeatable.
     """
 
     def __init__(
-        self, program: Program, *, device: Device = None, threads: int | None = None
+        self,
+        program: Program,
+        *,
+        device: Device = None,
+        threads: int | None = None,
+        seed: int | Seeds | None = None,
     ) -> None:
+        self._seeds = seed if isinstance(seed, Seeds) else Seeds(seed)
         self._options = (device, threads)
         self._executor = _create_executor(program, device, threads)
         self._signature = self._executor.signature
@@ -37,7 +47,7 @@ class Model:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each input, in order."""
-        return self._program.inputs
+        return self._signature.given
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -50,22 +60,32 @@ class Model:
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
-        outputs = self._executor.run(self._signature.arrays(inputs, named))
+        outputs = self._keyed(self._executor.run, self._signature.arrays(inputs, named))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        outputs = self._executor.run(self._arrays(inputs))
+        outputs = self._keyed(self._executor.run, self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
-        outputs = self._executor.run_on_device(self._arrays(inputs))
+        outputs = self._keyed(self._executor.run_on_device, self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
+
+    def reseed(self, seed: int | None) -> None:
+        """Draw random numbers from here on as a model that was just loaded with `seed` does."""
+        self._seeds.reset(seed)
 
     def save(self, path: artifact.Path) -> None:
         """Write the program to a `.rabbet` file, atomically."""
         artifact.write(self._program, path)
+
+    def _keyed(self, run: Callable[[list[Operand]], _Result], arrays: list[Operand]) -> _Result:
+        if not self._signature.is_random:
+            return run(arrays)
+        with self._seeds.next_keys() as keys:
+            return run([*arrays[:-1], keys])
 
     def _arrays(self, inputs: Mapping[str, object]) -> list[Operand]:
         if not isinstance(inputs, Mapping):
@@ -76,18 +96,24 @@ class Model:
         return self._signature.arrays((), inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (artifact.to_bytes(self._program), *self._options)
+        return _unpickle, (artifact.to_bytes(self._program), *self._options, self._seeds.seed)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<rabbet model for {self._program.code.arch}: ({inputs}) -> ({outputs})>"
 
 
-def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:
+def load(
+    path: artifact.Path,
+    *,
+    device: Device = None,
+    threads: int | None = None,
+    seed: int | None = None,
+) -> Model:
     """Load a `.rabbet` file. It holds native code, so trust it as you would a shared library."""
     program = artifact.read(path)
     with artifact.naming_errors(path, "load"):
-        return Model(program, device=device, threads=threads)
+        return Model(program, device=device, threads=threads, seed=seed)
 
 
 def executor_of(model: Model) -> Executor:
@@ -102,8 +128,10 @@ def profile(model: Model, inputs: Mapping[str, object]) -> list[LaunchTime]:
     return times
 
 
-def _unpickle(contents: bytes, device: Device, threads: int | None) -> Model:
-    return Model(artifact.from_bytes(contents), device=device, threads=threads)
+def _unpickle(
+    contents: bytes, device: Device, threads: int | None, seed: int | None = None
+) -> Model:
+    return Model(artifact.from_bytes(contents), device=device, threads=threads, seed=seed)
 
 
 def _create_executor(program: Program, device: Device, threads: int | None) -> Executor:

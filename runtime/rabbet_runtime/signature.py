@@ -12,6 +12,7 @@ from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
 from rabbet_runtime.extent import Expr, Quotient, Symbol, evaluate, ranges, symbol_name, symbols
 from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import TensorSpec
+from rabbet_runtime.seeds import KEYS, keys_of
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -28,12 +29,14 @@ class _Axis:
 
 
 class Signature:
-    """The inputs of a program."""
+    """The inputs of a program. The caller's are those that are `given`: all but the random keys."""
 
     def __init__(self, inputs: Sequence[TensorSpec]) -> None:
         self.inputs = tuple(inputs)
-        self._names = tuple(spec.name for spec in inputs)
-        self._dtypes = tuple(numpy_dtype(spec.dtype) for spec in inputs)
+        self.is_random = self.inputs[-1:] == (KEYS,)
+        self.given = self.inputs[:-1] if self.is_random else self.inputs
+        self._names = tuple(spec.name for spec in self.given)
+        self._dtypes = tuple(numpy_dtype(spec.dtype) for spec in self.given)
         self._axes = [
             _Axis(position, axis, extent, symbols(extent), symbol_name(extent) is not None)
             for position, spec in enumerate(inputs)
@@ -43,11 +46,14 @@ class Signature:
         self._solved_from = self._choose_axes()
         self._ranges = ranges(axis.extent for axis in self._axes)
 
-    def arrays(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Operand]:
-        """One array of the right dtype for each input, in order."""
+    def arrays(
+        self, positional: Sequence[object], named: Mapping[str, object], seed: int = 0
+    ) -> list[Operand]:
+        """One array of the right dtype for each input, in order, as in the first call of `seed`."""
         if named or len(positional) != len(self._names):
             positional = self._arrange(positional, named)
-        return list(map(as_operand, self._names, positional, self._dtypes))
+        arrays = list(map(as_operand, self._names, positional, self._dtypes))
+        return [*arrays, keys_of(seed, 0)] if self.is_random else arrays
 
     def solve(self, shapes: Sequence[Shape]) -> dict[str, int]:
         """The value of each symbol for inputs of `shapes`."""
@@ -96,7 +102,7 @@ class Signature:
         ]
         if count > len(self._names):
             parts.append(f"too many inputs: expected {len(self._names)}, given {count}")
-        takes = ", ".join(map(str, self.inputs)) or "no inputs"
+        takes = ", ".join(map(str, self.given)) or "no inputs"
         return InputError(f"{'; '.join(parts)}. The model takes {takes}")
 
     def _choose_axes(self) -> dict[str, _Axis]:

@@ -259,12 +259,12 @@ def test_unknown_operators_are_listed_at_once():
         """g (bool c, float x) => (float y) {
             [first] a = Frobnicate(x)
             b = local.F(a)
-            y = If<then_branch = t () => (float p) { [third] p = RandomUniformLike(b) },
+            y = If<then_branch = t () => (float p) { [third] p = StringSplit(b) },
                    else_branch = e () => (float q) { q = Frobnicate(b) }>(c) }""",
         functions='<domain: "local", opset_import: ["" : 18]> F (a) => (b) { b = acme.Warp(a) }',
     )
     message = refusal(model, rabbet.UnsupportedError)
-    for part in ("Frobnicate (node 'first')", "acme.Warp", "RandomUniformLike (node 'third')"):
+    for part in ("Frobnicate (node 'first')", "acme.Warp", "StringSplit (node 'third')"):
         assert part in message
 
 

@@ -82,9 +82,11 @@ def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Find
     opened = _open_graph(flags.builder(arguments), arguments.model, variant)
     assert not isinstance(opened, Obstacle)
     module, settings = opened
+    arrays = _arrays(module, given, arguments.seed)
+    served.reseed(arguments.seed)
     findings = {
-        "kernel": _compare_kernels(module, settings, _arrays(module, given), arguments),
-        "output": _compare_outputs(served.run(given), _interpret(module, given)),
+        "kernel": _compare_kernels(module, settings, arrays, arguments),
+        "output": _compare_outputs(served.run(given), _interpret(module, given, arguments.seed)),
     }
     return findings, _default_tolerance(module, settings.precision)
 
@@ -115,7 +117,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
         )
 
     def compare(opened: tuple[ir.Module, Settings]) -> tuple[dict[str, list[_Finding]], float]:
-        outputs = _compare_outputs(results, _interpret(opened[0], given))
+        outputs = _compare_outputs(results, _interpret(opened[0], given, arguments.seed))
         return {"output": outputs}, _default_tolerance(opened[0], opened[1].precision)
 
     if not isinstance(builder.source, OnnxSource):
@@ -138,16 +140,16 @@ def _open_graph(
     return opened
 
 
-def _arrays(module: ir.Module, given: Mapping[str, Array]) -> list[Array]:
+def _arrays(module: ir.Module, given: Mapping[str, Array], seed: int) -> list[Array]:
     from rabbet_dialect.module import entry_function, input_signature
 
-    return list(map(np.asarray, input_signature(entry_function(module)).arrays((), given)))
+    return list(map(np.asarray, input_signature(entry_function(module)).arrays((), given, seed)))
 
 
-def _interpret(module: ir.Module, given: Mapping[str, Array]) -> list[Array]:
+def _interpret(module: ir.Module, given: Mapping[str, Array], seed: int) -> list[Array]:
     from rabbet_dialect import reference
 
-    return reference.run(module, _arrays(module, given))
+    return reference.run(module, _arrays(module, given, seed))
 
 
 def _default_tolerance(module: ir.Module, precision: str) -> float:

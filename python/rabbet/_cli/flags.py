@@ -16,6 +16,7 @@ from rabbet_lowering.errors import OptionError
 from rabbet_lowering.settings import PRECISIONS
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
+from rabbet_runtime.seeds import Seeds
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,12 +71,13 @@ def options(arguments: argparse.Namespace) -> Options:
 
 
 def open_model(arguments: argparse.Namespace) -> Model:
-    """MODEL, ready to run."""
+    """MODEL, ready to run with the random numbers of `--seed`."""
     program = saved_program(arguments)
     if program is None:
-        return compile(arguments.model, **options(arguments))
+        return compile(arguments.model, **options(arguments) | {"seed": arguments.seed})
     with artifact.naming_errors(arguments.model, "load"):
-        return Model(program, Placement(arguments.device, arguments.threads))
+        placement = Placement(arguments.device, arguments.threads)
+        return Model(program, placement, seeds=Seeds(arguments.seed))
 
 
 def builder(arguments: argparse.Namespace) -> Builder:

@@ -30,7 +30,9 @@ SAMPLE_SIZES = (32, 224, 1)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--inputs", type=Path, metavar="IN.npz", help="default: random inputs")
-    parser.add_argument("--seed", type=int, default=0, help="of the random inputs; default: 0")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="of the random inputs and operators; default: 0"
+    )
     flags.add_sizes(parser, "--size", "size a dimension of the random inputs, but leave it free")
 
 

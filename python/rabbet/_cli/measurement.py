@@ -118,7 +118,7 @@ def _outline(model: Model, inputs: Mapping[str, Array]) -> Report:
 
 def _describe(model: Model, inputs: Mapping[str, Array], launch: Launch, runs: int) -> KernelReport:
     executor = executor_of(model)
-    sizes = executor.first_sizes(*(inputs[spec.name].shape for spec in model.inputs))
+    sizes = executor.first_sizes(*(x.shape for x in executor.signature.arrays((), inputs)))
     work = work_of(launch, executor.program, sizes.symbols)
     name = executor.program.kernels[launch.kernel].name
     flops, moved = (amount and amount * runs for amount in (work.flops, work.bytes))

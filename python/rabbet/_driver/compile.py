@@ -15,6 +15,7 @@ from rabbet_lowering import phases
 from rabbet_lowering.errors import check_choice
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
+from rabbet_runtime.seeds import Seeds
 
 
 def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
@@ -33,18 +34,21 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         precision: "float32" (the default: the model's own types), "tf32", "float16" or "bfloat16".
         cache: whether to keep the program on disk, under `RABBET_CACHE_DIR` or the user's cache
             folder. The default is True.
+        seed: makes the model's random numbers repeatable. By default they differ in every run.
     """
     settings, placement = resolve(options)
+    seeds = Seeds(options.get("seed"))
     cache = Cache.from_environment() if options.get("cache", True) else None
     builder = Builder(identify(source), settings, cache)
     general = builder.program(Variant())
     if not isinstance(builder.source, OnnxSource):
         # A module that is scheduled already names its machine, as `arch` does.
         is_foreign = isinstance(general, Program) and general.target != settings.target
-        return Model(general, replace(placement, may_be_foreign=True) if is_foreign else placement)
+        placement = replace(placement, may_be_foreign=True) if is_foreign else placement
+        return Model(general, placement, seeds=seeds)
     if isinstance(general, Program):
         builder.source.close()
-    return Model(general, placement, builder)
+    return Model(general, placement, builder, seeds)
 
 
 def lower(
@@ -74,9 +78,15 @@ def phase_text(
     return Builder(identify(source), settings).text(to, weights)
 
 
-def load(path: artifact.Path, *, device: Device = None, threads: int | None = None) -> Model:
+def load(
+    path: artifact.Path,
+    *,
+    device: Device = None,
+    threads: int | None = None,
+    seed: int | None = None,
+) -> Model:
     """Open a file that `Model.save` wrote. It holds native code, so trust it like a library."""
     placement = Placement(device, threads)
     program = artifact.read(path)
     with artifact.naming_errors(path, "load"):
-        return Model(program, placement)
+        return Model(program, placement, seeds=Seeds(seed))

@@ -23,6 +23,7 @@ from rabbet_runtime.errors import (
 from rabbet_runtime.memory import Array
 from rabbet_runtime.model import executor_of
 from rabbet_runtime.program import Program, TensorSpec
+from rabbet_runtime.seeds import KEYS, Seeds
 
 _Result = TypeVar("_Result")
 _Action: TypeAlias = Callable[
@@ -40,8 +41,13 @@ class Model:
     """
 
     def __init__(
-        self, general: Program | Obstacle, placement: Placement, builder: Builder | None = None
+        self,
+        general: Program | Obstacle,
+        placement: Placement,
+        builder: Builder | None = None,
+        seeds: Seeds | None = None,
     ) -> None:
+        self._seeds = seeds or Seeds()
         self._general = general
         self._placement = placement
         self._builder = builder
@@ -49,7 +55,7 @@ class Model:
         self._placed: rabbet_runtime.Model | None = None
         if isinstance(general, Program):
             try:
-                self._placed = _place(placement, general)
+                self._placed = self._place(general)
             except (ArtifactError, DeviceError):
                 # It can still be saved. Running it tries again, and so raises this error.
                 if not placement.may_be_foreign:
@@ -58,7 +64,7 @@ class Model:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each input that must be given, in order."""
-        return self._described.inputs
+        return tuple(spec for spec in self._described.inputs if spec != KEYS)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -76,6 +82,10 @@ class Model:
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
         return self._dispatch(_call, inputs, named)[0]
+
+    def reseed(self, seed: int | None) -> None:
+        """Draw random numbers from here on as a model that was just compiled with `seed` does."""
+        self._seeds.reset(seed)
 
     def save(self, path: artifact.Path) -> None:
         """Write the program to a `.rabbet` file, atomically, for `load` to open."""
@@ -97,7 +107,7 @@ class Model:
         if isinstance(general, Obstacle) or (variants and variants.overrides(named)):
             return self._specialised(action, positional, named)
         try:
-            self._placed = self._placed or _place(self._placement, general)
+            self._placed = self._placed or self._place(general)
             return action(self._placed, positional, named), _GENERAL
         except RequirementError as refusal:
             if variants is None:
@@ -126,12 +136,16 @@ class Model:
         if variant.is_general and self._placed:
             return self._placed
         program = self._general if variant.is_general else self._builder.program(variant)
-        return program if isinstance(program, Obstacle) else _place(self._placement, program)
+        return program if isinstance(program, Obstacle) else self._place(program)
+
+    def _place(self, program: Program) -> rabbet_runtime.Model:
+        device, threads = self._placement.device, self._placement.threads
+        return rabbet_runtime.Model(program, device=device, threads=threads, seed=self._seeds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         general = self._general
         saved = artifact.to_bytes(general) if isinstance(general, Program) else general
-        return _unpickle, (saved, self._placement, self._builder)
+        return _unpickle, (saved, self._placement, self._builder, self._seeds)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -148,10 +162,6 @@ def serving(model: Model, inputs: Mapping[str, object]) -> tuple[rabbet_runtime.
 def general_program(model: Model) -> Program | None:
     """The program that knows nothing of a call, if the model has one."""
     return model._general if isinstance(model._general, Program) else None
-
-
-def _place(placement: Placement, program: Program) -> rabbet_runtime.Model:
-    return rabbet_runtime.Model(program, device=placement.device, threads=placement.threads)
 
 
 def _by_name(inputs: Mapping[str, object]) -> Mapping[str, object]:
@@ -188,6 +198,11 @@ def _call(
     return model(*positional, **named)
 
 
-def _unpickle(saved: bytes | Obstacle, placement: Placement, builder: Builder | None) -> Model:
+def _unpickle(
+    saved: bytes | Obstacle,
+    placement: Placement,
+    builder: Builder | None,
+    seeds: Seeds | None = None,
+) -> Model:
     general = artifact.from_bytes(saved) if isinstance(saved, bytes) else saved
-    return Model(general, placement, builder)
+    return Model(general, placement, builder, seeds)

@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     threads: int | None
     precision: str
     cache: bool
+    seed: int | None
 
 
 @dataclass(frozen=True)

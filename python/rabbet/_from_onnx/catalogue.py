@@ -18,7 +18,7 @@ from rabbet._from_onnx.structure import (
     read_function,
     read_opsets,
 )
-from rabbet._from_onnx.table import CONVERTERS, WITHOUT_BODY
+from rabbet._from_onnx.table import CONVERTERS
 from rabbet._from_onnx.tensors import as_text
 from rabbet_runtime.errors import ModelError
 
@@ -95,7 +95,7 @@ def is_supported(operator: str, signature: Signature) -> bool:
         return False
     if operator in CONVERTERS:
         return signature.version >= CONVERTERS[operator].since
-    return signature.has_body and operator not in WITHOUT_BODY
+    return signature.has_body
 
 
 def _opset_note(operation: Operation, opsets: Mapping[str, int]) -> str:

@@ -44,6 +44,7 @@ class _Frame:
     opsets: Mapping[str, int]
     attributes: Mapping[str, Attribute]
     depth: int = 0
+    place: tuple[str | Tensor, ...] = ()
     is_standard: bool = False
     """Inside a body that ONNX defines. Its ops are located at the node that it stands for."""
 
@@ -150,8 +151,9 @@ class Importer:
         if self._converted > limits.NODES:
             raise ModelError(f"the model unrolls past the limit of {limits.NODES:,} nodes")
         given = _resolved(operation.attributes, frame.attributes)
+        place = (*frame.place, *operation.outputs)
         if function := self._catalogue.function(operation):
-            callee = _Frame(ChainMap(), frame.opsets, given, frame.depth)
+            callee = _Frame(ChainMap(), frame.opsets, given, frame.depth, place)
             return self._call(callee, function, inputs)
 
         signature = self._catalogue.signature(operation, frame.opsets)
@@ -168,7 +170,8 @@ class Importer:
                 tensors = [x for value in inputs for x in tensors_of(value)]
                 node.fix(*(extent for x in tensors for extent in x.shape))
                 raise ModelError("ONNX defines no meaning for these attributes and input types")
-            return self._call(replace(frame, attributes=attributes, is_standard=True), body, inputs)
+            inner = replace(frame, attributes=attributes, place=place, is_standard=True)
+            return self._call(inner, body, inputs)
 
         node = Node(
             operation=operation,
@@ -179,7 +182,8 @@ class Importer:
             sizes=self.sizes,
             evaluator=self.evaluator,
             constant=self._constant,
-            run=partial(self._run_subgraph, frame),
+            run=partial(self._run_subgraph, frame, place),
+            place=place,
             region=self._region,
             expand=expand,
         )
@@ -203,12 +207,20 @@ class Importer:
         )
         return self._convert_body(inner, function.body)
 
-    def _run_subgraph(self, frame: _Frame, body: Body, inputs: Sequence[Value]) -> list[Value]:
+    def _run_subgraph(
+        self,
+        frame: _Frame,
+        place: tuple[str | Tensor, ...],
+        body: Body,
+        inputs: Sequence[Value],
+        *trips: Tensor,
+    ) -> list[Value]:
         formals = [name for name in body.inputs if name not in body.initializers]
         if len(inputs) not in (len(formals), len(body.inputs)):
             raise ModelError(f"its subgraph takes {len(formals)} inputs, not {len(inputs)}")
         bound = zip(formals if len(formals) == len(inputs) else body.inputs, inputs, strict=True)
-        inner = replace(frame, names=frame.names.new_child(dict(bound)), depth=frame.depth + 1)
+        names = frame.names.new_child(dict(bound))
+        inner = replace(frame, names=names, depth=frame.depth + 1, place=(*place, *trips))
         return self._convert_body(inner, body)
 
 

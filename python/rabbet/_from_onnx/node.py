@@ -11,7 +11,7 @@ import numpy as np
 
 from rabbet._from_onnx import limits
 from rabbet._from_onnx.evaluator import Evaluator, Unknown
-from rabbet._from_onnx.structure import Attribute, Body, Operation
+from rabbet._from_onnx.structure import Attribute, Operation
 from rabbet._from_onnx.tensors import Data
 from rabbet._from_onnx.values import Value, element_of
 from rabbet._frontend.sizes import Sizes
@@ -41,8 +41,10 @@ class Node:
     sizes: Sizes
     evaluator: Evaluator
     constant: Callable[[Data], Value]
-    run: Callable[[Body, Sequence[Value]], list[Value]]
-    """Converts a subgraph in place, given its inputs."""
+    run: Callable[..., list[Value]]
+    """Converts a subgraph in place, given its inputs, and then the trip's number if it loops."""
+    place: tuple[str | Tensor, ...]
+    """The outputs of this node and of those around it, and the numbers of the loops' trips."""
     region: Callable[[], AbstractContextManager[None]]
     """To be entered around all that is built inside a branch or a loop."""
     expand: Callable[[], list[Value]]

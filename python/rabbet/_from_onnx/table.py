@@ -23,9 +23,6 @@ class Converter:
 CONVERTERS: dict[str, Converter] = {}
 """By operator, with its domain in front unless that is the default one."""
 
-WITHOUT_BODY = frozenset({"Bernoulli"})
-"""Other operators are expanded from ONNX's function bodies. These ones' need random numbers."""
-
 
 def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Build], Build]:
     """Register a converter for the versions of `operators` from `since` on.

@@ -25,6 +25,7 @@ from rabbet_dialect.types import element_type, tensor_type
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import Extent, ranges, symbol, symbols
 from rabbet_runtime.memory import Array
+from rabbet_runtime.seeds import KEYS
 
 _PREDICATES = {"==": "eq", "<=": "le"}
 
@@ -198,6 +199,17 @@ def constant_view(graph: Graph, array: Array) -> Tensor:
     """A constant over `array`'s own memory, which nobody may change afterwards."""
     as_dtype(array.dtype)
     return emit(rabbet.ConstantOp, value=to_attribute(array))[0]
+
+
+@operation
+def random_keys(graph: Graph) -> Tensor:
+    """The input that holds each call's random keys. No other input may be added after it."""
+    if KEYS.name not in graph._inputs:
+        keys = tensor_type(KEYS.shape, element_type(KEYS.dtype))
+        graph._inputs[KEYS.name] = graph._block.add_argument(keys, ir.Location.current)
+        graph._signature_is_stale = True
+    *_, outermost = graph._scope.enclosing()
+    return Tensor(graph, outermost, graph._inputs[KEYS.name])
 
 
 def _check_name(name: object, what: str, taken: Mapping[str, object]) -> None:

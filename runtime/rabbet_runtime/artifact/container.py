@@ -15,7 +15,7 @@ MAGIC = b"\x89RABBET\n"
 VERSION = 1
 
 # The features that a manifest may require.
-MINIMA, RANGES = "extent-minima", "extent-ranges"
+MINIMA, RANGES, RANDOM = "extent-minima", "extent-ranges", "random-keys"
 
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
 _HEADER_BYTES = _FIELDS.size + 32  # the checksum follows

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args
 
-from rabbet_runtime.artifact.container import MINIMA, RANGES, damaged, too_new
+from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, damaged, too_new
 from rabbet_runtime.extent import Extent, parse
 from rabbet_runtime.memory import Bytes
 from rabbet_runtime.program import (
@@ -41,7 +41,7 @@ def read_manifest(text: bytes, data: Bytes) -> Program:
     try:
         manifest = json.loads(text)
         for feature in manifest.get("requires", ()):
-            _known("feature", feature, (MINIMA, RANGES))
+            _known("feature", feature, (MINIMA, RANGES, RANDOM))
         return Program(
             code=_code(manifest["code"], data),
             inputs=tuple(map(_spec, manifest["inputs"])),

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
-from rabbet_runtime.artifact.container import MINIMA, RANGES, Blobs
+from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, Blobs
 from rabbet_runtime.extent import Expr, Minimum, atoms_of, ranges
 from rabbet_runtime.program import (
     Branch,
@@ -25,6 +25,7 @@ from rabbet_runtime.program import (
     TensorMap,
     TensorSpec,
 )
+from rabbet_runtime.seeds import KEYS
 
 
 def write_manifest(program: Program, blobs: Blobs) -> bytes:
@@ -51,7 +52,7 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
 
     dumps = partial(json.dumps, separators=(",", ":"), default=spell)
     text = dumps(manifest)
-    if features := _features(written):
+    if features := _features(written) + [RANDOM] * (KEYS in program.inputs):
         text = dumps({"requires": features, **manifest})
     return text.encode()
 

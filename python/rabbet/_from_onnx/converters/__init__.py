@@ -12,6 +12,7 @@ from rabbet._from_onnx.converters import (  # noqa: F401
     normalisation,
     pooling,
     quantisation,
+    random,
     recurrent,
     reductions,
     resize,

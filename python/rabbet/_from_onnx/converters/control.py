@@ -154,7 +154,7 @@ class _Loop:
         """Whether to go on, the next state, and the rows of the scan outputs."""
         true = ops.asarray(True)
         controls = map(self._as_declared, self.body.inputs, [counter, true])
-        condition, *results = self.node.run(self.body, [*controls, *state])
+        condition, *results = self.node.run(self.body, [*controls, *state], counter)
         goes_on = scalar(_plain([condition])[0]) if self.heeds_body else true
         return goes_on, results[: self.carried], _plain(results[self.carried :])
 
@@ -225,13 +225,15 @@ def _scan(node: Node, *given: Value) -> list[Tensor]:
 
     def sample(index: Tensor, _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         rows = [prim.gather(x, [index]) for x in inputs]
-        return [], _scan_once(node, rows[:-count], rows[-count:])
+        return [], _scan_once(node, rows[:-count], rows[-count:], index)
 
     check_min_rank(inputs[-1], "each scan input", 2)
     return repeat(node, inputs[-1].shape[0], [], sample)[1]
 
 
-def _scan_once(node: Node, state: Sequence[Tensor], scanned: Sequence[Tensor]) -> list[Tensor]:
+def _scan_once(
+    node: Node, state: Sequence[Tensor], scanned: Sequence[Tensor], *outer: Tensor
+) -> list[Tensor]:
     def listed(attribute: str, length: int) -> Sequence[int]:
         return check_length(node.get(attribute) or [0] * length, attribute, length)
 
@@ -247,7 +249,7 @@ def _scan_once(node: Node, state: Sequence[Tensor], scanned: Sequence[Tensor]) -
 
     def step(counter: Tensor, now: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         rows = [prim.gather(source, [counter]) for source in sources]
-        results = _plain(node.run(node["body"], [*now, *rows]))
+        results = _plain(node.run(node["body"], [*now, *rows], *outer, counter))
         if len(results) < len(state):
             raise ModelError("its body must give a value for each that it carries")
         return results[: len(state)], results[len(state) :]

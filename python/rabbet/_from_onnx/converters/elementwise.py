@@ -15,7 +15,6 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float, is_half, is_integer
 from rabbet._graph.operands import along, converted, widened
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.errors import UnsupportedError
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
@@ -161,14 +160,3 @@ def _prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
 @converter("Gelu")
 def _gelu(node: Node, x: Tensor) -> Tensor:
     return ops.gelu(x, approximate=node.choice("approximate", {m: m for m in ("none", "tanh")}))
-
-
-@converter("Dropout", limit="inference only, or a ratio of 0")
-def _dropout(
-    node: Node, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> list[Tensor]:
-    if training is not None and node.number(training) and (ratio is None or node.number(ratio)):
-        raise UnsupportedError(
-            "Dropout in training mode needs random numbers; export for inference"
-        )
-    return [x, ops.ones(x.shape, dtype="bool" if node.version >= 10 else x.dtype)]

@@ -103,7 +103,11 @@ def _sequence_map(node: Node, first: TensorSequence, *others: Value) -> list[Ten
     if any(isinstance(other, TensorSequence) and len(other.items) != count for other in others):
         raise ShapeError("the sequences differ in length")
     rows = [
-        node.run(body, [x.items[i] if isinstance(x, TensorSequence) else x for x in node.inputs])
+        node.run(
+            body,
+            [x.items[i] if isinstance(x, TensorSequence) else x for x in node.inputs],
+            node.table(i),
+        )
         for i in range(count)
     ]
     results = []
