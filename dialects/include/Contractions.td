@@ -63,25 +63,33 @@ def Rabbet_AttentionOp : Rabbet_Op<"attention", "inferAttention"> {
   let summary = "`softmax(scale * query @ key.T + bias) @ value`, for each head";
   let description = [{
     `query` is `[B, H, M, D]`, `key` is `[B, Hk, N, D]`, `value` is `[B, Hk, N, Dv]`, and the result
-    is `[B, H, M, Dv]`. Head `h` uses key head `h floordiv (H / Hk)`. With `causal_offset`, query
-    `i` sees key `j` only if `j <= i + causal_offset`. A row whose scores are all minus infinity
-    gives NaN, or zeros if `zero_masked_rows`. With `zero_nan_rows`, every row whose softmax
-    is NaN gives zeros, whatever the reason. With no keys at all, the result is zero.
+    is `[B, H, M, Dv]`. Head `h` uses key head `h floordiv (H / Hk)`.
+
+    `masks` are a float bias, a bool mask, both in that order, or neither. Where the bool mask is
+    false, `fill` replaces the scaled product, before the bias is added. By default it is minus
+    infinity. With `causal_offset`, query `i` sees key `j` only if `j <= i + causal_offset`, and
+    neither the other keys nor their values reach its result.
+
+    A row whose scores are all minus infinity gives NaN, or zeros if `zero_masked_rows`. With
+    `zero_nan_rows`, every row whose softmax is NaN gives zeros, whatever the reason. With no keys
+    at all, the result is zero.
   }];
   let inputs = (ins Rabbet_Tensor:$query, Rabbet_Tensor:$key, Rabbet_Tensor:$value,
-                    Optional<Rabbet_Tensor>:$bias);
+                    Variadic<Rabbet_Tensor>:$masks);
   let options = (ins F64Attr:$scale, OptionalAttr<Rabbet_ExtentAttr>:$causal_offset,
-                     BoolAttr:$zero_masked_rows, OptionalAttr<BoolAttr>:$zero_nan_rows);
+                     BoolAttr:$zero_masked_rows, OptionalAttr<BoolAttr>:$zero_nan_rows,
+                     OptionalAttr<F64Attr>:$fill);
   let minOperands = 3;
+  let maxOperands = 5;
   let rules = [
-    Rule<"attention.dtype", "The operands are floats.">,
-    Rule<"attention.same-dtype", "The operands have one dtype.">,
+    Rule<"attention.dtype", "`query` is a float.">,
+    Rule<"attention.same-dtype", "The operands have one dtype, but for a last one that is a bool mask.">,
     Rule<"attention.rank", "The operands have four dimensions.">,
     Rule<"attention.batch", "`query` and `key` have the same batch.">,
     Rule<"attention.heads", "`Hk` divides `H`.">,
     Rule<"attention.depth", "`query` and `key` have the same last extent.">,
     Rule<"attention.values", "`key` and `value` have the same first three extents.">,
-    Rule<"attention.bias", "`bias` is `[B, H, M, N]`.">,
+    Rule<"attention.bias", "There is at most one bias, and it and the mask are `[B, H, M, N]`.">,
     Rule<"attention.scale", "`scale` is finite.">,
     workLimit
   ];

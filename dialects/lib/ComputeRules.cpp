@@ -225,7 +225,10 @@ LogicalResult inferPool(Inference &op) {
 }
 
 LogicalResult inferAttention(Inference &op) {
-  if (failed(op.checkSameDtype("attention.same-dtype", op.operands)) ||
+  ArrayRef<Tensor> floats = op.operands;
+  if (floats.size() > 3 && floats.back().dtype.isInteger(1))
+    floats = floats.drop_back();
+  if (failed(op.checkSameDtype("attention.same-dtype", floats)) ||
       failed(op.checkDomain("attention.dtype", op.operands[0].dtype, Domain::Floats)))
     return failure();
   for (const Tensor &operand : op.operands)
@@ -248,9 +251,13 @@ LogicalResult inferAttention(Inference &op) {
     return op.refuse("attention.values", "Give one value for each key.")
            << "the key is " << key << ", but the value is " << value;
   Shape scores = {query[0], query[1], query[2], key[2]};
-  if (op.operands.size() == 4 && op.operands[3].shape != scores)
-    return op.refuse("attention.bias", "Broadcast the bias.")
-           << "the scores are " << scores << ", but the bias is " << op.operands[3].shape;
+  if (floats.size() > 4)
+    return op.refuse("attention.bias", "Add them.") << "there are two biases";
+  for (const Tensor &mask : ArrayRef<Tensor>(op.operands).drop_front(3))
+    if (mask.shape != scores)
+      return op.refuse("attention.bias", "Broadcast it.")
+             << "the scores are " << scores << ", but the "
+             << (mask.dtype.isInteger(1) ? "mask" : "bias") << " is " << mask.shape;
   if (!std::isfinite(op.real("scale")))
     return op.refuse("attention.scale", "The usual value is 1 / sqrt(depth).")
            << "the scale is not finite";

@@ -258,9 +258,17 @@ func.func @attention_of_integer(%a: tensor<1x1x2x2xi32>, %b: tensor<1x1x2x2xi32>
 
 // -----
 
-func.func @boolean_bias(%a: tensor<1x1x2x2xf32>, %b: tensor<1x1x2x2xf32>, %c: tensor<1x1x2x2xf32>, %d: tensor<1x1x2x2xi1>) {
+func.func @two_biases(%a: tensor<1x1x2x2xf32>) {
+  // expected-error @+1 {{[attention.bias] there are two biases}}
+  %0 = rabbet.attention %a, %a, %a, %a, %a {scale = 1.0, zero_masked_rows = false} : tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>
+  return
+}
+
+// -----
+
+func.func @mask_before_bias(%a: tensor<1x1x2x2xf32>, %d: tensor<1x1x2x2xi1>) {
   // expected-error @+1 {{[attention.same-dtype] the dtypes f32 and i1 differ}}
-  %0 = rabbet.attention %a, %b, %c, %d {scale = 1.0, zero_masked_rows = false} : tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xi1>
+  %0 = rabbet.attention %a, %a, %a, %d, %a {scale = 1.0, zero_masked_rows = false} : tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xf32>, tensor<1x1x2x2xi1>, tensor<1x1x2x2xf32>
   return
 }
 

@@ -28,9 +28,9 @@ def apply(name, *arrays, **options):
     function = func.FuncOp("main", (types, []))
     with ir.InsertionPoint(function.add_entry_block()):
         operands = list(function.arguments)
-        if name == "attention" and len(operands) == 4:
-            options["bias"] = operands.pop()
-        if (fixed := {"concat": 0, "gather": 1, "scatter": 2}.get(name)) is not None:
+        if (
+            fixed := {"concat": 0, "gather": 1, "scatter": 2, "attention": 3}.get(name)
+        ) is not None:
             operands[fixed:] = [operands[fixed:]]
         op = getattr(rabbet, "".join(map(str.capitalize, name.split("_"))) + "Op")(
             *operands, **options

@@ -83,6 +83,7 @@ SCORES = {
     "added mask": lambda c, q, k: c.input(6) + q @ k.mT * 0.3,
     "scaled after the mask": lambda c, q, k: (q @ k.mT - c.input(5, 6)) * 0.3,
     "two masks": lambda c, q, k: ops.where(visible(c), q @ k.mT + c.input(6), LOWEST) + c.input(6),
+    "a mild fill": lambda c, q, k: ops.where(visible(c), q @ k.mT, -1.0),
     "masked fill": lambda c, q, k: ops.where(visible(c), -np.inf, q @ k.mT),
 }
 
@@ -117,13 +118,6 @@ def test_a_row_that_the_graph_zeroes_for_its_nan_gives_zeros(c, depth, target):
     assert c.optimize(ops.where(ops.isnan(weights), 0.0, weights) @ v)["attention"]
     result = rabbet.compile(c.graph, **target)(*c.arrays)
     assert np.argwhere((result == 0).all(-1)).tolist() == [[0, 1], [1, 3]]
-
-
-def test_a_nan_behind_a_selected_mask_is_not_turned_into_zeros(c):
-    q, k, v = heads(c, 2, 3)
-    weights = ops.softmax(ops.where(visible(c), q @ k.mT, -np.inf), axis=-1)
-    [attention] = c.optimize(ops.where(ops.isnan(weights), 0.0, weights) @ v)["attention"]
-    assert "zero_nan_rows" not in attribute_values(attention)
 
 
 @pytest.mark.parametrize(("offset", "hole"), [(0, False), (1, False), (1, True)])
@@ -164,7 +158,7 @@ LOOKALIKES = {
     "a scale for each key": lambda c, s, v: [softmax(s * c.weight(6)) @ v],
     "a reciprocal": lambda c, s, v: [softmax(2.0 / s) @ v],
     "negated scores": lambda c, s, v: [softmax(c.input(6) - s) @ v],
-    "a mild fill": lambda c, s, v: [softmax(ops.where(visible(c), s, -10.0)) @ v],
+    "a fill from data": lambda c, s, v: [softmax(ops.where(visible(c), s, c.input(6))) @ v],
     "NaN made one": lambda c, s, v: [ops.where(ops.isnan(w := softmax(s)), 1.0, w) @ v],
     "weights on the right": lambda c, s, v: [c.input(2, 3, 5) @ softmax(s)],
     "scores as an output": lambda c, s, v: [softmax(s) @ v, s],

@@ -116,23 +116,28 @@ def _attention(
     query: Array,
     key: Array,
     value: Array,
-    bias: Array | None = None,
-    *,
+    *masks: Array,
     scale: float,
     zero_masked_rows: bool,
     causal_offset: int | None = None,
     zero_nan_rows: bool = False,
+    fill: float = -math.inf,
 ) -> Any:
     sharing = query.shape[1] // max(key.shape[1], 1)
     key, value = key.repeat(sharing, axis=1), value.repeat(sharing, axis=1)
     scores = _matmul(query, key.swapaxes(2, 3)) * scale
-    if bias is not None:
-        scores = scores + widened(bias)
+    for mask in reversed(masks):
+        scores = np.where(mask, scores, fill) if mask.dtype == np.bool_ else scores + widened(mask)
     if causal_offset is not None:
         i, j = np.indices(scores.shape[2:], sparse=True)
         scores = np.where(j - i <= causal_offset, scores, -np.inf)
     weights = _softmax(scores, axis=3).astype(scores.dtype)
     result = _matmul(weights, value)
+    if causal_offset is not None and np.isnan(result).any():  # perhaps from 0 times an unseen value
+        for row in range(query.shape[2]):
+            rows, seen = slice(row, row + 1), slice(max(row + causal_offset + 1, 0))
+            if seen.stop > 0:
+                result[:, :, rows] = _matmul(weights[:, :, rows, seen], value[:, :, seen])
     if zero_nan_rows:
         return np.where(np.isnan(weights).any(axis=3, keepdims=True), 0, result)
     if zero_masked_rows:

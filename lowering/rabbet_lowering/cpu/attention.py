@@ -107,7 +107,8 @@ class _Head:
         is_shared = tensor.shape[1] != self._anchor.shape[1]
         head = self._of.key_head(self._head) if is_shared else self._head
         reader = self._task.reader(lanes)
-        return reader.convert(reader.read(tensor, (self._batch, head, *index)), self._element)
+        value = reader.read(tensor, (self._batch, head, *index))
+        return value if tensor is self._of.mask else reader.convert(value, self._element)
 
     def _query(self, row: Extent) -> Extent:
         return self._task.indices.named(self._first + row, self._anchor.shape[2])
@@ -163,7 +164,12 @@ class _Head:
                 self._raise_top(nest.index[0], band.first + nest.index[0], reach)
             with indices.loops([band.count]) as nest:
                 self._exponentiate(nest.index[0], band.first + nest.index[0], reach)
-            self._weigh(band, reach)
+            # A value that a row does not see may be NaN, so it cannot just get a weight of 0.
+            common = self._reach(band.first)
+            self._weigh(band, common)
+            if self._of.causal_offset is not None:
+                with indices.loops([band.count]) as nest:
+                    self._weigh_rest(nest.index[0], band.first + nest.index[0], common)
 
     def _score(self, band: Band, reach: Extent) -> None:
         task, tile = self._task, self._score_tile
@@ -185,13 +191,10 @@ class _Head:
         whole, query = self._wide, self._query(row)
 
         def adjust(column: Extent, lanes: Lanes, top: list[Val]) -> list[Val]:
-            score = scores.load(r * self._score_pitch + column, whole)
-            if of.bias is None:
-                score *= of.scale
-            else:
-                score = fma(
-                    score, of.scale, self._read(of.bias, (query, self._start + column), lanes)
-                )
+            score = of.score(
+                scores.load(r * self._score_pitch + column, whole),
+                lambda mask: self._read(mask, (query, self._start + column), lanes),
+            )
             if lanes.mask is not None:
                 score = select(lanes.mask, score, -math.inf)
             scores.store(r * self._score_pitch + column, score, whole)
@@ -235,6 +238,19 @@ class _Head:
                 self._sums.store(offset, total, lanes)
 
             multiply(task, tile, band, (reach,), weight, self._values.source(panel), add)
+
+    def _weigh_rest(self, r: Extent, row: Extent, start: Extent) -> None:
+        """Add the values from `start` on that a row sees, which are fewer than a band has rows."""
+        loops, lanes = self._task.indices.loops, Lanes(self._value_tile.columns)
+        count = self._reach(row) - start
+        with loops([self._value_panels]) as panels:
+            values = self._values.source(panels.index[0])
+            offset = row * self._sum_pitch + panels.index[0] * lanes.width + lanes.lane
+            with loops([count], [self._sums.load(offset, lanes)]) as nest:
+                key = start + nest.index[0]
+                weight = self._scores.load(r * self._score_pitch + key)
+                nest.carried = [fma(weight, values(lanes.lane, (key,), lanes), nest.carried[0])]
+            self._sums.store(offset, nest.carried[0], lanes)
 
     def _finish_row(self, row: Extent) -> None:
         task, query = self._task, self._query(row)

@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
+from rabbet_lowering.gpu.attention_by_rows import attend_in_warp
 from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block, GpuSchedule
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
@@ -95,10 +96,10 @@ class AttentionTiles(GpuSchedule):
         arithmetic = Arithmetic.of(block, of.query.element)
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
         queries, size = self.height, element_bytes(arithmetic.element)
-        streamed = self.keys * (depth + value_depth + (0 if of.bias is None else queries))
+        streamed = self.keys * (depth + value_depth + len(of.masks) * queries)
         kept = queries * (depth + (0 if size == 2 else self.keys))  # see `_Head._weigh`
         shared = size * (kept + _STAGES * streamed) + SHARED_ALIGNMENT
-        columns = self.keys + value_depth + (0 if of.bias is None else self.keys // 2)
+        columns = self.keys + value_depth + len(of.masks) * self.keys // 2
         totals = columns * self.queries * element_bytes(arithmetic.total) // (4 * WARP)
         most = _MOST_TOTALS if size == 2 else _MOST_TOTALS * 2 // 3
         return shared <= block.gpu.portable_shared_bytes and totals <= most
@@ -147,7 +148,7 @@ class _Head:
         self._streams = [
             self._stream(key, keys, depth, lambda step: (step * keys, 0)),
             self._stream(value, value_depth, keys, lambda step: (0, step * keys)),
-            *([] if of.bias is None else [self._bias_stream(of.bias)]),
+            *map(self._mask_stream, of.masks),
         ]
 
         left, right, values = (stream.layout for stream in (self._query, *self._streams[:2]))
@@ -165,12 +166,12 @@ class _Head:
         layout = self._arithmetic.layout(outer, depth, operand.access.along_depth)
         return Stream(operand, layout, self._head, corner, ThreadGroup.of(self._block))
 
-    def _bias_stream(self, tensor: Tensor) -> Stream:
+    def _mask_stream(self, tensor: Tensor) -> Stream:
         """A padding mask is the same for all queries, so its tile is one line."""
-        bias, keys = self._operand(tensor), self._plan.keys
-        is_line = bias.repeats_along_outer and bias.access.along_depth
+        mask, keys = self._operand(tensor), self._plan.keys
+        is_line = mask.repeats_along_outer and mask.access.along_depth
         rows, top = (1, 0) if is_line else (self._plan.height, self._top)
-        stream = self._stream(bias, rows, keys, lambda step: (top, step * keys))
+        stream = self._stream(mask, rows, keys, lambda step: (top, step * keys))
         return replace(stream, layout=replace(stream.layout, swizzle=Swizzle.PAIRS))
 
     def _operand(self, tensor: Tensor, *, is_turned: bool = False) -> Operand:
@@ -203,7 +204,21 @@ class _Head:
             results += map(of.normaliser(block.indices, total), row.values)
         epilogue = Epilogue(block, self._queries, of.value.shape[3], lambda *at: self._head + at)
         finish = epilogue.from_corner(self._top + self._row, 0)
+        checksum = reduce(Val.__add__, results) if of.causal_offset is not None else None
         self._results.drain(results, self._plan.warps, epilogue.width, finish)
+        if checksum is not None:
+            self._redo_if_nan(combine_across(Val.__add__, checksum, WARP))
+
+    def _redo_if_nan(self, checksum: Val) -> None:
+        """A tile weighs a value that a query does not see by 0, which does not hide a NaN."""
+        block, pieces = self._block, ceildiv(self._of.value.shape[3], WARP)
+        with when(checksum.ne(checksum)):
+            synchronise_warp()
+            with (
+                block.indices.loops([self._plan.queries, pieces]) as nest,
+                block.below(self._top + self._row + nest.index[0], self._queries) as query,
+            ):
+                attend_in_warp(block, (*self._head, query), nest.index[1])
 
     def _rows(self, state: list[Val]) -> list[_Row]:
         """The inverse of `_listed`."""
@@ -212,10 +227,10 @@ class _Head:
         return [_Row(state[at], state[at + 1], state[at + 2 : at + size]) for at in starts]
 
     def _step(self, step: Extent, tiles: list[SharedTile], state: list[Val]) -> list[Val]:
-        keys, values, *bias = tiles
+        keys, values, *masks = tiles
         queries = Factor(self._query_tile, self._row)
         scores = self._scores.accumulate(self._scores.zeros(), queries, Factor(keys))
-        scores, factor = self._scaled(scores, bias)
+        scores, factor = self._scaled(scores, masks)
         scores = self._masked(scores, step * self._plan.keys)
 
         pairs = zip(self._rows(state), self._scores.by_row(scores), strict=True)
@@ -240,19 +255,30 @@ class _Head:
         total = fma(row.total, decay, reduce(Val.__add__, weights))
         return _Row(top, total, [value * decay for value in row.values]), weights
 
-    def _scaled(self, scores: list[Val], bias: Sequence[SharedTile]) -> tuple[list[Val], float]:
+    def _scaled(self, scores: list[Val], tiles: Sequence[SharedTile]) -> tuple[list[Val], float]:
         """The scores, and a positive factor that is left for the exponential to apply."""
         scale = self._of.scale
-        if not bias:
+        if not tiles:
             return (scores, scale) if 1e-30 < scale < 1e30 else ([s * scale for s in scores], 1.0)
-        (tile,), reader, terms = bias, self._block.reader(), []
+        terms = dict(zip(self._of.masks, map(self._beside_scores, tiles), strict=True))
+        if (mask := self._of.mask) is not None:
+            terms[mask] = [term.ne(0) for term in terms[mask]]
+
+        def score(i: int) -> Val:
+            return self._of.score(scores[i], lambda tensor: terms[tensor][i])
+
+        return list(map(score, range(len(scores)))), 1.0
+
+    def _beside_scores(self, tile: SharedTile) -> list[Val]:
+        """The element of a mask's tile for each of this thread's scores."""
+        reader, terms = self._block.reader(), []
         lanes = Lanes(self._scores.columns.run if tile.layout.along_depth else 1)
         for row in self._scores.rows.all:
             line = 0 if tile.layout.outer == 1 else self._row + row
             for column in self._scores.columns.all[:: lanes.width]:
                 vector = tile.buffer.load(tile.offset(line, column + lanes.lane), lanes)
                 terms += [reader.convert(vector.lane(i), self._element) for i in range(lanes.width)]
-        return [fma(score, scale, term) for score, term in zip(scores, terms, strict=True)], 1.0
+        return terms
 
     def _masked(self, scores: list[Val], first_key: Extent) -> list[Val]:
         """Keys that a query does not see score -inf. Most tiles have none."""

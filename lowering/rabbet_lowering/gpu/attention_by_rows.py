@@ -34,44 +34,51 @@ class AttentionByRows(GpuSchedule):
         return [cls()]
 
     def emit(self, block: Block) -> None:
-        anchor, indices = block.kernel.anchor, block.indices
-        of, element = Attention.of(anchor), computed_in(anchor.element)
-        depth, columns = of.query.shape[3], anchor.shape[3]
-        *row, piece = block.launch([*anchor.shape[:3], ceildiv(columns, WARP)], WARP)
-        batch, head, query = row
-        column = piece * WARP + block.thread
+        *rows, columns = block.kernel.anchor.shape
+        *row, piece = block.launch([*rows, ceildiv(columns, WARP)], WARP)
+        attend_in_warp(block, tuple(row), piece)
 
-        def read(tensor: Tensor, index: Index) -> Val:
-            reader = block.reader()
-            return reader.convert(reader.read(tensor, index), element)
 
-        def exp(x: Val) -> Val:
-            return block.reader().apply("math.exp", [x], element)
+def attend_in_warp(block: Block, row: Index, piece: Extent) -> None:
+    """Compute and store one query's `piece`, which has a column for each thread of the warp."""
+    anchor, indices = block.kernel.anchor, block.indices
+    of, element = Attention.of(anchor), computed_in(anchor.element)
+    depth, columns = of.query.shape[3], anchor.shape[3]
+    batch, head, query = row
+    column = piece * WARP + block.thread_in_warp
 
-        def score_of(key: Extent) -> Val:
-            steps = ceildiv(depth - block.thread, WARP)
-            with indices.loops([steps], [constant(0, element)]) as nest:
-                d = indices.named(nest.index[0] * WARP + block.thread, depth)
-                factors = (
-                    read(of.query, (*row, d)),
-                    read(of.key, (batch, of.key_head(head), key, d)),
-                )
-                nest.carried = [fma(*factors, nest.carried[0])]
-            score = combine_across(Val.__add__, nest.carried[0], WARP) * of.scale
-            return score if of.bias is None else score + read(of.bias, (*row, key))
+    def read(tensor: Tensor, index: Index) -> Val:
+        reader = block.reader()
+        value = reader.read(tensor, index)
+        return value if tensor is of.mask else reader.convert(value, element)
 
-        start = [constant(value, element) for value in (-math.inf, 0, 0)]
-        with indices.loops([of.visible(indices, query)], start) as nest:
-            (key,), (top, total, result) = nest.index, nest.carried
-            score = score_of(key)
-            new_top = maximum(top, score)
-            shift = select(new_top.eq(-math.inf), 0, new_top)
-            decay, weight = exp(top - shift), exp(score - shift)
-            at = (batch, of.key_head(head), key, indices.minimum(column, columns - 1))
-            weighted = weight * read(of.value, at)
-            nest.carried = [new_top, fma(total, decay, weight), fma(result, decay, weighted)]
+    def exp(x: Val) -> Val:
+        return block.reader().apply("math.exp", [x], element)
 
-        _, total, result = nest.carried
-        value = block.reader().convert(of.normaliser(indices, total)(result), anchor.element)
-        with block.below(column, columns) as column:
-            block.store(block.reader(known={anchor: value}), (*row, column))
+    def score_of(key: Extent) -> Val:
+        steps = ceildiv(depth - block.thread_in_warp, WARP)
+        with indices.loops([steps], [constant(0, element)]) as nest:
+            d = indices.named(nest.index[0] * WARP + block.thread_in_warp, depth)
+            factors = (
+                read(of.query, (*row, d)),
+                read(of.key, (batch, of.key_head(head), key, d)),
+            )
+            nest.carried = [fma(*factors, nest.carried[0])]
+        product = combine_across(Val.__add__, nest.carried[0], WARP)
+        return of.score(product, lambda mask: read(mask, (*row, key)))
+
+    start = [constant(value, element) for value in (-math.inf, 0, 0)]
+    with indices.loops([of.visible(indices, query)], start) as nest:
+        (key,), (top, total, result) = nest.index, nest.carried
+        score = score_of(key)
+        new_top = maximum(top, score)
+        shift = select(new_top.eq(-math.inf), 0, new_top)
+        decay, weight = exp(top - shift), exp(score - shift)
+        at = (batch, of.key_head(head), key, indices.minimum(column, columns - 1))
+        weighted = weight * read(of.value, at)
+        nest.carried = [new_top, fma(total, decay, weight), fma(result, decay, weighted)]
+
+    _, total, result = nest.carried
+    value = block.reader().convert(of.normaliser(indices, total)(result), anchor.element)
+    with block.below(column, columns) as column:
+        block.store(block.reader(known={anchor: value}), (*row, column))

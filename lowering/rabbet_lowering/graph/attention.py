@@ -10,6 +10,7 @@ import numpy as np
 from mlir import ir
 
 from rabbet_dialect import rabbet
+from rabbet_dialect.types import element_type
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import Node, Shape
 from rabbet_lowering.graph.simplify import Simplify
@@ -20,8 +21,6 @@ from rabbet_runtime.extent import product
 # A kernel keeps a tile of queries and of results close at hand, which needs short rows.
 _MAX_HEAD_SIZE = 512
 _MAX_OPS_SEARCHED = 10
-# Adding a number this low gives that number, as selecting it would, for any plausible score.
-_ABSORBING = -1e30
 
 
 @register
@@ -113,7 +112,7 @@ def _possible_steps(node: Node) -> list[_Step]:
             return [step for step in steps if _factor(step) is not None]
         case "select":
             steps = [_Step(node, 1), _Step(node, 2)]
-            return [step for step in steps if (step.other.splat or 0) <= _ABSORBING]
+            return [step for step in steps if step.other.splat is not None]
     return [_Step(node)] if _keeps_rows(node) else []
 
 
@@ -179,10 +178,12 @@ def _nan_to_zero(x: Node) -> Node | None:
 
 @dataclass(frozen=True)
 class _Scores:
-    """The scores so far are `scale * query @ key.T + bias`."""
+    """The scores so far are `select(mask, scale * query @ key.T, fill) + bias`."""
 
     scale: float = 1.0
     bias: Node | None = None
+    mask: Node | None = None
+    fill: float = -math.inf
 
 
 def _build(match: _Match) -> Node:
@@ -192,32 +193,51 @@ def _build(match: _Match) -> Node:
     shape = _heads_shape(match)
 
     scores = _Scores()
-    masks = [step for step in match.steps if step.node.kind == "select"]
-    # An earlier mask could have the scores that it hides replaced by a later one.
+    masks = [step for step in match.steps if step.node.kind in ("add", "sub", "select")]
+    # The op applies its causal mask last, so nothing may have touched the hidden scores since.
     causal_offset = _causal_offset(masks[-1], shape) if masks else None
     for step in match.steps:
         if causal_offset is None or step is not masks[-1]:
             scores = _after(b, step, scores, shape)
-    # A selected mask hides a NaN score, but a bias does not. That row must not pass for zeros.
-    hides_by_bias = len(masks) > (causal_offset is not None)
     query, query_scale = _unscaled(b, match.scores.input)
     keys, key_scale = _unscaled(b, match.scores.operands[1])
 
     def heads(x: Node, batch: Shape) -> Node:
         return b.reshape(b.broadcast(x, batch[:-2] + x.shape[-2:]), shape[:2] + x.shape[-2:])
 
+    values = heads(match.output.operands[1], match.output.shape)
     result = b.create(
         rabbet.AttentionOp,
         heads(query, match.scores.shape),
         b.swap_last_axes(heads(keys, match.scores.shape)),
-        heads(match.output.operands[1], match.output.shape),
-        bias=scores.bias.value if scores.bias else None,
+        values,
+        [x for x in (scores.bias, scores.mask) if x],
         scale=scores.scale * query_scale * key_scale,
         causal_offset=causal_offset,
         zero_masked_rows=match.zero_nan_rows,
-        zero_nan_rows=(match.zero_nan_rows and not hides_by_bias) or None,
+        zero_nan_rows=match.zero_nan_rows or None,
+        fill=None if scores.fill == -math.inf else scores.fill,
     )
+    if causal_offset is not None:
+        result = _with_unseen_values(b, result, values, causal_offset)
     return b.reshape(result, match.output.shape)
+
+
+def _with_unseen_values(b: Builder, result: Node, values: Node, causal_offset: int) -> Node:
+    """The op skips the values that a query does not see. A matmul takes 0 times each."""
+
+    def positions(x: Node) -> Node:
+        steps = b.create(rabbet.IotaOp, size=x.shape[2], dtype=element_type("int32"))
+        return b.broadcast(b.reshape(steps, (x.shape[2], 1)), x.shape)
+
+    is_finite = b.compare("lt", b.apply("abs", values), b.full_like(values, math.inf))
+    offset = b.full(values.shape, causal_offset, "int32")
+    first_to_see = b.apply("sub", positions(values), offset)
+    blind = b.apply("select", is_finite, b.full_like(offset, 0), first_to_see)
+    blind = b.create(rabbet.ReduceOp, blind, kind="max", axes=[2])
+    blind = b.broadcast(b.reshape(blind, (*result.shape[:2], 1, result.shape[3])), result.shape)
+    is_spoilt = b.compare("lt", positions(result), blind)
+    return b.apply("select", is_spoilt, b.full_like(result, math.nan), result)
 
 
 def _heads_shape(match: _Match) -> Shape:
@@ -241,18 +261,28 @@ def _after(b: Builder, step: _Step, scores: _Scores, shape: Shape) -> _Scores:
         term = b.reshape(step.other, shape)
         term = b.apply("neg", term) if kind == "sub" else term
         return replace(scores, bias=b.apply("add", bias, term) if bias else term)
-    if kind != "select":
-        return scores
-    masked = b.reshape(step.other, shape)
-    sides = [bias or b.full_like(masked, 0), masked]
-    sides = sides if step.position == 1 else sides[::-1]
-    return replace(scores, bias=b.apply("select", b.reshape(step.node.input, shape), *sides))
+    return _selected(b, step, scores, shape) if kind == "select" else scores
+
+
+def _selected(b: Builder, select: _Step, scores: _Scores, shape: Shape) -> _Scores:
+    visible, other = b.reshape(select.node.input, shape), b.reshape(select.other, shape)
+    visible = visible if select.position == 1 else b.apply("not", visible)
+    bias, fill, zeros = scores.bias, select.other.splat, b.full_like(other, 0)
+    assert fill is not None
+    if scores.mask is None or fill == scores.fill:
+        bias = bias and b.apply("select", visible, bias, zeros)
+    else:  # The op has one fill, so the bias brings both.
+        earlier = b.apply("select", scores.mask, zeros, b.full_like(other, scores.fill))
+        earlier = b.apply("add", earlier, bias) if bias else earlier
+        bias, fill = b.apply("select", visible, earlier, other), 0.0
+    mask = b.apply("and", scores.mask, visible) if scores.mask else visible
+    return _Scores(scores.scale, bias, mask, fill)
 
 
 def _causal_offset(select: _Step, shape: Shape) -> int | None:
     """The offset of a constant triangular mask that hides scores behind minus infinity."""
     mask = select.node.input.unbroadcast.array
-    if mask is None or select.other.splat != -math.inf:
+    if select.node.kind != "select" or mask is None or select.other.splat != -math.inf:
         return None
     if mask.shape[-2:] != shape[-2:] or mask.size != product(shape[-2:]):
         return None

@@ -27,19 +27,20 @@ def _adds_batch(x: Node) -> bool:
 
 
 @rule("attention")
-def _zero_bias(b: Builder, node: Node) -> Node | None:
-    """Softmax cannot tell one zero from the other."""
-    query, key, value, *bias = node.operands
-    return b.rebuild(node, query, key, value) if bias and bias[0].splat == 0 else None
+def _idle_masks(b: Builder, node: Node) -> Node | None:
+    """A mask that hides nothing, or a bias of zeros: softmax cannot tell 0.0 from -0.0."""
+    query, key, value, *masks = node.operands
+    needed = [mask for mask in masks if mask.splat != (0 if mask.is_float else True)]
+    return b.rebuild(node, query, key, value, *needed) if len(needed) < len(masks) else None
 
 
 @rule("attention")
 def _repeated_heads(b: Builder, node: Node) -> Node | None:
-    query, key, value, *bias = node.operands
+    query, key, value, *masks = node.operands
     repeats = _head_repeats(key)
     if repeats < 2 or repeats != _head_repeats(value):
         return None
-    return b.rebuild(node, query, _each_head_once(b, key), _each_head_once(b, value), *bias)
+    return b.rebuild(node, query, _each_head_once(b, key), _each_head_once(b, value), *masks)
 
 
 def _broadcast_under(heads: Node) -> tuple[Node, bool]:

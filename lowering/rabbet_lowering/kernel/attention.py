@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
 
 from rabbet_dialect.types import extent_of
-from rabbet_lowering.emit.scalar import Val, maximum, minimum, select
+from rabbet_lowering.emit.scalar import Val, fma, maximum, minimum, select
 from rabbet_lowering.kernel.indices import Indices
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, floordiv
@@ -20,6 +21,8 @@ class Attention:
     key: Tensor  # [batch, key heads, keys, depth]
     value: Tensor  # [batch, key heads, keys, value depth]
     bias: Tensor | None  # [batch, heads, queries, keys]
+    mask: Tensor | None  # the same, of bools
+    fill: float  # the score where the mask is false, before the bias
     scale: float
     causal_offset: Extent | None  # query i sees the keys up to i + offset
     zero_masked_rows: bool
@@ -29,12 +32,14 @@ class Attention:
     def of(anchor: Tensor) -> Attention:
         assert anchor.op is not None
         options = anchor.op.attributes
-        query, key, value, *bias = anchor.operands
+        query, key, value, *masks = anchor.operands
         return Attention(
             query,
             key,
             value,
-            bias[0] if bias else None,
+            next((mask for mask in masks if mask.element != "i1"), None),
+            next((mask for mask in masks if mask.element == "i1"), None),
+            ir.FloatAttr(options["fill"]).value if "fill" in options else -math.inf,
             ir.FloatAttr(options["scale"]).value,
             extent_of(options["causal_offset"]) if "causal_offset" in options else None,
             ir.BoolAttr(options["zero_masked_rows"]).value,
@@ -44,6 +49,20 @@ class Attention:
     @property
     def keys(self) -> Extent:
         return self.key.shape[2]
+
+    @property
+    def masks(self) -> list[Tensor]:
+        """Whichever of `bias` and `mask` there are."""
+        return [tensor for tensor in (self.bias, self.mask) if tensor is not None]
+
+    def score(self, product: Val, read: Callable[[Tensor], Val]) -> Val:
+        """From the product of a query and a key. `read` gives an element of one of `masks`."""
+        if self.mask is None and self.bias is not None:
+            return fma(product, self.scale, read(self.bias))
+        score = product * self.scale
+        if self.mask is not None:
+            score = select(read(self.mask), score, self.fill)
+        return score if self.bias is None else score + read(self.bias)
 
     def key_head(self, head: Extent) -> Extent:
         """The head of `key` and `value` that a head of `query` uses."""

@@ -112,9 +112,11 @@ class Reader:
         return _splat_value(anchor.initial)
 
     def convert(self, value: Val, element: str) -> Val:
-        """Widen a half to float32, or round a float32 to a half."""
+        """Widen a half to float32, round a float32 to a half, or take a bool as 0 or 1."""
         if value.element == element:
             return value
+        if value.element == "i1":
+            return select(value, constant(1, element), 0)
         return self.apply("arith.extf" if element == "f32" else "arith.truncf", [value], element)
 
     def apply(self, name: str, operands: list[Val], element: str, **attrs: ir.Attribute) -> Val:

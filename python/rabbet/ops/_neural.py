@@ -7,7 +7,6 @@ from typing import Literal
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
-from rabbet._graph.dtypes import is_bool
 from rabbet._graph.operands import (
     as_tensor,
     check_float,
@@ -19,7 +18,7 @@ from rabbet._graph.operands import (
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import as_axis, broadcast_shapes
 from rabbet._graph.tensor import Tensor
-from rabbet.ops._elementwise import maximum, where
+from rabbet.ops._elementwise import maximum
 from rabbet.ops._transcendental import erf, exp, log, rsqrt
 from rabbet_runtime.extent import is_nonnegative, product
 
@@ -140,8 +139,6 @@ def attention(
     elif scale is None:
         q, scale = in_full_precision(lambda q: q * rsqrt(as_tensor(depth, q.dtype)), q), 1.0
     if mask is not None:
-        if is_bool(mask.dtype):
-            mask = where(mask, as_tensor(0, q.dtype), -math.inf)
         mask = with_one_batch_axis(stretched(mask, (*batch, heads, length, k.shape[2])))
     offset = k.shape[2] - length if causal else None
     may_be_blind = mask is not None or not is_nonnegative(offset or 0)

@@ -260,8 +260,9 @@ def attention(d):
     key = d.like((batch, key_heads, keys, depth), query.dtype)
     value = d.like((batch, key_heads, keys, d.extent() if d.chance(2) else depth), query.dtype)
     bias = d.like((batch, heads, length, keys), query.dtype) if d.chance(3) else None
+    mask = d.like((batch, heads, length, keys), "bool") if d.chance(3) else None
     return prim.attention(
-        *(query, key, value, bias),
+        *(query, key, value, bias, mask),
         scale=d.choice([0.25, 1, -0.5]),
         causal_offset=d.choice([None, keys - length, 0, -1, None]),
         zero_masked_rows=d.chance(2),

@@ -15,8 +15,6 @@ import numpy as np
 
 import rabbet
 from rabbet_dialect.reference import _interpreter
-from rabbet_dialect.types import extent_of
-from rabbet_runtime import extent
 
 ULPS = 4
 RUNS = (8, 100)
@@ -58,20 +56,6 @@ def _with_any_nan(rng, array):
         0, np.iinfo(bits).max, array.shape, bits
     )
     return np.where(np.isnan(array), nans, array.view(bits)).view(array.dtype)
-
-
-def _skipping_unseen(evaluate, op, operands, symbols, result):
-    """A value that a causal query cannot see may be skipped, or weighted by 0 and so give NaN."""
-    query, key, value, *bias = operands
-    if np.isfinite(value).all():
-        return result
-    offset = extent.evaluate(extent_of(op.attributes["causal_offset"]), symbols)
-    result = result.copy()
-    for row in range(query.shape[2]):
-        seen = value.copy()
-        seen[:, :, max(row + offset + 1, 0) :] = 0
-        result[:, :, row] = evaluate(op, [query, key, seen, *bias], symbols)[0][:, :, row]
-    return result
 
 
 def _with_any_underflow(rng, result):
@@ -136,8 +120,6 @@ def _noisy(rng, evaluate, signs):
         elif name in _ROUNDING:
             operands = [_nudged(rng, x) for x in operands]
         results = evaluate(op, operands, symbols)
-        if name == "attention" and "causal_offset" in op.attributes and rng.random() < 0.5:
-            results = [_skipping_unseen(evaluate, op, operands, symbols, results[0])]
         if name == "attention" and np.isinf(operands[2]).any():
             results = [_with_any_underflow(rng, results[0])]
         if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:

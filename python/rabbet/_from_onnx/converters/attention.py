@@ -13,6 +13,7 @@ from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
 from rabbet._graph import primitives as prim
+from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import along, converted, reshaped
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
@@ -54,16 +55,16 @@ def _attention(
         lengths = along(node.sizes.conform(lengths, [batch], "one length for each sample"), 0, 4)
         offset = lengths - rows
 
-    bias = _bias(node, [batch, heads, rows, k.shape[2]], q, mask, lengths, offset)
+    masks = _masks(node, [batch, heads, rows, k.shape[2]], mask, lengths, offset)
+    dtypes = {x.dtype.name for x in (q, k, v, *masks) if is_float(x.dtype)}
+    dtype = q.dtype if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
     y = prim.attention(
-        q,
-        k,
-        converted(v, q.dtype),
-        bias,
+        *(x if x.dtype.kind == "b" else converted(x, dtype) for x in (q, k, v, *masks)),
         scale=node["scale"] if "scale" in node.attributes else node.static(depth) ** -0.5,
         causal_offset=offset if node["is_causal"] and not isinstance(offset, Tensor) else None,
-        zero_masked_rows=bias is not None,
+        zero_masked_rows=bool(masks),
     )
+    y = converted(y, q.dtype)
     if query.ndim == 3:
         y = reshaped(ops.moveaxis(y, 1, 2), [batch, rows, heads * v.shape[3]])
     return [y, *present]
@@ -80,15 +81,14 @@ def _split_heads(node: Node, x: Tensor, attribute: str) -> Tensor:
     return ops.moveaxis(node.sizes.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads]), 2, 1)
 
 
-def _bias(
+def _masks(
     node: Node,
     shape: Sequence[Extent],
-    q: Tensor,
     mask: Tensor | None,
     lengths: Tensor | None,
     offset: Extent | Tensor,
-) -> Tensor | None:
-    """What is added to the scores: every kind of masking but a causal one at a known offset."""
+) -> list[Tensor]:
+    """A bias and a bool mask, if needed: all masking but a causal one at a known offset."""
     column = positions(shape[3], 3, 4)
     ahead = column - (positions(shape[2], 2, 4) + offset)
     visible = []
@@ -99,18 +99,12 @@ def _bias(
     if node.get("right_window_size", -1) >= 0:
         visible.append(ahead <= node["right_window_size"])
 
-    bias = ops.asarray(0, dtype=q.dtype)
+    masks: list[Tensor] = []
     if mask is not None:
-        mask = _full_width(node, mask, shape)
-        if mask.dtype.kind == "b":
-            visible.append(mask)
-        else:
-            bias = converted(mask, q.dtype)
-    elif not visible:
-        return None
+        (visible if mask.dtype.kind == "b" else masks).append(_full_width(node, mask, shape))
     if visible:
-        bias = ops.where(reduce(ops.logical_and, visible), bias, -math.inf)
-    return node.sizes.stretch(bias, shape)
+        masks.append(reduce(ops.logical_and, visible))
+    return [node.sizes.stretch(x, shape) for x in masks]
 
 
 def _full_width(node: Node, mask: Tensor, shape: Sequence[Extent]) -> Tensor:
