@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from rabbet._from_onnx.model import open_model
-from rabbet._frontend.specialise import NeedsSpecialising
+from rabbet._frontend.specialise import NeedsSpecialising, Variant
 from rabbet.onnx._backend import Prepared
 from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.extent import symbol_name
@@ -39,14 +39,18 @@ class Interpreted:
         }
         optional = {spec.name for spec in self.model.optional_inputs} | self.model.unranked
         overridden = {name: value.shape for name, value in inputs.items() if name in optional}
-        shapes, values = {}, {}
+        shapes, values, variant = {}, {}, Variant()
         while True:
             try:
-                return self.model.to_graph(shapes, values, overridden).evaluate(inputs)
-            except RequirementError:
-                if shapes == sizes:
+                graph = self.model.to_graph(shapes, values, overridden, variant.wrong_guesses)
+                return graph.evaluate(inputs)
+            except RequirementError as refusal:
+                if corrected := variant.corrected(refusal):
+                    variant = corrected
+                elif shapes == sizes:
                     raise
-                shapes = dict(sizes)
+                else:
+                    shapes = dict(sizes)
             except NeedsSpecialising as error:
                 need = error.obstacle
                 assert {*need.symbols} - shapes.keys() or {*need.inputs} - values.keys(), need

@@ -127,12 +127,12 @@ def needs(model):
     return caught.value.obstacle
 
 
-def test_an_input_that_sets_a_shape_is_specialised_on():
-    model = model_of("[fold] y = Reshape(x, t)", "float[b,n] x, int64[2] t")
+def test_an_input_that_sets_an_axis_is_specialised_on():
+    model = model_of("[fold] y = Unsqueeze(x, t)", "float[b,n] x, int64[1] t")
     need = needs(model)
-    assert (need.inputs, need.symbols, need.node) == (["t"], [], "Reshape node 'fold'")
-    graph = open_model(model).to_graph(values={"t": np.int64([-1, 1])})
-    assert graph.evaluate({"x": ramp(2, 3), "t": np.int64([-1, 1])})["y"].shape == (6, 1)
+    assert (need.inputs, need.symbols, need.node) == (["t"], [], "Unsqueeze node 'fold'")
+    graph = open_model(model).to_graph(values={"t": np.int64([-1])})
+    assert graph.evaluate({"x": ramp(2, 3), "t": np.int64([-1])})["y"].shape == (2, 3, 1)
 
 
 def test_only_the_dimension_that_is_needed_is_specialised_on():

@@ -84,7 +84,9 @@ class Builder:
         check_dimensions(self.settings.shapes, model.inputs)
         shapes = {**self.settings.shapes, **variant.shapes}
         try:
-            graph = model.to_graph(shapes, variant.values, variant.overridden)
+            graph = model.to_graph(
+                shapes, variant.values, variant.overridden, variant.wrong_guesses
+            )
         except NeedsSpecialising as need:
             return need.obstacle
         return graph.module, dataclasses.replace(self.settings, shapes={})

@@ -7,10 +7,11 @@ reference interpreter, and dimensions as extents. Those ops are then dead, and a
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -27,10 +28,13 @@ from rabbet_dialect import reference
 from rabbet_dialect.constants import to_array
 from rabbet_dialect.types import attribute_values, dtype_of, extent_of, shape_of
 from rabbet_runtime.errors import ModelError
-from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbols
+from rabbet_runtime.extent import Expr, Extent, is_nonnegative, product, symbol, symbols
 from rabbet_runtime.memory import Array
 
 _LONGEST_EXPRESSION = 400
+
+_VARIABLE = "\0"
+"""Starts the name of a variable in a term. Unlike a size's symbol, it may be negative."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Unknown:
     """It is computed from a model's data, and so is likely to change on every call."""
     is_hopeless: bool = False
     """No specialising would help: it differs between trips of a loop, or is too large."""
+    term: Extent | None = None
+    """One element, over variables: `(past + n) - past` is `n`, and equal sizes share a symbol."""
 
     def __or__(self, other: Unknown) -> Unknown:
         return Unknown(
@@ -55,6 +61,7 @@ class Unknown:
 
 DATA = Unknown(is_data=True)
 HOPELESS = Unknown(is_data=True, is_hopeless=True)
+_COUNTER = replace(HOPELESS)
 
 Known: TypeAlias = Array | Unknown
 """A plain array, an object array with some `Expr`, `Ratio` or `Unknown` elements, or nothing."""
@@ -68,15 +75,19 @@ class Evaluator:
         self._known: ChainMap[ir.Value[Any], Known] = ChainMap()
         self._counters: ChainMap[ir.Value[Any], Tensor] = ChainMap()
         self._bound: dict[str, Unknown] = {}
+        self._symbols: ChainMap[Extent | None, Extent] = ChainMap()  # by the term that each binds
+        self._variables: dict[Hashable, Extent] = {}
 
     @contextmanager
     def region(self) -> Iterator[None]:
         """What is found inside a branch or a loop is forgotten after it, which may be erased."""
+        outer = self._known, self._counters, self._symbols
         self._known, self._counters = self._known.new_child(), self._counters.new_child()
+        self._symbols = self._symbols.new_child()
         try:
             yield
         finally:
-            self._known, self._counters = self._known.parents, self._counters.parents
+            self._known, self._counters, self._symbols = outer
 
     def declare(self, tensor: Tensor, known: Known) -> None:
         """Say what is known of a tensor that no op computes plainly, such as an input."""
@@ -86,12 +97,20 @@ class Evaluator:
         """A loop's counter gets a symbol if a shape turns out to need it."""
         self._counters[value_of(tensor)] = tensor
 
+    def counts_trips(self, extent: Extent) -> bool:
+        """Whether `extent` depends on the counter of a loop."""
+        return any(self._bound.get(name) is _COUNTER for name in symbols(extent))
+
     def bind(self, size: Tensor, hint: str) -> Extent:
         """A size, an int64 of rank 0, as an extent: a fresh symbol unless its value is known."""
-        known = self.evaluate(size)
-        if not isinstance(known, Unknown) and isinstance(value := known.item(), int | Expr):
-            return self.abbreviated(value)
-        return self._fresh_symbol(size, hint, self.obstacle(known))
+        self.evaluate(size)
+        known = self._by_element(value_of(size))
+        assert not isinstance(known, Unknown)
+        if isinstance(element := known.item(), int | Expr):
+            return self.abbreviated(element)
+        if element.term not in self._symbols:
+            self._symbols[element.term] = self._fresh_symbol(size, hint, element)
+        return self._symbols[element.term]
 
     def abbreviated(self, size: Extent) -> Extent:
         """`size`, or a fresh symbol for it if it depends on data and holds a comparison.
@@ -101,7 +120,10 @@ class Evaluator:
         """
         if self._sizes.is_free(size) or not size_arithmetic.has_comparison(size):
             return size
-        return self._fresh_symbol(self._sizes.graph.extent(size), "size", self.obstacle_of([size]))
+        if size not in self._symbols:
+            tensor, obstacle = self._sizes.graph.extent(size), self.obstacle_of([size])
+            self._symbols[size] = self._fresh_symbol(tensor, "size", obstacle)
+        return self._symbols[size]
 
     def obstacle(self, known: Known) -> Unknown:
         """What stands between `known` and a plain array."""
@@ -117,16 +139,30 @@ class Evaluator:
             if value in self._known:
                 pending.pop()
             elif value in self._counters:
-                counter = self._fresh_symbol(self._counters[value], "trip", HOPELESS)
+                counter = self._fresh_symbol(self._counters[value], "trip", _COUNTER)
                 self._known[value] = _objects([counter], ())
             elif isinstance(op := value.owner, ir.Block) or len(op.regions):
                 self._known[value] = HOPELESS
             elif missing := [operand for operand in op.operands if operand not in self._known]:
                 pending += missing
             else:
-                results = self._apply(op.opview, [self._known[v] for v in op.operands])
+                results = self._apply(op.opview, list(map(self._by_element, op.operands)))
                 self._known.update(zip(op.results, results, strict=True))
         return self._known[value_of(tensor)]
+
+    def _by_element(self, value: ir.Value[Any]) -> Known:
+        """What is known of `value`, with a variable for each element if it is short and unknown."""
+        known = self._known[value]
+        if isinstance(known, Unknown):
+            shape: Any = shape_of(value.type)
+            if all(isinstance(e, int) for e in shape) and 0 < math.prod(shape) <= 2 * limits.RANK:
+                elements = [self._variable(known, object()) for _ in range(math.prod(shape))]
+                known = self._known[value] = _objects(elements, shape)
+        return known
+
+    def _variable(self, obstacle: Unknown, key: Hashable) -> Unknown:
+        fresh = symbol(f"{_VARIABLE}{len(self._variables)}")
+        return replace(obstacle, term=self._variables.setdefault(key, fresh))
 
     def _fresh_symbol(self, size: Tensor, hint: str, obstacle: Unknown) -> Extent:
         extent = size.graph.bind(size, hint)
@@ -142,7 +178,10 @@ class Evaluator:
                 total |= extent
             elif isinstance(extent, Expr):
                 for name in symbols(extent):
-                    total |= self._bound.get(name) or Unknown(symbols=frozenset([name]))
+                    if len(sources := self._sizes.broadcast_from(symbol(name))) > 1:
+                        total |= self.obstacle_of(sources)
+                    else:
+                        total |= self._bound.get(name) or Unknown(symbols=frozenset([name]))
         return total
 
     def _apply(self, op: ir.OpView, operands: list[Known]) -> Sequence[Known]:
@@ -172,7 +211,7 @@ class Evaluator:
             return _MOVES[name](*arrays, **attribute_values(op))
         if name in _ELEMENTWISE:
             return self._map(name, op, arrays)
-        if name == "reduce" and arrays[0].ndim == 1:
+        if name == "reduce" and arrays[0].ndim == 1 and not _has_unknown(arrays[0]):
             kind = attribute_values(op)["kind"]
             combiner = {"sum": "add", "prod": "mul"}.get(kind, kind)
             total = reduce(lambda a, b: self._element(combiner, op, [a, b]), arrays[0])
@@ -196,14 +235,29 @@ class Evaluator:
     def _element(self, name: str, op: ir.OpView, operands: Sequence[Any]) -> object:
         if name == "select" and not _is_symbolic(operands[0]):
             return operands[1] if operands[0] else operands[2]
-        result = None
-        if not any(isinstance(operand, Unknown) for operand in operands):
+        if _has_unknown(operands):
+            result = self._term(name, op, operands)
+        else:
             result = self._rule(name, op, [int(e) if isinstance(e, bool) else e for e in operands])
         if result is None or len(str(result)) > _LONGEST_EXPRESSION:
-            return self.obstacle_of(operands)
+            options = attribute_values(op).get("predicate"), dtype_of(op.results[0].type)
+            key = name, dtype_of(op.operands[0].type), *options, *operands
+            return self._variable(self.obstacle_of(operands), key)
+        if isinstance(result, Expr) and any(s.startswith(_VARIABLE) for s in symbols(result)):
+            return replace(self.obstacle_of(operands), term=result)
         if isinstance(result, Ratio) and isinstance(result.numerator, int):
             return result.numerator / result.denominator
         return result
+
+    def _term(self, name: str, op: ir.OpView, operands: Sequence[Any]) -> Extent | Ratio | None:
+        """Only these rules hold for variables of either sign."""
+        source, target = dtype_of(op.operands[0].type), dtype_of(op.results[0].type)
+        if source.kind != "i" or target.kind != "i" or not 4 <= source.itemsize <= target.itemsize:
+            return None
+        terms: list[Any] = [e.term if isinstance(e, Unknown) else e for e in operands]
+        if name in ("add", "sub", "mul", "neg"):
+            return size_arithmetic.INTEGER_RULES[name](*terms)
+        return terms[0] if name == "cast" else None
 
     def _rule(self, name: str, op: ir.OpView, operands: list[Any]) -> Extent | Ratio | None:
         source = dtype_of(op.operands[len(op.operands) - 1].type)
@@ -254,6 +308,10 @@ def _float_rule(name: str, operands: list[Any]) -> Ratio | None:
         a, b = map(Ratio.of, operands)
         return None if a is None or b is None else size_arithmetic.EXACT_FLOAT_RULES[name](a, b)
     return None
+
+
+def _has_unknown(elements: Iterable[object]) -> bool:
+    return any(isinstance(element, Unknown) for element in elements)
 
 
 def _is_symbolic(element: object) -> bool:

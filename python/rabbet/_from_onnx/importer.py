@@ -30,7 +30,7 @@ from rabbet._from_onnx.values import (
 from rabbet._frontend.faults import converter_bug, is_bug
 from rabbet._frontend.sizes import Sizes
 from rabbet._frontend.specialise import NeedsSpecialising
-from rabbet._graph.graph import Graph, constant_view
+from rabbet._graph.graph import constant_view
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import Error, ModelError, UnsupportedError
@@ -63,9 +63,9 @@ class _NodeOrigin:
 class Importer:
     """One import of a model into a graph."""
 
-    def __init__(self, graph: Graph, catalogue: Catalogue, file: str) -> None:
-        self.graph = graph
-        self.sizes = Sizes(graph)
+    def __init__(self, sizes: Sizes, catalogue: Catalogue, file: str) -> None:
+        self.graph = sizes.graph
+        self.sizes = sizes
         self.evaluator = Evaluator(self.sizes)
         self._catalogue = catalogue
         self._file = file

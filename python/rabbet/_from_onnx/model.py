@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,6 +16,7 @@ from rabbet._from_onnx.importer import Importer, sweep
 from rabbet._from_onnx.structure import read_graph
 from rabbet._from_onnx.tensors import as_text, check_shape
 from rabbet._from_onnx.values import TensorSequence, Value, tensors_of, typed
+from rabbet._frontend.sizes import Sizes
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle
 from rabbet._graph.clamps import assuming_unclamped, has_clamps
 from rabbet._graph.graph import Graph
@@ -82,6 +83,7 @@ class OnnxModel:
         shapes: Mapping[str, int] = {},
         values: Mapping[str, Array] = {},
         overridden: Mapping[str, Sequence[Extent]] = {},
+        wrong_guesses: Set[str] = frozenset(),
     ) -> Graph:
         """Import the model, or raise `NeedsSpecialising`.
 
@@ -102,7 +104,7 @@ class OnnxModel:
                     fixed[name] = size
 
         def build(graph: Graph) -> Graph:
-            importer = Importer(graph, self._catalogue, self._storage.label)
+            importer = Importer(Sizes(graph, wrong_guesses), self._catalogue, self._storage.label)
             inputs = {}
             for spec in specs:
                 shape = [substitute(e, fixed) for e in overridden.get(spec.name, spec.shape)]

@@ -141,10 +141,7 @@ class Node:
         return self.extents(scalar(tensor))[0]
 
     def entries(self, tensor: Tensor) -> list[Extent | Tensor]:
-        """The elements of `tensor` as extents, or as int64 scalars where they depend on data.
-
-        An input whose value is itself a size is specialised on.
-        """
+        """The elements of `tensor` as extents, or as int64 scalars where they depend on data."""
         count = self.static(tensor.size)
         if count > limits.FOLDED_ELEMENTS:
             raise ModelError(f"{count} values are too many for a list of sizes")
@@ -156,11 +153,9 @@ class Node:
         for position, element in enumerate(elements):
             if isinstance(element, int | Expr):
                 entries.append(element)
-            elif element.is_data:
+            else:
                 flat = reshaped(converted(tensor, "int64"), [count])
                 entries.append(reshaped(sliced(flat, 0, position, 1), []))
-            else:
-                raise self.specialising(element)
         return entries
 
     def specialising(self, obstacle: Unknown) -> UnsupportedError:

@@ -23,11 +23,20 @@ class Axis:
     index: int
     old: Extent
     new: Extent
-    scale: float | None
+    scale: float | Tensor | None
     crop: tuple[Tensor, Tensor] | None = None
 
     def unscaled(self, x: Tensor) -> Tensor:
-        return x * self.old / self.new if self.scale is None else x / self.scale
+        if self.scale is None:
+            return x * self.old / self.new
+        return x / ops.asarray(self.scale, dtype=x.dtype)
+
+    @property
+    def repeats(self) -> Extent | None:
+        """The scale, if it is known to be a whole number."""
+        factor = self.new // self.old if self.old != 0 else 1
+        is_plain = not isinstance(self.scale, Tensor) and self.scale in (None, factor)
+        return factor if is_plain and factor * self.old == self.new else None
 
 
 @dataclass(frozen=True)
@@ -93,9 +102,7 @@ _REPEATING = {("asymmetric", "floor")} | {
 
 def nearest(x: Tensor, axis: Axis, source: Tensor, transform: str, rounding: str) -> Tensor:
     """The elements nearest to `source`, the coordinates that `transform` gave."""
-    factor = axis.new // axis.old if axis.old != 0 else 0
-    is_whole = factor * axis.old == axis.new and axis.scale in (None, factor)
-    if is_whole and (transform, rounding) in _REPEATING:
+    if (factor := axis.repeats) is not None and (transform, rounding) in _REPEATING:
         spread = ops.expand_dims(x, axis.index + 1)
         spread = stretched(spread, replace(x.shape, axis.index, axis.old, factor))
         return reshaped(spread, replace(x.shape, axis.index, axis.new))

@@ -28,6 +28,9 @@ R = TypeVar("R")
 MAX_VARIANTS = 16
 """How many variants of a source stay in memory. The disk cache may have the others."""
 
+GUESSED = ", unless the model is compiled again"
+"""Ends the message of a requirement that is only an importer's guess at a size from data."""
+
 # Verdicts are small, and each saves a run of the importer.
 _MAX_VERDICTS = 1024
 
@@ -37,17 +40,25 @@ class Variant:
     """What an importer is told of a call, beyond the options of `compile`.
 
     `overridden` has the shapes of the inputs that take the place of initializers, and of those
-    whose rank the model leaves open.
+    whose rank the model leaves open. `wrong_guesses` are messages, up to `GUESSED`.
     """
 
     shapes: Mapping[str, int] = field(default_factory=dict)
     values: Mapping[str, Array] = field(default_factory=dict)
     overridden: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    wrong_guesses: frozenset[str] = frozenset()
 
     @property
     def is_general(self) -> bool:
         """Whether it knows nothing of the call."""
-        return not (self.shapes or self.values or self.overridden)
+        return not (self.shapes or self.values or self.overridden or self.wrong_guesses)
+
+    def corrected(self, refusal: RequirementError) -> Variant | None:
+        """This variant without the guess that a call has broken, if it was one."""
+        guess, is_guess, _ = refusal.message.partition(GUESSED)
+        if not is_guess or guess in self.wrong_guesses:
+            return None
+        return replace(self, wrong_guesses=self.wrong_guesses | {guess})
 
     def key(self) -> Hashable:
         """Equal for equal variants, in memory and as JSON."""
@@ -55,9 +66,8 @@ class Variant:
             name: (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
             for name, array in self.values.items()
         }
-        return tuple(
-            tuple(sorted(known.items())) for known in (self.shapes, values, self.overridden)
-        )
+        known = (tuple(sorted(part.items())) for part in (self.shapes, values, self.overridden))
+        return (*known, tuple(sorted(self.wrong_guesses)))
 
 
 @dataclass(frozen=True)
@@ -166,19 +176,20 @@ class Specialiser:
 
         `at_fault` names the symbols whose sizes a program is known to refuse, without running it.
         """
-        try:
-            found, variant = self._select(call, call.least, build, at_fault)
-            return run(found), variant
-        except RequirementError as refusal:
-            # A requirement may be only the importer's assumption, and with every size it makes
-            # none. If even that variant refuses the call, the first refusal was right.
-            if (exact := call.narrowed(call.least, call.sizes)) is None:
-                raise
+        variant, first = call.least, None
+        while True:
             try:
-                found, variant = self._select(call, exact, build, at_fault)
+                found, variant = self._select(call, variant, build, at_fault)
                 return run(found), variant
-            except RequirementError:
-                raise refusal from None
+            except RequirementError as refusal:
+                # A requirement may be only the importer's guess, or its assumption, and with every
+                # size it makes none. If even that variant refuses the call, the first refusal that
+                # was no guess was right.
+                if not (other := variant.corrected(refusal)):
+                    first, other = first or refusal, call.narrowed(variant, call.sizes)
+                if other is None:
+                    raise first or refusal from None
+                variant = other
 
     def _select(
         self,

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-import numpy as np
+from functools import reduce
 
 from rabbet import ops
 from rabbet._from_onnx import limits
@@ -15,7 +14,7 @@ from rabbet._frontend.resizing import ROUNDINGS, TRANSFORMS, Axis, Filter, inter
 from rabbet._frontend.size_arithmetic import Ratio
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import along, converted, widened
+from rabbet._graph.operands import along, converted, reshaped, widened
 from rabbet._graph.shapes import as_axes, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, ShapeError, UnsupportedError
@@ -24,7 +23,7 @@ from rabbet_runtime.extent import Extent
 
 @converter("Upsample", since=7)
 def _upsample(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
-    factors = node["scales"] if scales is None else node.array(scales).reshape(-1).tolist()
+    factors = node["scales"] if scales is None else _factors(node, scales)
     return _resized(node, x, _scaled_axes(node, x, range(x.ndim), factors))
 
 
@@ -37,7 +36,7 @@ def _resize(node: Node, x: Tensor, *inputs: Tensor | None) -> Tensor:
     )
     listed = as_axes(node.get("axes"), x.ndim)
     if scales is not None and sizes is None:
-        axes = _scaled_axes(node, x, listed, node.array(scales).reshape(-1).tolist())
+        axes = _scaled_axes(node, x, listed, _factors(node, scales))
     elif sizes is not None and scales is None:
         axes = _sized_axes(node, x, listed, node.extents(sizes))
     else:
@@ -50,16 +49,25 @@ def _resize(node: Node, x: Tensor, *inputs: Tensor | None) -> Tensor:
     return _resized(node, x, axes)
 
 
+def _factors(node: Node, scales: Tensor) -> list[float | Tensor]:
+    """Each scale as a number, or as a scalar where only a call can tell."""
+    elements = ops.unstack(reshaped(scales, [node.static(scales.size)]))
+    return [scale if (known := node.peek(scale)) is None else known.item() for scale in elements]
+
+
 def _scaled_axes(
-    node: Node, x: Tensor, listed: Sequence[int], scales: Sequence[float]
+    node: Node, x: Tensor, listed: Sequence[int], scales: Sequence[float | Tensor]
 ) -> list[Axis]:
     axes = []
     for index, scale in zip(listed, check_length(scales, "scales", len(listed)), strict=True):
-        if not 0 < scale < limits.ELEMENTS:
+        old, ratio = x.shape[index], None if isinstance(scale, Tensor) else Ratio.of(scale)
+        if isinstance(scale, Tensor):
+            is_valid = node.extent(converted((scale > 0) & (scale < limits.ELEMENTS), "int64"))
+            node.sizes.require(1, "<=", is_valid, "the scales must be positive and finite")
+        elif not 0 < scale < limits.ELEMENTS:
             raise ShapeError(f"the scales {list(scales)} must be positive and finite")
-        old, ratio = x.shape[index], Ratio.of(scale)
         if ratio is None:
-            new: Extent = int(np.float32(scale) * np.float32(node.static(old)))
+            new = node.extent(ops.floor(ops.asarray(old, dtype="float32") * scale))
         else:
             new = old * ratio.numerator // ratio.denominator
         axes.append(Axis(index, old, new, scale))
@@ -70,13 +78,17 @@ def _sized_axes(
     node: Node, x: Tensor, listed: Sequence[int], sizes: Sequence[Extent]
 ) -> list[Axis]:
     pairs = list(zip(listed, check_length(sizes, "sizes", len(listed)), strict=True))
-    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+    policies = {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum}
     pick = node.choice("keep_aspect_ratio_policy", policies, "stretch")
     if pick is None:
         return [Axis(index, x.shape[index], size, None) for index, size in pairs]
-    olds = {index: node.static(x.shape[index]) for index in listed}
-    scale = pick(node.static(size) / max(olds[index], 1) for index, size in pairs)
-    return [Axis(index, old, int(scale * old + 0.5), scale) for index, old in olds.items()]
+    olds = {index: ops.asarray(x.shape[index], dtype="float64") for index in listed}
+    ratio = reduce(pick, (size / ops.maximum(olds[index], 1) for index, size in pairs))
+    (scale,) = _factors(node, ratio)
+    return [
+        Axis(index, x.shape[index], node.extent(ops.floor(old * scale + 0.5)), scale)
+        for index, old in olds.items()
+    ]
 
 
 def _resized(node: Node, x: Tensor, axes: Sequence[Axis]) -> Tensor:
@@ -89,30 +101,34 @@ def _resized(node: Node, x: Tensor, axes: Sequence[Axis]) -> Tensor:
     if radius:
         x = widened(x) if is_float(dtype) else converted(x, "float64")
     for axis in axes:
-        if axis.new == axis.old and axis.scale in (None, 1) and axis.crop is None:
+        if axis.repeats == 1 and axis.crop is None:
             continue
         check_shape(replace(x.shape, axis.index, axis.new))
         source = TRANSFORMS[transform](axis, prim.iota(axis.new, "float64"))
         if radius:
             x = interpolated(x, axis, source, _filter(node, axis, radius))
         else:
-            x = nearest(x, axis, source, transform, _rounding(node, axis))
+            x = _nearest(node, x, axis, source, transform)
         if axis.crop is not None:
             is_outside = along((source < 0) | (source > axis.old - 1), axis.index, x.ndim)
             x = ops.where(is_outside, node.table(node["extrapolation_value"], x.dtype), x)
     return converted(ops.round(x) if radius and not is_float(dtype) else x, dtype)
 
 
-def _rounding(node: Node, axis: Axis) -> str:
+def _nearest(node: Node, x: Tensor, axis: Axis, source: Tensor, transform: str) -> Tensor:
     """Before opset 11 there is no choice of rounding: down when enlarging, and else up."""
-    legacy = "ceil" if axis.scale is not None and axis.scale < 1 else "floor"
-    return node.choice("nearest_mode", {name: name for name in ROUNDINGS}, legacy)
+    if node.version < 11 and isinstance(axis.scale, Tensor):
+        source = ops.where(axis.scale < 1, ops.ceil(source), source)
+    legacy = "ceil" if isinstance(axis.scale, float) and axis.scale < 1 else "floor"
+    rounding = node.choice("nearest_mode", {name: name for name in ROUNDINGS}, legacy)
+    return nearest(x, axis, source, transform, rounding)
 
 
 def _filter(node: Node, axis: Axis, radius: int) -> Filter:
     squeeze = 1.0
     if node.get("antialias") and axis.new != 0:
-        squeeze = min(1.0, axis.scale or node.static(axis.new) / max(node.static(axis.old), 1))
+        scale = node.number(axis.scale) if isinstance(axis.scale, Tensor) else axis.scale
+        squeeze = min(1.0, scale or node.static(axis.new) / max(node.static(axis.old), 1))
     if radius > squeeze * limits.UNROLLED:
         raise UnsupportedError(f"an antialiasing filter may reach at most {limits.UNROLLED} cells")
     cubic = node["cubic_coeff_a"] if radius == 2 else None

@@ -89,14 +89,16 @@ def _squeeze(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     listed = node.get("axes") if axes is None else node.integers(axes)
     if not listed:
         node.fix(*(extent for extent in x.shape if node.sizes.is_free(extent)))
-        listed = [axis for axis, extent in enumerate(x.shape) if extent == 1]
-        for extent in x.shape:  # A size that depends on data cannot be specialised on.
-            if not isinstance(extent, int):
-                differs = (extent - 1) * (extent - 1)
-                node.sizes.require(1, "<=", differs, f"{extent} is taken not to be a squeezed 1")
+        listed = [axis for axis, extent in enumerate(x.shape) if _is_one(node, extent, axis)]
     dropped = as_axes(listed, x.ndim)
     units = [1 if axis in dropped else extent for axis, extent in enumerate(x.shape)]
     return ops.squeeze(node.sizes.conform(x, units, "a squeezed axis has extent 1"), dropped)
+
+
+def _is_one(node: Node, extent: Extent, axis: int) -> bool:
+    if isinstance(extent, int):
+        return extent == 1
+    return not node.sizes.guess(1, (extent - 1) * (extent - 1), f"axis {axis} is taken not to be 1")
 
 
 @converter("Unsqueeze")
@@ -113,10 +115,9 @@ def _transpose(node: Node, x: Tensor) -> Tensor:
 @converter("Expand")
 def _expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     target = node.extents(shape)
-    common = node.sizes.common_shape(target, x.shape)
+    common = node.sizes.common_shape(target, x.shape, is_exact=True)
     for extent, result in zip(target[::-1], common[::-1], strict=False):
-        if extent != 1:
-            node.sizes.require(extent, "==", result, "shapes must broadcast")
+        node.sizes.require_broadcast(extent, result)
     return node.sizes.stretch(x, common)
 
 
@@ -137,9 +138,17 @@ def joined(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
         check_rank(part, "each input", parts[0].ndim)
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     like = max(parts, key=lambda part: sum(isinstance(e, int) for e in replace(part.shape, axis)))
-    what = f"the inputs may differ only along axis {axis}"
-    parts = [node.sizes.conform(x, replace(like.shape, axis, x.shape[axis]), what) for x in parts]
+    parts = [_fitted(node, x, replace(like.shape, axis, x.shape[axis]), axis) for x in parts]
     return prim.concat(parts, axis) if len(parts) > 1 else parts[0]
+
+
+def _fitted(node: Node, part: Tensor, shape: Sequence[Extent], axis: int) -> Tensor:
+    what, length = f"the inputs may differ only along axis {axis}", part.shape[axis]
+    if node.sizes.is_free(length):
+        return node.sizes.conform(part, shape, what)
+    for have, want in zip(part.shape, shape, strict=True):
+        node.sizes.require(length * have, "==", length * want, what)
+    return node.sizes.reshape(part, shape)
 
 
 @converter("DepthToSpace")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from rabbet import ops
 from rabbet._from_onnx.node import Node, check_length, scalar
@@ -11,11 +11,20 @@ from rabbet._from_onnx.table import converter
 from rabbet._frontend.size_arithmetic import grows, is_at_least
 from rabbet._graph import primitives as prim
 from rabbet._graph.clamps import assuming_unclamped
-from rabbet._graph.operands import sliced
+from rabbet._graph.operands import converted, gathered, sliced
 from rabbet._graph.shapes import as_axes, as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative
+from rabbet_runtime.extent import (
+    LARGEST,
+    Expr,
+    Extent,
+    ceildiv,
+    is_nonnegative,
+    substitute,
+    symbol,
+    symbols,
+)
 
 _TRUNCATING = 256
 """A fixed index from here up usually lies past the end of a free axis, as in `x[:512]`."""
@@ -35,14 +44,30 @@ def _slice(
     firsts = node["starts"] if starts is None else node.entries(starts)
     lasts = node["ends"] if ends is None else node.entries(ends)
     listed = node.get("axes", range(len(firsts))) if axes is None else node.integers(axes)
-    strides = [1] * len(firsts) if steps is None else node.integers(steps)
+    strides = [1] * len(firsts) if steps is None else node.entries(steps)
     for name, values in {"ends": lasts, "axes": listed, "steps": strides}.items():
         check_length(values, name, len(firsts))
     for axis, first, last, step in zip(
         as_axes(listed, x.ndim), firsts, lasts, strides, strict=True
     ):
-        x = _slice_axis(node, x, axis, first, last, step)
+        if isinstance(step, int):
+            x = _slice_axis(node, x, axis, first, last, step)
+        else:
+            x = _stepped(
+                node, x, axis, *(ops.asarray(e, dtype="int64") for e in (first, last, step))
+            )
     return x
+
+
+def _stepped(node: Node, x: Tensor, axis: int, first: Tensor, last: Tensor, step: Tensor) -> Tensor:
+    """A slice whose step, and so whose direction, only a call can tell."""
+    size, back = x.shape[axis], converted(step < 0, "int64")
+    step = ops.clip(step, -LARGEST, LARGEST)
+    node.sizes.require(1, "<=", node.extent(abs(step)), "a slice cannot have a step of 0")
+    start = ops.clip(ops.where(first < 0, first + size, first), 0, size - back)
+    end = ops.clip(ops.where(last < 0, last + size, last), -back, size - back)
+    count = node.extent(ops.maximum(-((start - end) // step), 0))
+    return gathered(x, start + prim.iota(count, "int64") * step, axis)
 
 
 def _slice_axis(
@@ -51,8 +76,8 @@ def _slice_axis(
     if step == 0:
         raise ShapeError("a slice cannot have a step of 0")
     size = x.shape[axis]
-    if step > 0 and (row := _loop_row(node, first, last)) is not None:
-        node.sizes.require(row + 1, "<=", size, _UNCLAMPED)
+    row = _loop_row(node, first, last) if step > 0 else None
+    if row is not None and node.sizes.guess(row + 1, size, f"a row is taken to lie in axis {axis}"):
         return sliced(x, axis, row, 1)
     if step < 0:
         x = prim.reverse(x, [axis])
@@ -84,9 +109,10 @@ def _span(
 
 def _loop_row(node: Node, first: Extent | Tensor, last: Extent | Tensor) -> Extent | None:
     """The `i` of `x[i : i + 1]` in a loop, whose trips all need a result of one shape."""
-    if isinstance(first, Tensor) or isinstance(last, Tensor) or node.sizes.is_free(first):
+    if isinstance(first, Tensor) or isinstance(last, Tensor):
         return None
-    return first if last - first == 1 and is_nonnegative(first) else None
+    is_row = last - first == 1 and is_nonnegative(first) and node.evaluator.counts_trips(first)
+    return first if is_row else None
 
 
 def _boundary(
@@ -148,24 +174,43 @@ def _pad(
     axes: Tensor | None = None,
 ) -> Tensor:
     listed = as_axes(None if axes is None else node.integers(axes), x.ndim)
-    amounts = node.get("pads", node.get("paddings")) if pads is None else node.extents(pads)
+    amounts = node.get("pads", node.get("paddings")) if pads is None else node.entries(pads)
     check_length(amounts, "pads", 2 * len(listed))
     widths: list[tuple[Extent, Extent]] = [(0, 0)] * x.ndim
     for axis, low, high in zip(listed, amounts, amounts[len(listed) :], strict=False):
-        x, widths[axis] = cropped(node, x, axis, low, high)
+        x, widths[axis] = _cropped(node, x, axis, low, high)
     if value is None or value.size == 0:
         value = node.table(node.get("value", 0), x.dtype)
     mode: Any = node.choice("mode", {m: m for m in ("constant", "edge", "reflect", "wrap")})
     return ops.pad(x, widths, mode, constant_values=scalar(value)) if x.ndim else x
 
 
-def cropped(
-    node: Node, x: Tensor, axis: int, low: Extent, high: Extent
+def _cropped(
+    node: Node, x: Tensor, axis: int, low: Extent | Tensor, high: Extent | Tensor
 ) -> tuple[Tensor, tuple[Extent, Extent]]:
-    """`x` less what the negative ones of two pads take away, and the pads that are left to add."""
-    what = "a pad is taken not to be negative"
-    before, after = node.sizes.at_least_zero(low, what), node.sizes.at_least_zero(high, what)
-    size = x.shape[axis] + (low - before) + (high - after)
-    if isinstance(size, int) and size < 0:  # the cut at one end reaches into the pad at the other
-        return sliced(x, axis, 0, 0), (0, size + before + after)
-    return sliced(x, axis, before - low, size), (before, after)
+    """`x` less what the negative ones of two pads take away, and the pads that are left to add.
+
+    The cut at one end may reach into the pad at the other.
+    """
+    size = x.shape[axis]
+    if _has_one_sign(low, node) and _has_one_sign(high, node):
+        what = "a pad is taken not to be negative"
+        before, after = node.sizes.at_least_zero(low, what), node.sizes.at_least_zero(high, what)
+        kept = size + (low - before) + (high - after)
+        if isinstance(kept, int) and kept < 0:
+            return sliced(x, axis, 0, 0), (0, kept + before + after)
+        return sliced(x, axis, before - low, kept), (before, after)
+    front, back = (ops.asarray(pad, dtype="int64") for pad in (low, high))
+    total = node.extent(size + front + back)
+    start = node.extent(ops.clip(-front, 0, size))
+    kept = node.extent(ops.maximum(size + ops.minimum(front, 0) + ops.minimum(back, 0), 0))
+    before = node.extent(ops.clip(front, 0, total))
+    return sliced(x, axis, start, kept), (before, total - kept - before)
+
+
+def _has_one_sign(pad: Extent | Tensor, node: Node) -> TypeGuard[Extent]:
+    """Empty inputs do not count: they are too rare to lose a plain size for."""
+    if not isinstance(pad, Expr):
+        return isinstance(pad, int)
+    shifted = {name: symbol(name) + 1 for name in symbols(pad)} if node.sizes.is_free(pad) else {}
+    return is_nonnegative(substitute(pad, shifted))
