@@ -60,17 +60,17 @@ class Model:
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
-        outputs = self._keyed(self._executor.run, self._signature.arrays(inputs, named))
+        outputs = self._run(self._executor.run, self._signature.arrays(inputs, named))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        outputs = self._keyed(self._executor.run, self._arrays(inputs))
+        outputs = self._run(self._executor.run, self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
-        outputs = self._keyed(self._executor.run_on_device, self._arrays(inputs))
+        outputs = self._run(self._executor.run_on_device, self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
 
     def reseed(self, seed: int | None) -> None:
@@ -81,11 +81,18 @@ class Model:
         """Write the program to a `.rabbet` file, atomically."""
         artifact.write(self._program, path)
 
-    def _keyed(self, run: Callable[[list[Operand]], _Result], arrays: list[Operand]) -> _Result:
-        if not self._signature.is_random:
-            return run(arrays)
-        with self._seeds.next_keys() as keys:
-            return run([*arrays[:-1], keys])
+    def _run(self, run: Callable[[list[Operand]], _Result], arrays: list[Operand]) -> _Result:
+        """`run`, unless the program's file is overwritten, before the call or during it."""
+        if file := self._executor.program.file:
+            file.check()
+        try:
+            if not self._signature.is_random:
+                return run(arrays)
+            with self._seeds.next_keys() as keys:
+                return run([*arrays[:-1], keys])
+        finally:
+            if file and file.is_mapped:
+                file.check()
 
     def _arrays(self, inputs: Mapping[str, object]) -> list[Operand]:
         if not isinstance(inputs, Mapping):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from rabbet_runtime.artifact.saved_file import SavedFile
+
 TFLOAT32 = "tfloat32"
 
 ITEM_SIZES: Mapping[str, int] = {
@@ -207,7 +209,8 @@ Step: TypeAlias = Launch | Copy | Branch | Loop | ReadExtent | Require | CheckIn
 class Program:
     """Everything needed to run a model. `weights` are flat, read-only arrays of bytes.
 
-    `metadata` is saved with the program and means nothing to the runtime.
+    `metadata` is saved with the program and means nothing to the runtime. `file` is the one that
+    it was read from, if any.
     """
 
     code: CpuCode | CudaCode
@@ -219,6 +222,7 @@ class Program:
     buffers: tuple[Buffer, ...] = field(repr=False)
     plan: tuple[Step, ...] = field(repr=False)
     metadata: Mapping[str, str] = field(default_factory=dict)
+    file: SavedFile | None = field(default=None, repr=False)
 
     @property
     def target(self) -> Literal["cpu", "cuda"]:

@@ -11,6 +11,7 @@ import pytest
 import rabbet
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache
+from rabbet._frontend.model_files import ModelFile
 from rabbet_lowering import compiler
 
 X = np.arange(300, dtype=np.float32)
@@ -96,15 +97,15 @@ def test_a_remembered_hash_notices_a_write_that_hides_its_time(tmp_path, folder,
     monkeypatch.setattr(fingerprint, "_SETTLED_SECONDS", -1)
     path, cache = tmp_path / "large", Cache(folder, 1 << 20)
     path.write_bytes(bytes(5 << 20))
-    status, first = path.stat(), fingerprint.of_file(path, cache)
+    status, first = path.stat(), fingerprint.of_file(ModelFile(path), cache)
     assert len(list(folder.iterdir())) == 1
-    assert fingerprint.of_file(path, cache) == first
+    assert fingerprint.of_file(ModelFile(path), cache) == first
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         with path.open("r+b") as file:
             file.seek(123_456)
             file.write(b"\1")
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert fingerprint.of_file(path, cache) != first
+    assert fingerprint.of_file(ModelFile(path), cache) != first
 
 
 @pytest.mark.parametrize(

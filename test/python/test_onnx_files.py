@@ -162,7 +162,8 @@ def test_missing_short_and_unreachable_external_data(tmp_path):
 
 
 def test_a_file_that_is_overwritten_after_opening(tmp_path):
-    onnx.save(weighted(), tmp_path / "m.onnx")
+    large = numpy_helper.from_array(np.zeros((512, 1024), np.float32), "w")
+    onnx.save(weighted(large), tmp_path / "m.onnx")
     model = open_model(tmp_path / "m.onnx")
     os.truncate(tmp_path / "m.onnx", 10)
     with pytest.raises(rabbet.ModelError, match="has changed"):

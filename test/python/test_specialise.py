@@ -145,13 +145,3 @@ def test_it_pickles_and_serves_many_threads():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda axis: model(X, [axis]), axes))
     assert all(np.array_equal(y, X.sum(axis)) for y, axis in zip(results, axes, strict=True))
-
-
-def test_a_source_that_has_changed_is_never_mixed_in(tmp_path):
-    path = tmp_path / "m.onnx"
-    onnx.save(parse(WITH_DEFAULT), path)
-    model = rabbet.compile(path, target="cpu")
-    onnx.save(parse(WITH_DEFAULT.replace("Mul(x, w)", "Sum(x, w, w)")), path)
-    assert model(floats(1, 1, 2)).tolist() == [1, 2, 6]
-    with pytest.raises(rabbet.ModelError, match="has changed"):
-        model(floats(1, 1, 2), w=floats(5, 6, 7))

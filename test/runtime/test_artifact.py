@@ -16,7 +16,7 @@ import pytest
 from toy_programs import assert_outputs, every_step, every_step_reference, identity
 
 from rabbet_runtime import ArtifactError, Model, artifact, load
-from rabbet_runtime.artifact import container
+from rabbet_runtime.artifact import container, saved_file
 from rabbet_runtime.extent import symbol
 from rabbet_runtime.program import Kernel, Launch, Program, TensorMap
 
@@ -54,7 +54,8 @@ def test_every_field_comes_back(target):
         np.testing.assert_equal(getattr(loaded, field.name), getattr(program, field.name))
 
 
-def test_weights_are_aligned_views_of_the_mapped_file(path):
+def test_weights_are_aligned_views_of_the_mapped_file(path, monkeypatch):
+    monkeypatch.setattr(saved_file, "COPIED_BYTES", 0)
     for weight in load(path)._executor._weights:
         owner = weight
         while isinstance(owner, np.ndarray):

@@ -13,7 +13,7 @@ import json
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ DEFAULT_MEGABYTES = 8192
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(rabbet|note)|(?P<unfinished>\.[0-9a-f]{16}\.partial)")
 _ABANDONED_SECONDS = 3600
 _BLOCK_BYTES = 4096
+_KEY = "cache_key"
 
 
 def cache_key(*parts: object) -> str:
@@ -57,12 +58,14 @@ class Cache:
     def program(self, key: str) -> Program | None:
         """The program stored under `key`, mapped from its file."""
         path = self.folder / f"{key}.rabbet"
+        _mark_used(path)  # Done afterwards, it would make the first call verify the file again.
         try:
             program = artifact.read(path)
         except ArtifactError:
             return None
-        _mark_used(path)
-        return program
+        metadata = dict(program.metadata)
+        # Another program that was copied over the entry has a good checksum too.
+        return replace(program, metadata=metadata) if metadata.pop(_KEY, None) == key else None
 
     def store_program(self, key: str, program: Program) -> None:
         if sum(weight.nbytes for weight in program.weights) >= self.limit:
@@ -70,7 +73,8 @@ class Cache:
         with contextlib.suppress(OSError, ArtifactError):
             self._create()
             path = self.folder / f"{key}.rabbet"
-            artifact.write(program, path, durable=False)
+            keyed = replace(program, metadata={**program.metadata, _KEY: key})
+            artifact.write(keyed, path, durable=False)
             _mark_used(path)
             self._trim()
 

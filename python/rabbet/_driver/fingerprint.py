@@ -9,10 +9,10 @@ import os
 import platform
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
 
 from rabbet._driver.cache import Cache, cache_key
+from rabbet._frontend.model_files import ModelFile
+from rabbet_runtime.files import OpenFile, stamp
 
 _OUR_PACKAGES = ("rabbet", "rabbet_dialect", "rabbet_lowering", "rabbet_runtime")
 # One file of each library that shapes the generated code. An upgrade replaces it.
@@ -20,43 +20,48 @@ _LIBRARY_FILES = {"llvmlite": "__init__.py", "mlir": "ir.py", "onnx": "__init__.
 _CPU_FIELDS = ("model name", "flags", "cache size", "Features", "CPU implementer", "CPU part")
 
 _SMALL_FILE_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 18
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 # Longer than the coarsest timestamps of any file system.
 _SETTLED_SECONDS = 2.5
 
 
-def of_file(path: Path, cache: Cache) -> str:
+def of_file(file: ModelFile, cache: Cache) -> str:
     """The hash of a file's content.
 
     Hashing a model takes longer than the rest of a warm start. So, as git's index does, the cache
     remembers the hash for as long as the file shows no sign of a write.
     """
-    if not path.is_file():
-        raise FileNotFoundError(path)
-    with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        # A file that was written just now can be written again within the same tick of its clock.
-        is_settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
-        if status.st_size < _SMALL_FILE_BYTES or not is_settled:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-        key = cache_key("file", _identity(status), _sample(file, status.st_size))
-        digest: str | None = cache.note(key)
-        if digest is None:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-            cache.store_note(key, digest)
-        return digest
+    held, status = file.held, file.status
+    if held is None:
+        return hashlib.sha256(file.contents()).hexdigest()
+    if status.st_size < _SMALL_FILE_BYTES or not is_settled(file):
+        return _hash(held)
+    key = cache_key("file", status.st_dev, status.st_ino, stamp(status), _sample(held))
+    digest: str | None = cache.note(key)
+    if digest is None:
+        digest = _hash(held)
+        file.check_unchanged()
+        cache.store_note(key, digest)
+    return digest
 
 
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    """What changes whenever a file is written or replaced."""
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def is_settled(file: ModelFile) -> bool:
+    """A file that was written just now can be written again within the same tick of its clock."""
+    return time.time() - max(file.status.st_mtime, file.status.st_ctime) > _SETTLED_SECONDS
 
 
-def _sample(file: BinaryIO, size: int) -> str:
+def _hash(file: OpenFile) -> str:
+    digest = hashlib.sha256()
+    for offset in range(0, file.status.st_size, _CHUNK_BYTES):
+        digest.update(file.read(_CHUNK_BYTES, offset))
+    return digest.hexdigest()
+
+
+def _sample(file: OpenFile) -> str:
     """Tells files apart in read-only images, whose inodes and timestamps may all be alike."""
-    offsets = range(0, size, size // _SAMPLES)
-    pieces = (os.pread(file.fileno(), _SAMPLE_BYTES, offset) for offset in offsets)
-    return hashlib.sha256(b"".join(pieces)).hexdigest()
+    offsets = range(0, file.status.st_size, file.status.st_size // _SAMPLES)
+    return hashlib.sha256(b"".join(file.read(_SAMPLE_BYTES, at) for at in offsets)).hexdigest()
 
 
 @functools.cache

@@ -16,7 +16,6 @@ from rabbet_runtime.errors import (
     ArtifactError,
     DeviceError,
     InputError,
-    ModelError,
     RequirementError,
     UnsupportedError,
 )
@@ -116,7 +115,7 @@ class Model:
                 return self._specialised(action, positional, named)
             except RequirementError:
                 raise refusal from None
-            except (ModelError, UnsupportedError) as error:
+            except UnsupportedError as error:
                 raise refusal from error
 
     def _specialised(

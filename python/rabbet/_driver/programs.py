@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,10 +13,14 @@ from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant
 from rabbet_lowering.settings import Settings
+from rabbet_runtime.errors import Error
 from rabbet_runtime.program import Program
 
 if TYPE_CHECKING:
     from mlir import ir
+
+    from rabbet_lowering.passes import Pass
+    from rabbet_lowering.pipeline import Observer
 
 
 @dataclass(frozen=True)
@@ -31,20 +37,20 @@ class Builder:
             return cached
         program = self._compile(variant)
         if self.cache and key and isinstance(program, Program):
+            self.source.check_unchanged(self.cache)
             self.cache.store_program(key, program)
         return program
 
     def text(self, phase: str, weights: bool | None) -> str | Obstacle:
         from rabbet._driver.mlir_text import to_text
-        from rabbet._driver.progress import showing_progress
         from rabbet_lowering import compiler
 
-        opened = self.open(Variant())
-        if isinstance(opened, Obstacle):
-            return opened
-        with showing_progress() as observer:
+        with self._watching() as observer:
+            opened = self.open(Variant())
+            if isinstance(opened, Obstacle):
+                return opened
             lowered = compiler.lower(*opened, phase, observer)
-        return lowered if isinstance(lowered, str) else to_text(lowered, weights)
+            return lowered if isinstance(lowered, str) else to_text(lowered, weights)
 
     def _key(self, variant: Variant) -> str | None:
         digest = self.source.digest(self.cache) if self.cache else None
@@ -57,14 +63,30 @@ class Builder:
         return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
 
     def _compile(self, variant: Variant) -> Program | Obstacle:
-        from rabbet._driver.progress import showing_progress
         from rabbet_lowering import compiler
 
-        opened = self.open(variant)
-        if isinstance(opened, Obstacle):
-            return opened
-        with showing_progress() as observer:
-            return compiler.build(*opened, observer)
+        with self._watching() as observer:
+            opened = self.open(variant)
+            return opened if isinstance(opened, Obstacle) else compiler.build(*opened, observer)
+
+    @contextmanager
+    def _watching(self) -> Iterator[Observer]:
+        """Show progress, and refuse whatever comes of a source that is overwritten meanwhile."""
+        from rabbet._driver.progress import showing_progress
+
+        @contextmanager
+        def observe(step: Pass) -> Iterator[None]:
+            self.source.check_unchanged()  # Reading past the end of a mapped file is fatal.
+            with progress(step) if progress else nullcontext():
+                yield
+
+        try:
+            with showing_progress() as progress:
+                yield observe
+        except Error:
+            self.source.check_unchanged()
+            raise
+        self.source.check_unchanged()
 
     def open(self, variant: Variant) -> tuple[ir.Module, Settings] | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""

@@ -5,6 +5,7 @@ Telling them apart and hashing them imports neither MLIR nor ONNX, and so neithe
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.formats import is_mlir, is_saved_program
-from rabbet._frontend.locations import external_path
+from rabbet._frontend.model_files import ModelFile, ModelFiles, changed
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import ModelError
 from rabbet_runtime.extent import symbols
@@ -89,6 +90,9 @@ class MlirSource:
             return mlir_text.parse(self._content, self._name)
         return self._content
 
+    def check_unchanged(self, cache: Cache | None = None) -> None:
+        """A file was read whole at the start, so nothing can have changed."""
+
 
 class _Hasher:
     """A file that only hashes what is written to it."""
@@ -101,24 +105,21 @@ class _Hasher:
 
 
 class OnnxSource:
-    """An ONNX model. It is opened again for each specialisation, so it must not change."""
+    """An ONNX model. Each specialisation parses it again, from the files that were first opened."""
 
     def __init__(self, content: Path | bytes | onnx.ModelProto) -> None:
-        self._content = content.absolute() if isinstance(content, Path) else content
-        self._identities: dict[Path, tuple[int, ...] | None] = {}
+        self._content = ModelFiles(content) if isinstance(content, Path) else content
         self._digest: str | None = None
+        self._unsettled: list[tuple[ModelFile, str]] = []
         self._opened: OnnxModel | None = None
         self._optional_names: Sequence[str] | None = None
-        if isinstance(self._content, Path):
-            self._watch(self._content)
 
     def digest(self, cache: Cache) -> str | None:
         """The hash of the model and its external data, or None if it cannot be hashed."""
-        if self._digest is None and isinstance(self._content, Path | bytes):
-            try:
+        if self._digest is None and isinstance(self._content, ModelFiles | bytes):
+            # Opening it will say what is wrong.
+            with contextlib.suppress(OSError, ModelError):
                 self._digest = self._hash(self._content, cache)
-            except (OSError, ModelError):
-                return None  # Opening it will say what is wrong.
         return self._digest
 
     def optional_names(self) -> Sequence[str]:
@@ -135,56 +136,50 @@ class OnnxSource:
             self.check_unchanged()
             self._opened = open_model(self._content)
             self._optional_names = [spec.name for spec in self._opened.optional_inputs]
-            if isinstance(self._content, Path):
-                for location in self._opened.external_locations:
-                    self._watch(self._content.parent / location)
         return self._opened
 
     def close(self) -> None:
         self._opened = None
 
-    def check_unchanged(self) -> None:
-        for path, identity in self._identities.items():
-            if _identity(path) != identity:
-                raise ModelError(f"{path} has changed or gone since it was given to compile()")
+    def check_unchanged(self, cache: Cache | None = None) -> None:
+        """Refuse a file that was overwritten. With `cache`, also one too new to show it."""
+        if isinstance(self._content, ModelFiles):
+            self._content.check_unchanged()
+        if cache:
+            for file, digest in self._unsettled:
+                if fingerprint.of_file(file, cache) != digest:
+                    raise changed(file.path)
 
-    def _watch(self, path: Path) -> None:
-        self._identities.setdefault(path, _identity(path))
-
-    def _hash(self, content: Path | bytes, cache: Cache) -> str:
+    def _hash(self, content: ModelFiles | bytes, cache: Cache) -> str:
         if isinstance(content, bytes):
             own = hashlib.sha256(content).hexdigest()
         else:
-            own = fingerprint.of_file(content, cache)
+            own = self._hash_file(content.open(), cache)
         # Only the importer can say which files a model uses, so the cache remembers its answer.
         key = cache_key("contents", fingerprint.of_compiler(), own)
         contents = cache.note(key)
         if contents is None:
             external = self.open().external_locations
             contents = {"external": external, "optional": self._optional_names}
-            self.check_unchanged()
+            self.check_unchanged(cache)
             cache.store_note(key, contents)
         self._optional_names = contents["optional"]
         if isinstance(content, bytes):
             if contents["external"]:
                 raise FileNotFoundError(contents["external"][0])
             return cache_key(own, [])
-        paths = [external_path(content, location) for location in contents["external"]]
-        for path in paths:
-            self._watch(path)
-        return cache_key(own, [fingerprint.of_file(path, cache) for path in paths])
+        files = map(content.open, contents["external"])
+        return cache_key(own, [self._hash_file(file, cache) for file in files])
+
+    def _hash_file(self, file: ModelFile, cache: Cache) -> str:
+        is_unsettled = file.held and not fingerprint.is_settled(file)
+        digest = fingerprint.of_file(file, cache)
+        if is_unsettled:
+            self._unsettled.append((file, digest))
+        return digest
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None}
-
-
-def _identity(path: Path) -> tuple[int, ...] | None:
-    """Changes when a file is rewritten, but not when another machine mounts it."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+        return {**self.__dict__, "_digest": None, "_unsettled": [], "_opened": None}
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

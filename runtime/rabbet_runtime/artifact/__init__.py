@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import reprlib
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from rabbet_runtime.artifact import container
 from rabbet_runtime.artifact.reader import read_manifest
+from rabbet_runtime.artifact.saved_file import SavedFile
 from rabbet_runtime.artifact.writer import write_manifest
 from rabbet_runtime.errors import ArtifactError
-from rabbet_runtime.memory import HUGE_PAGE, Bytes, advise_huge_pages, copy_together, in_chunks
+from rabbet_runtime.memory import HUGE_PAGE, Bytes, copy_together, in_chunks
 from rabbet_runtime.program import Program
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -48,10 +49,12 @@ def write(program: Program, path: Path, *, durable: bool = True) -> None:
 
 
 def read(path: Path) -> Program:
-    """Verify and read the file `path`. The program's weights are views of the mapped file."""
+    """Verify and read the file `path`. The program's weights are views of its contents."""
     _check_is_path(path)
     with naming_errors(path, "read"):
-        return read_manifest(*container.unwrap(_map(path)))
+        _require_regular_file(path)
+        file = SavedFile(path)
+        return replace(read_manifest(*container.unwrap(file.contents)), file=file)
 
 
 def to_bytes(program: Program) -> bytes:
@@ -82,20 +85,15 @@ def _check_is_path(path: object) -> None:
         raise ArtifactError(f"expected the path of a .rabbet file, given {reprlib.repr(path)}")
 
 
-def _pieces(program: Program) -> list[Bytes]:
+def _pieces(program: Program) -> Iterator[Bytes]:
+    # Weights that had changed would be written with a checksum that fits them.
+    if program.file:
+        program.file.check()
     blobs = container.Blobs()
     manifest = write_manifest(program, blobs)
-    return container.wrap(manifest, blobs.pieces)
-
-
-def _map(path: Path) -> Bytes:
-    _require_regular_file(path)
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:
-            return np.empty(0, np.uint8)
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    advise_huge_pages(mapping)
-    return np.frombuffer(mapping, np.uint8)
+    yield from container.wrap(manifest, blobs.pieces)
+    if program.file:
+        program.file.check()
 
 
 def _require_regular_file(path: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ VERSION = 1
 MINIMA, RANGES, RANDOM = "extent-minima", "extent-ranges", "random-keys"
 
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
-_HEADER_BYTES = _FIELDS.size + 32  # the checksum follows
+HEADER_BYTES = _FIELDS.size + 32  # the checksum follows
 
 
 class Blobs:
@@ -40,19 +40,19 @@ class Blobs:
 def wrap(manifest: bytes, data: Sequence[Bytes]) -> list[Bytes]:
     """The pieces of a whole file, to be joined end to end."""
     body = [np.frombuffer(manifest.ljust(align(len(manifest)), b"\0"), np.uint8), *data]
-    size = _HEADER_BYTES + sum(piece.size for piece in body)
+    size = HEADER_BYTES + sum(piece.size for piece in body)
     fields = _FIELDS.pack(MAGIC, VERSION, size, len(manifest))
     return [np.frombuffer(fields + checksum(fields, body), np.uint8), *body]
 
 
 def unwrap(file: Bytes) -> tuple[bytes, Bytes]:
     """Verify a whole file. Returns its manifest and, with no copy, its data section."""
-    header, body = file[:_HEADER_BYTES].tobytes(), file[_HEADER_BYTES:]
+    header, body = file[:HEADER_BYTES].tobytes(), file[HEADER_BYTES:]
     if not header:
         raise damaged("the file is empty")
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ArtifactError("not a saved Rabbet program; make one with `rabbet compile`")
-    if len(header) < _HEADER_BYTES:
+    if len(header) < HEADER_BYTES:
         raise damaged(f"the file is truncated: it has only {file.size} bytes")
     _, version, size, manifest_size = _FIELDS.unpack_from(header)
     if version > VERSION:
@@ -60,9 +60,14 @@ def unwrap(file: Bytes) -> tuple[bytes, Bytes]:
     if file.size != size:
         fault = "truncated" if file.size < size else "too long"
         raise damaged(f"the file is {fault}: expected {size:,} bytes, found {file.size:,}")
-    if checksum(header[: _FIELDS.size], [body]) != header[_FIELDS.size :]:
+    if not is_intact(header, [body]):
         raise damaged("the file is damaged: its checksum does not match")
     return body[:manifest_size].tobytes(), body[align(manifest_size) :]
+
+
+def is_intact(header: bytes, body: Iterable[Bytes]) -> bool:
+    """Whether the checksum in `header` is that of `body`."""
+    return checksum(header[: _FIELDS.size], body) == header[_FIELDS.size :]
 
 
 def damaged(fault: str) -> ArtifactError:
