@@ -25,6 +25,11 @@ from rabbet_runtime.errors import ModelError
 # Before opset 7 these attributes gave operators another meaning, which no converter has.
 _RETIRED_ATTRIBUTES = frozenset({"broadcast", "is_test"})
 
+_ADVICE = {
+    "com.microsoft.nchwc": ", whose layout is one CPU's: save the model at ORT_ENABLE_EXTENDED",
+    "ai.onnx.ml.ZipMap": ", whose result is no tensor: export the model with zipmap=False",
+}
+
 
 class Catalogue:
     """The opsets and local functions of one model."""
@@ -99,7 +104,9 @@ def is_supported(operator: str, signature: Signature) -> bool:
 
 
 def _opset_note(operation: Operation, opsets: Mapping[str, int]) -> str:
-    """For an operator that is supported at other opsets, the one that the model asks for."""
+    """What to do instead; or, for an operator that is supported at other opsets, the model's."""
+    if advice := _ADVICE.get(operation.domain) or _ADVICE.get(operation.full_operator):
+        return advice
     if not onnx.defs.has(operation.operator, operation.domain):
         return ""
     if operation.domain not in opsets:

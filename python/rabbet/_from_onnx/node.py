@@ -80,6 +80,17 @@ class Node:
             raise ModelError(f"the attribute {attribute!r} is {value}, but must be positive")
         return value
 
+    def support_only(self, **values: object) -> None:
+        """Refuse any other values of these attributes."""
+        for name, value in values.items():
+            if self[name] != value:
+                raise UnsupportedError(f"{name} = {self[name]!r} is not supported, only {value!r}")
+
+    def check_together(self, *positions: int) -> None:
+        """Refuse a node that has some of these optional inputs, but not all."""
+        if len({any(x is not None for x in self.inputs[p : p + 1]) for p in positions}) > 1:
+            raise ModelError(f"its inputs {list(positions)} must be given together")
+
     def wants(self, output: int) -> bool:
         """Whether the node has an optional output."""
         return any(self.operation.outputs[output : output + 1])

@@ -18,11 +18,20 @@ from rabbet._from_onnx.structure import (
     read_attribute,
     read_function,
 )
-from rabbet_runtime.errors import DTypeError, ModelError
+from rabbet._from_onnx.table import CONVERTERS, Declaration
+from rabbet_runtime.errors import DTypeError, ModelError, UnsupportedError
 
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
+_SINGLE = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _NO_FILES = Storage(b"")
+_FLOATS = [f"tensor({name})" for name in ("float16", "bfloat16", "float", "double")]
+_KINDS: Mapping[object, str] = {
+    int: "INT",
+    float | None: "FLOAT",
+    list[int]: "INTS",
+    list[float]: "FLOATS",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Signature:
     kinds: Mapping[str, int]
     required: frozenset[str]
     defaults: Mapping[str, Attribute]
+    is_contrib: bool
+    """It is ONNX Runtime's, and so may have more inputs and attributes than are declared here."""
 
     @property
     def has_body(self) -> bool:
@@ -70,10 +81,45 @@ def newest_opset(domain: str) -> int | None:
 @lru_cache(maxsize=4096)
 def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
     """The version of an operator that is in force at `opset`."""
-    if not 0 < opset <= (newest_opset(domain) or 0) or not defs.has(operator, opset, domain):
+    newest = newest_opset(domain)
+    if newest is not None and not 0 < opset <= newest:
         return None
-    schema = defs.get_schema(operator, opset, domain)
-    newest = {p.name: p.types for p in defs.get_schema(operator, domain).inputs}
+    if newest is not None and defs.has(operator, opset, domain):
+        latest = defs.get_schema(operator, domain)
+        return _signature(defs.get_schema(operator, opset, domain), latest)
+    converter = CONVERTERS.get(f"{domain}.{operator}".removeprefix("."))
+    if converter is None or converter.declaration is None:
+        return None
+    return _signature(_declared_schema(domain, operator, converter.declaration), None)
+
+
+def _declared_schema(domain: str, operator: str, declaration: Declaration) -> defs.OpSchema:
+    formal, attribute = defs.OpSchema.FormalParameter, defs.OpSchema.Attribute
+    inputs, attributes = [], []
+    for word in declaration.inputs.split():
+        name, _, kind = word.removesuffix("?").partition(":")
+        kind = f"tensor({kind})" if kind.startswith("int") else kind or "T"
+        inputs.append(formal(name, kind, param_option=_OPTIONAL if "?" in word else _SINGLE))
+    for name, given in declaration.attributes.items():
+        if given in _KINDS:
+            attribute_type = getattr(defs.OpSchema.AttrType, _KINDS[given])
+            attributes.append(attribute(name, attribute_type, required=given is int))
+        else:
+            attributes.append(attribute(name, onnx.helper.make_attribute(name, given)))
+    options = [_SINGLE] + [_OPTIONAL] * (declaration.outputs - 1)
+    return defs.OpSchema(
+        operator,
+        domain,
+        1,
+        inputs=inputs,
+        outputs=[formal("result", "T", param_option=option) for option in options],
+        type_constraints=[(variable, _FLOATS, "") for variable in "TV"],
+        attributes=attributes,
+    )
+
+
+def _signature(schema: defs.OpSchema, latest: defs.OpSchema | None) -> Signature:
+    newest = {p.name: p.types for p in (latest or schema).inputs}
     attributes = schema.attributes.items()
     return Signature(
         schema=schema,
@@ -88,6 +134,7 @@ def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
             for name, a in attributes
             if a.default_value.type
         },
+        is_contrib=latest is None,
     )
 
 
@@ -103,8 +150,13 @@ def check_form(
 ) -> None:
     """Refuse a node whose inputs, outputs or attributes are not those of its operator."""
     schema = signature.schema
-    _check_count("inputs", len(operation.inputs), schema.min_input, schema.max_input)
-    _check_count("outputs", len(operation.outputs), schema.min_output, schema.max_output)
+    if signature.is_contrib:
+        _check_declared(signature, operation, attributes)
+    for what, count, least, most in (
+        ("inputs", len(operation.inputs), schema.min_input, schema.max_input),
+        ("outputs", len(operation.outputs), schema.min_output, schema.max_output),
+    ):
+        _check_count(what, min(count, most) if signature.is_contrib else count, least, most)
     if missing := signature.required - attributes.keys():
         raise ModelError(f"the attribute {min(missing)!r} is missing")
     for name, attribute in attributes.items():
@@ -114,6 +166,21 @@ def check_form(
         if kind is not None and kind != attribute.proto.type:
             expected, given = map(AttributeProto.AttributeType.Name, (kind, attribute.proto.type))
             raise ModelError(f"the attribute {name!r} must be of type {expected}, not {given}")
+
+
+def _check_declared(
+    signature: Signature, operation: Operation, attributes: Mapping[str, Attribute]
+) -> None:
+    for what, names, declared in (
+        ("input", operation.inputs, signature.inputs),
+        ("output", operation.outputs, signature.outputs),
+    ):
+        for position, name in enumerate(names):
+            if name and position >= len(declared):
+                raise UnsupportedError(f"its {what} {position}, {name!r}, is not supported")
+    for name in attributes:
+        if name not in signature.kinds and not name.startswith("_"):
+            raise UnsupportedError(f"the attribute {name!r} is not supported")
 
 
 def _check_count(what: str, count: int, least: int, most: int) -> None:

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rabbet._from_onnx.values import Value
 
 Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """As much of one of ONNX Runtime's operators as Rabbet implements, since `onnx` has no schema.
+
+    An input is `name`, `name:type`, or either with a `?` if it is optional. The type is an integer
+    dtype or a variable for floats, by default `T`. An attribute is its default. One without a
+    default is its type, and is optional if that is a list or `float | None`.
+    """
+
+    inputs: str
+    outputs: int
+    attributes: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,7 @@ class Converter:
     build: Callable[..., Value | Sequence[Value]]
     limit: str
     since: int
+    declaration: Declaration | None = None
 
 
 CONVERTERS: dict[str, Converter] = {}
@@ -34,6 +49,25 @@ def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Bui
         for operator in operators:
             assert operator not in CONVERTERS, operator
             CONVERTERS[operator] = Converter(build, limit, since)
+        return build
+
+    return register
+
+
+def contrib(
+    operator: str,
+    inputs: str,
+    outputs: int = 1,
+    domain: str = "com.microsoft",
+    /,
+    **attributes: Any,
+) -> Callable[[Build], Build]:
+    """Register a converter with the `Declaration` of its operator. `limit` is as in `converter`."""
+    name, limit = f"{domain}.{operator}".removeprefix("."), attributes.pop("limit", "")
+
+    def register(build: Build) -> Build:
+        assert name not in CONVERTERS, name
+        CONVERTERS[name] = Converter(build, limit, 1, Declaration(inputs, outputs, attributes))
         return build
 
     return register

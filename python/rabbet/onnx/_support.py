@@ -30,6 +30,15 @@ numbers. [ONNX models](onnx.md) has the other limits.
 |---|---|---|---|
 """
 
+_CONTRIB = """
+## ONNX Runtime's operators
+
+These import at any opset. [Optimised files](onnx.md#optimised-files) says more.
+
+| operator | limits |
+|---|---|
+"""
+
 
 def page() -> str:
     """The page, as Markdown."""
@@ -46,7 +55,9 @@ def page() -> str:
         release=".".join(onnx.__version__.split(".")[:2]),
         opset=newest_opset(""),
     )
-    return "".join([head, *rows, "\n## Not supported\n\n", *missing])
+    declared = sorted((name, c.limit) for name, c in CONVERTERS.items() if c.declaration)
+    contrib = [f"| {name} | {limit} |\n" for name, limit in declared]
+    return "".join([head, *rows, _CONTRIB, *contrib, "\n## Not supported\n\n", *missing])
 
 
 def _operators() -> dict[str, list[Signature]]:

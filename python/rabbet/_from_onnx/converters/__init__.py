@@ -3,6 +3,9 @@
 from rabbet._from_onnx.converters import (  # noqa: F401
     attention,
     casts,
+    classical,
+    contrib_attention,
+    contrib_layers,
     control,
     convolution,
     creation,

@@ -40,7 +40,7 @@ def multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 @converter("Gemm")
-def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if node.version < 29:
         check_rank(a, "A", 2)
     check_rank(b, "B", 2)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from rabbet import ops
 from rabbet._from_onnx import element_types
 from rabbet._from_onnx.node import Node, check_min_rank
-from rabbet._from_onnx.table import converter
+from rabbet._from_onnx.table import contrib, converter
 from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import converted, reshaped, widened
@@ -14,19 +16,33 @@ from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import UnsupportedError
 
 
-@converter("LayerNormalization")
+@contrib("LayerNormalization", "X Scale:V B:V?", 3, "", axis=-1, epsilon=1e-5, stash_type=1)
 def _layer_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    """ONNX Runtime had this operator before opset 17 took it in."""
     axis = as_axis(node["axis"], x.ndim)
-    y = prim.normalize(x, axis, node["epsilon"], center=True) * node.sizes.stretch(scale, x.shape)
+    y = normalised(node, x, axis, scale, bias)
+    return [y, *statistics(node, x, axis)] if node.wants(1) or node.wants(2) else [y]
+
+
+def normalised(
+    node: Node, x: Tensor, axis: int, scale: Tensor, bias: Tensor | None = None, center: bool = True
+) -> Tensor:
+    """A layer norm or an RMS norm over the axes from `axis` on, in the dtype of `scale`."""
+    y = prim.normalize(widened(x), axis, node["epsilon"], center=center)
+    y = converted(y, widened(scale).dtype) * node.sizes.stretch(widened(scale), x.shape)
     if bias is not None:
-        y += node.sizes.stretch(bias, x.shape)
-    if not node.wants(1) and not node.wants(2):
-        return [y, y, y]
+        y += node.sizes.stretch(widened(bias), x.shape)
+    return converted(y, scale.dtype)
+
+
+def statistics(node: Node, x: Tensor, axis: int, center: bool = True) -> list[Tensor]:
+    """What `normalised` subtracts, and what it then multiplies by."""
     row, wide = range(axis, x.ndim), widened(x)
     mean = ops.mean(wide, axis=row, keepdims=True)
-    inverse_deviation = ops.rsqrt(ops.var(wide, axis=row, keepdims=True) + node["epsilon"])
-    stash = element_types.carrier_dtype(node["stash_type"])
-    return [y, converted(mean, stash), converted(inverse_deviation, stash)]
+    mean = mean if center else ops.zeros_like(mean)
+    variance = ops.mean(ops.square(wide - mean), axis=row, keepdims=True)
+    stash = element_types.carrier_dtype(node.get("stash_type", TensorProto.FLOAT))
+    return [converted(mean, stash), converted(ops.rsqrt(variance + node["epsilon"]), stash)]
 
 
 @converter("RMSNormalization")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rabbet import ops
+from rabbet._from_onnx.converters.activations import ACTIVATIONS
 from rabbet._from_onnx.converters.indexing import reversed_prefixes
 from rabbet._from_onnx.converters.loops import repeat
 from rabbet._from_onnx.node import Node, check_rank
@@ -16,21 +17,6 @@ from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError
 
 Activation = Callable[[Tensor], Tensor]
-
-# Each function of (x, alpha, beta), with the defaults of the parameters that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "relu": (ops.relu, ()),
-    "tanh": (ops.tanh, ()),
-    "sigmoid": (ops.sigmoid, ()),
-    "affine": (lambda x, a, b: a * x + b, (1.0, 0.0)),
-    "leakyrelu": (lambda x, a: ops.where(x < 0, a * x, x), (0.01,)),
-    "thresholdedrelu": (lambda x, a: ops.where(x > a, x, 0), (1.0,)),
-    "scaledtanh": (lambda x, a, b: a * ops.tanh(b * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda x, a, b: ops.clip(a * x + b, 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, a: ops.where(x < 0, a * ops.expm1(x), x), (1.0,)),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (lambda x: ops.logaddexp(x, 0), ()),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,12 +169,12 @@ def _activations(node: Node, cell: _Cell, directions: int) -> list[list[Activati
     """Those of each direction. Only functions that take an alpha or a beta use one up."""
     each = len(cell.activations)
     names = node.get("activations") or cell.activations * directions
-    if len(names) < each * directions or any(name.lower() not in _ACTIVATIONS for name in names):
+    if len(names) < each * directions or any(name.lower() not in ACTIVATIONS for name in names):
         raise ModelError(f"{list(names)} is not a list of {each * directions} known activations")
     pools = iter(node.get("activation_alpha", ())), iter(node.get("activation_beta", ()))
 
     def bound(name: str) -> Activation:
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = ACTIVATIONS[name.lower()]
         parameters = [next(pool, default) for pool, default in zip(pools, defaults, strict=False)]
         return lambda x: function(x, *parameters)
 
