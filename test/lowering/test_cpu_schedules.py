@@ -170,7 +170,7 @@ def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
 
 
 @pytest.mark.parametrize("outputs", FILTERINGS)
-def test_winograd_is_accurate_and_keeps_nan_and_infinity_in_place(outputs):
+def test_winograd_is_accurate_and_keeps_each_pixel_to_its_windows(outputs):
     weight, graph = normal(40, 32, 3, 3), rabbet.Graph("winograd")
     x = graph.input("x", ("n", 32, "h", "w"))
     graph.output("y", ops.conv(x, graph.constant(weight), padding=1))
@@ -182,6 +182,13 @@ def test_winograd_is_accurate_and_keeps_nan_and_infinity_in_place(outputs):
     for shape in [(1, 32, 1, 2), (3, 32, 9, 22), (1, 32, 24, 24)]:
         x = normal(*shape)
         assert_close(model(x), convolve(x, weight, 1, 1))
+    # Each output is as accurate as its own window allows. One of zeros allows no error at all.
+    x = normal(2, 32, 23, 22)
+    x[0, 1, 4, 4], x[0, :, 9, 14], x[0, 5, 22, 21], x[0, 0, 15, 2] = 1e9, 1e3, -1e20, 3e4
+    x[1, :, 5:8, 6:9], x[1, :, 13:, 7:] = 0, 1e-6
+    error = abs(model(x) - convolve(x, weight, 1, 1))
+    assert (error <= 5e-6 * convolve(abs(x), np.ones_like(weight), 1, 1)).all()
+    x = normal(1, 32, 24, 24)
     x[0, 3, 5, 6], x[0, 9, 14, 11] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(model(x), convolve(x, weight, 1, 1), atol=1e-3)
@@ -202,6 +209,19 @@ def test_winograd_is_only_for_plain_3x3_filters(weight, options, chosen):
     x = graph.input("x", (1, 64, 32, 32), "float32")
     graph.output("y", ops.conv(x, graph.constant(normal(*weight)), **options))
     assert ("#rabbet.winograd" in rabbet.lower(graph, to="scheduled", arch="x86-64-v3")) == chosen
+
+
+def test_a_convolution_of_small_integers_is_exact():
+    weight, x = np.round(normal(32, 32, 3, 3) * 9) / 8, np.round(normal(1, 32, 16, 16) * 50)
+    model = compiled(lambda x: ops.conv(x, weight, padding=1), x.shape)
+    np.testing.assert_array_equal(model(x), convolve(x, weight, 1, 1))
+
+
+def test_a_pixel_under_weights_of_zero_leaves_no_trace():
+    weight, x = normal(32, 32, 3, 3), normal(1, 32, 16, 16)
+    weight[:, :, ::2], x[0, 0, 1::3] = 0, 1e9
+    model = compiled(lambda x: ops.conv(x, weight, padding=1), x.shape)
+    assert_close(model(x)[:, :, ::3], convolve(x, weight, 1, 1)[:, :, ::3])
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

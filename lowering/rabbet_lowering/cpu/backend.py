@@ -52,7 +52,7 @@ class CpuBackend(Backend[Task]):
         conversions = halves.conversions(self._machine)
         expansions = {**FLOAT32_FUNCTIONS, **conversions, **library_calls(code, _LIBM)}
         with function_body(block):
-            yield Task(kernel, block, expansions, self._machine)
+            yield Task(kernel, block, expansions, self._machine, self.launches)
             func.ReturnOp([])
 
     def emit(self, kernel: Kernel, schedule: Schedule[Task]) -> None:

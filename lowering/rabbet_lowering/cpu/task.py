@@ -16,6 +16,7 @@ from rabbet_lowering.emit.scalar import Val, ir_type
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.kernel import Kernel
+from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
 from rabbet_lowering.kernel.reader import Expansions
@@ -38,10 +39,15 @@ class Task(Emitter):
     """The block's last two arguments are the task's number and the thread's scratch memory."""
 
     def __init__(
-        self, kernel: Kernel, block: ir.Block, expansions: Expansions, machine: Machine
+        self,
+        kernel: Kernel,
+        block: ir.Block,
+        expansions: Expansions,
+        machine: Machine,
+        launches: Launches,
     ) -> None:
         super().__init__(kernel, block, expansions)
-        self.machine = machine
+        self.machine, self.launches = machine, launches
         self.count: Extent = 0
         self.scratch_bytes: Extent = 0
         *_, self._number, self._scratch = block.arguments

@@ -4,8 +4,9 @@ The image is cut into overlapping square patches. Patches and filters are transf
 point by point, and transformed back. Summed over the channels, each point is a matrix product,
 with a row for each patch.
 
-The transforms mix a patch's pixels, so an infinity or a NaN would reach outputs that should not
-see it. A patch whose result is not finite is therefore computed again, directly.
+The transforms mix a patch's pixels, so each output's rounding error is in proportion to the largest
+of them, even one outside its window. A patch is therefore computed again, directly, if one of its
+windows holds only values far smaller than that, or if a result is not finite.
 """
 
 from __future__ import annotations
@@ -13,21 +14,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+
+import numpy as np
 
 from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
 from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val, constant, fold_lanes
+from rabbet_lowering.emit.scalar import Val, constant, fold_lanes, maximum, minimum
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.toom_cook import FILTERINGS
 from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.memory import Array
 
 _BLOCK_PATCHES = 30
 _TYPICAL_SIDE = 28  # what the cost model takes a symbolic height or width to be
+_WIDEST_RATIO = 16  # of a patch's largest value to that of any of its windows
+_FEW_BITS = 12
+_FIRST_LOOK = 64  # weights, which show nearly any filter to have more bits than that
 
 # The cost model counts vector multiply-adds. These are what else there is, in the same unit.
 _COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
@@ -62,6 +69,11 @@ class Winograd(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> Iterator[Winograd]:
         """Those that clearly beat the direct form."""
+        weight = Contraction(task).rhs_constant
+        if weight is None or any(
+            map(_invites_exactness, task.launches.contents(task.kernel, weight))
+        ):
+            return
         images, height, width, outputs = task.kernel.anchor.shape
         for side in FILTERINGS:
             patches = images * ceildiv(height, side) * ceildiv(width, side)
@@ -86,6 +98,19 @@ class Winograd(CpuSchedule):
     @property
     def tile(self) -> Tile:
         return Tile("f32", self.rows, self.vectors, self.lanes)
+
+
+def _invites_exactness(weights: Array) -> bool:
+    """Whether the direct form ignores many pixels, or sums small integers without rounding."""
+
+    def has_few_bits(values: Array) -> bool:
+        _, exponent = np.frexp(np.abs(values).max(initial=0))
+        scaled = np.ldexp(values, _FEW_BITS - exponent)
+        return bool((scaled == np.rint(scaled)).all())
+
+    if 4 * np.count_nonzero(weights == 0) > weights.size:
+        return True
+    return has_few_bits(weights.flat[:_FIRST_LOOK]) and has_few_bits(weights)
 
 
 def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
@@ -137,11 +162,15 @@ class _Convolution:
         widest = max(tile.columns, task.machine.lanes("f32"))
         self._square = task.scratch("f32", self._points * widest)
         self._results = task.scratch("f32", side * side * tile.columns)
+        # Magnitudes are the bits of absolute values, which are in the same order as integers.
+        self._magnitudes = task.scratch("i32", self._points * task.machine.lanes("f32"))
+        self._is_uneven = task.scratch("i1", block_patches)
 
     def compute(self) -> None:
         task = self._task
         with task.indices.loops([self._count]) as nest:
             self._transform_patch(nest.index[0])
+            self._judge_patch(nest.index[0])
         with task.indices.loops([self._panel_count]) as panels:
             panel = task.indices.named(self._first_panel + panels.index[0], self._panels)
             with task.indices.loops([self._points]) as nest:
@@ -185,18 +214,46 @@ class _Convolution:
         n, top, left = self._corner(patch)
         # A patch that overhangs repeats the edge, which reaches only outputs that are dropped.
         columns = [task.indices.minimum(left + j, image.shape[2] - 1) for j in range(side)]
+        with task.indices.loops([self._points]) as nest:
+            self._magnitudes.store(
+                nest.index[0] * lanes.width + lanes.lane, constant(0, "i32"), lanes
+            )
         with task.indices.loops([self._channels // lanes.width]) as nest:
             channel = nest.index[0] * lanes.width + lanes.lane
 
             def read(i: Extent, j: int) -> Val:
                 row = task.indices.minimum(top + i, image.shape[1] - 1)
-                return task.reader(lanes).read(image, (n, row, columns[j], channel))
+                value = task.reader(lanes).read(image, (n, row, columns[j], channel))
+                at = (i * side + j) * lanes.width + lanes.lane
+                magnitude = abs(value).convert("bitcast", "i32")
+                self._magnitudes.store(
+                    at, maximum(self._magnitudes.load(at, lanes), magnitude), lanes
+                )
+                return value
 
             def write(i: int, j: Extent, value: Val) -> None:
                 offset = (i * side + j) * self._input_pitch + patch * self._channels + channel
                 self._inputs.store(offset, value, lanes)
 
             self._transform(self._filtering.transform_input, lanes, read, write)
+
+    def _kept(self, top: Extent, left: Extent) -> Shape:
+        """How many of a patch's rows and columns of outputs lie within the result."""
+        sides = zip(self._anchor.shape[1:3], (top, left), strict=True)
+        return tuple(self._task.indices.minimum(n - at, self._filtering.outputs) for n, at in sides)
+
+    def _judge_patch(self, patch: Extent) -> None:
+        """Record whether the patch just transformed has a window that the rest would swamp."""
+        lanes, side = Lanes(self._task.machine.lanes("f32")), self._filtering.inputs
+        extremes = [constant(2**31 - 1, "i32"), constant(0, "i32")]
+        with self._task.indices.loops(self._kept(*self._corner(patch)[1:]), extremes) as nest:
+            (i, j), (least, most) = nest.index, nest.carried
+            pixels = [(i + tap // 3) * side + j + tap % 3 for tap in range(9)]
+            window = [self._magnitudes.load(p * lanes.width + lanes.lane, lanes) for p in pixels]
+            peak = fold_lanes(maximum, reduce(maximum, window))
+            nest.carried = [minimum(least, peak), maximum(most, peak)]
+        least, most = (bits.convert("bitcast", "f32") for bits in nest.carried)
+        self._is_uneven.store(patch, least * _WIDEST_RATIO < most)
 
     def _multiply(self, panel: Extent, point: Extent) -> None:
         task, tile = self._task, self._tile
@@ -240,13 +297,10 @@ class _Convolution:
         self._transform(self._filtering.transform_output, whole, read, write)
         pixels = [self._results.load(offset(*divmod(k, side)), whole) for k in range(side * side)]
         total = _balanced_sum(pixels)
-        is_spoilt = fold_lanes(Val.__add__, total * 0).ne(0)
+        is_spoilt = fold_lanes(Val.__add__, total * 0).ne(0) | self._is_uneven.load(patch)
 
         n, top, left = self._corner(patch)
-        counts = [
-            indices.minimum(anchor.shape[1] - top, side),
-            indices.minimum(anchor.shape[2] - left, side),
-        ]
+        counts = self._kept(top, left)
         with when(is_spoilt), indices.loops(counts) as nest:
             point = (n, top + nest.index[0], left + nest.index[1], start + column)
             with indices.loops(task.kernel.reduced, [constant(0, "f32", whole.width)]) as taps:

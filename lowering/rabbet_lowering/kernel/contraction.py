@@ -46,7 +46,13 @@ class Contraction:
     @property
     def has_constant_rhs(self) -> bool:
         """Whether `pack_rhs` will find one to pack."""
-        return strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes) is not None
+        return self.rhs_constant is not None
+
+    @property
+    def rhs_constant(self) -> Tensor | None:
+        """The argument that `pack_rhs` will pack."""
+        found = strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes)
+        return found and found[0]
 
     def pack_rhs(self, panel: int, winograd: int = 0) -> Tensor | None:
         """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""

@@ -9,6 +9,7 @@ from typing import Any
 from mlir import ir
 
 from rabbet_dialect import rabbet
+from rabbet_dialect.constants import to_array
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.module import entry_function
 from rabbet_lowering.kernel.emitter import Emitter
@@ -18,6 +19,7 @@ from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.tensor import Tensor, nested_operations
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Extent, symbol
+from rabbet_runtime.memory import Array
 
 
 def refusal(kernel: Kernel, reason: str) -> VerifyError:
@@ -52,6 +54,12 @@ class Launches:
             )
             for entry in entries
         }
+
+    def contents(self, kernel: Kernel, constant: Tensor) -> list[Array]:
+        """What each launch passes for one of the kernel's constants."""
+        position = kernel.arguments.index(constant)
+        owners = (launch.operands[position].owner for launch in self.of[kernel.name])
+        return [to_array(owner.attributes["value"]) for owner in owners]
 
     def ties(self, kernel: Kernel) -> list[Tensor]:
         """The argument in whose memory some launch wants the result, and that result; or neither.

@@ -26,7 +26,7 @@ rabbet.kernel @conv(%x: !image, %w: !filters) -> !result attributes {constants =
   rabbet.yield %y : !result
 }
 func.func @main(%x: !image) -> !result {
-  %w = arith.constant dense<1.0> : !filters
+  %w = arith.constant dense<0.1> : !filters
   %y = rabbet.launch @conv(%x, %w) : (!image, !filters) -> !result
   return %y : !result
 }
