@@ -14,13 +14,12 @@ from rabbet_lowering.gpu.warp import scan_across
 from rabbet_lowering.kernel.along_axis import (
     Entries,
     Rows,
+    Scan,
     compute_row,
-    kind_combiner,
-    scan_identity,
     scatter,
 )
 from rabbet_lowering.kernel.indices import SCALAR
-from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -127,16 +126,17 @@ class BlockScan(GpuSchedule):
         return [cls(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))]
 
     def emit(self, block: Block) -> None:
-        anchor, indices = block.kernel.anchor, block.indices
+        scan, indices = Scan(block), block.indices
         before, length, after = _launch_by_row(block, self.threads)
-        combine, identity = kind_combiner(anchor), scan_identity(anchor)
+        combine, identity = scan.combine, scan.identity
         totals = block.shared(identity.element, self.threads // WARP)
         with indices.loops([ceildiv(length, self.threads)], [identity]) as nest:
-            reader, position = block.reader(), nest.index[0] * self.threads + block.thread
+            position = nest.index[0] * self.threads + block.thread
             # Past the end, a thread repeats the last element. That reaches no total that is used.
             index = (*before, indices.minimum(position, length - 1), *after)
-            term = reader.convert(reader.read(anchor.operands[0], index), identity.element)
-            mine = scan_across(combine, term, indices.emit(block.thread_in_warp))
+            mine = scan_across(
+                combine, scan.term(index, SCALAR), indices.emit(block.thread_in_warp)
+            )
             with when(indices.less(WARP - 2, block.thread_in_warp)):
                 totals.store(block.warp, mine)
             block.barrier()
@@ -146,8 +146,7 @@ class BlockScan(GpuSchedule):
                 earlier = select(indices.emit(block.warp) > warp, running, earlier)
             block.barrier()
             with when(indices.less(position, length)):
-                total = reader.convert(combine(earlier, mine), anchor.element)
-                block.memory.buffers[anchor].store(flatten(index, anchor.shape), total)
+                scan.store(index, combine(earlier, mine), SCALAR)
             nest.carried = [running]
 
 

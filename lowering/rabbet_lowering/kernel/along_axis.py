@@ -53,27 +53,42 @@ def _option(anchor: Tensor, name: str) -> ir.Attribute:
     return anchor.op.attributes[name]
 
 
-def kind_combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
+def _combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
     kind = ir.StringAttr(_option(anchor, "kind")).value
     return scalar_op(COMBINERS[kind], computed_in(element_of(anchor.value)))
 
 
-def scan_identity(anchor: Tensor) -> Val:
-    kind = ir.StringAttr(_option(anchor, "kind")).value
-    # Negative zero is the identity of a sum that keeps the sign of a first -0.
-    first = -0.0 if kind == "sum" else identity_of(kind, element_of(anchor.value))
-    return constant(first, computed_in(anchor.element))
+class Scan:
+    """A scan's terms and totals. A float sum runs in float64, since a long one would drift."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+        self._anchor = anchor = emitter.kernel.anchor
+        self._element = element = computed_in(anchor.element)
+        self.combine = _combiner(anchor)
+        kind = ir.StringAttr(_option(anchor, "kind")).value
+        if kind == "sum" and is_float(element):
+            self.identity = constant(-0.0, "f64")  # which keeps the sign of a first -0
+        else:
+            self.identity = constant(identity_of(kind, element_of(anchor.value)), element)
+
+    def term(self, index: Index, lanes: Lanes) -> Val:
+        reader = self._emitter.reader(lanes)
+        term = reader.convert(reader.read(self._anchor.operands[0], index), self._element)
+        return term.convert("extf", self.identity.element)
+
+    def store(self, index: Index, total: Val, lanes: Lanes) -> None:
+        anchor, total = self._anchor, total.convert("truncf", self._element)
+        total = self._emitter.reader().convert(total, anchor.element)
+        self._emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
 
 
 def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    anchor = emitter.kernel.anchor
-    start = scan_identity(anchor).broadcast(lanes.width)
-    with emitter.indices.loops(Rows.of(emitter.kernel).along, [start]) as nest:
-        reader, index = emitter.reader(lanes), before + nest.index + after
-        term = reader.convert(reader.read(anchor.operands[0], index), start.element)
-        nest.carried = [kind_combiner(anchor)(nest.carried[0], term)]
-        total = reader.convert(nest.carried[0], anchor.element)
-        emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
+    scan, along = Scan(emitter), Rows.of(emitter.kernel).along
+    with emitter.indices.loops(along, [scan.identity.broadcast(lanes.width)]) as nest:
+        index = before + nest.index + after
+        nest.carried = [scan.combine(nest.carried[0], scan.term(index, lanes))]
+        scan.store(index, nest.carried[0], lanes)
 
 
 def scatter(
@@ -108,7 +123,7 @@ def scatter(
             if ir.StringAttr(_option(anchor, "kind")).value != "set":
                 wide = computed_in(anchor.element)
                 old, new = (reader.convert(v, wide) for v in (result.load(offset, lanes), value))
-                value = reader.convert(kind_combiner(anchor)(old, new), anchor.element)
+                value = reader.convert(_combiner(anchor)(old, new), anchor.element)
             result.store(offset, value, lanes)
 
 
