@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from rabbet import ops
+from rabbet._frontend.size_arithmetic import Ratio
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import along, converted, gathered, reshaped, stretched
 from rabbet._graph.shapes import replace
@@ -25,11 +26,22 @@ class Axis:
     new: Extent
     scale: float | Tensor | None
     crop: tuple[Tensor, Tensor] | None = None
+    picks: bool = False  # whether a coordinate is rounded to one element
+
+    @property
+    def is_inexact(self) -> bool:
+        if isinstance(self.scale, Tensor):
+            return True
+        return self.scale is not None and Ratio.of(self.scale) is None
 
     def unscaled(self, x: Tensor) -> Tensor:
         if self.scale is None:
             return x * self.old / self.new
-        return x / ops.asarray(self.scale, dtype=x.dtype)
+        scale = ops.asarray(self.scale, dtype=x.dtype)
+        if not (self.picks and self.is_inexact):
+            return x / scale
+        # A scale such as 1/3 is itself rounded to float32, and only there is 3 / scale again 9.
+        return _as_float32(x / _as_float32(scale))
 
     @property
     def repeats(self) -> Extent | None:
@@ -37,6 +49,10 @@ class Axis:
         factor = self.new // self.old if self.old != 0 else 1
         is_plain = not isinstance(self.scale, Tensor) and self.scale in (None, factor)
         return factor if is_plain and factor * self.old == self.new else None
+
+
+def _as_float32(x: Tensor) -> Tensor:
+    return converted(converted(x, "float32"), x.dtype)
 
 
 @dataclass(frozen=True)
@@ -53,7 +69,8 @@ def _half_pixel(a: Axis, x: Tensor) -> Tensor:
 
 
 def _half_pixel_symmetric(a: Axis, x: Tensor) -> Tensor:
-    return _half_pixel(a, x) + (a.old - a.unscaled(ops.asarray(a.new, dtype=x.dtype))) / 2
+    old, new = (ops.asarray(n - 1, dtype=x.dtype) for n in (a.old, a.new))
+    return a.unscaled(x - new / 2) + old / 2
 
 
 def _align_corners(a: Axis, x: Tensor) -> Tensor:
@@ -106,6 +123,8 @@ def nearest(x: Tensor, axis: Axis, source: Tensor, transform: str, rounding: str
         spread = ops.expand_dims(x, axis.index + 1)
         spread = stretched(spread, replace(x.shape, axis.index, axis.old, factor))
         return reshaped(spread, replace(x.shape, axis.index, axis.new))
+    if axis.is_inexact and rounding.startswith("round"):  # As in ONNX Runtime, a near tie is one.
+        source += 1e-6 if rounding.endswith("ceil") else -1e-6
     return _taken(x, axis, ROUNDINGS[rounding](source))
 
 

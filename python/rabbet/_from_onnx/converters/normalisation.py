@@ -11,7 +11,7 @@ from rabbet._from_onnx.table import contrib, converter
 from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import converted, reshaped, widened
-from rabbet._graph.shapes import as_axis, replace
+from rabbet._graph.shapes import as_axes, as_axis, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import UnsupportedError
 
@@ -93,6 +93,16 @@ def _batch_norm(node: Node, given: Tensor, *parameters: Tensor) -> list[Tensor]:
         raise UnsupportedError("the training outputs of BatchNormalization need training_mode")
     y = batch_norm(x, scale, bias, mean, variance, node["epsilon"])
     return [reshaped(converted(y, given.dtype), given.shape), *running]
+
+
+@converter("MeanVarianceNormalization")
+def _mean_variance_norm(node: Node, x: Tensor) -> Tensor:
+    """The operator's own formula, E[x²] - E[x]², cancels when the mean is large."""
+    axes, centred = as_axes(node["axes"] or None, x.ndim), widened(x)
+    for _ in range(2):  # The second takes off what rounding the first mean left.
+        centred -= ops.mean(centred, axis=axes, keepdims=True)
+    deviation = ops.sqrt(ops.mean(centred * centred, axis=axes, keepdims=True))
+    return converted(centred / (deviation + 1e-9), x.dtype)
 
 
 @converter("LRN")

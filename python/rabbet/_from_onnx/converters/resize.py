@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from functools import reduce
 
@@ -104,7 +105,9 @@ def _resized(node: Node, x: Tensor, axes: Sequence[Axis]) -> Tensor:
         if axis.repeats == 1 and axis.crop is None:
             continue
         check_shape(replace(x.shape, axis.index, axis.new))
-        source = TRANSFORMS[transform](axis, prim.iota(axis.new, "float64"))
+        source = TRANSFORMS[transform](
+            dataclasses.replace(axis, picks=not radius), prim.iota(axis.new, "float64")
+        )
         if radius:
             x = interpolated(x, axis, source, _filter(node, axis, radius))
         else:
