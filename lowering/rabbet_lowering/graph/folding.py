@@ -65,10 +65,11 @@ class Folder:
         """Packing needs even strides, which a reshape of a rearranged constant need not leave."""
         image, weight = node.operands
         chain = [weight]
-        while chain[-1].kind in _REARRANGEMENTS and len(chain) <= _MAX_REARRANGEMENTS:
+        while chain[-1].kind in _REARRANGEMENTS | {"cast"} and len(chain) <= _MAX_REARRANGEMENTS:
             chain.append(chain[-1].input)
         *steps, source = chain
-        if weight.kind != "reshape" or len(steps) < 2 or (stored := source.array) is None:
+        moves = sum(step.kind != "cast" for step in steps)
+        if weight.kind != "reshape" or moves < 2 or (stored := source.array) is None:
             return None
         fills = [fill for step in steps for fill in step.operands[1:]]
         if any(fill.kind != "constant" for fill in fills) or not all(

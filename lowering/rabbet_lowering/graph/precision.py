@@ -16,6 +16,7 @@ from mlir import ir
 
 from rabbet_dialect import rabbet
 from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.half_factors import half_of_factors
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
@@ -51,7 +52,8 @@ class SetPrecision(Pass):
         if self.precision not in _RANGES:
             return
         nodes = find_nodes(module, _ANCHORS | _MOVES | _TOLERANT)
-        _Narrowing(self.precision).convert([node for node in nodes if node.dtype == "float32"])
+        wide = [node for node in nodes if node.dtype == "float32" and not half_of_factors(node)]
+        _Narrowing(self.precision).convert(wide)
         Simplify().run(module)
 
 

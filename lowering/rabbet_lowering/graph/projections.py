@@ -29,7 +29,7 @@ class MergeProjections(Pass):
         families: dict[Hashable, list[_Projection]] = defaultdict(list)
         for matmul in find_nodes(module, {"matmul"}):
             if projection := _as_projection(matmul):
-                form = (projection.transposed, projection.weight.dtype)
+                form = (projection.transposed, projection.weight.dtype, projection.result.dtype)
                 families[matmul.input, matmul.op.operation.block, form].append(projection)
         merged = [siblings for siblings in families.values() if len(siblings) > 1]
         for siblings in merged:
@@ -60,6 +60,8 @@ def _as_projection(matmul: Node) -> _Projection | None:
     if weight.kind != "constant" or weight.rank != 2:
         return None
     bias, result = _bias_of(matmul) or (None, matmul)
+    if (rounded := result.only_user) and rounded.kind == "cast":
+        result = rounded
     return None if _has_epilogue(result) else _Projection(matmul, weight, transposed, bias, result)
 
 
@@ -97,6 +99,7 @@ def _merge(siblings: Sequence[_Projection]) -> None:
     if any(sibling.bias for sibling in siblings):
         bias = b.concat([_bias_row(b, sibling) for sibling in siblings], 0)
         result = b.apply("add", result, b.broadcast(bias, result.shape))
+    result = b.cast(result, first.result.dtype)
 
     start: Extent = 0
     for sibling in siblings:

@@ -10,14 +10,15 @@ from typing import ClassVar
 from mlir import ir
 
 from rabbet_lowering.graph.conditions import check_bounds
+from rabbet_lowering.graph.half_factors import half_of_factors, read_as_halves
 from rabbet_lowering.graph.node import Node
-from rabbet_lowering.graph.traversal import blocks_of
+from rabbet_lowering.graph.traversal import blocks_of, find_nodes
 from rabbet_lowering.linalg import elementwise, lookups, reductions, rows  # noqa: F401 (patterns)
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
 from rabbet_lowering.module_state import mark_phase, phase_of
 from rabbet_lowering.passes import Pass, register
-from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
+from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern, remove_dead_ops
 
 
 @register
@@ -30,9 +31,19 @@ class ConvertToLinalg(Pass):
 
     def run(self, module: ir.Module) -> None:
         check_bounds(module)
+        _narrow_factors(module)
         apply_in_one_walk(module, _Conversion().patterns())
         if phase_of(module) is None:
             mark_phase(module, "linalg")
+
+
+def _narrow_factors(module: ir.Module) -> None:
+    products = find_nodes(module, {"matmul", "conv"})
+    halves = {product: half for product in products if (half := half_of_factors(product))}
+    for product, half in halves.items():
+        read_as_halves(product, half)
+    if halves:
+        remove_dead_ops(module)
 
 
 class _Conversion:

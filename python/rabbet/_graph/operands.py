@@ -158,7 +158,14 @@ def in_full_precision(formula: Callable[..., Tensor], *operands: Operand) -> Ten
     tensors = aligned(*operands)
     check_same_dtype(*tensors)
     check_float(tensors[0])
-    return converted(formula(*map(widened, tensors)), tensors[0].dtype)
+    return rounded_once(formula, *tensors)
+
+
+def rounded_once(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """Apply `formula` to tensors of one dtype and any shapes. Halves go through float32."""
+    if any(x.dtype != operands[0].dtype for x in operands):
+        return formula(*operands)  # for the dialect to refuse
+    return converted(formula(*map(widened, operands)), operands[0].dtype)
 
 
 def widened(x: Tensor) -> Tensor:

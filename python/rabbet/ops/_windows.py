@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import lowest
-from rabbet._graph.operands import along, reshaped, stretched
+from rabbet._graph.operands import along, reshaped, rounded_once, stretched
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_integer, as_sequence
 from rabbet._graph.tensor import Tensor
@@ -80,8 +80,14 @@ def _explicit_pads(padding: Padding, count: int) -> list[tuple[int, int]]:
     return [(low, high) for low, high in (_per_axis(item, 2, "padding", 0) for item in items)]
 
 
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + along(stretched(bias, [x.shape[1]]), 1, x.ndim)
+def _biased(
+    convolve: Callable[[Tensor, Tensor], Tensor], x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    def formula(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        y = convolve(x, weight)
+        return y + along(stretched(bias, [y.shape[1]]), 1, y.ndim)
+
+    return convolve(x, weight) if bias is None else rounded_once(formula, x, weight, bias)
 
 
 @operation
@@ -100,7 +106,8 @@ def conv(
     `padding` is "valid", "same", a width, or a width or a (before, after) pair for each axis.
     """
     window = _kernel_window(x, weight, stride, dilation)
-    return _biased(window.convolve(x, weight, _pads(padding, window, x), groups), bias)
+    pads = _pads(padding, window, x)
+    return _biased(lambda x, weight: window.convolve(x, weight, pads, groups), x, weight, bias)
 
 
 @operation
@@ -131,7 +138,8 @@ def conv_transpose(
         raise shape_error("conv.groups", problem, "use a divisor of the channels")
     grouped = reshaped(weight, (groups, channels // groups, *rest))
     trims = [(low, high - extra) for (low, high), extra in zip(crops, extras, strict=True)]
-    return _biased(transposed_conv(x, grouped, window.strides, window.dilations, trims), bias)
+    geometry = window.strides, window.dilations, trims
+    return _biased(lambda x, weight: transposed_conv(x, weight, *geometry), x, grouped, bias)
 
 
 @operation

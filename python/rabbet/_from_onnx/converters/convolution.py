@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rabbet import ops
 from rabbet._from_onnx.converters.windows import (
     explicit_pads,
@@ -14,7 +16,7 @@ from rabbet._from_onnx.node import Node, check_length, check_min_rank, check_ran
 from rabbet._from_onnx.table import converter
 from rabbet._frontend.normalisation import per_channel
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import sliced
+from rabbet._graph.operands import rounded_once, sliced
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet._graph.transposed_conv import transposed_conv
@@ -45,8 +47,18 @@ def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     window, groups = kernel_window(node, x, weight), node.positive("group")
     channels = replace(x.shape, 1, weight.shape[1] * groups)
     x = node.sizes.conform(x, channels, "the input has the weight's channels for each group")
-    y = window.convolve(x, weight, pads_of(node, window, x.shape[2:]), groups)
-    return y if bias is None else y + per_channel(node.sizes, bias, y)
+    pads = pads_of(node, window, x.shape[2:])
+    return _biased(node, lambda x, w: window.convolve(x, w, pads, groups), x, weight, bias)
+
+
+def _biased(
+    node: Node, product: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    def formula(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        y = product(x, weight)
+        return y + per_channel(node.sizes, bias, y)
+
+    return product(x, weight) if bias is None else rounded_once(formula, x, weight, bias)
 
 
 @converter("ConvTranspose", limit=_LIMIT)
@@ -55,9 +67,8 @@ def _conv_transpose(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None =
     inputs, outputs = weight.shape[:2]
     x = node.sizes.conform(x, replace(x.shape, 1, inputs), "the input has the weight's channels")
     grouped = node.sizes.reshape(weight, [groups, inputs // groups, outputs, *window.kernel])
-    trims = _transposed_trims(node, window, x)
-    y = transposed_conv(x, grouped, window.strides, window.dilations, trims)
-    return y if bias is None else y + per_channel(node.sizes, bias, y)
+    geometry = window.strides, window.dilations, _transposed_trims(node, window, x)
+    return _biased(node, lambda x, w: transposed_conv(x, w, *geometry), x, grouped, bias)
 
 
 def _transposed_trims(node: Node, window: Window, x: Tensor) -> list[tuple[int, int]]:

@@ -44,15 +44,17 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if node.version < 29:
         check_rank(a, "A", 2)
     check_rank(b, "B", 2)
+    alpha, beta, given = node["alpha"], node["beta"], a.dtype
+    if alpha != 1 or (c is not None and beta != 0):
+        a, b = widened(a), widened(b)
     a = a.mT if node["transA"] and a.ndim > 1 else a
-    alpha, beta = node["alpha"], node["beta"]
     y = multiply(node, a, b.mT if node["transB"] else b)
     dtype = y.dtype if is_float(y.dtype) or (alpha == 1 and beta in (0, 1)) else "float64"
     y = converted(y, dtype) if alpha == 1 else converted(y, dtype) * alpha
     if c is not None and beta != 0:
         c = converted(c, dtype)
         y += node.sizes.stretch(c if beta == 1 else c * beta, y.shape)
-    return converted(y, a.dtype)
+    return converted(y, given)
 
 
 @converter("Einsum")
