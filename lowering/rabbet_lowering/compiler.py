@@ -14,6 +14,7 @@ from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.fusion import UpgradeKernels
 from rabbet_lowering.graph import InlineCalls, SetPrecision
+from rabbet_lowering.kernel.checksums import check_checksums
 from rabbet_lowering.module_state import (
     allows_tf32,
     check_target,
@@ -87,8 +88,10 @@ def _resuming(phase: str, module: ir.Module, settings: Settings) -> list[Pass]:
     ):
         raise OptionError(
             f"the module is in the phase '{phase}', where its shapes and types are settled: "
-            "give `shapes` and `precision` when you lower the graph"
+            "give `shapes` and `precision` to the front end, or when you lower the graph"
         )
+    with module.context:
+        check_checksums(module)
     passes: list[Pass] = [SetPrecision("tf32")] if adds_tf32 else []
     if phase == "linalg":
         passes.append(InlineCalls())
@@ -136,6 +139,7 @@ class CheckCodegen(Pass):
             kernels_of(module) and phase_of(module) not in (needed, "plan")
         ):
             raise OptionError(f"{self.name} takes a module in the phase '{needed}': lower it first")
+        check_checksums(module)
         planned = pipeline.clone(module)
         PlanBuffers().run(planned)
         build_program(planned, _back_end(planned).machine_code(planned))

@@ -10,6 +10,7 @@ from rabbet_dialect import rabbet
 from rabbet_dialect.records import fields_of, mnemonic_of
 from rabbet_dialect.types import is_buffer
 from rabbet_lowering.errors import OptionError
+from rabbet_runtime.errors import UnsupportedError
 
 # These mean the same in a graph and in linalg.
 _IN_BOTH = frozenset(
@@ -24,6 +25,11 @@ def phase_of(module: ir.Module) -> str | None:
     """The last phase that all of `module` has reached, or None if it is still a graph."""
     kernels, target = kernels_of(module).values(), target_of(module)
     if target is None:
+        if code_modules(module) and any("rabbet.grid" in op.attributes for op in module.body):
+            raise UnsupportedError(
+                "the module has code that an older Rabbet emitted: start from its phase "
+                "'kernels', or an earlier one"
+            )
         has_kernels = bool(kernels) or any(map(is_old_kernel, module.body))
         return "kernels" if has_kernels else "linalg" if _is_linalg(module) else None
     if any(kernel.body.blocks for kernel in kernels) or not (kernels or is_planned(module)):
@@ -34,8 +40,11 @@ def phase_of(module: ir.Module) -> str | None:
 
 
 def _is_linalg(module: ir.Module) -> bool:
-    """Whether it has an op that no graph has, and none that only a graph has."""
-    verdict = False
+    """Whether it has an op or a bare `?` that no graph has, and no op that only a graph has."""
+    verdict = any(
+        isinstance(type_, ir.RankedTensorType) and not (type_.has_static_shape or type_.encoding)
+        for type_ in _signature_types(module)
+    )
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         nonlocal verdict
@@ -75,8 +84,12 @@ def code_modules(module: ir.Module, holding: str | None = None) -> list[ir.Opera
 
 
 def is_planned(module: ir.Module) -> bool:
+    return any(map(is_buffer, _signature_types(module)))
+
+
+def _signature_types(module: ir.Module) -> list[ir.Type]:
     types = (op.type for op in module.body if op.operation.name == "func.func")
-    return any(is_buffer(each) for type_ in types for each in (*type_.inputs, *type_.results))
+    return [each for type_ in types for each in (*type_.inputs, *type_.results)]
 
 
 def allows_tf32(module: ir.Module) -> bool:

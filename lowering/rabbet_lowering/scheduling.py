@@ -11,6 +11,7 @@ from rabbet_dialect import rabbet
 from rabbet_dialect.records import mnemonic_of
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.kernel.backend import Backend
+from rabbet_lowering.kernel.checksums import add_checksums
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
 from rabbet_lowering.kernel.packed_layout import Packing
@@ -119,6 +120,7 @@ class EmitSchedules(Pass):
         backend.begin_emitting()
         emissions = [_emission(kind, backend) for kind in registered(target)]
         apply_in_one_walk(module, [*emissions, _leftover(backend)])
+        add_checksums(module)
         mark_phase(module, "vector" if target == "cpu" else "gpu")
 
 

@@ -232,3 +232,20 @@ def test_integer_functions(element, target):
     for op, x, y in zip(ops, model(a, b), evaluate(text, [a, b]), strict=True):
         np.testing.assert_array_equal(x, y, err_msg=op)
     assert not model(a, np.zeros_like(b))[0].any()  # and the process lives
+
+
+def test_a_bare_question_mark_is_enough_to_tell_it_from_a_graph(target):
+    text = b"func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }"
+    assert rabbet.compile(text, **target)(np.float32([1, 2, 3])).tolist() == [1, 2, 3]
+    with pytest.raises(rabbet.OptionError, match="its shapes and types are settled"):
+        rabbet.compile(text, shapes={"input0_dim0": 3}, **target)
+
+
+@pytest.mark.parametrize("op", ["divsi", "divui", "floordivsi", "ceildivsi", "ceildivui"])
+def test_a_division_by_zero_gives_zero(op):
+    text = f"""func.func @main(%a: tensor<3xi32>, %b: tensor<3xi32>) -> tensor<3xi32> {{
+      %0 = arith.{op} %a, %b : tensor<3xi32>
+      return %0 : tensor<3xi32>
+    }}"""
+    model = rabbet.compile(text.encode(), target="cpu")
+    assert model(np.int32([256, -7, 0]), np.int32([0, 0, 0])).tolist() == [0, 0, 0]

@@ -264,3 +264,27 @@ def test_a_tied_result_is_computed_in_place(target):
 def test_a_tie_that_would_change_the_result_is_refused(function, target):
     with pytest.raises(rabbet.VerifyError, match="tie"):
         rabbet.compile(tied(function, target), **target)
+
+
+@pytest.mark.parametrize("late", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("arch", "old", "new"),
+    [
+        ("haswell", r"grid = #rabbet.shape<\[\d+", "grid = #rabbet.shape<[1"),
+        ("haswell", r"scratch = #rabbet.extent<\d+", "scratch = #rabbet.extent<0"),
+        ("haswell", "panel = 16", "panel = 8"),
+        ("sm_80", r"threads = \d+", "threads = 32"),
+        ("sm_80", '<arch = "sm_80"', '<arch = "sm_75"'),
+    ],
+)
+def test_what_describes_emitted_code_cannot_be_edited_alone(late, arch, old, new):
+    phase = (("gpu", "nvvm", "plan") if arch == "sm_80" else ("vector", "llvm", "plan"))[late]
+    text, edits = re.subn(old, new, rabbet.lower(layer()[0], to=phase, arch=arch))
+    assert edits
+    with pytest.raises(rabbet.VerifyError, match="its code was emitted for other attributes"):
+        rabbet.compile(text.encode())
+
+
+def test_code_that_version_1_emitted_is_refused_as_that():
+    with pytest.raises(rabbet.UnsupportedError, match="an older Rabbet emitted"):
+        rabbet.compile(VERSION_1 / "double.vector.mlir")

@@ -165,6 +165,15 @@ def test_version_1_loads_for_ever(name, device):
         assert_outputs(model([4, 5, 6], count), every_step_reference([4, 5, 6], count))
 
 
+def test_a_hopper_product_of_version_1_gets_the_fence_that_it_lacks():
+    """The file holds a @ b in float16, and zeroes its accumulators after wgmma.fence."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 64, 64)).astype(np.float16)
+    model = load(KEPT / "v1-product-sm_90a.rabbet", device="sim")
+    np.testing.assert_array_equal(model(a, b), a @ b)
+    program = artifact.read(KEPT / "v1-product-sm_90a.rabbet")
+    assert artifact.from_bytes(artifact.to_bytes(program)).code == program.code
+
+
 def test_running_float32_imports_no_compiler(tmp_path):
     artifact.write(identity([("x", [1], "float32")]), saved := tmp_path / "model.rabbet")
     script = """if True:

@@ -45,7 +45,9 @@ def check_ops(entry: ir.Operation, kernels: Sequence[ir.Operation]) -> None:
         block = function.regions[0].blocks[0]
         for argument in block.arguments:
             if not _is_data(argument.type, elements):
-                raise unsupported(function, f"takes a {argument.type}, which is not supported")
+                raise unsupported(
+                    function, f"takes a value of type {argument.type}, which is not supported"
+                )
         _check_block(block, _IN_KERNEL if is_kernel else _IN_ENTRY, elements)
 
 
@@ -71,9 +73,9 @@ def _fault(op: ir.Operation, is_body: bool, elements: set[ir.Type]) -> str | Non
         if is_body and is_tensor:
             return "makes a tensor inside a scalar body"
         if op.regions and not is_tensor and (type_ == index or not is_body):
-            return f"carries a {type_}"
+            return f"carries a value of type {type_}"
         if not (_is_data(type_, elements) or type_ == index or _is_list_of_sizes(op)):
-            return f"gives a {type_}"
+            return f"gives a value of type {type_}"
     if name == "scf.while" and not all(isinstance(t, ir.ShapedType) for t in types_of(op.operands)):
         return "carries a scalar"
     if name == CAST and not _changes_only_signedness(op):

@@ -209,9 +209,7 @@ class _Inference:
             if name is not None and name in self._fresh and is_plain:
                 self.unified[name] = new
                 return
-        self._require(
-            Condition(a, b, message or f"the sizes of a {self._op.name} must agree", "eq")
-        )
+        self._require(Condition(a, b, message or f"the sizes of {self._op.name} must agree", "eq"))
 
     def _require(self, condition: Condition) -> None:
         if self._facts.learn(condition):

@@ -131,7 +131,9 @@ _EXPANSIONS: dict[str, Callable[..., Val | tuple[Val, Val]]] = {
     "arith.minnumf": partial(_number_wins, "arith.minimumf"),
     "arith.floordivsi": partial(_rounded, -1),
     "arith.ceildivsi": partial(_rounded, 1),
-    "arith.ceildivui": lambda a, b: select(a.eq(0), 0, _divided("div", False, a - 1, b) + 1),
+    "arith.ceildivui": lambda a, b: select(
+        a.eq(0) | b.eq(0), 0, _divided("div", False, a - 1, b) + 1
+    ),
     "arith.addui_extended": lambda a, b: (a + b, compare("ult", a + b, a)),
     "arith.mului_extended": lambda a, b: (a * b, _high_product(a, b)),
     "arith.mulsi_extended": lambda a, b: (

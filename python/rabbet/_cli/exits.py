@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 
 from rabbet_runtime.errors import Error
@@ -15,7 +16,11 @@ def exit_status(program: str, command: Callable[[], int]) -> int:
         # A model's names may have characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(
+                f"{program}: warning: {message}", file=sys.stderr
+            )
+            status = command()
         if sys.stdout:  # None, if the command was started without one
             sys.stdout.flush()
         return status

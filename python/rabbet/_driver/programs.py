@@ -93,11 +93,12 @@ class Builder:
         if isinstance(self.source, MlirSource):
             from rabbet._driver import mlir_text
             from rabbet_dialect.module import entry_function, input_signature
+            from rabbet_lowering.module_state import phase_of
 
             module = self.source.open()
             if not self.source.is_checked:
                 mlir_text.check(module)
-            if self.settings.shapes:  # Foreign linalg has no signature until it is normalised.
+            if self.settings.shapes and phase_of(module) is None:  # The compiler refuses others.
                 inputs = input_signature(entry_function(module)).inputs
                 check_dimensions(self.settings.shapes, inputs)
             return module, self.settings

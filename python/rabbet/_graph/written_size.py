@@ -11,17 +11,19 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rabbet._graph.clamps import clamps_in, unclamped
 from rabbet._graph.state import GraphState, building
 from rabbet_runtime.extent import Expr, Extent, substitute
+from rabbet_runtime.memory import Array
 
 
 def written_size(graph: GraphState, extent: Extent) -> Extent:
-    """`extent`, as a `WrittenSize` if it is a constant whenever nothing is clamped."""
+    """`extent`, as a `WrittenSize` if it has a clamp."""
     if isinstance(extent, Expr) and (atoms := clamps_in(graph, [extent])):
         written = substitute(extent, {atom: graph._clamps[atom].usual for atom in atoms})
-        if isinstance(written, int):
-            return WrittenSize(graph, extent, written)
+        return WrittenSize(graph, extent, written)
     return extent
 
 
@@ -32,7 +34,7 @@ def _symbolic(name: str) -> Callable[[WrittenSize, Any], Any]:
         result = getattr(Expr(self.terms), name)(other)
         if (graph := self._open_graph()) is None:
             return result
-        if isinstance(other, float):
+        if isinstance(other, float) and isinstance(self._written, int):
             return getattr(float(self), name)(other)
         return written_size(graph, result)
 
@@ -51,9 +53,9 @@ def _numeric(function: Callable[[Any, Any], Any]) -> Callable[[WrittenSize, Any]
 
 
 class WrittenSize(Expr):
-    """To ops, importers and the compiler this is the plain extent."""
+    """Importers see only the exact extent. So does an op, until it needs an int."""
 
-    def __init__(self, graph: GraphState, extent: Expr, written: int) -> None:
+    def __init__(self, graph: GraphState, extent: Expr, written: Extent) -> None:
         super().__init__(extent.terms)
         self._graph, self._written = weakref.ref(graph), written
 
@@ -61,21 +63,36 @@ class WrittenSize(Expr):
         graph = self._graph()
         return graph if graph and graph._label is None and building.get() is None else None
 
-    def __index__(self) -> int:
-        if (graph := self._open_graph()) is None:
-            raise TypeError(f"the size {self} is not a constant")
+    def _assume(self) -> None:
+        graph: Any = self._graph()
         unclamped(graph, Expr(self.terms), graph._clamps)
+
+    def __index__(self) -> int:
+        graph = self._graph()
+        if graph is None or graph._label is not None or not isinstance(self._written, int):
+            raise TypeError(f"the size {self} is not a constant")
+        self._assume()
         return self._written
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int) and other == self._written and self._open_graph():
-            return int(self) == other
-        return super().__eq__(other)
+        if super().__eq__(other):
+            return True
+        if is_as_written := self._open_graph() is not None and self._written == other:
+            self._assume()
+        return is_as_written
+
+    def __hash__(self) -> int:
+        return hash(self._written) if isinstance(self._written, int) else super().__hash__()
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else str(self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        is_number = self._open_graph() is not None and isinstance(self._written, int)
+        return np.array(int(self) if is_number else Expr(self.terms), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.terms,)
-
-    __hash__ = Expr.__hash__
 
     __add__, __radd__ = _symbolic("__add__"), _symbolic("__radd__")
     __sub__, __rsub__ = _symbolic("__sub__"), _symbolic("__rsub__")

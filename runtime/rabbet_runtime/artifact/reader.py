@@ -59,9 +59,19 @@ def read_manifest(text: bytes, data: Bytes) -> Program:
 
 def _code(record: _Record, data: Bytes) -> CpuCode | CudaCode:
     if _known("target", record["target"], ("cpu", "cuda")) == "cuda":
-        return CudaCode(record["arch"], _blob(record["ptx"], data).tobytes().decode())
+        ptx = _blob(record["ptx"], data).tobytes().decode()
+        return CudaCode(record["arch"], ptx if record.get("fenced") else _with_late_fences(ptx))
     objects = tuple(_blob(place, data).tobytes() for place in record["objects"])
     return CpuCode(record["arch"], record["triple"], tuple(record["features"]), objects)
+
+
+def _with_late_fences(ptx: str) -> str:
+    """Fence again before a group's first product: older files zero its totals in between."""
+    fence, product = "wgmma.fence.sync.aligned;", "wgmma.mma_async"
+    first, *groups = ptx.split(fence)
+    return fence.join(
+        [first, *(text.replace(product, f"{fence}\n{product}", 1) for text in groups)]
+    )
 
 
 def _spec(record: _Record) -> TensorSpec:

@@ -65,7 +65,8 @@ def _features(extents: Collection[Expr]) -> list[str]:
 
 def _code(code: CpuCode | CudaCode, blobs: Blobs) -> dict[str, Any]:
     if isinstance(code, CudaCode):
-        return {"target": "cuda", "arch": code.arch, "ptx": blobs.add(code.ptx.encode())}
+        record = {"target": "cuda", "arch": code.arch, "ptx": blobs.add(code.ptx.encode())}
+        return {**record, "fenced": True} if "wgmma" in code.ptx else record
     return {
         "target": "cpu",
         "arch": code.arch,

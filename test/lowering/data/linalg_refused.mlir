@@ -15,13 +15,13 @@ func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
   return %r : tensor<8xf32>
 }
 // -----
-// UnsupportedError: 'func.func' takes a tensor<*xf32>
+// UnsupportedError: 'func.func' takes a value of type tensor<*xf32>
 func.func @main(%a: tensor<*xf32>) -> tensor<*xf32> {
   %r = math.exp %a : tensor<*xf32>
   return %r : tensor<*xf32>
 }
 // -----
-// UnsupportedError: 'arith.trunci' gives a tensor<8xi4>
+// UnsupportedError: 'arith.trunci' gives a value of type tensor<8xi4>
 func.func @main(%a: tensor<8xi8>) -> tensor<8xi8> {
   %n = arith.trunci %a : tensor<8xi8> to tensor<8xi4>
   %r = arith.extsi %n : tensor<8xi4> to tensor<8xi8>

@@ -202,6 +202,10 @@ def test_a_file_requires_only_the_features_that_it_uses(extent, key, features):
         lambda x: x * math.sqrt(x.shape[0]),
         lambda x: x if x.shape == (5,) else -x,
         lambda x: x if x.shape[0] > 4 else -x,
+        lambda x: x * {5: 2}.get(x.shape[0], 1),
+        lambda x: x / float(np.sqrt(x.shape[0])),
+        lambda x: x * len(f"{x.shape[0]:03d}"),
+        lambda x: x[:: x.shape[0]],
     ],
 )
 def test_python_that_needs_a_number_gets_the_written_size(use):
@@ -209,3 +213,12 @@ def test_python_that_needs_a_number_gets_the_written_size(use):
     np.testing.assert_allclose(model(ramp(7)), use(ramp(7)[:5]), rtol=1e-6)
     with pytest.raises(rabbet.InputError):
         model(ramp(3))
+
+
+def test_a_size_equals_its_written_form_once_calls_check_that():
+    graph = rabbet.Graph()
+    graph.output("y", rest := graph.input("x", ("n",))[2:])
+    assert graph.evaluate({"x": ramp(1)})["y"].shape == (0,)
+    assert rest.shape == ("n - 2",)
+    with pytest.raises(rabbet.InputError):
+        graph.evaluate({"x": ramp(1)})
