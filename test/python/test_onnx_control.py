@@ -82,11 +82,12 @@ def test_a_loop_whose_counter_and_condition_are_vectors(target):
     check(model, target, [{"x": floats(n)} for n in (1, 4)])
 
 
-def test_a_state_that_grows_is_unrolled(target):
-    model = parse("""g (float[2] x, int64 trips) => (float[n] y) {
-        y = Loop<body = b (int64 i, bool c, float[?] a) => (bool d, float[?] z) {
-            z = Concat<axis = 0>(a, x) d = Identity(c) }>(trips, "", x) }""")
-    check(model, target, [{"x": floats(2), "trips": t} for t in (0, 3)], is_one_program=False)
+def test_a_state_that_changes_rank_is_unrolled(target):
+    model = parse("""g (float[2] x, int64 trips) => (float[] y) <int64[1] zero = {0}> {
+        y = Loop<body = b (int64 i, bool c, float[] a) => (bool d, float[] z) {
+            z = Unsqueeze(a, zero) d = Identity(c) }>(trips, "", x) }""")
+    compiled = rabbet.compile(model, **target)
+    assert [compiled(floats(2), np.int64(t)).shape for t in (0, 2)] == [(2,), (1, 1, 2)]
 
 
 def test_a_scan_along_other_axes_and_backwards(target):
@@ -120,7 +121,7 @@ def test_a_sequence_built_in_a_loop(target):
             t = SequenceInsert(s, peak) d = Identity(c) }>(count, "", none)
         y = ConcatFromSequence<axis = 0>(all) }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([0]), "first"))
-    check(model, target, [{"x": floats(n, 2)} for n in (2, 5)], is_one_program=False)
+    check(model, target, [{"x": floats(n, 2)} for n in (2, 5)])
 
 
 @pytest.mark.parametrize("given", [None, [np.float32(7)]])

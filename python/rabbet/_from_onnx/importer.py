@@ -12,6 +12,7 @@ from mlir import ir
 
 from rabbet._from_onnx import element_types, limits, schemas
 from rabbet._from_onnx.catalogue import Catalogue
+from rabbet._from_onnx.converters.packed import unpacked
 from rabbet._from_onnx.evaluator import Evaluator
 from rabbet._from_onnx.node import Node
 from rabbet._from_onnx.schemas import Signature
@@ -20,6 +21,7 @@ from rabbet._from_onnx.table import CONVERTERS
 from rabbet._from_onnx.tensors import Data, check_shape
 from rabbet._from_onnx.values import (
     Narrow,
+    PackedSequence,
     Value,
     describe,
     tensors_of,
@@ -77,7 +79,16 @@ class Importer:
         """Convert the main graph. An input that is not in `inputs` takes its initializer."""
         frame = _Frame(ChainMap(dict(inputs)), self._catalogue.opsets, {})
         with self.graph:
-            return self._convert_body(frame, body)
+            outputs = self._convert_body(frame, body)
+            return list(map(self._as_output, outputs))
+
+    def _as_output(self, value: Value) -> Value:
+        """A program has a fixed number of outputs, so a sequence among them has a fixed length."""
+        if not isinstance(value, PackedSequence):
+            return value
+        node = self._producers[value]
+        with self._at(_Frame(ChainMap(), {}, {}), node.operation, node.inputs):
+            return unpacked(node, value)
 
     def _constant(self, data: Data) -> Value:
         if data not in self._constants:

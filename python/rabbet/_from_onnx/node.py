@@ -169,6 +169,14 @@ class Node:
                 entries.append(reshaped(sliced(flat, 0, position, 1), []))
         return entries
 
+    def decide(self, condition: Tensor, what: str) -> bool:
+        """A condition on data that decides a rank. `what` says that it is taken to be false."""
+        flag = self.extent(converted(condition, "int64"))
+        if self.sizes.guess(flag, 0, what):
+            return False
+        self.sizes.require(1, "<=", flag, "a rank is taken to be the same each time")
+        return True
+
     def specialising(self, obstacle: Unknown) -> UnsupportedError:
         """The error to raise for a value that is needed: a request to specialise, if that helps."""
         if obstacle.is_hopeless or not (obstacle.inputs or obstacle.symbols):

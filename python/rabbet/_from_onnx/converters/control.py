@@ -7,10 +7,12 @@ loop unrolled, during import, which may mean specialising on the values that dec
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from rabbet import ops
 from rabbet._from_onnx import limits
+from rabbet._from_onnx.converters.branches import branch
+from rabbet._from_onnx.converters.growing import growing_loop
 from rabbet._from_onnx.converters.loops import (
     ShapeVaries,
     loop_while,
@@ -18,121 +20,70 @@ from rabbet._from_onnx.converters.loops import (
     rehearse_trip,
     repeat,
 )
+from rabbet._from_onnx.converters.packed import RanksDiffer, stacked
 from rabbet._from_onnx.converters.shapes import joined
-from rabbet._from_onnx.evaluator import DATA
+from rabbet._from_onnx.evaluator import HOPELESS, Unknown
 from rabbet._from_onnx.node import Node, check_length, check_min_rank, scalar
 from rabbet._from_onnx.structure import Body
 from rabbet._from_onnx.table import converter
-from rabbet._from_onnx.values import Value
+from rabbet._from_onnx.values import PackedSequence, Value
 from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet._graph import primitives as prim
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, UnsupportedError, VerifyError
-from rabbet_runtime.extent import Extent, symbols
-
-
-class _NotTensors(UnsupportedError):
-    """A region would have to give something that the dialect has no one type for."""
-
-
-class _ExtentsDiffer(Exception):
-    """The results of two branches differ at these (result, axis) positions."""
-
-    def __init__(self, positions: Sequence[tuple[int, int]]) -> None:
-        self.positions = positions
 
 
 def _plain(values: Sequence[Value]) -> list[Tensor]:
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) < len(values):
-        raise _NotTensors("a sequence, an optional or a narrow type cannot leave a region")
+        raise RanksDiffer("a sequence, an optional or a narrow type cannot leave a region")
     return tensors
 
 
-@converter("If", limit="branches that differ in rank are chosen when the model is compiled")
+@converter("If", limit="branches that differ in rank may be chosen when the model is compiled")
 def _if(node: Node, condition: Tensor) -> Sequence[Value]:
     branches: list[Body] = [node["then_branch"], node["else_branch"]]
-    for branch in branches:
-        check_length(branch.outputs, "the outputs of each branch", len(node.operation.outputs))
-    known = node.evaluator.evaluate(scalar(condition))
+    for body in branches:
+        check_length(body.outputs, "the outputs of each branch", len(node.operation.outputs))
+    on_true, on_false = (partial(node.run, body, []) for body in branches)
+    condition = scalar(condition)
     if node.peek(condition) is None:
-        obstacle = node.evaluator.obstacle(known)
+        obstacle = node.evaluator.obstacle(node.evaluator.evaluate(condition))
         try:
-            results = _choose_at_run_time(node, scalar(condition), branches)
+            return branch(node, condition, on_true, on_false)
         except NeedsSpecialising:
             raise
         except (UnsupportedError, VerifyError) as error:
             # A branch may be valid only for the shapes that select it.
-            if obstacle.is_hopeless or (obstacle.is_data and not isinstance(error, _NotTensors)):
+            if obstacle.is_data and not isinstance(error, RanksDiffer):
                 raise
-        else:
-            for result in results:
-                node.evaluator.declare(result, obstacle | DATA)
-            return results
-    return node.run(branches[0] if node.number(condition) else branches[1], [])
-
-
-def _choose_at_run_time(node: Node, condition: Tensor, branches: Sequence[Body]) -> list[Tensor]:
-    """Where extents differ, one branch op finds them and a second one gives the tensors."""
-
-    def choose(finish: Any) -> list[Tensor]:
-        def traced(body: Body) -> Any:
-            with node.region():
-                return finish(_plain(node.run(body, [])))
-
-        results: list[Tensor] = ops.cond(
-            condition, lambda: traced(branches[0]), lambda: traced(branches[1])
-        )
-        return results
-
-    outside = node.sizes.symbols_so_far()
-    seen: list[Sequence[Tensor]] = []
-
-    def compared(results: list[Tensor]) -> list[Tensor]:
-        seen.append(results)
-        if len(seen) == 2 and (positions := _differences(seen[0], results, outside)):
-            raise _ExtentsDiffer(positions)
-        return results
-
-    try:
-        return choose(compared)
-    except _ExtentsDiffer as difference:
-        positions = difference.positions
-    found = choose(lambda results: [node.graph.extent(results[i].shape[a]) for i, a in positions])
-    shapes = [list(result.shape) for result in seen[0]]
-    for (index, axis), size in zip(positions, found, strict=True):
-        node.evaluator.declare(size, node.evaluator.obstacle(node.evaluator.evaluate(condition)))
-        shapes[index][axis] = node.evaluator.bind(size, "size")
-    return choose(lambda results: list(map(_relabelled, results, shapes)))
-
-
-def _differences(
-    first: Sequence[Tensor], second: Sequence[Tensor], outside: set[str]
-) -> list[tuple[int, int]]:
-    positions = []
-    for index, (a, b) in enumerate(zip(first, second, strict=True)):
-        if a.ndim != b.ndim or a.dtype != b.dtype:
-            raise _NotTensors(f"the branches give {a!r} and {b!r}, which differ in rank or type")
-        pairs = enumerate(zip(a.shape, b.shape, strict=True))
-        positions += [(index, axis) for axis, (m, n) in pairs if m != n or symbols(m) - outside]
-    return positions
-
-
-def _relabelled(x: Tensor, shape: Sequence[Extent]) -> Tensor:
-    return x if x.shape == tuple(shape) else prim.slice(x, [0] * x.ndim, shape, [1] * x.ndim)
+            if obstacle.is_data:
+                is_true = node.decide(condition, "the condition is taken to be false")
+                return on_true() if is_true else on_false()
+    return on_true() if node.number(condition) else on_false()
 
 
 @converter(
-    "Loop", limit="a state that changes shape needs a trip count that is known when compiling"
+    "Loop", limit="a state that changes rank needs a trip count that is known when compiling"
 )
 def _loop(node: Node, limit: Tensor | None, start: Tensor | None, *_: Value) -> Sequence[Value]:
-    loop = _Loop(node, None if limit is None else scalar(limit), start)
+    """A loop whose types vary is unrolled if its trips are known, which keeps its shapes static."""
+    loop, state = _Loop(node, None if limit is None else scalar(limit), start), node.inputs[2:]
     try:
-        return loop.rolled(_plain(node.inputs[2:]))
+        return loop.rolled(_plain(state))
     except NeedsSpecialising:
         raise
     except UnsupportedError:
-        return loop.unrolled(node.inputs[2:])
+        obstacle = loop.obstacle_to_unrolling(state)
+    if obstacle is not None:
+        try:
+            return loop.growing(state, obstacle)
+        except NeedsSpecialising:
+            raise
+        except (UnsupportedError, VerifyError):
+            if obstacle.is_hopeless:
+                raise
+    return loop.unrolled(state)
 
 
 class _Loop:
@@ -184,16 +135,37 @@ class _Loop:
         known = self.node.peek(self.trip(counter, state)[0])
         return known is not None and bool(known)
 
-    def _until_done(self, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        def goes_on(counter: Tensor, now: Sequence[Tensor]) -> Tensor:
-            return now[0] if self.limit is None else now[0] & (counter < self.limit)
+    def _goes_on(self, counter: Tensor, now: Sequence[Tensor]) -> Tensor:
+        return now[0] if self.limit is None else now[0] & (counter < self.limit)
 
+    def _until_done(self, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         def trip(counter: Tensor, now: Sequence[Tensor]) -> list[Tensor]:
             condition, after, _ = self.trip(counter, now[1:])
             return [condition, *_plain(after)]
 
-        count, (_, *final) = loop_while(self.node, goes_on, [self.start, *state], trip)
+        count, (_, *final) = loop_while(self.node, self._goes_on, [self.start, *state], trip)
         return count, final
+
+    def growing(self, state: Sequence[Value], obstacle: Unknown) -> list[Value]:
+        """One loop for a state of any shapes. The rows of the scan outputs are listed."""
+
+        def trip(counter: Tensor, now: Sequence[Value]) -> list[Value]:
+            condition, after, rows = self.trip(counter, now[1:])
+            return [condition, *after, *rows]
+
+        node, lists = self.node, len(self.body.outputs) - 1 - self.carried
+        _, *results = growing_loop(node, self._goes_on, [self.start, *state], trip, lists, obstacle)
+        return [*results[: self.carried], *_stacks(node, results[self.carried :])]
+
+    def obstacle_to_unrolling(self, state: Sequence[Value]) -> Unknown | None:
+        """What keeps the number of trips from being known, if anything does."""
+        try:
+            rehearse(self.node, lambda: self.unrolled(state))
+        except NeedsSpecialising as need:
+            return Unknown(frozenset(need.obstacle.inputs), frozenset(need.obstacle.symbols), True)
+        except UnsupportedError:
+            return HOPELESS
+        return None
 
     def unrolled(self, state: Sequence[Value]) -> list[Value]:
         """The body converted once for each trip."""
@@ -211,6 +183,10 @@ class _Loop:
             return [*state, *(joined(node, rows, 0) for rows in zip(*trips, strict=True))]
         rows = rehearse(node, lambda: self.trip(ops.asarray(0, dtype="int64"), state)[2])
         return [*state, *(ops.zeros([0, *row.shape], dtype=row.dtype) for row in rows)]
+
+
+def _stacks(node: Node, lists: Sequence[Value]) -> list[Tensor]:
+    return [stacked(node, rows) for rows in lists if isinstance(rows, PackedSequence)]
 
 
 @converter("Scan", limit="no sequence_lens at opset 8")
@@ -254,7 +230,16 @@ def _scan_once(
             raise ModelError("its body must give a value for each that it carries")
         return results[: len(state)], results[len(state) :]
 
-    final, stacks = repeat(node, length, state, step)
+    def trip(counter: Tensor, now: Sequence[Value]) -> list[Tensor]:
+        after, rows = step(counter, _plain(now))
+        return after + rows
+
+    try:
+        final, stacks = repeat(node, length, state, step)
+    except ShapeVaries:  # as far as import can tell, when the body binds a size
+        lists = len(node["body"].outputs) - len(state)
+        results = growing_loop(node, lambda counter, _: counter < length, state, trip, lists)
+        final, stacks = _plain(results[: len(state)]), _stacks(node, results[len(state) :])
     layout = listed("scan_output_axes", len(stacks)), listed("scan_output_directions", len(stacks))
     return final + [
         ops.moveaxis(_directed(stack, is_reversed), 0, axis)

@@ -10,7 +10,6 @@ from rabbet import ops
 from rabbet._from_onnx.evaluator import HOPELESS
 from rabbet._from_onnx.node import Node
 from rabbet._frontend.size_arithmetic import is_at_least
-from rabbet._frontend.sizes import may_be_equal
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import reshaped, sliced
 from rabbet._graph.tensor import Tensor
@@ -28,7 +27,7 @@ Step = Callable[[Tensor, Sequence[Tensor]], Trip]
 
 
 class ShapeVaries(UnsupportedError):
-    """A loop's trips differ in the shapes that they make, so it can only be unrolled."""
+    """A loop's trips differ in the shapes that they make, so it cannot keep its types."""
 
     def __init__(self, message: str = "a shape changes from one trip of the loop to the next"):
         super().__init__(message)
@@ -137,9 +136,11 @@ def _stacking(
 
 def _like(node: Node, after: Tensor, before: Tensor) -> Tensor:
     """`after` with the shape of `before`, if that is the same for all that import can tell."""
-    if after.ndim != before.ndim:
+    if after.ndim != before.ndim or not all(map(node.sizes.are_equal, after.shape, before.shape)):
         raise ShapeVaries
-    for new, old in zip(after.shape, before.shape, strict=True):
-        if new != old and not (may_be_equal(new, old) and node.sizes.is_free(new, old)):
-            raise ShapeVaries
-    return node.sizes.conform(after, before.shape, "a loop's state is taken to keep its shape")
+    return relabelled(after, before.shape)
+
+
+def relabelled(x: Tensor, shape: Sequence[Extent]) -> Tensor:
+    """`x` under other names for its extents."""
+    return x if x.shape == tuple(shape) else prim.slice(x, [0] * x.ndim, shape, [1] * x.ndim)

@@ -12,7 +12,7 @@ from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.tensors import check_shape
 from rabbet._frontend.size_arithmetic import minimum
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import along, converted, gathered, reshaped, sliced, widened
+from rabbet._graph.operands import along, converted, gathered, reshaped, sliced
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError
@@ -77,7 +77,8 @@ def _stft(
     node: Node, x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
 ) -> Tensor:
     check_rank(x, "the signal", 2, 3)
-    signal = widened(x if x.ndim == 3 else ops.expand_dims(x, 2))
+    # In float32 a bin of a steady signal can cancel to exactly 0, whose phase is then 0 / 0.
+    signal = converted(x if x.ndim == 3 else ops.expand_dims(x, 2), "float64")
     size = x.shape[1] if window is None else window.size
     size, hop = size if length is None else node.extent(length), node.extent(step)
     node.sizes.require(1, "<=", hop, "frame_step is positive")
@@ -85,9 +86,8 @@ def _stft(
     count = (x.shape[1] - size) // hop + 1
     frames = gathered(signal, positions(count, 0, 2) * hop + positions(size, 1, 2), 1)
     if window is not None:
-        frames *= along(
-            node.sizes.conform(widened(window), [size], "the window fits a frame"), 2, 4
-        )
+        window = node.sizes.conform(window, [size], "the window fits a frame")
+        frames *= along(converted(window, "float64"), 2, 4)
     bins = size // 2 + 1 if node["onesided"] else size
     return converted(_transform(node, frames, size, bins, is_inverse=False), x.dtype)
 
