@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from rabbet_dialect.reference._elementwise import Array, Meaning, is_float, widened
 from rabbet_dialect.reference._movement import COMBINERS, Sizes
 from rabbet_runtime.errors import RequirementError
+from rabbet_runtime.forking import delaying_fork
 
 
 def _identity(kind: str, dtype: np.dtype[Any]) -> float:
@@ -69,6 +70,7 @@ def _normalize(x: Array, *, axis: int, epsilon: float, center: bool) -> Any:
     return x / np.sqrt(np.square(x).sum(axes, keepdims=True) / count + epsilon)
 
 
+@delaying_fork()  # BLAS stops its threads for a fork, even in the middle of a product.
 def _matmul(lhs: Array, rhs: Array) -> Any:
     return np.ascontiguousarray(widened(lhs)) @ np.ascontiguousarray(widened(rhs))
 

@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rabbet_runtime.forking import delaying_fork
+
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ContextCreate": (c_void_p,),
     "ContextDispose": (None, c_void_p),
@@ -66,12 +68,14 @@ def _call(name: str, *arguments: object) -> Any:
     return _functions()[name](*arguments)
 
 
+@delaying_fork()
 def host_cpu() -> tuple[str, frozenset[str]]:
     """This CPU's name and features."""
     features = _call("GetHostCPUFeatures").decode().split(",")
     return _call("GetHostCPUName").decode(), frozenset(f[1:] for f in features if f.startswith("+"))
 
 
+@delaying_fork()
 def compile_ir(text: str, triple: str, cpu: str, passes: str, *, as_text: bool) -> bytes:
     """LLVM IR, optimised by `passes`, as an object file or as assembly."""
     message, target, module, output = c_char_p(), c_void_p(), c_void_p(), c_void_p()

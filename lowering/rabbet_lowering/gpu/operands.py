@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.scalar import Val
@@ -16,6 +15,7 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.reader import locate, locate_padded, view_source
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, symbol_name, symbols
+from rabbet_runtime.forking import cached_property
 
 Indexing: TypeAlias = Callable[[Index, Extent, Extent], Index]
 """From (batch, outer, depth) to an index. `outer` is a left factor's row, a right's column."""

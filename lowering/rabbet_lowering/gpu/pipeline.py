@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import Loop, branch, when
@@ -23,6 +22,7 @@ from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent
+from rabbet_runtime.forking import cached_property
 
 # Unrolled copies have their addresses hoisted into registers, so a long run of them stays a loop.
 _UNROLLED_COPIES, _COPIES_TOGETHER = 8, 4

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from mlir import ir
@@ -12,6 +11,7 @@ from mlir import ir
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import Node
 from rabbet_lowering.patterns import Pattern, pattern
+from rabbet_runtime.forking import cached_property
 
 # A rule returns a value equal to its node's, or None, having built nothing, if it does not apply.
 # It may count on the bounds of its node, and of what that reads, being checked.

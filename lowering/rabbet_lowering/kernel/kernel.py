@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 from mlir import ir
 
@@ -13,6 +12,7 @@ from rabbet_lowering.kernel.frame import Frame
 from rabbet_lowering.kernel.layout import Index, Shape, reshape_index
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
 from rabbet_runtime.extent import Extent, product, symbols
+from rabbet_runtime.forking import cached_property
 
 
 class Kernel:

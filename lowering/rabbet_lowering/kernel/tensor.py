@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
 from typing import TypeAlias
 
 from mlir import ir
@@ -33,6 +32,7 @@ from rabbet_lowering.kernel.body import (
 from rabbet_lowering.kernel.layout import Index, Shape
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, product
+from rabbet_runtime.forking import cached_property
 
 _Terms: TypeAlias = tuple[tuple[int, int], ...]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from mlir import ir
@@ -14,6 +13,7 @@ from rabbet_lowering.emit.scalar import Val, constant, create, ir_type
 from rabbet_lowering.graph.node import BINARY, UNARY, Node, Shape, padded
 from rabbet_lowering.linalg.numbers import signless, stored_as
 from rabbet_runtime.extent import Extent
+from rabbet_runtime.forking import cached_property
 
 Tensor: TypeAlias = ir.Value
 Body = Callable[..., Val]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from rabbet_lowering.kernel.packed_layout import Packing
+from rabbet_runtime.forking import delaying_fork
 from rabbet_runtime.memory import HUGE_PAGE, Array, Bytes, allocate, pack
 
 
@@ -21,6 +22,7 @@ class Weight:
         """In elements."""
         return self.constant.size if self.packing is None else self.packing.size
 
+    @delaying_fork()  # Packing may multiply matrices, and BLAS stops its threads for a fork.
     def write(self, piece: Bytes) -> Bytes:
         elements = piece.view(self.constant.dtype)
         if self.packing is None:

@@ -20,6 +20,7 @@ import numpy as np
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.arrays import Operand, as_input
 from rabbet_runtime.errors import RequirementError, UnsupportedError
+from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array
 
 T = TypeVar("T")
@@ -153,13 +154,13 @@ class Specialiser:
     def __init__(self, is_bounded: bool = True) -> None:
         self._is_bounded = is_bounded
         self._entries: dict[Hashable, _Entry] = {}
-        self._lock = threading.RLock()
+        self._lock = ProcessLock(threading.RLock)
 
     def find(self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` gave for `key`. A key that is known does not wait for others' compiles."""
         entry = self._entries.get(key)
         if entry is None:
-            with self._lock:
+            with self._lock():
                 entry = self._entries.get(key) or self._add(key, build())
         entry.used = time.monotonic_ns()
         found: T = entry.found

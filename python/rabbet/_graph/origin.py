@@ -9,7 +9,6 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
-import threading
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -45,16 +44,15 @@ class Origin:
     def __init__(self, frames: tuple[Frame, ...] | None = None) -> None:
         self._frames = frames
         self._offsets = _capture() if frames is None else []
-        self._lock = threading.Lock()
 
     @property
     def frames(self) -> tuple[Frame, ...]:
-        """The backtrace, innermost first. It is resolved once, whichever threads ask."""
-        with self._lock:
-            if self._frames is None:
-                self._frames = tuple(_resolve(code, offset) for code, offset in self._offsets)
-                self._offsets = []
-            return self._frames
+        """The backtrace, innermost first. Threads that race to resolve it find the same."""
+        offsets = self._offsets  # Read first, as it is emptied last.
+        if self._frames is None:
+            self._frames = tuple(_resolve(code, offset) for code, offset in offsets)
+            self._offsets = []
+        return self._frames
 
     def __str__(self) -> str:
         innermost, *callers = self.frames

@@ -6,7 +6,6 @@ Rabbet packs weights into its programs, so nothing is compiled until a call brin
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,6 +26,7 @@ from rabbet._torch.weights import Stamp
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST
 from rabbet_runtime.errors import UnsupportedError, VerifyError
+from rabbet_runtime.forking import ProcessLock
 
 # A weight that has changed this often is state. It becomes an input, and costs no more compiles.
 _MAX_CHANGES = 2
@@ -60,7 +60,7 @@ class CompiledFunction:
         self._outputs = Outputs(module.graph)
         self._options = _placed(options, self._outputs.device)
         self._instances: dict[tuple[int, ...], _Instance] = {}
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         sizes = self._symbols.values(arguments)
@@ -68,7 +68,7 @@ class CompiledFunction:
         return self._outputs.assemble(results, arguments, sizes)
 
     def _results(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
-        with self._lock:
+        with self._lock():
             instance = self._instance(arguments)
         # Rabbet's symbols are never negative, and its slices of them are never clamped.
         least = Variant() if all(size >= 0 for size in sizes.values()) else Variant(sizes)

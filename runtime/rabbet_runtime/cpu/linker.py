@@ -10,12 +10,14 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.forking import delaying_fork
 from rabbet_runtime.program import CpuCode
 
 
 class LinkedCode:
     """The addresses of the functions `names`, which are valid while this object lives."""
 
+    @delaying_fork()  # llvmlite has one lock for all calls.
     def __init__(self, code: CpuCode, names: Sequence[str]) -> None:
         check_host(code)
         self.addresses: list[int] = []
@@ -53,6 +55,7 @@ def check_host(code: CpuCode) -> None:
 
 
 @cache
+@delaying_fork()
 def _host() -> tuple[str, frozenset[str]]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -60,6 +63,7 @@ def _host() -> tuple[str, frozenset[str]]:
     return llvm.get_process_triple().split("-")[0], features
 
 
+@delaying_fork()
 def _unload(library: Any, jit: Any) -> None:
     library.close()
     jit.close()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import threading
 import time
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -22,6 +20,7 @@ from rabbet_runtime.cuda.runs import Run, Runs
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
 from rabbet_runtime.executor import Executor, LaunchTime, bad_index, check_requirement
+from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array, address_of
 from rabbet_runtime.program import (
     NO_BAD_INDEX,
@@ -78,7 +77,7 @@ class CudaExecutor(Executor):
             (dlpack.EXTENSION, next(_simulated_devices)) if gpu is None else (dlpack.CUDA, gpu)
         )
         self._runs = Runs(program.plan, checked=self.stages.input_requirements)
-        self._locks: dict[int, threading.Lock] = {}
+        self._lock = ProcessLock()
         self._resources = resources = Resources(driver)
         weakref.finalize(self, resources.close).atexit = False
 
@@ -115,8 +114,7 @@ class CudaExecutor(Executor):
         for spec, array in zip(self.program.inputs, inputs, strict=True):
             if isinstance(array, dlpack.View) and array.place != self._place:
                 raise misplaced(spec.name, array.place, self._place)
-        # A lock for each process, since a fork copies a held lock but not the thread that holds it.
-        with self._locks.setdefault(os.getpid(), threading.Lock()), self.driver.current():
+        with self._lock(), self.driver.current():
             try:
                 if any(isinstance(array, dlpack.View) for array in inputs):
                     self.driver.synchronize(dlpack.LEGACY_STREAM)

@@ -12,6 +12,7 @@ from typing import Any
 
 from rabbet_runtime.cuda.driver import Dim3, TensorMap
 from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.forking import cached_property
 
 _ADVICE = 'Use device="sim" to run on the GPU simulator, or target="cpu".'
 _LOG_BYTES = 8192
@@ -79,7 +80,7 @@ class NvidiaDriver:
             raise DeviceError(f"there is no GPU {index}: this machine has {count}. {_ADVICE}")
         self._device = _call("cuDeviceGet", index)
 
-    @functools.cached_property
+    @cached_property
     def _context(self) -> object:
         """Making one takes time and device memory, which asking what the GPU is should not."""
         context = _call("cuDevicePrimaryCtxRetain", self._device)

@@ -21,6 +21,7 @@ import numpy.typing as npt
 
 from rabbet_runtime.cuda.driver import Dim3, TensorMap
 from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.forking import ProcessLock, delaying_fork
 from rabbet_runtime.sim import tensor_map as tensor_maps
 from rabbet_runtime.sim.memory import Memory
 from rabbet_runtime.sim.module import Kernel, LoadedModule, PreparedLaunch
@@ -65,7 +66,7 @@ class SimulatedDriver:
         self._target = Target(target.number)
         self._branch_limit = branch_limit
         self._memory = Memory()
-        self._lock = threading.RLock()
+        self._lock = ProcessLock(threading.RLock)
         self._holder: int | None = None
         self._handles = itertools.count(0x1000, 0x10)
         self._pinned: dict[int, npt.NDArray[np.uint8]] = {}
@@ -84,8 +85,8 @@ class SimulatedDriver:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Threads take turns: one that holds the context keeps others waiting."""
-        with self._lock:
+        """Threads take turns: one that holds the context keeps others, and forks, waiting."""
+        with self._lock(), delaying_fork():
             previous, self._holder = self._holder, threading.get_ident()
             try:
                 yield

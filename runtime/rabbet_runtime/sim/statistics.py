@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
 from rabbet_runtime.cuda.driver import Dim3
+from rabbet_runtime.forking import cached_property
 
 SECTOR_BYTES = 32
 
@@ -55,11 +55,11 @@ class LaunchStatistics:
     _lines: list[int] = dataclasses.field(repr=False)
     _loops: dict[int, int] = dataclasses.field(repr=False)
 
-    @functools.cached_property
+    @cached_property
     def total(self) -> Counters:
         return self._sum(0, len(self._lines))
 
-    @functools.cached_property
+    @cached_property
     def lines(self) -> dict[int, Counters]:
         """The counters of each PTX line that ran."""
         lines, line_of_row = np.unique(self._lines, return_inverse=True)
@@ -68,7 +68,7 @@ class LaunchStatistics:
         rows = zip(lines.tolist(), sums.tolist(), strict=True)
         return {line: Counters(*row) for line, row in rows if row[0]}
 
-    @functools.cached_property
+    @cached_property
     def main_loop(self) -> Counters | None:
         """The innermost loop that has most of the multiply-adds, if there is one.
 
