@@ -9,10 +9,10 @@ import torch
 
 from rabbet import ops
 from rabbet._graph import primitives as prim
-from rabbet._graph.dtypes import is_bool
-from rabbet._graph.operands import aligned
+from rabbet._graph.dtypes import is_bool, is_half
+from rabbet._graph.operands import aligned, widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import CONVERTERS, Call, Converter, cast, converts, dtype_of
+from rabbet._torch.table import CONVERTERS, Call, Converter, as_vector, cast, converts, dtype_of
 
 
 def _promoting(function: Callable[..., Tensor]) -> Converter:
@@ -23,6 +23,12 @@ def _numeric(call: Call, value: Any) -> Tensor:
     """PyTorch computes on bools as on integers, and Rabbet not at all."""
     x = call.operand(value)
     return cast(x, "uint8") if is_bool(x.dtype) else x
+
+
+def _term(call: Call, value: Any) -> Tensor:
+    """An operand of `+ - * /`, where a tensor of rank 0 is a number and is not rounded to half."""
+    is_number = isinstance(value, Tensor) and value.ndim == 0 and is_half(call.dtype)
+    return cast(value, "float32") if is_number else _numeric(call, value)
 
 
 def _comparing(function: Callable[..., Tensor]) -> Converter:
@@ -53,18 +59,26 @@ _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor log log10 log1p
     log2 maximum minimum reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
+_SHIFTS = {"left": ops.bitwise_left_shift, "right": ops.bitwise_right_shift}
 _PROMOTING: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(ops, name) for name in _SAME_NAME.split()},
-    "neg": ops.negative,
+    "neg _neg_view": ops.negative,
     "sign": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)),
-    "mul.Tensor mul.Scalar": ops.multiply,
-    "div.Tensor div.Scalar": ops.divide,
     "fmod.Tensor fmod.Scalar": _fmod,
     "remainder.Tensor remainder.Scalar": ops.remainder,
     "pow.Tensor_Tensor pow.Scalar": ops.pow,
     "bitwise_and.Tensor bitwise_and.Scalar": ops.bitwise_and,
     "bitwise_or.Tensor bitwise_or.Scalar": ops.bitwise_or,
     "bitwise_xor.Tensor bitwise_xor.Scalar": ops.bitwise_xor,
+    **{
+        f"__{side[0]}shift__.Tensor __{side[0]}shift__.Scalar": function
+        for side, function in _SHIFTS.items()
+    },
+    **{
+        f"bitwise_{side}_shift.{overload}": function
+        for side, function in _SHIFTS.items()
+        for overload in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    },
 }
 _COMPARING = {
     "eq": ops.equal,
@@ -84,23 +98,28 @@ CONVERTERS["bitwise_not"] = _as_given(ops.bitwise_invert)
 CONVERTERS["mm"] = CONVERTERS["bmm"] = _as_given(ops.matmul)
 
 
-def _scaled(call: Call, value: Any, factor: Any) -> Tensor:
-    return _numeric(call, value) if factor == 1 else _numeric(call, value) * _numeric(call, factor)
+def _scaled(call: Call, x: Tensor, factor: Any) -> Tensor:
+    return x if factor == 1 else x * _numeric(call, factor)
 
 
 @converts("add.Tensor add.Scalar")
 def _add(call: Call, lhs: Any, rhs: Any, alpha: Any) -> Tensor:
-    return _numeric(call, lhs) + _scaled(call, rhs, alpha)
+    return _term(call, lhs) + _scaled(call, _term(call, rhs), alpha)
 
 
 @converts("sub.Tensor sub.Scalar")
 def _sub(call: Call, lhs: Any, rhs: Any, alpha: Any) -> Tensor:
-    return _numeric(call, lhs) - _scaled(call, rhs, alpha)
+    return _term(call, lhs) - _scaled(call, _term(call, rhs), alpha)
 
 
-@converts("div.Tensor_mode div.Scalar_mode")
-def _div(call: Call, lhs: Any, rhs: Any, rounding: str | None) -> Tensor:
-    a, b = aligned(call.operand(lhs), call.operand(rhs))
+@converts("mul.Tensor mul.Scalar")
+def _mul(call: Call, lhs: Any, rhs: Any) -> Tensor:
+    return _term(call, lhs) * _term(call, rhs)
+
+
+@converts("div.Tensor div.Scalar true_divide.Tensor div.Tensor_mode div.Scalar_mode")
+def _div(call: Call, lhs: Any, rhs: Any, rounding: str | None = None) -> Tensor:
+    a, b = aligned(_term(call, lhs), _term(call, rhs))
     if rounding == "floor":
         return a // b
     return ops.trunc(prim.div(a, b)) if rounding == "trunc" else a / b
@@ -135,8 +154,8 @@ def _gelu(call: Call, x: Tensor, approximate: Any) -> Tensor:
 
 @converts("addmm")
 def _addmm(call: Call, bias: Tensor, lhs: Tensor, rhs: Tensor, beta: Any, alpha: Any) -> Tensor:
-    product = _scaled(call, lhs @ rhs, alpha)
-    return product if beta == 0 else product + _scaled(call, bias, beta)
+    product = _scaled(call, widened(lhs) @ widened(rhs), alpha)
+    return product if beta == 0 else product + _scaled(call, _numeric(call, bias), beta)
 
 
 def _axes(x: Tensor, dims: int | Sequence[int] | None) -> Any:
@@ -200,12 +219,12 @@ def _min(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
 
 @converts("cumsum")
 def _cumsum(call: Call, x: Tensor, dim: int, _: Any) -> Tensor:
-    return ops.reshape(ops.cumulative_sum(call.operand(x), axis=dim), x.shape)
+    return ops.reshape(ops.cumulative_sum(as_vector(call.operand(x)), axis=dim), x.shape)
 
 
 @converts("sort")
 def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
-    return prim.sort(x, dim % max(x.ndim, 1), descending)
+    return prim.sort(x, dim % x.ndim, descending) if x.ndim else (x, cast(0, "int64"))
 
 
 @converts("sort.stable")
@@ -215,4 +234,4 @@ def _stable_sort(call: Call, x: Tensor, _: Any, dim: int, descending: bool) -> S
 
 @converts("topk")
 def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, _: bool) -> Sequence[Tensor]:
-    return ops.top_k(x, k, axis=dim, largest=largest)
+    return ops.top_k(x, k, axis=dim, largest=largest) if x.ndim else _sort(call, x, dim, largest)

@@ -17,6 +17,7 @@ from torch._dynamo.backends.common import aot_autograd
 from rabbet._driver.options import Options
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
+from rabbet._torch.interpolation import keep_whole
 from rabbet._torch.table import CONVERTERS, name_of
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_runtime.errors import UnsupportedError
@@ -28,6 +29,7 @@ _ALSO_DECOMPOSED = (
     "_adaptive_avg_pool2d",
     "_log_softmax",
     "_native_batch_norm_legit",
+    "addmv",
     "elu",
     "grid_sampler_2d",
     "hardtanh",
@@ -54,6 +56,7 @@ def compile_graph(
         raise OptionError(f"mode={mode!r} is Inductor's; Rabbet has none, so leave it out")
     for name in options or {}:
         check_choice("option", name, _OPTIONS)
+    keep_whole(module)
     compiler = aot_autograd(
         fw_compiler=_refuse_gradients,
         inference_compiler=partial(_compile_inference, options or {}),

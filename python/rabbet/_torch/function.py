@@ -21,11 +21,11 @@ from rabbet._driver.model import Model
 from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Variant
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
-from rabbet._torch.symbols import Symbols
-from rabbet._torch.weights import Stamp
+from rabbet._torch.symbols import Symbols, value_of
+from rabbet._torch.weights import Stamp, as_reals
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST
-from rabbet_runtime.errors import UnsupportedError, VerifyError
+from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
 from rabbet_runtime.forking import ProcessLock
 
 # A weight that has changed this often is state. It becomes an input, and costs no more compiles.
@@ -83,10 +83,13 @@ class CompiledFunction:
     ) -> list[torch.Tensor]:
         imported, device = program.imported, self._outputs.device
         inputs: dict[str, object] = {
-            name: arguments[position].detach().resolve_neg().contiguous()
+            name: as_reals(arguments[position]).contiguous()
             for name, position in imported.tensors.items()
         }
-        inputs |= {name: np.empty((sizes[name], 0), np.uint8) for name in imported.integers}
+        for name, expression in imported.integers.items():
+            if (value := int(value_of(expression, sizes))) < 0:
+                raise RequirementError(f"{expression} is a size, and must not be negative")
+            inputs[name] = np.empty((value, 0), np.uint8)
         if device.type == "cpu":
             results = program.model.run_on_device(inputs).values()
             return [torch.from_dlpack(_on_host(result)) for result in results]
@@ -97,15 +100,17 @@ class CompiledFunction:
         key = tuple(id(arguments[position]) for position in self._weights)
         instance = self._instances.get(key)
         if instance is None:
-            instance = self._instances[key] = _Instance(_stamps(arguments, self._weights))
+            instance = self._instances[key] = _Instance(_stamps(arguments, self._weights, False))
             forget = partial(_forget, weakref.ref(self), key)
             for position in self._weights:  # before its id can be another tensor's
                 weakref.finalize(arguments[position], forget).atexit = False
         changed = [p for p, stamp in instance.stamps.items() if not stamp.matches(arguments[p])]
         if changed:
             changes = instance.changes + Counter(changed)
-            steady = [p for p in self._weights if changes[p] < _MAX_CHANGES]
-            instance = self._instances[key] = _Instance(_stamps(arguments, steady), changes)
+            kept = {p: stamp for p, stamp in instance.stamps.items() if p not in changed}
+            steady = [p for p in changed if changes[p] < _MAX_CHANGES]
+            stamps = kept | _stamps(arguments, steady, True)
+            instance = self._instances[key] = _Instance(stamps, changes)
         return instance
 
     def _compile(
@@ -127,8 +132,10 @@ def _on_host(result: DeviceArray) -> DeviceArray:
     return result if result.__dlpack_device__() == HOST else on_host(result.numpy())
 
 
-def _stamps(arguments: Sequence[Any], positions: Sequence[int]) -> dict[int, Stamp]:
-    return {position: Stamp(arguments[position]) for position in positions}
+def _stamps(arguments: list[Any], positions: Sequence[int], has_changed: bool) -> dict[int, Stamp]:
+    """A stamp for each of the weights at `positions` that can be frozen."""
+    stamps = {position: Stamp(arguments[position], has_changed) for position in positions}
+    return {position: stamp for position, stamp in stamps.items() if stamp.is_watched}
 
 
 def _forget(function: weakref.ref[CompiledFunction], key: tuple[int, ...]) -> None:

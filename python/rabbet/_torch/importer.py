@@ -10,6 +10,7 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,13 +19,23 @@ from torch.fx import Node
 from rabbet import ops
 from rabbet._frontend.faults import converter_bug, is_bug
 from rabbet._frontend.sizes import Sizes, may_be_equal
-from rabbet._graph.graph import Graph
+from rabbet._graph.graph import Graph, constant_view
 from rabbet._graph.shapes import Shape
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
-from rabbet._torch import arithmetic, layers, movement  # noqa: F401  (they fill the table)
-from rabbet._torch.symbols import SYMBOLIC, Symbols, evaluate, needs_sizes, symbol_name, to_extent
-from rabbet._torch.table import CONVERTERS, Call, dtype_of, name_of
+from rabbet._torch import arithmetic, interpolation, layers, movement  # noqa: F401  (converters)
+from rabbet._torch.complex_numbers import Complex
+from rabbet._torch.symbols import (
+    SYMBOLIC,
+    Symbols,
+    depends_only_on,
+    evaluate,
+    needs_sizes,
+    symbol_name,
+    to_extent,
+    value_of,
+)
+from rabbet._torch.table import COMPLEX_CONVERTERS, CONVERTERS, Call, Converter, dtype_of, name_of
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_runtime.errors import UnsupportedError
@@ -32,19 +43,20 @@ from rabbet_runtime.extent import Extent, symbol
 
 _OF_TRAINING = re.compile(r"dropout|bernoulli|rrelu|batch_norm")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
+_DTYPES = {*DTYPE_NAMES, "complex64", "complex128"}
 
 
 @dataclass(frozen=True)
 class Imported:
     """A graph, with the position among the arguments of each of its inputs in `tensors`.
 
-    Each of `integers` is a symbol that is no input's extent. An empty input of the same name and of
-    shape (symbol, 0) carries it.
+    Each of `integers` is a symbol that is no input's extent, with SymPy's expression for its value.
+    An empty input of the same name and of shape (symbol, 0) carries it.
     """
 
     graph: Graph
     tensors: dict[str, int] = field(default_factory=dict)
-    integers: list[str] = field(default_factory=list)
+    integers: dict[str, Any] = field(default_factory=dict)
 
 
 def check_supported(graph: torch.fx.Graph) -> None:
@@ -52,10 +64,10 @@ def check_supported(graph: torch.fx.Graph) -> None:
     missing: dict[str, Node] = {}
     for node in graph.nodes:
         value = node.meta.get("val")
-        if _is_operator(node) and name_of(node.target) not in CONVERTERS:
-            missing.setdefault(str(node.target), node)
+        if _is_operator(node) and _converter(node) is None:
+            missing.setdefault(str(node.target) + " on complex tensors" * _is_complex(node), node)
         if isinstance(value, torch.Tensor):
-            if str(value.dtype).removeprefix("torch.") not in DTYPE_NAMES:
+            if str(value.dtype).removeprefix("torch.") not in _DTYPES:
                 missing.setdefault(f"tensors of {value.dtype}", node)
             if value.layout != torch.strided:
                 missing.setdefault(f"tensors of {value.layout}", node)
@@ -87,7 +99,10 @@ def import_graph(
             if node.op not in ("placeholder", "output"):
                 importer.add(node)
         for node, order in outputs.items():
-            graph.output(node.name, ops.permute_dims(importer.values[node], order))
+            value = importer.values[node]
+            if isinstance(value, Complex):
+                value, order = value.pairs(), [*order, len(order)]
+            graph.output(node.name, ops.permute_dims(value, order))
     return importer.imported
 
 
@@ -95,7 +110,7 @@ class _Importer:
     def __init__(self, module: torch.fx.GraphModule, sizes: Mapping[str, int] | None) -> None:
         self._module, self._fixed = module, sizes
         self._given = Symbols(module.graph).names
-        self._bound: set[str | None] = set()
+        self._extents: dict[str, Extent] = {}  # for SymPy's expressions, by their text
         self.imported = Imported(Graph())
         self._sizes = Sizes(self.imported.graph)
         self.values: dict[Node, Any] = {}
@@ -107,13 +122,20 @@ class _Importer:
             if not (node.users and isinstance(traced, torch.Tensor)):
                 continue
             if position in constants and all(isinstance(size, int) for size in traced.shape):
-                self.values[node] = graph.constant(to_array(constants[position]))
+                self.values[node] = self._constant(constants[position])
             else:
                 inputs[node] = traced
                 self.imported.tensors[node.name] = position
-                self._bound.update(map(symbol_name, traced.shape))
+                names = filter(None, map(symbol_name, traced.shape))
+                self._extents |= {name: symbol(name) for name in names}
         for node, traced in inputs.items():
-            self.values[node] = graph.input(node.name, self._shape(traced), dtype_of(traced.dtype))
+            shape = (*self._shape(traced), *[2] * traced.is_complex())
+            x = graph.input(node.name, shape, dtype_of(traced.dtype))
+            self.values[node] = Complex.of_pairs(x) if traced.is_complex() else x
+
+    def _constant(self, tensor: torch.Tensor) -> Tensor | Complex:
+        x = constant_view(self.imported.graph, to_array(tensor))
+        return Complex.of_pairs(x) if tensor.is_complex() else x
 
     def add(self, node: Node) -> None:
         label = self._sizes.node = _label(node)
@@ -127,20 +149,19 @@ class _Importer:
 
     def _convert(self, node: Node) -> Any:
         if node.op == "get_attr":
-            tensor = operator.attrgetter(node.target)(self._module)
-            return self.imported.graph.constant(to_array(tensor))
+            return self._constant(operator.attrgetter(node.target)(self._module))
         if node.target is operator.getitem:
             return self._pick(*node.args)
-        if not _is_operator(node):
-            return None
-        traced = node.meta.get("val")
+        if _is_assertion(node):
+            return self._require(*node.args)
+        traced, converter = node.meta.get("val"), _converter(node)
         several = traced if isinstance(traced, list | tuple) else [traced]
-        converter = CONVERTERS[name_of(node.target)]
-        if not several or several[0] is None:
+        if not (_is_operator(node) and converter and several and several[0] is not None):
             return None
-        call = Call(node, self._shape(several[0]), dtype_of(several[0].dtype), self._sizes)
+        shape = partial(self._shape, several[0])
+        call = Call(node, shape, dtype_of(several[0].dtype), self._sizes)
         results = converter(call, *torch.fx.node.map_arg(_arguments(node), self._value))
-        if isinstance(results, Tensor):
+        if isinstance(results, Tensor | Complex):
             results = [results]
         checked = [self._checked(node, *pair) for pair in zip(results, several, strict=False)]
         return checked if several is traced else checked[0]
@@ -152,7 +173,30 @@ class _Importer:
         result: Tensor = self.values[source][index]
         return result
 
-    def _checked(self, node: Node, result: Tensor, traced: torch.Tensor) -> Tensor:
+    def _require(self, condition: Node | bool, message: str) -> None:
+        """Have each call check what PyTorch has assumed of a size that depends on data."""
+        traced = condition.meta["val"] if isinstance(condition, Node) else condition
+        relation: Any = traced.node.expr if isinstance(traced, torch.SymBool) else traced
+        if getattr(relation, "rel_op", "!=") == "!=":
+            return self._sizes.require(int(self._number(traced)), "==", 1, message)
+        if relation.rel_op == "==":
+            lhs, rhs = (to_extent(side, self._extent) for side in relation.args)
+            return self._sizes.require(lhs, "==", rhs, message)
+        less, more = (to_extent(side, self._extent) for side in (relation.lts, relation.gts))
+        return self._sizes.require(less + int("=" not in relation.rel_op), "<=", more, message)
+
+    def _checked(self, node: Node, result: Any, traced: torch.Tensor) -> Tensor | Complex:
+        if not isinstance(result, Complex):
+            return self._conformed(node, result, traced)
+        parts = result.map(lambda part: self._conformed(node, part, traced))
+        if traced.is_complex():
+            return parts
+        return parts.real | parts.imag if traced.dtype == torch.bool else parts.real
+
+    def _conformed(self, node: Node, result: Tensor, traced: torch.Tensor) -> Tensor:
+        for name, extent in zip(map(symbol_name, traced.shape), result.shape, strict=False):
+            if name and name not in self._given:  # it depends on data, and may be new here
+                self._extents.setdefault(name, extent)
         shape = self._shape(traced)
         is_symbolic = self._fixed is None and self._given
         may_fit = result.ndim == len(shape) and all(map(may_be_equal, result.shape, shape))
@@ -170,19 +214,27 @@ class _Importer:
     def _shape(self, traced: torch.Tensor) -> Shape:
         return tuple(map(self._number, traced.shape))
 
-    def _number(self, value: object) -> Any:
-        if self._fixed is None:
-            return to_extent(value, self._symbol)
-        return evaluate(value, self._fixed)
+    def _number(self, value: Any) -> Any:
+        if not isinstance(value, SYMBOLIC):
+            return value
+        if depends_only_on(value.node.expr, self._fixed or ()):
+            return evaluate(value, self._fixed or {})
+        if not isinstance(value, torch.SymInt):
+            raise needs_sizes(value)
+        return to_extent(value.node.expr, self._extent)
 
-    def _symbol(self, name: str) -> Extent:
-        if name not in self._given:
-            raise needs_sizes(name)
-        if name not in self._bound:
-            self._bound.add(name)
-            self.imported.integers.append(name)
+    def _extent(self, expression: Any) -> Extent:
+        """A symbol's extent, or a new symbol for a number such as `int(1.5 * n)`."""
+        if depends_only_on(expression, self._fixed or ()):
+            return int(value_of(expression, self._fixed or {}))
+        text, integers = str(expression), self.imported.integers
+        if text not in self._extents:
+            if not depends_only_on(expression, self._given):
+                raise needs_sizes(expression)
+            name = text if expression.is_Symbol else f"derived{len(integers)}"
+            integers[name], self._extents[text] = expression, symbol(name)
             self.imported.graph.input(name, (name, 0), "uint8")
-        return symbol(name)
+        return self._extents[text]
 
 
 def _is_number(traced: object) -> bool:
@@ -191,10 +243,23 @@ def _is_number(traced: object) -> bool:
 
 def _is_operator(node: Node) -> bool:
     """Whether `node` needs a converter. Arithmetic on sizes does not, as PyTorch has traced it."""
-    if node.op != "call_function" or node.target is operator.getitem:
+    if node.op != "call_function" or node.target is operator.getitem or _is_assertion(node):
         return False
     is_item = name_of(node.target) == "_local_scalar_dense"
     return is_item or not _is_number(node.meta.get("val"))
+
+
+def _is_assertion(node: Node) -> bool:
+    return name_of(node.target) == "_assert_scalar"
+
+
+def _is_complex(node: Node) -> bool:
+    values = (each.meta.get("val") for each in (node, *node.all_input_nodes))
+    return any(isinstance(value, torch.Tensor) and value.is_complex() for value in values)
+
+
+def _converter(node: Node) -> Converter | None:
+    return (COMPLEX_CONVERTERS if _is_complex(node) else CONVERTERS).get(name_of(node.target))
 
 
 def _arguments(node: Node) -> list[Any]:

@@ -11,8 +11,9 @@ from rabbet import ops
 from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
+from rabbet._graph.operands import widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import CONVERTERS, Call, cast, converts, fixed
+from rabbet._torch.table import CONVERTERS, Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 
 # Tracing a fused form leaves the width a symbol.
@@ -21,16 +22,16 @@ _WIDTH = "the inputs have the layer's width"
 
 @converts("_softmax")
 def _softmax(call: Call, x: Tensor, dim: int, _: bool) -> Tensor:
-    rows = cast(x if x.ndim else ops.reshape(x, [1]), call.dtype)
-    return ops.reshape(ops.softmax(rows, dim), x.shape)
+    return ops.reshape(ops.softmax(cast(as_vector(x), call.dtype), dim), x.shape)
 
 
 @converts("native_layer_norm")
 def _layer_norm(
     call: Call, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
 ) -> Tensor:
-    weight, bias = (None if t is None else call.operand(t) for t in (weight, bias))
-    return ops.layer_norm(call.operand(x), weight, bias, axis=-len(shape), eps=eps)
+    x = call.operand(x)
+    weight, bias = (None if t is None else cast(t, x.dtype) for t in (weight, bias))
+    return ops.layer_norm(x, weight, bias, axis=-len(shape), eps=eps)
 
 
 @converts("_native_batch_norm_legit_no_training")
@@ -83,7 +84,8 @@ def _attend(
 ) -> Tensor:
     if dropout:
         raise UnsupportedError("attention has dropout, as in training: call the model's eval()")
-    q, k, v = qkv
+    is_wider = mask is not None and mask.dtype.itemsize > qkv[0].dtype.itemsize
+    q, k, v = map(widened, qkv) if is_wider else qkv
     if mask is not None:
         bias = ops.where(mask, cast(0, q.dtype), -math.inf) if is_bool(mask.dtype) else mask
         mask = ops.broadcast_to(cast(bias, q.dtype), (*q.shape[:3], k.shape[2]))
@@ -113,6 +115,10 @@ def _biased_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *arguments: A
     return _attend((q, k, v), mask, dropout, causal, scale)
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return cast(widened(x) @ widened(weight).T + widened(bias), x.dtype)
+
+
 def _multi_head(
     qkv: Sequence[Tensor], heads: int, weights: Sequence[Tensor], mask: Tensor | None, kind: Any
 ) -> tuple[Tensor, Tensor]:
@@ -120,18 +126,19 @@ def _multi_head(
     in_weight, in_bias, out_weight, out_bias = weights
     batch, length, width = qkv[0].shape
     parts = [slice(i * width, (i + 1) * width) for i in range(3)]
-    projected = [x @ in_weight[part].T + in_bias[part] for x, part in zip(qkv, parts, strict=True)]
+    projected = [_linear(x, in_weight[p], in_bias[p]) for x, p in zip(qkv, parts, strict=True)]
     q, k, v = (
         ops.permute_dims(ops.reshape(x, (*x.shape[:2], heads, width // heads)), (0, 2, 1, 3))
         for x in projected
     )
-    scores = q @ k.mT / math.sqrt(fixed(width) // heads)
+    scores = widened(q) @ widened(k).mT / math.sqrt(fixed(width) // heads)
     if mask is not None:
         # The fused form hides a key wherever the mask is not zero. Kind 1 is [batch, keys].
         mask = ops.logical_not(mask[:, None, None, :] if kind == 1 else mask)
         scores = ops.where(mask, scores, -math.inf)
     mixed = ops.permute_dims(_attend((q, k, v), mask, 0, False, None), (0, 2, 1, 3))
-    return ops.reshape(mixed, (batch, length, width)) @ out_weight.T + out_bias, ops.softmax(scores)
+    output = _linear(ops.reshape(mixed, (batch, length, width)), out_weight, out_bias)
+    return output, ops.softmax(scores)
 
 
 @converts("_native_multi_head_attention")
@@ -154,9 +161,8 @@ def _encoder_layer(call: Call, x: Tensor, width: int, heads: int, *rest: Any) ->
         return _multi_head((x, x, x), heads, attention_weights, mask, kind)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
-        hidden = x @ up.T + up_bias
-        result: Tensor = (ops.gelu(hidden) if uses_gelu else ops.relu(hidden)) @ down.T + down_bias
-        return result
+        hidden = _linear(x, up, up_bias)
+        return _linear(ops.gelu(hidden) if uses_gelu else ops.relu(hidden), down, down_bias)
 
     for block, (weight, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norm_first:

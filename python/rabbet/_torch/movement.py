@@ -7,12 +7,12 @@ from typing import Any
 
 from rabbet import ops
 from rabbet._graph import primitives as prim
-from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import sliced
-from rabbet._graph.shapes import replace
+from rabbet._graph.dtypes import is_bool, is_float
+from rabbet._graph.operands import along, sliced
+from rabbet._graph.shapes import Shape, replace
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
-from rabbet._torch.table import Call, cast, converts
+from rabbet._torch.table import Call, as_vector, cast, converts
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative
 
@@ -30,6 +30,25 @@ def _already_checked(*_: Any) -> None:
 @converts("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
 def _reshape(call: Call, x: Tensor, *_: Any) -> Tensor:
     return ops.reshape(x, call.shape)
+
+
+@converts("view.dtype")
+def _view_as(call: Call, x: Tensor, _: Any) -> Tensor:
+    return reinterpreted(call, x, call.shape)
+
+
+def reinterpreted(call: Call, x: Tensor, shape: Shape) -> Tensor:
+    """The bytes of `x`, little end first, as a tensor of `shape` and of the result's dtype."""
+    old, new = 8 * x.dtype.itemsize, 8 * call.dtype.itemsize
+    bits = cast(x, "uint8") if is_bool(x.dtype) else ops.bitcast(x, f"uint{old}")
+    shifts = ops.arange(0, max(old, new), min(old, new), dtype=f"uint{max(old, new)}")
+    if new < old:
+        bits = cast(ops.expand_dims(bits, -1) >> shifts, f"uint{new}")
+    elif new > old:
+        pieces = cast(call.sizes.reshape(bits, (*shape, new // old)), shifts.dtype)
+        bits = ops.sum(pieces << shifts, axis=-1, dtype=shifts.dtype)
+    bits = call.sizes.reshape(bits, shape)
+    return bits != 0 if is_bool(call.dtype) else ops.bitcast(bits, call.dtype)
 
 
 @converts("expand")
@@ -140,7 +159,9 @@ def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Te
 
 @converts("unfold")
 def _unfold(call: Call, x: Tensor, dim: int, size: Extent, step: Extent) -> Tensor:
-    axis = dim % max(x.ndim, 1)
+    if x.ndim == 0:
+        return ops.broadcast_to(x, call.shape)
+    axis = dim % x.ndim
     positions = ops.arange(call.shape[axis])[:, None] * step + ops.arange(size)
     return ops.moveaxis(ops.take(x, positions, axis=axis), axis + 1, -1)
 
@@ -185,23 +206,31 @@ def _embedding(call: Call, table: Tensor, index: Tensor, *_: Any) -> Tensor:
 
 @converts("index_select")
 def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    x = as_vector(x)
     return ops.reshape(ops.take(x, _unwrapped(index, x.shape[dim]), axis=dim), call.shape)
 
 
 @converts("gather")
 def _gather(call: Call, x: Tensor, dim: int, index: Tensor, _: bool) -> Tensor:
+    if 0 in index.shape:  # which PyTorch lets have any rank
+        return _empty(call)
+    x, index = as_vector(x), as_vector(index)
     covered = replace(index.shape, dim % x.ndim, x.shape[dim])
     rows = prim.slice(x, [0] * x.ndim, covered, [1] * x.ndim) if covered != x.shape else x
-    return ops.take_along_axis(rows, _unwrapped(index, x.shape[dim]), axis=dim)
+    picked = ops.take_along_axis(rows, _unwrapped(index, x.shape[dim]), axis=dim)
+    return ops.reshape(picked, call.shape)
 
 
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, kind: str) -> Tensor:
-    updates = cast(source, x.dtype)
+    if 0 in index.shape:
+        return x
+    rows, index, updates = as_vector(x), as_vector(index), cast(source, x.dtype)
     if updates.ndim:
-        updates = prim.slice(updates, [0] * x.ndim, index.shape, [1] * x.ndim)
+        updates = prim.slice(updates, [0] * rows.ndim, index.shape, [1] * rows.ndim)
     indices = list(ops.meshgrid(*map(ops.arange, index.shape), indexing="ij"))
-    indices[dim] = _unwrapped(index, x.shape[dim])
-    return prim.scatter(x, ops.broadcast_to(updates, index.shape), indices, kind=kind)
+    indices[dim] = _unwrapped(index, rows.shape[dim])
+    result = prim.scatter(rows, ops.broadcast_to(updates, index.shape), indices, kind=kind)
+    return ops.reshape(result, x.shape)
 
 
 @converts("scatter.src scatter.value")
@@ -214,24 +243,87 @@ def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor)
     return _scatter(x, dim, index, source, "sum")
 
 
+@converts("scatter_reduce.two")
+def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, *rest: Any) -> Tensor:
+    source, reduction, includes_self = rest
+    x, kind = (
+        call.operand(x),
+        {"amax": "max", "amin": "min", "mean": "sum"}.get(reduction, reduction),
+    )
+    if not includes_self:  # any of the sources will do to start a maximum or a minimum
+        x = _scatter(x, dim, index, {"sum": 0, "prod": 1}.get(kind, source), "set")
+    result = _scatter(x, dim, index, source, kind)
+    if reduction != "mean":
+        return result
+    counts = _scatter(ops.full_like(x, int(includes_self)), dim, index, 1, "sum")
+    return (
+        result / ops.maximum(counts, 1) if is_float(x.dtype) else result // ops.maximum(counts, 1)
+    )
+
+
+def _is_mask(index: Tensor) -> bool:
+    return index.dtype.name in ("bool", "uint8")
+
+
+def _picks(call: Call, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """`indices` with one for each axis, all of one shape: a mask becomes its positions."""
+    picks: list[Tensor | None] = []
+    for index in indices:
+        picks += ops.nonzero(index) if index is not None and _is_mask(index) else [index]
+    aligned = iter(call.sizes.broadcast(*(index for index in picks if index is not None)))
+    return [None if index is None else next(aligned) for index in picks]
+
+
 @converts("index.Tensor _unsafe_index.Tensor")
 def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return x[tuple(slice(None) if index is None else index for index in indices)]
+    return x[tuple(slice(None) if index is None else index for index in _picks(call, indices))]
 
 
-@converts("index_put")
+@converts("nonzero")
+def _nonzero(call: Call, x: Tensor) -> Tensor:
+    return ops.stack(ops.nonzero(as_vector(x)), axis=1)[:, : x.ndim]
+
+
+@converts("masked_select")
+def _masked_select(call: Call, x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = (ops.reshape(each, [each.size]) for each in call.sizes.broadcast(x, mask))
+    return x[mask]
+
+
+@converts("masked_scatter")
+def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = (ops.reshape(each, [each.size]) for each in call.sizes.broadcast(x, mask))
+    (positions,) = ops.nonzero(mask)
+    values = ops.take(source, ops.arange(positions.size))
+    return ops.reshape(ops.scatter(x, positions, values), call.shape)
+
+
+@converts("index_put _unsafe_index_put")
 def _index_put(
     call: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool
 ) -> Tensor:
-    picks = {axis: index for axis, index in enumerate(indices) if index is not None}
-    first, values = min(picks), cast(values, x.dtype)
-    has_mask = any(index.dtype.name in ("bool", "uint8") for index in picks.values())
-    if has_mask and len(picks) == 1 and values.ndim == 0 and not accumulate:
-        mask = cast(picks[first], "bool")
-        trailing = [1] * (x.ndim - first - mask.ndim)
-        return ops.where(ops.reshape(mask, [*mask.shape, *trailing]), values, x)
-    if has_mask or max(picks) - first >= len(picks):
-        problem = "assigning a tensor through a mask, or through indices that are not adjacent"
-        raise UnsupportedError(f"Rabbet does not implement {call.node.name}: {problem}")
+    (first, index), *others = ((axis, i) for axis, i in enumerate(indices) if i is not None)
+    x = cast(x, "int32") if accumulate and is_bool(x.dtype) else x
+    values = cast(values, x.dtype)
+    if _is_mask(index) and not others:
+        # If all the chosen positions get the same, they need not be found.
+        spread = _with_rank(values, x.ndim - index.ndim + 1)
+        if spread.shape[first] == 1:
+            spread = ops.reshape(spread, replace(spread.shape, first, *[1] * index.ndim))
+            mask = along(cast(index, "bool"), first, x.ndim)
+            return ops.where(mask, x + spread if accumulate else spread, x)
+    picks = {axis: i for axis, i in enumerate(_picks(call, indices)) if i is not None}
+    # As in NumPy, the picked axes stay in place if they are adjacent, and otherwise come first.
+    start = first if max(picks) - first < len(picks) else 0
+    together = range(start, start + len(picks))
+    x = ops.moveaxis(x, list(picks), together)
+    shape = (*x.shape[:start], *picks[first].shape, *x.shape[together.stop :])
+    values = call.sizes.stretch(_with_rank(values, len(shape)), shape)
     kind: Any = "sum" if accumulate else "set"
-    return ops.scatter(x, tuple(picks.values()), values, axis=first, kind=kind)
+    result = ops.scatter(x, tuple(picks.values()), values, axis=start, kind=kind)
+    return ops.moveaxis(result, together, list(picks))
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    """`x` with leading extents of 1 added or dropped."""
+    return ops.reshape(x, (*[1] * rank, *x.shape)[x.ndim :])

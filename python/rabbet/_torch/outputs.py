@@ -83,6 +83,8 @@ class Outputs:
         """The graph's results, from what Rabbet computed."""
         tensors = dict(zip(self._arguments, arguments, strict=True))
         for (node, order), tensor in zip(self.computed.items(), computed, strict=True):
+            if node.meta["val"].is_complex():
+                tensor = torch.view_as_complex(tensor)
             tensors[node] = (
                 tensor if order == sorted(order) else tensor.movedim(sorted(order), order)
             )
@@ -101,12 +103,21 @@ class Outputs:
         if not _is_tensor(node):
             return evaluate(traced, sizes)
         source = self._sources[node]
-        start = evaluate(source.meta["val"].storage_offset(), sizes)
-        return tensors[source].as_strided(
-            [evaluate(size, sizes) for size in traced.shape],
-            [evaluate(stride, sizes) for stride in traced.stride()],
-            tensors[source].storage_offset() + evaluate(traced.storage_offset(), sizes) - start,
-        )
+        base, traced_base = tensors[source], source.meta["val"]
+        shape = [evaluate(size, sizes) for size in traced.shape]
+        strides = [evaluate(stride, sizes) for stride in traced.stride()]
+        moved = base.storage_offset() - evaluate(traced_base.storage_offset(), sizes)
+        offset = evaluate(traced.storage_offset(), sizes) + moved * base.itemsize // traced.itemsize
+        if traced.dtype == base.dtype and _flags(traced) == _flags(base):
+            return base.as_strided(shape, strides, offset)
+        view = base.new_empty(0, dtype=traced.dtype)
+        view.set_(base.untyped_storage(), offset, shape, strides)
+        view = view.conj() if traced.is_conj() else view
+        return view._neg_view() if traced.is_neg() else view
+
+
+def _flags(tensor: torch.Tensor) -> tuple[bool, bool]:
+    return tensor.is_conj(), tensor.is_neg()
 
 
 def _is_tensor(node: object) -> bool:

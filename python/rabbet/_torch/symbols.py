@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -61,33 +61,34 @@ def evaluate(value: Any, sizes: Mapping[str, int]) -> Any:
     """A number, symbolic or not, as a plain one."""
     if not isinstance(value, SYMBOLIC):
         return value
-    expression = value.node.expr
-    if not all(symbol.name in sizes for symbol in expression.free_symbols):
-        raise UnsupportedError(f"the number {value} depends on more than the sizes of the inputs")
-    known = [(symbol, sizes[symbol.name]) for symbol in expression.free_symbols]
-    return value.node.pytype(expression.subs(known))
+    return value.node.pytype(value_of(value.node.expr, sizes))
 
 
-def to_extent(value: Any, lookup: Callable[[str], Extent]) -> Any:
-    """A number as an extent if it is symbolic, with `lookup` giving the extent of each symbol."""
-    if not isinstance(value, SYMBOLIC):
-        return value
-    if not value.node.expr.free_symbols:
-        return evaluate(value, {})
-    if not isinstance(value, torch.SymInt):
-        raise needs_sizes(value)
-    return _convert(value.node.expr, lookup)
+def value_of(expression: Any, sizes: Mapping[str, int]) -> Any:
+    """What one of SymPy's expressions comes to."""
+    if not depends_only_on(expression, sizes):
+        problem = f"the number {expression} depends on more than the sizes of the inputs"
+        raise UnsupportedError(problem)
+    return _substituted(expression, tuple((s, sizes[s.name]) for s in expression.free_symbols))
 
 
-def _convert(expression: Any, lookup: Callable[[str], Extent]) -> Extent:
+@functools.lru_cache(maxsize=4096)
+def _substituted(expression: Any, known: tuple[tuple[Any, int], ...]) -> Any:
+    return expression.subs(known)
+
+
+def depends_only_on(expression: Any, names: Container[str]) -> bool:
+    """Whether `names` has all the symbols of one of SymPy's expressions."""
+    return all(symbol.name in names for symbol in expression.free_symbols)
+
+
+def to_extent(expression: Any, lookup: Callable[[Any], Extent]) -> Extent:
+    """SymPy's integer expression as an extent. `lookup` gets each part that is not arithmetic."""
     if expression.is_Integer:
         return int(expression)
-    if expression.is_Symbol:
-        return lookup(expression.name)
-    operands = [_convert(operand, lookup) for operand in expression.args]
-    kind = type(expression).__name__
-    if kind in ("Pow", "PowByNatural") and isinstance(operands[1], int) and operands[1] > 0:
-        kind, operands = "Mul", [operands[0]] * operands[1]
-    if kind not in _OPERATORS:
-        raise needs_sizes(expression)
-    return functools.reduce(_OPERATORS[kind], operands)
+    kind, operands = type(expression).__name__, expression.args
+    if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] > 0:
+        kind, operands = "Mul", [operands[0]] * int(operands[1])
+    if kind not in _OPERATORS or not all(operand.is_integer for operand in operands):
+        return lookup(expression)
+    return functools.reduce(_OPERATORS[kind], [to_extent(x, lookup) for x in operands])

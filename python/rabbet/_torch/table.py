@@ -23,6 +23,8 @@ Converter: TypeAlias = Callable[..., Any]
 _C = TypeVar("_C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
+#: For the nodes that take or give a complex tensor.
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ class Call:
     """A node, with the shape and dtype that PyTorch found for its first result."""
 
     node: torch.fx.Node
-    shape: Shape
+    find_shape: Callable[[], Shape]
     dtype: DType
     sizes: Sizes
+
+    @property
+    def shape(self) -> Shape:
+        """It is not known if the node itself finds a size from its data."""
+        return self.find_shape()
 
     def operand(self, value: Any) -> Tensor:
         """`value` in the dtype in which PyTorch computes the result: for halves, float32."""
@@ -41,11 +48,11 @@ class Call:
         return cast(cast(value, self.dtype) if isinstance(value, Tensor) else value, "float32")
 
 
-def converts(names: str) -> Callable[[_C], _C]:
+def converts(names: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[_C], _C]:
     """Register a converter for the overloads `names`, such as "add.Tensor add.Scalar"."""
 
     def register(converter: _C) -> _C:
-        CONVERTERS.update(dict.fromkeys(names.split(), converter))
+        table.update(dict.fromkeys(names.split(), converter))
         return converter
 
     return register
@@ -57,8 +64,8 @@ def name_of(operator: object) -> str:
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    """NumPy's dtype for PyTorch's."""
-    return as_dtype(str(dtype).removeprefix("torch."))
+    """NumPy's dtype for PyTorch's, or for that of its parts if it is complex."""
+    return as_dtype(str(dtype.to_real()).removeprefix("torch."))
 
 
 def cast(value: Any, dtype: DType | str) -> Tensor:
@@ -67,6 +74,11 @@ def cast(value: Any, dtype: DType | str) -> Tensor:
         return ops.asarray(value, dtype=dtype)
     with np.errstate(all="ignore"):
         return ops.asarray(np.array(value).astype(as_dtype(dtype)))
+
+
+def as_vector(x: Tensor) -> Tensor:
+    """`x`, with an axis if it has none: to PyTorch, a scalar has an axis 0."""
+    return x if x.ndim else ops.reshape(x, [1])
 
 
 def fixed(extent: int | Expr) -> int:

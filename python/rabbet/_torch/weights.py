@@ -1,48 +1,120 @@
-"""Copies weights out of PyTorch, and notices when one no longer matches its copy."""
+"""Copies weights out of PyTorch, and tells whether one still matches its copy.
+
+PyTorch's count of the writes to a tensor misses those through `.data` or NumPy, and all those to a
+tensor made in inference mode. So each kind of memory is watched in a way that misses none, and a
+weight that cannot be watched is not frozen.
+"""
 
 from __future__ import annotations
+
+import ctypes
+import hashlib
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
+from rabbet._torch.mapped_pages import watch_mapped
 from rabbet_runtime import dlpack
 from rabbet_runtime.memory import Array
 
-_SAMPLES = 16
+#: Whether a tensor is certainly as it was. If not, it may only have been open to a write.
+_Watch: TypeAlias = Callable[[torch.Tensor], bool]
+
+# To compare so many bytes costs about as much as any other check.
+_SMALL = 32 * 1024
+
+# For each storage, an event that is set when it is marked as copy-on-write anew. Another graph
+# may do that between a write and this graph's next call.
+_MARKED_AGAIN: weakref.WeakKeyDictionary[torch.UntypedStorage, threading.Event]
+_MARKED_AGAIN = weakref.WeakKeyDictionary()
+
+
+def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor as DLPack can pass it. A complex one gains a last axis, of its two parts."""
+    plain = tensor.detach().resolve_neg()
+    return torch.view_as_real(plain.resolve_conj()) if plain.is_complex() else plain
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    """A tensor's elements on the host, with no copy if they are there already."""
-    return dlpack.as_array(dlpack.borrow(tensor.detach().resolve_neg().cpu()))
+    """A copy of `as_reals(tensor)` on the host. Lending its own memory would count as a write."""
+    copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return dlpack.as_array(dlpack.borrow(as_reals(copy)))
 
 
 class Stamp:
-    """What a tensor was like, as far as can be checked again on each call without reading it all.
+    """What a weight was like, for a check on each call that does not have to read it."""
 
-    PyTorch counts the writes to a tensor, but not those through `.data` or NumPy, nor any to a
-    tensor made in inference mode. On the CPU, a sample of the elements stands in for those.
-    """
+    def __init__(self, tensor: torch.Tensor, has_changed: bool) -> None:
+        self._digest, self._layout = _digest(tensor), _layout(tensor)
+        # A `state_dict()` shares the parameters' memory, and its writes are seen.
+        is_trusted = isinstance(tensor, torch.nn.Parameter) and not has_changed
+        self._watch = _watch(tensor, is_trusted and tensor.untyped_storage().resizable())
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._counters = _counters(tensor)
-        # The view holds the memory but not `tensor`, whose death is what frees its programs.
-        array = to_array(tensor) if tensor.device.type == "cpu" else np.empty(0)
-        self._sample = _sample(array)
-        self._sampled = self._sample.tobytes()
+    @property
+    def is_watched(self) -> bool:
+        """Whether a write would be seen."""
+        return self._watch is not None
 
     def matches(self, tensor: torch.Tensor) -> bool:
-        """Whether `tensor` seems not to have changed."""
-        return self._counters == _counters(tensor) and self._sampled == self._sample.tobytes()
+        """Whether `tensor` has not changed, and can still be watched."""
+        if self._watch and self._layout == _layout(tensor) and self._watch(tensor):
+            return True
+        if self._digest != _digest(tensor):
+            return False
+        self._layout, self._watch = _layout(tensor), _watch(tensor, may_be_shared=False)
+        return self.is_watched
 
 
-def _counters(tensor: torch.Tensor) -> tuple[object, ...]:
+def _digest(tensor: torch.Tensor) -> object:
+    elements = to_array(tensor).reshape(-1).view(np.uint8)
+    return tensor.shape, hashlib.sha256(elements.data).digest()
+
+
+def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
     version = None if tensor.is_inference() else tensor._version
-    return version, tensor.data_ptr(), tensor.shape, tensor.stride()
+    return version, tensor.const_data_ptr(), tensor.shape, tensor.stride()
 
 
-def _sample(array: Array) -> Array:
-    """A view of a few elements, spread over the array."""
-    in_memory_order = array.transpose(np.argsort(array.strides)[::-1])
-    while not in_memory_order.flags.c_contiguous:
-        in_memory_order = in_memory_order[0, ...]
-    return in_memory_order.reshape(-1)[:: array.size // _SAMPLES | 1]
+def _watch(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
+    if tensor.device.type == "cpu":
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        reach = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+        address, size = tensor.const_data_ptr(), reach * tensor.itemsize
+        if size <= _SMALL:
+            content = ctypes.string_at(address, size)
+            return lambda _: ctypes.string_at(address, size) == content
+    if watch := _watch_own_memory(tensor, may_be_shared):
+        return watch
+    is_clean = watch_mapped(address, size) if tensor.device.type == "cpu" else None
+    storage = tensor.untyped_storage()
+    return is_clean and (lambda tensor: tensor.untyped_storage() is storage and is_clean())
+
+
+def _watch_own_memory(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
+    """Mark the storage as copy-on-write, which it stays until anything asks to write to it.
+
+    The clone is dropped at once, so nothing is ever copied. A NumPy array that is already there
+    would write without asking, but it counts among the holders of the storage.
+    """
+    storage = tensor.untyped_storage()
+    holders = torch._C._storage_Use_Count(storage._cdata) - 1  # one is `storage`
+    if not may_be_shared and (holders > 1 or tensor._use_count() > 1):
+        return None
+    if storage not in _MARKED_AGAIN or not torch._C._is_cow_tensor(tensor):
+        if storage in _MARKED_AGAIN:
+            _MARKED_AGAIN[storage].set()
+        try:
+            torch._lazy_clone(tensor)
+        except RuntimeError:  # the memory is not PyTorch's own, and it has no other way to say so
+            return None
+        _MARKED_AGAIN[storage] = threading.Event()
+    marked_again = _MARKED_AGAIN[storage]
+    return lambda tensor: (
+        tensor.untyped_storage() is storage
+        and torch._C._is_cow_tensor(tensor)
+        and not marked_again.is_set()
+    )

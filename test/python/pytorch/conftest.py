@@ -1,17 +1,13 @@
-"""These tests import PyTorch. If it is missing, ../test_pytorch_backend.py runs them elsewhere."""
-
-import importlib.util
+"""Each test of the PyTorch back end starts afresh, and runs without gradients."""
 
 import pytest
+import torch
 
-if importlib.util.find_spec("torch") is None:
-    collect_ignore_glob = ["test_*.py"]
+import rabbet
 
 
 @pytest.fixture(autouse=True)
 def inference():
-    import torch
-
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():
@@ -21,8 +17,6 @@ def inference():
 @pytest.fixture
 def compiles(monkeypatch):
     """The text of each graph that Rabbet has compiled."""
-    import rabbet
-
     graphs, compile_graph = [], rabbet.compile
 
     def recording(graph, **options):

@@ -1,10 +1,16 @@
 """Whole models through `torch.compile`, against PyTorch, to which `fullgraph` leaves nothing."""
 
+import importlib
+
 import pytest
 import torch
 from torch import nn
 
-pytestmark = pytest.mark.slow
+
+@pytest.fixture
+def transformers():
+    """Only the slow tests need it, and `make test-all` installs it."""
+    return importlib.import_module("transformers")
 
 
 def compiled(model, **options):
@@ -39,8 +45,8 @@ def test_multi_head_attention_gives_its_probabilities():
     check(compiled(layer)(x, x, x), layer(x, x, x))
 
 
-def test_a_hugging_face_encoder(compiles):
-    transformers = pytest.importorskip("transformers")
+@pytest.mark.slow
+def test_a_hugging_face_encoder(transformers, compiles):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
     config = transformers.BertConfig(vocab_size=99, num_hidden_layers=2, **sizes)
     model = transformers.BertModel(config).eval()
@@ -53,8 +59,8 @@ def test_a_hugging_face_encoder(compiles):
     assert compiles[1].count("rabbet.attention") == 2
 
 
-def test_a_hugging_face_decoder():
-    transformers = pytest.importorskip("transformers")
+@pytest.mark.slow
+def test_a_hugging_face_decoder(transformers):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 99}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = transformers.LlamaConfig(num_hidden_layers=1, use_cache=False, **sizes, **heads)
@@ -62,9 +68,9 @@ def test_a_hugging_face_decoder():
     check(compiled(model)(ids).logits, model(ids).logits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_resnet(layout, compiles):
-    transformers = pytest.importorskip("transformers")
+def test_a_resnet(transformers, layout, compiles):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
     model = transformers.ResNetForImageClassification(config).eval().to(memory_format=layout)
     for name, buffer in model.named_buffers():

@@ -6,8 +6,6 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-pytestmark = pytest.mark.slow
-
 UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p
     log2 neg reciprocal relu round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc isnan isinf"""
 
@@ -93,9 +91,101 @@ def layers(x, n):
     ]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("function", [elementwise, promotion, reductions, movement, layers])
-def test_operators_agree_with_pytorch(function, dynamic):
+def scalars(x, n):
+    s, zero = x.sum(), n[0, 0] * 0
+    return [
+        *[s.gather(0, zero), s.gather(-1, zero.expand(2)), x[0].gather(0, zero + 2)],
+        *[s.scatter(0, zero, 3.0), s.scatter_add(0, zero, s), x[0].scatter(0, zero, s)],
+        *[s.scatter_add(0, zero.expand(2), x[0, :2]), s.index_select(0, zero[None])],
+        *[s.index_add(0, zero[None], s), s.index_fill(0, zero, 2), s.index_copy(0, zero, s + 1)],
+        *[s.scatter_reduce(0, zero, s + 1, "amax"), s.scatter_reduce(0, zero, s + 1, "mean")],
+        *[*s.topk(1), *s.sort(), s.argsort(), s.cumsum(0), s.take_along_dim(zero), s.flip(0)],
+        *[s.log_softmax(0), s.unfold(0, 1, 1) * 2, x.gather(0, n[0, :0]), x.scatter(0, n[:0], x)],
+    ]
+
+
+def assignment(x, n):
+    cube, index, mask = x[:, :, None] * x[0, :3], n.abs() % 3, n > 0
+
+    def put(target, key, values):
+        result = target.clone()
+        result[key] = values
+        return result
+
+    return [
+        put(cube, mask, x[0, :3]),
+        put(cube, mask[:, 0], cube[:1]),
+        put(cube, (slice(None), mask[0]), cube[:, :1]),
+        put(cube, (index[0, :1], slice(None), index[1, :1]), x[0]),
+        put(cube, (torch.arange(2)[:, None], ..., torch.arange(3)), x[1]),
+        put(cube, (mask[:, 0], slice(None), index[0, :1]), x[0]),
+        put(x, mask, x[mask] * 2 + x[mask].sum()),
+        put(cube, mask, -cube[mask]),
+        put(x, n > 9, x[n > 9] + 1),
+        x.index_put((mask,), x[0, :1], accumulate=True),
+        x.masked_scatter(mask[0], cube),
+        x.masked_select(mask[0]),
+        n.nonzero(),
+        *[
+            x.scatter_reduce(1, index, x, how, include_self=False)
+            for how in ("amin", "prod", "mean")
+        ],
+    ]
+
+
+def bits(x, n):
+    byte, even = (n * 37).to(torch.uint8), x[:, :4].contiguous()
+    return [
+        *[byte >> 4, byte << 3, n >> 1, n << n, n >> n, 1 << n.abs(), byte.to(torch.int8) >> 9],
+        *[byte << 8, byte >> n, torch.bitwise_left_shift(3, n), n.int().bitwise_right_shift(2)],
+        *[x.view(torch.int32) >> 23, x.view(torch.uint8) + 0, n.view(torch.int16) + 0],
+        *[even.view(torch.int64) + 0, (n > 0).view(torch.int8) + 1, ~(byte & 1).view(torch.bool)],
+        *[byte[:, :4].contiguous().view(torch.int32) + 0, x.bfloat16().view(torch.int16) + 0],
+        (x.view(torch.int32) & 0x7FFFFFFF).view(torch.float32),
+    ]
+
+
+def complex_numbers(x, n):
+    z, w = torch.complex(x, n.float()), torch.polar(x.abs() + 1, x)
+    paired = torch.view_as_complex(x[:, :4].reshape(-1, 2, 2).contiguous())
+    changed = z.clone()
+    changed[n > 0] = 1j
+    changed[1] = x[0]
+    return [
+        *[z + w, z - x, 2j - z, z * w, z * 1j, z / w, x / w, 1 / w, z * 1e30 / (w * 1e30), -z],
+        *[z.abs(), z.angle(), z.exp(), w.log(), z.sqrt(), z.sin(), z.cos(), z.sgn(), z**2, w**1.5],
+        *[z.conj() * w, z.real * z.imag, z.conj().imag + 1, (1j * x).exp(), z @ w.mH, changed],
+        *[z.sum(1), z.mean(), z.cumsum(0), torch.cat([z, x])[1::2].T + 1, z.flip(0), z.roll(1, 1)],
+        *[torch.where(n > 0, z, 0), z[n.abs()[0]], z == z.conj(), z != 0, z.to(torch.complex128)],
+        *[torch.view_as_real(paired * paired).flatten(1), z.view(torch.float32) + 1, z.bool()],
+        *[torch.zeros_like(z), F.pad(z, (1, 1)), z.chunk(2)[1] * 2, F.linear(z, w, w[:, 0])],
+    ]
+
+
+def check(function, dynamic, target):
     x, n = torch.randn(5, 7), torch.randint(-4, 5, (5, 7))
-    fast = torch.compile(function, backend="rabbet", fullgraph=True, dynamic=dynamic)
+    fast = torch.compile(
+        function, backend="rabbet", fullgraph=True, dynamic=dynamic, options=target
+    )
     torch.testing.assert_close(fast(x, n), function(x, n), rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+FUNCTIONS = [elementwise, promotion, reductions, movement, layers]
+FUNCTIONS += [scalars, assignment, bits, complex_numbers]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_operators_agree_with_pytorch(function):
+    check(function, False, {"target": "cpu"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_operators_agree_with_pytorch_on_the_simulator(function):
+    check(function, False, {"device": "sim"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_operators_agree_with_pytorch_at_free_sizes(function, target):
+    check(function, True, target)

@@ -1,8 +1,6 @@
 """What a compiled function shares with its caller, and what it refuses."""
 
-import gc
 import re
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +8,10 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import rabbet
-
-pytestmark = pytest.mark.slow
 
 
 def compiled(function, **options):
@@ -26,48 +23,6 @@ def refusal(function, *arguments, **options):
         compiled(function, **options)(*arguments)
     assert isinstance(caught.value.inner_exception, rabbet.Error)
     return str(caught.value.inner_exception)
-
-
-CHANGES = {
-    "one element": lambda model: model.weight[3, 2].add_(1),
-    "state": lambda model: model.load_state_dict(nn.Linear(8, 8).state_dict()),
-    "through data": lambda model: model.weight.data.mul_(2),
-    "new data": lambda model: setattr(model.weight, "data", torch.randn(8, 8)),
-    "new parameter": lambda model: setattr(model, "bias", nn.Parameter(torch.randn(8))),
-}
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_weight_is_noticed(change, mode, compiles):
-    model, x = nn.Linear(8, 8), torch.randn(2, 8)
-    with mode():
-        fast = compiled(model)
-        fast(x), fast(x)
-        assert len(compiles) == 1
-        CHANGES[change](model)
-        assert_close(fast(x), model(x))
-
-
-@pytest.mark.parametrize(("freeze", "expected"), [(True, 3), (False, 1)])
-def test_a_weight_that_keeps_changing_becomes_an_input(freeze, expected, compiles):
-    model, x = nn.Linear(8, 8), torch.randn(2, 8)
-    fast = compiled(model, options={"freeze": freeze})
-    for _ in range(5):
-        assert_close(fast(x), model(x))
-        model.weight.add_(1)
-    assert len(compiles) == expected
-
-
-def test_instances_of_one_class_keep_their_own_weights(compiles):
-    models, x = [nn.Linear(8, 8), nn.Linear(8, 8)], torch.randn(2, 8)
-    apply = compiled(lambda model, x: model(x))
-    for model in models * 2:
-        assert_close(apply(model, x), model(x))
-    assert len(compiles) == 2
-    weight = weakref.ref(models.pop(0).weight)
-    gc.collect()
-    assert weight() is None
 
 
 def test_mutated_inputs_and_buffers_are_written_back(compiles):
@@ -101,6 +56,46 @@ def test_results_have_the_strides_and_the_aliases_of_pytorch(dynamic):
         for results in (actual, expected):
             results[0].mul_(2), results[3].neg_()
         assert_close(actual, expected, check_stride=True)
+
+
+def test_a_view_as_another_dtype_shares_memory():
+    def function(x):
+        y = x + 1
+        z = torch.view_as_complex(y)
+        return y, y[1:].view(torch.uint8), x.view(torch.float64), z, z.conj(), z.conj().imag
+
+    fast = compiled(function)
+    for offset in (1, 2):
+        ours, theirs = (torch.arange(12.0).reshape(6, 2)[offset : offset + 3] for _ in range(2))
+        actual, expected = fast(ours), function(theirs)
+        for results, x in ((actual, ours), (expected, theirs)):
+            results[0].mul_(2), x.neg_()
+        assert_close(actual, expected)
+
+
+def test_complex_tensors_pass_in_and_out(target):
+    class Rotary(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.turns = nn.Buffer(torch.randn(8, 4, dtype=torch.complex64))
+
+        def forward(self, z):
+            return z * self.turns[: z.shape[0]]
+
+    model = Rotary()
+    fast = compiled(model, options=target)
+    for z in (torch.randn(3, 4, dtype=torch.complex128), torch.randn(4, 5, dtype=torch.cfloat).mH):
+        assert_close(fast(z), model(z))
+
+
+def test_a_mask_needs_a_value_for_each_position(compiles):
+    fast = compiled(lambda x, mask, values: x.index_put((mask,), values))
+    x, values = torch.zeros(3), torch.tensor([1.0, 2.0])
+    assert fast(x, torch.tensor([True, False, True]), values).tolist() == [1, 0, 2]
+    assert fast(x, torch.tensor([False, True, True]), values).tolist() == [0, 1, 2]
+    with pytest.raises(rabbet.InputError, match="index_put"):
+        fast(x, torch.tensor([False, False, True]), values)
+    assert len(compiles) == 1
 
 
 def test_views_of_a_result_that_has_gaps():
@@ -147,14 +142,36 @@ def test_a_float_argument_may_change():
         assert_close(fast(x, k), (x * k).clamp(max=k))
 
 
-def test_sizes_that_are_no_extents_are_specialised(compiles):
+def test_a_size_that_is_no_extent_is_worked_out_for_each_call(compiles):
     def function(x):
-        return x[:5] * torch.sym_max(x.shape[0], 6)
+        return x.repeat(torch.sym_max(x.shape[0], 6))[: int(x.shape[0] * 0.7)] * 2
 
     fast = compiled(function, dynamic=True)
-    for x in map(torch.randn, (8, 9, 8, 3)):
+    for x in map(torch.randn, (8, 10, 3)):
         assert_close(fast(x), function(x))
-    assert len(compiles) == 3
+    assert len(compiles) == 1
+
+
+def test_a_fraction_of_sizes_is_specialised(compiles):
+    def function(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    fast = compiled(function, dynamic=True)
+    for x in (torch.randn(2, 2, 3, depth) for depth in (8, 4, 8)):
+        assert_close(fast(x), function(x))
+    assert len(compiles) == 2
+
+
+@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_slice_may_start_anywhere(dynamic, target):
+    def function(x, n):
+        y = x.clone()
+        y[-n:] = 0
+        return x[-n:] * 2, x[n:] * 2, x[n - 4 : n : 2] * 2, y
+
+    fast, x = compiled(function, dynamic=dynamic, options=target), torch.randn(6)
+    for n in (2, 3, 5, 9, 0, -2):
+        assert_close(fast(x, n), function(x, n))
 
 
 def test_a_graph_break_leaves_an_operator_to_pytorch():
@@ -166,8 +183,8 @@ def test_a_graph_break_leaves_an_operator_to_pytorch():
 
 
 def test_every_unknown_operator_is_listed():
-    message = refusal(lambda x: torch.fft.fft(x.lgamma()).abs() + x.cummax(0)[0], torch.ones(4))
-    for name in ("aten.lgamma", "aten._fft_", "aten.cummax", "torch.complex64", __file__):
+    message = refusal(lambda x: torch.fft.fft(x.lgamma()).tan() + x.cummax(0)[0], torch.ones(4))
+    for name in ("aten.lgamma", "aten._fft_", "aten.cummax", "tan.default on complex", __file__):
         assert name in message
 
 

@@ -1,0 +1,153 @@
+"""A weight is frozen into the program only for as long as no write to it can go unseen."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from rabbet._torch import weights
+
+# A small weight is compared on each call, and a large one is watched.
+SMALL, LARGE = 16, 128
+
+
+class Memory(nn.Module):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = rows if isinstance(rows, nn.Parameter) else nn.Buffer(rows)
+
+    def forward(self, query):
+        return self.rows @ query
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="rabbet", fullgraph=True, options=options)
+
+
+def follows(model, write, steps=3, **options):
+    """Checks a compiled `model` before and after each of some writes."""
+    fast, query = compiled(model, **options), torch.ones(model.rows.shape[1])
+    for step in range(steps + 1):
+        assert_close(fast(query), model(query), rtol=1e-4, atol=1e-4)
+        write(step)
+
+
+def is_frozen(graph):
+    return "%arg1" not in graph
+
+
+WRITES = {
+    "one element": lambda model, i: model.rows[i, 2].add_(1),
+    "through data": lambda model, i: model.rows.data[i, 2].add_(1),
+    "through NumPy": lambda model, i: model.rows.detach().numpy()[i].fill(7),
+    "state": lambda model, i: model.load_state_dict({"rows": torch.randn_like(model.rows)}),
+    "new data": lambda model, i: setattr(model.rows, "data", torch.randn_like(model.rows)),
+    "transposed": lambda model, i: setattr(model.rows, "data", model.rows.data.T),
+    "new tensor": lambda model, i: setattr(model, "rows", nn.Parameter(model.rows + 1)),
+}
+
+
+@pytest.mark.parametrize(
+    ("size", "mode"),
+    [
+        (LARGE, torch.inference_mode),
+        (SMALL, torch.no_grad),
+        pytest.param(SMALL, torch.inference_mode, marks=pytest.mark.slow),
+        pytest.param(LARGE, torch.no_grad, marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("write", WRITES)
+def test_every_write_is_seen(write, size, mode, compiles):
+    with mode():
+        model = Memory(nn.Parameter(torch.randn(size, size)))
+        follows(model, lambda step: WRITES[write](model, step), steps=1)
+    assert is_frozen(compiles[0])
+
+
+def test_a_buffer_from_inference_mode_becomes_an_input_after_two_changes(target, compiles):
+    with torch.inference_mode():
+        model = Memory(torch.zeros(LARGE, LARGE))
+        follows(model, lambda step: model.rows[step].fill_(1), steps=4, **target)
+    assert list(map(is_frozen, compiles)) == [True, True, False]
+
+
+def test_nothing_is_frozen_if_the_caller_says_so(compiles):
+    model = Memory(torch.zeros(SMALL, SMALL))
+    follows(model, lambda step: model.rows.add_(1), freeze=False)
+    assert list(map(is_frozen, compiles)) == [False]
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+@pytest.mark.parametrize("alias", ["numpy", "from_numpy", "dlpack", "parameter"])
+def test_an_array_from_before_the_first_call_may_be_written(alias, size):
+    array = np.zeros((size, size), np.float32)
+    rows = torch.from_numpy(array) if alias == "from_numpy" else torch.zeros(size, size)
+    model = Memory(nn.Parameter(rows) if alias == "parameter" else rows)
+    del rows
+    if alias != "from_numpy":
+        array = np.from_dlpack(model.rows) if alias == "dlpack" else model.rows.detach().numpy()
+    follows(model, lambda step: array[step].fill(1), steps=1)
+
+
+def test_another_graph_may_write_and_read_in_between():
+    with torch.inference_mode():
+        model = Memory(torch.zeros(LARGE, LARGE))
+        write = compiled(lambda model, row: model.rows[3].add_(row))
+        read = compiled(lambda model: model.rows.sum())
+        follows(model, lambda step: (write(model, torch.ones(LARGE)), read(model)), steps=1)
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    torch.save(torch.randn(LARGE, LARGE), tmp_path / "rows.pt")
+    return tmp_path / "rows.pt"
+
+
+@pytest.mark.parametrize("written", ["memory", "file"])
+def test_a_mapped_checkpoint_is_frozen_until_it_is_written(checkpoint, written, compiles):
+    model = Memory(torch.load(checkpoint, mmap=True))
+    array = model.rows.numpy()
+
+    def write(step):
+        if written == "memory":
+            array[40 + step] = 1
+        else:
+            np.memmap(checkpoint, np.float32, shape=LARGE**2)[5000 + step] = 9
+
+    follows(model, write, steps=2)
+    assert is_frozen(compiles[0])
+
+
+@pytest.mark.parametrize("source", ["new", "loaded", "mapped"])
+def test_an_unchanged_weight_is_neither_read_nor_compiled_again(
+    source, checkpoint, compiles, monkeypatch
+):
+    loaded = torch.load(checkpoint, mmap=source == "mapped")
+    model = Memory(nn.Parameter(loaded.clone() if source == "new" else loaded))
+    del loaded
+    state = model.state_dict() if source == "new" else None
+    fast, query = compiled(model), torch.ones(LARGE)
+    fast(query)
+    with monkeypatch.context() as patch:
+        patch.delattr(weights, "to_array")
+        assert_close(fast(query), model(query), rtol=1e-4, atol=1e-4)
+        fast(query)
+    del state
+    model.rows.detach().numpy().sum()
+    fast(query)
+    assert list(map(is_frozen, compiles)) == [True]
+
+
+def test_instances_of_one_class_keep_their_own_weights(compiles):
+    models, x = [nn.Linear(LARGE, LARGE) for _ in range(2)], torch.randn(2, LARGE)
+    apply = compiled(lambda model, x: model(x))
+    for model in models * 2:
+        assert_close(apply(model, x), model(x))
+    assert len(compiles) == 2
+    memory = weakref.ref(models.pop(0).weight.untyped_storage())
+    gc.collect()
+    assert memory() is None
