@@ -18,7 +18,7 @@ demo: native  ## Compile a small transformer, and check it on the CPU and throug
 test: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The checkers and the quick tests
 	$(BIN)/pytest
 
-test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The same, with the long sweeps, real models and trial installs
+test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings $(VENV)/.export  ## The same, with the long sweeps, real models and trial installs
 	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(BIN)/pytest -m ""
 
 bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
@@ -83,7 +83,7 @@ $(VENV)/.bench: pyproject.toml | $(BIN)/pip
 	$(PIP) install --quiet --no-deps openvino
 	@touch $@
 
-# This model is exported last. PyTorch is only installed if it is missing.
+# This model is exported last.
 $(MODELS)/smollm2_135m.onnx:
 	$(MAKE) $(VENV)/.export
 	$(BIN)/python bench/export_models.py $(MODELS)

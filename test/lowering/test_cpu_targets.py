@@ -1,7 +1,6 @@
 """Code for other CPUs gives NumPy's results: natively, under qemu, or in that CPU's tile shapes."""
 
 import dataclasses
-import shutil
 import subprocess
 
 import numpy as np
@@ -69,10 +68,7 @@ def c_program(program):
     return "\n".join([*lines, "return !fwrite(output0, sizeof output0, 1, stdout); }"])
 
 
-@pytest.mark.skipif(
-    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
-    reason="needs qemu-user and gcc-aarch64-linux-gnu",
-)
+@pytest.mark.slow  # It needs packages of the system. .ci/run installs them, and runs it.
 def test_aarch64_under_qemu(tmp_path):
     program = compiler.build(network().module, Settings("cpu", "neoverse-n1"))
     (tmp_path / "main.c").write_text(c_program(program))

@@ -14,8 +14,6 @@ from rabbet._cli.main import main
 from rabbet._cli.occupancy import occupancy
 from rabbet_runtime import DeviceError
 
-needs_ptxas = pytest.mark.skipif(ptxas.find() is None, reason="ptxas is not installed")
-
 
 @pytest.fixture
 def inspect(tmp_path, capsys):
@@ -46,7 +44,6 @@ def test_a_simulated_run_counts_each_byte_once(inspect, tmp_path):
     assert row["loaded"] == "2.0 kB"
 
 
-@needs_ptxas
 def test_resources_need_no_run(inspect):
     sections = inspect("--arch=sm_90a")
     row = only_row(sections["Resources"])
@@ -61,7 +58,6 @@ def test_a_missing_ptxas_is_explained(inspect, monkeypatch):
     assert "pip install nvidia-cuda-nvcc" in inspect("--target=cuda")["Resources"][0]
 
 
-@needs_ptxas
 def test_reads_spills_and_shared_memory_for_each_kernel():
     loads = "".join(f"ld.volatile.global.u32 %r{i}, [%a+{4 * i}];" for i in range(64))
     stores = "".join(f"st.volatile.global.u32 [%a], %r{i};" for i in range(64))
@@ -107,11 +103,8 @@ CHIPS = {75: (1024, 64), 80: (2048, 164), 86: (1536, 100), 89: (1536, 100), 90: 
 CHIPS |= {100: (2048, 228), 120: (1536, 100)}
 
 
-@needs_ptxas
 def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     headers = Path(ptxas.find()).parents[1] / "include"
-    if not (headers / "cuda_occupancy.h").exists():
-        pytest.skip("the CUDA runtime's headers are not installed")
     (tmp_path / "main.cpp").write_text(CALCULATOR)
     subprocess.run(["c++", f"-I{headers}", "main.cpp"], cwd=tmp_path, check=True)
     uses = [(32, 96, 256, 384), (16, 33, 72, 168, 255), (0, 100, 9000, 33000, 65536)]

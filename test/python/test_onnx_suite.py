@@ -26,10 +26,6 @@ FAILURES = tomllib.loads(Path(__file__).with_name("onnx_node_failures.toml").rea
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 SHARDS = 16
 
-pytestmark = pytest.mark.skipif(
-    not onnx.__version__.startswith("1.24."), reason="the expected outcomes are those of onnx 1.24"
-)
-
 
 @functools.cache
 def node_cases():
@@ -79,6 +75,10 @@ def with_free_dimensions(model):
             if dimension.dim_value > 1:
                 dimension.dim_param = f"{value.name}_{axis}"
     return model
+
+
+def test_onnx_is_the_release_whose_outcomes_are_listed():
+    assert onnx.__version__.startswith("1.24."), "install the version that the dev extra names"
 
 
 @pytest.mark.parametrize(("where", "count"), [("reference", 300), ("cpu", 40), ("sim", 40)])

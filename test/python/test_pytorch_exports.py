@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from pytorch_python import python_with
 
 import rabbet
 import rabbet_runtime
@@ -26,8 +25,7 @@ def models(tmp_path_factory):
 
 def export(path, script, *arguments):
     if not path.exists():
-        python = python_with("torch", "transformers", "onnxscript")
-        subprocess.run([python, ROOT / script, *arguments], check=True)
+        subprocess.run([sys.executable, ROOT / script, *arguments], check=True)
     return path
 
 

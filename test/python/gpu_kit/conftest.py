@@ -4,8 +4,8 @@ import sys
 import pytest
 from gpu_kit_harness import KIT, ROOT
 
-# For pytorch_python and libcuda_shim.
-sys.path += [str(ROOT / "test" / "python"), str(ROOT / "test" / "runtime")]
+# For libcuda_shim.
+sys.path += [str(ROOT / "test" / "runtime")]
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,11 @@ KIT = ROOT / "bench" / "gpu_kit"
 REHEARSAL = Path(__file__).with_name("gpu_kit_rehearsal.py")
 
 
-def run(*command, status=0, python=sys.executable, **variables):
+def run(*command, status=0, **variables):
     environment = os.environ | variables
-    result = subprocess.run([python, *command], capture_output=True, text=True, env=environment)
+    result = subprocess.run(
+        [sys.executable, *command], capture_output=True, text=True, env=environment
+    )
     assert result.returncode == status, result.stdout + result.stderr
     return result.stdout + result.stderr
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from gpu_kit_harness import KIT, REHEARSAL, rows_of, run
-from pytorch_python import python_with
 
 from rabbet_runtime.extent import evaluate
 from rabbet_runtime.signature import Signature
@@ -58,8 +57,7 @@ def test_a_real_file_runs_on_tensor_cores(tmp_path, shim, module, network, arch,
 
 
 def rehearse(folder, shim, *options):
-    python = python_with("torch", "cuda")
-    return rows_of(REHEARSAL, folder, *options, python=python, CUDA_SHIM=shim, FAKE_TORCH_CUDA="1")
+    return rows_of(REHEARSAL, folder, *options, CUDA_SHIM=shim, FAKE_TORCH_CUDA="1")
 
 
 def test_the_small_races_with_pytorch_on_the_cpu(tmp_path, shim, module):
