@@ -2,9 +2,10 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
-from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names
+from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
 
@@ -143,6 +144,9 @@ CASES = {
         outputs="y present",
         unidirectional=1,
     ),
+    "attention padded on the left": attention(
+        PADDING[:, ::-1], unidirectional=1, mask_filter_value=float(np.finfo("f4").min)
+    ),
     "attention with a bias": attention(PADDING, None, floats(1, 2, S, S)),
     "attention with wider values": one_node(
         "Attention", [X, floats(16, 40) / 4, floats(40)], num_heads=2, qkv_hidden_sizes=[8, 8, 24]
@@ -161,6 +165,8 @@ CASES = {
     "grouped step": grouped(1, PAST, [7, 2, 5], *TURNS, do_rotary=1),
     "grouped step in a roomy cache": grouped(1, OTHER, [3, 0, 5]),
     "grouped step at positions": grouped(1, PAST, [7, 7, 7], *TURNS, IDS[:, :1], do_rotary=1),
+    "grouped prompt at positions": grouped(S, None, [4, 4, 4], *TURNS, IDS % 8, do_rotary=1),
+    "grouped second prompt at positions": grouped(S, PAST, [11], *TURNS, IDS[:1], do_rotary=1),
     "grouped with a window": grouped(S, PAST, [11], local_window_size=3),
     "grouped both ways": grouped(S, None, [4, 4, 4], causal=0),
     "grouped with a bias": grouped(S, PAST, [11], None, None, None, floats(1, 4, S, 12)),
@@ -289,3 +295,30 @@ def test_a_refusal_names_the_node(case, kind, words):
 def test_inputs_and_outputs_that_are_left_out_may_be_unknown_ones():
     padded = result("MultiHeadAttention", [*SELF, *[None] * 7], "y _ _ _", num_heads=2)
     assert_same(padded, onnx_runtime(*multi_head(SELF)))
+
+
+def test_a_file_that_onnx_runtime_has_optimised(tmp_path):
+    model = parse(
+        """g (float[b, s, 16] x, float[16] scale) => (float[b, s, 16] y)
+            <float two = {2}, float eps = {0.00001}, float half = {0.5}> {
+            mean = ReduceMean<axes = [-1]>(x)  centred = Sub(x, mean)  square = Pow(centred, two)
+            variance = ReduceMean<axes = [-1]>(square)  sum = Add(variance, eps)  root = Sqrt(sum)
+            unit = Div(centred, root)  scaled = Mul(unit, scale)  q = Add(scaled, scale)
+            k = Transpose<perm = [0, 2, 1]>(x)  dot = MatMul(q, k)  scores = Mul(dot, half)
+            weights = Softmax(scores)  mixed = MatMul(weights, x)
+            gate = Sigmoid(mixed)  y = Mul(mixed, gate) }""",
+        opset=14,
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = path = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert "com.microsoft" in {node.domain for node in onnx.load(path).graph.node}
+    feeds = {"x": X, "scale": ROW}
+    assert_same(rabbet.compile(path).run(feeds), onnx_runtime(model, feeds))
+
+
+def test_a_layout_for_one_cpu_is_refused_with_advice():
+    model = parse("g (float[1] x) => (float[1] y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+    with pytest.raises(rabbet.UnsupportedError, match="ORT_ENABLE_EXTENDED"):
+        rabbet.compile(model)

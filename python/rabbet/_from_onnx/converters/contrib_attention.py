@@ -116,19 +116,23 @@ def _masked_attention(
     rows, fresh = q.shape[2], k.shape[2]
     if pasts:
         k, v = (joined(node, pair, 2) for pair in zip(pasts, (k, v), strict=True))
-    if mask is not None:
-        lowest = float(np.nextafter(*np.array([-np.inf, 0], q.dtype)))
-        penalty = ops.asarray(max(node["mask_filter_value"], lowest), dtype=q.dtype)
-        penalty = ops.where(_unmasked(node, mask, q.shape[0], rows, k.shape[2]), 0, penalty)
-        bias = penalty if bias is None else prim.add(*node.sizes.broadcast(bias, penalty))
     offset = k.shape[2] - fresh if node["unidirectional"] else None
+    # With the lowest float as the penalty, a padded query weighs later keys like the others.
+    is_tied = mask is not None and node["mask_filter_value"] == np.finfo(np.float32).min
     visible = None
-    if (
-        offset is not None and fresh != rows
-    ):  # However many keys there are, the last query sees all.
+    if offset is not None and (is_tied or fresh != rows):
         row, column = positions(rows, 2, 4), positions(k.shape[2], 3, 4)
-        visible = (column <= row + offset) | (row == rows - 1)
+        visible = (column <= row + offset) | (row == rows - 1)  # The last query sees every key.
         offset = None
+    if mask is not None:
+        unmasked = _unmasked(node, mask, q.shape[0], rows, k.shape[2])
+        if is_tied and visible is not None:
+            unmasked, visible = prim.and_(*node.sizes.broadcast(unmasked, visible)), None
+        lowest = float(np.nextafter(*np.array([-np.inf, 0], q.dtype)))
+        penalty = ops.where(
+            unmasked, 0, node.table(max(node["mask_filter_value"], lowest), q.dtype)
+        )
+        bias = penalty if bias is None else prim.add(*node.sizes.broadcast(bias, penalty))
     return [_attend(node, q, k, v, bias, visible, offset), k, v]
 
 
@@ -212,7 +216,10 @@ def _group_query_attention(
     if node["do_rotary"]:
         if cos is None or sin is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        ids = reshaped(row, [batch, rows]) if position_ids is None else position_ids
+        ids = reshaped(row, [batch, rows])
+        if position_ids is not None:  # A first prompt counts on from the first of them.
+            given = node.sizes.stretch(position_ids, ids.shape)
+            ids = ops.where(node.graph.extent(total) == rows, given[:1, :1] + ids, given)
         q, k = (_rotated(node, x, ids, cos, sin, node["rotary_interleaved"]) for x in (q, k))
     present = [_appended(node, *pair, cached, total) for pair in ((past_key, k), (past_value, v))]
 
@@ -299,7 +306,8 @@ def _rotary_embedding(node: Node, x: Tensor, ids: Tensor, cos: Tensor, sin: Tens
     width = node["rotary_embedding_dim"]
     heads = x
     if x.ndim == 3:
-        count = node.positive("num_heads") if width else x.shape[2] // (2 * cos.shape[1])
+        is_stated = width or node["num_heads"]
+        count = node.positive("num_heads") if is_stated else x.shape[2] // (2 * cos.shape[1])
         heads = _as_heads(node, x, count)
     what = "the caches have a column for each pair that is rotated"
     node.sizes.require(2 * cos.shape[1], "==", width or heads.shape[3], what)
