@@ -171,6 +171,45 @@ def test_a_count_that_is_squeezed_decides_a_rank(target):
         assert_same(compiled.run(inputs), onnx_runtime(model, inputs))
 
 
+ROWS = "c = Gather(v, picks) y = Reshape(c, rest)"
+SQUEEZED = "at = NonZero(p) picks = Squeeze(at)"
+SQUEEZED_IF_ONE = """at = NonZero(p) s = Shape<start = 1>(at) e = Equal(s, one) picks = If(e) <
+    then_branch = t () => (int64[] l) { l = Squeeze(at, one) },
+    else_branch = f () => (int64[] r) { r = Identity(at) }>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{SQUEEZED_IF_ONE} {ROWS}",
+        f"{SQUEEZED} c = Gather(v, picks) s = Shape(c) f = ConstantOfShape(s) "
+        "w = Neg(u) m = ReduceSum(w) g = Add(f, m) y = Add(g, c)",
+        f"{SQUEEZED} c = Gather(v, picks) l = Squeeze(b) m = ReduceSum<keepdims = 0>(l) "
+        "d = Mul(c, m) y = Reshape(d, rest)",
+    ],
+)
+def test_one_graph_serves_both_ranks_if_they_soon_agree(nodes):
+    model = selecting(nodes)
+    graph = open_model(model).to_graph()
+    for counts in [(3, 3), (1, 3), (2, 1), (1, 1), (0, 2)]:
+        assert_same(graph.evaluate(with_counts(*counts)), onnx_runtime(model, with_counts(*counts)))
+
+
+def test_a_saved_program_squeezes_a_single_match(target, tmp_path):
+    model = selecting(f"{SQUEEZED} {ROWS}")
+    program = saved(model, target, tmp_path)
+    for inputs in (with_counts(count, 0) for count in (2, 1, 0)):
+        assert_same(program.run(inputs), onnx_runtime(model, inputs))
+
+
+def test_a_model_may_be_valid_only_for_a_single_match():
+    model = selecting(f"{SQUEEZED} r = Range(s0, picks, s1) y = Cast<to = 1>(r)")
+    graph, inputs = open_model(model).to_graph(), with_counts(0, 0)
+    assert graph.evaluate(inputs | {"u": np.float32([0, 0, 1])})["y"].tolist() == [0, 1]
+    with pytest.raises(rabbet.InputError, match=r"Squeeze.*rank"):
+        graph.evaluate(with_counts(2, 0))
+
+
 def test_a_free_1_broadcasts_against_a_count():
     model = model_of(
         "p = Greater(u, cut) a = Compress(u, p) y = Add(a, v)", "float[n] u, float[m] v"

@@ -131,6 +131,13 @@ class Evaluator:
             return known
         return self.obstacle_of(known.flat if known.dtype == object else ())
 
+    def knows_any(self, tensor: Tensor) -> bool:
+        """Whether any element of `tensor` is known, as a number or as an extent."""
+        known = self.evaluate(tensor)
+        return not isinstance(known, Unknown) and not all(
+            isinstance(e, Unknown) for e in known.flat
+        )
+
     def evaluate(self, tensor: Tensor) -> Known:
         """All that can be found of the value of `tensor`."""
         pending = [value_of(tensor)]

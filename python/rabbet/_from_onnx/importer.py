@@ -14,7 +14,8 @@ from rabbet._from_onnx import element_types, limits, schemas
 from rabbet._from_onnx.catalogue import Catalogue
 from rabbet._from_onnx.converters.packed import unpacked
 from rabbet._from_onnx.evaluator import Evaluator
-from rabbet._from_onnx.node import Node
+from rabbet._from_onnx.forks import Walk
+from rabbet._from_onnx.node import Decisions, Node, Undecided
 from rabbet._from_onnx.schemas import Signature
 from rabbet._from_onnx.structure import Attribute, Body, Function, Operation
 from rabbet._from_onnx.table import CONVERTERS
@@ -116,17 +117,26 @@ class Importer:
                 if name in used and name not in own:
                     with located(self.graph, name):
                         own[name] = self._constant(data)
-        for operation in body.operations:
-            inputs = [_look_up(frame, name) for name in operation.inputs]
-            with self._at(frame, operation, inputs):
-                outputs = self._convert(frame, operation, inputs)
-                if any(operation.outputs[len(outputs) :]):
-                    raise ModelError(f"it names more outputs than the {len(outputs)} that it has")
-                for name, value in zip(operation.outputs, outputs, strict=False):
-                    for tensor in tensors_of(value):
-                        check_shape(tensor.shape)
-                    own[name] = value
+        Walk(partial(self._define, frame), frame.names).run(body.operations, body.outputs, {})
         return [_look_up(frame, name) for name in body.outputs]
+
+    def _define(
+        self, frame: _Frame, names: ChainMap[str, Value], operation: Operation, decided: Decisions
+    ) -> Undecided | None:
+        frame = frame if names is frame.names else replace(frame, names=names)
+        inputs = [_look_up(frame, name) for name in operation.inputs]
+        with self._at(frame, operation, inputs):
+            try:
+                outputs = self._convert(frame, operation, inputs, decided)
+            except Undecided as undecided:
+                return undecided
+            if any(operation.outputs[len(outputs) :]):
+                raise ModelError(f"it names more outputs than the {len(outputs)} that it has")
+            for name, value in zip(operation.outputs, outputs, strict=False):
+                for tensor in tensors_of(value):
+                    check_shape(tensor.shape)
+                names[name] = value
+        return None
 
     @contextmanager
     def _at(self, frame: _Frame, operation: Operation, inputs: Sequence[Value]) -> Iterator[None]:
@@ -157,7 +167,9 @@ class Importer:
         given = ", ".join(map(describe, inputs[:12]))
         return _NodeOrigin((f"{operation}, given ({given})",), self._file)
 
-    def _convert(self, frame: _Frame, operation: Operation, inputs: list[Value]) -> list[Value]:
+    def _convert(
+        self, frame: _Frame, operation: Operation, inputs: list[Value], decided: Decisions
+    ) -> list[Value]:
         self._converted += 1
         if self._converted > limits.NODES:
             raise ModelError(f"the model unrolls past the limit of {limits.NODES:,} nodes")
@@ -192,6 +204,7 @@ class Importer:
             attributes=attributes,
             inputs=inputs,
             producers=self._producers,
+            decided=decided,
             sizes=self.sizes,
             evaluator=self.evaluator,
             constant=self._constant,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,18 @@ from rabbet_runtime.memory import Array
 
 T = TypeVar("T")
 
+Decisions: TypeAlias = Mapping[str, bool | None]
+"""The answers to a node's calls of `decide`. None has it guess."""
+
+
+@dataclass(eq=False)
+class Undecided(Exception):
+    """Has the node converted again, once for each answer to `decide` that is needed."""
+
+    node: Node
+    condition: Tensor
+    what: str
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -38,6 +50,7 @@ class Node:
     inputs: Sequence[Value]
     producers: Mapping[Value, Node]
     """The node that computed each value."""
+    decided: Decisions
     sizes: Sizes
     evaluator: Evaluator
     constant: Callable[[Data], Value]
@@ -171,11 +184,15 @@ class Node:
 
     def decide(self, condition: Tensor, what: str) -> bool:
         """A condition on data that decides a rank. `what` says that it is taken to be false."""
-        flag = self.extent(converted(condition, "int64"))
-        if self.sizes.guess(flag, 0, what):
-            return False
-        self.sizes.require(1, "<=", flag, "a rank is taken to be the same each time")
-        return True
+        if what not in self.decided:
+            raise Undecided(self, condition, what)
+        flag, decision = self.extent(converted(condition, "int64")), self.decided[what]
+        if decision is None:
+            decision = not self.sizes.guess(flag, 0, what)
+            if not decision:
+                return False
+        self.sizes.require(flag, "==", int(decision), "the nodes after it cannot take this rank")
+        return decision
 
     def specialising(self, obstacle: Unknown) -> UnsupportedError:
         """The error to raise for a value that is needed: a request to specialise, if that helps."""

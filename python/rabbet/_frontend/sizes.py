@@ -35,7 +35,8 @@ def may_be_equal(a: Extent, b: Extent) -> bool:
     return is_at_least(a, b) is not False and is_at_least(b, a) is not False
 
 
-def _may_be_one(extent: Extent) -> bool:
+def may_be_one(extent: Extent) -> bool:
+    """Whether `extent` is symbolic, and some values of its symbols could make it 1."""
     step = math.gcd(*(factor for monomial, factor in terms_of(extent).items() if monomial))
     return step > 0 and terms_of(extent - 1).get((), 0) % step == 0 and may_be_equal(extent, 1)
 
@@ -150,7 +151,7 @@ class Sizes:
         return is_open and want != 1 and not self.are_equal(have, want)
 
     def _is_loose(self, extent: Extent) -> bool:
-        return not self.is_free(extent) and _may_be_one(extent)
+        return not self.is_free(extent) and may_be_one(extent)
 
     def broadcast_from(self, extent: Extent) -> frozenset[Extent]:
         """The extents that `extent` was bound as the broadcast of, or else itself."""
@@ -176,7 +177,7 @@ class Sizes:
                 if extent in (1, kept := common[axis]):
                     continue
                 loose = [self._is_loose(kept), self._is_loose(extent)]
-                is_open = is_exact and any(loose) and _may_be_one(kept) and _may_be_one(extent)
+                is_open = is_exact and any(loose) and may_be_one(kept) and may_be_one(extent)
                 if all(loose) or is_open:
                     common[axis] = self._bind_broadcast(kept, extent)
                 elif kept == 1 or any(loose):

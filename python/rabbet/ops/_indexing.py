@@ -127,15 +127,20 @@ def take(x: Tensor, indices: Operand | Sequence[int], /, *, axis: int | None = N
 
     A negative index counts from the end. One out of range is an `InputError` when the graph runs.
     """
-    if axis is None:
-        x, axis = reshaped(x, [x.size]), 0
+    if axis is None or x.ndim == 0:
+        x, axis = reshaped(x, [x.size]), 0 if axis is None else axis
     axis = as_axis(axis, x.ndim)
     return gathered(x, _as_index(indices, x.shape[axis]), axis)
 
 
 @operation
 def take_along_axis(x: Tensor, indices: Operand, /, *, axis: int = -1) -> Tensor:
-    """Pick from each row along `axis` by the matching row of `indices`, which has `x`'s rank."""
+    """Pick from each row along `axis` by the matching row of `indices`, which has `x`'s rank.
+
+    A scalar is a row of one element.
+    """
+    if x.ndim == 0 and as_tensor(indices).ndim <= 1:
+        return take(x, indices, axis=axis)
     axis = as_axis(axis, x.ndim)
     index = _as_index(indices, x.shape[axis])
     if index.ndim != x.ndim:
@@ -159,8 +164,10 @@ def scatter(
     """A copy of `x` with `updates` written where `take(x, indices, axis=axis)` would read.
 
     A tuple of indices picks along as many axes, from `axis` on. `kind` says how an update combines
-    with what is there. Updates to one element apply in row-major order.
+    with what is there. Updates to one element apply in row-major order. A scalar is a row of one.
     """
+    if x.ndim == 0:
+        return reshaped(scatter(reshaped(x, [1]), indices, updates, axis=axis, kind=kind), [])
     given = indices if isinstance(indices, tuple) else (indices,)
     start = as_axis(axis, x.ndim)
     axes = range(start, start + len(given))

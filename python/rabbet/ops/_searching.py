@@ -71,7 +71,13 @@ class TopK(NamedTuple):
 
 @operation
 def top_k(x: Tensor, /, k: ExtentLike, *, axis: int = -1, largest: bool = True) -> TopK:
-    """The `k` largest (or smallest) elements along `axis`, in order, and their positions."""
+    """The `k` largest (or smallest) elements along `axis`, in order, and their positions.
+
+    A scalar is a row of one element, and its results for a `k` of 1 are scalars too.
+    """
+    if x.ndim == 0:
+        row = top_k(reshaped(x, [1]), k, axis=axis)
+        return TopK(*(reshaped(part, []) if part.shape == (1,) else part for part in row))
     axis, count = as_axis(axis, x.ndim), as_extent(k)
     first = count if isinstance(count, int) and 0 < count < 2**31 else None
     return TopK(*(sliced(part, axis, 0, count) for part in prim.sort(x, axis, largest, first)))

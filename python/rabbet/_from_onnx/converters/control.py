@@ -57,7 +57,8 @@ def _if(node: Node, condition: Tensor) -> Sequence[Value]:
             # A branch may be valid only for the shapes that select it.
             if obstacle.is_data and not isinstance(error, RanksDiffer):
                 raise
-            if obstacle.is_data:
+            tests_a_size = obstacle.inputs and node.evaluator.knows_any(condition)
+            if obstacle.is_data or tests_a_size:
                 is_true = node.decide(condition, "the condition is taken to be false")
                 return on_true() if is_true else on_false()
     return on_true() if node.number(condition) else on_false()

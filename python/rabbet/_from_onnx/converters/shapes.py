@@ -9,6 +9,7 @@ from rabbet import ops
 from rabbet._from_onnx.node import Node, check_length, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
+from rabbet._frontend.sizes import may_be_one
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import reshaped
 from rabbet._graph.shapes import as_axes, as_axis, replace
@@ -98,7 +99,8 @@ def _squeeze(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def _is_one(node: Node, extent: Extent, axis: int) -> bool:
     if isinstance(extent, int):
         return extent == 1
-    return not node.sizes.guess(1, (extent - 1) * (extent - 1), f"axis {axis} is taken not to be 1")
+    what = f"axis {axis} is taken not to be 1"
+    return may_be_one(extent) and node.decide(node.graph.extent(extent) == 1, what)
 
 
 @converter("Unsqueeze")
