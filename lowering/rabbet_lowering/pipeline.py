@@ -7,12 +7,14 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import IO
 
 from mlir import ir
 
 from rabbet_lowering import pipeline_syntax
+from rabbet_lowering.errors import is_interrupt, restoring_interrupts
 from rabbet_lowering.passes import Pass
 from rabbet_runtime.errors import CompilerError, Error
 
@@ -58,6 +60,7 @@ def run(module: ir.Module, passes: Sequence[Pass], observer: Observer | None = N
     return result
 
 
+@restoring_interrupts()
 def run_in_place(
     module: ir.Module, passes: Sequence[Pass], observer: Observer | None = None
 ) -> None:
@@ -73,7 +76,7 @@ def run_in_place(
             started.append(step)
             with observer(step) if observer else nullcontext():
                 try:
-                    step.run(module)
+                    copy_context().run(step.run, module)  # Ctrl-C may cut a pass's resets short.
                     module.operation.verify()
                 except Exception as error:
                     if not _is_bug(error):
@@ -114,6 +117,8 @@ def reproducer_flags(text: str) -> tuple[str, list[str]] | None:
 
 def _is_bug(error: Exception) -> bool:
     """Whether `error` is Rabbet's fault, rather than the model's or the machine's."""
+    if is_interrupt(error):
+        return False
     return isinstance(error, CompilerError) or not isinstance(error, Error | MemoryError)
 
 

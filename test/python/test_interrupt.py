@@ -1,15 +1,19 @@
 """Ctrl-C during a compile, which must stop it and leave nothing behind."""
 
+import ctypes
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 
+import numpy as np
 import pytest
 
 import rabbet
 from rabbet import ops
+from rabbet._graph import builder
 
 KERNELS = 150
 
@@ -69,3 +73,46 @@ def test_ctrl_c_stops_a_compile_and_leaves_nothing(module, function, source, tmp
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def in_a_walk(module):
+    module.operation.walk(interrupt)
+
+
+def in_a_foreign_call(_):
+    argument = type("Argument", (), {"_as_parameter_": property(interrupt)})()
+    ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("abs", ctypes.CDLL(None)))(argument)
+
+
+def before_a_failed_clean_up(_):
+    try:
+        interrupt()
+    finally:
+        [].pop()
+
+
+@pytest.mark.parametrize("step", ["PlanBuffers.run", "build_program", "phase_of"])
+@pytest.mark.parametrize("where", [in_a_walk, in_a_foreign_call, before_a_failed_clean_up])
+def test_ctrl_c_that_a_library_disguises_is_no_compiler_error(where, step, tmp_path, monkeypatch):
+    graph = rabbet.Graph()
+    graph.output("y", -graph.input("x", (2,)))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(f"rabbet_lowering.compiler.{step}", lambda *_: where(graph.module))
+    with pytest.raises(KeyboardInterrupt):
+        rabbet.compile(graph, target="cpu", cache=False)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_graph_survives_ctrl_c_between_making_an_op_and_adopting_it(monkeypatch):
+    graph, adopt = rabbet.Graph(), builder.adopt
+    x = graph.input("x", (2,))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(builder, "adopt", lambda op: (interrupt if "add" in op.name else adopt)(op))
+        x + 1
+    assert "rabbet.add" not in str(graph)
+    graph.output("y", x * 2)
+    assert graph.evaluate({"x": np.float32([1, 2])})["y"].tolist() == [2, 4]

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
+from rabbet_lowering.errors import restoring_interrupts
 from rabbet_runtime.errors import Error
 
 
@@ -16,7 +17,7 @@ def exit_status(program: str, command: Callable[[], int]) -> int:
         # A model's names may have characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), restoring_interrupts():
             warnings.showwarning = lambda message, *_: print(
                 f"{program}: warning: {message}", file=sys.stderr
             )

@@ -12,6 +12,7 @@ from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant
+from rabbet_lowering.errors import restoring_interrupts
 from rabbet_lowering.settings import Settings
 from rabbet_runtime.errors import Error
 from rabbet_runtime.program import Program
@@ -31,6 +32,7 @@ class Builder:
     settings: Settings
     cache: Cache | None = None
 
+    @restoring_interrupts()
     def program(self, variant: Variant) -> Program | Obstacle:
         key = self._key(variant)
         if self.cache and key and (cached := self.cache.program(key)):
@@ -41,6 +43,7 @@ class Builder:
             self.cache.store_program(key, program)
         return program
 
+    @restoring_interrupts()
     def text(self, phase: str, weights: bool | None) -> str | Obstacle:
         from rabbet._driver.mlir_text import to_text
         from rabbet_lowering import compiler

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from rabbet_lowering.errors import is_interrupt
 from rabbet_runtime.errors import CompilerError, Error
 
 
 def is_bug(error: Exception) -> bool:
     """A converter refuses a model with one of Rabbet's errors, so any other is its own fault."""
-    return not isinstance(error, Error | MemoryError)
+    return not isinstance(error, Error | MemoryError) and not is_interrupt(error)
 
 
 def converter_bug(operator: object, problem: str | Exception, origin: object) -> CompilerError:

@@ -11,7 +11,7 @@ import inspect
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 
@@ -26,7 +26,7 @@ from rabbet._graph.shapes import Shape, as_shape, stated_ranges
 from rabbet._graph.state import GraphState, Scope, building
 from rabbet._graph.tensor import Tensor, type_text
 from rabbet_dialect.diagnostics import as_verify_error
-from rabbet_runtime.errors import VerifyError
+from rabbet_runtime.errors import Error, VerifyError
 from rabbet_runtime.extent import Expr, Minimum, Symbol, atoms_of
 
 if TYPE_CHECKING:
@@ -194,14 +194,24 @@ def _run_until_it_fits(
 
 
 def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
+    # Ctrl-C can cut a `finally` short, and would leave the thread building this graph for good.
+    return copy_context().run(_commit_or_undo, graph, operands, build)
+
+
+def _commit_or_undo(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
     scope, functions, bound = graph._scope, len(graph._functions), len(graph._bound_symbols)
-    token, ranges_token = building.set(graph), stated_ranges.set(graph._ranges)
+    building.set(graph)
+    stated_ranges.set(graph._ranges)
     try:
         for tensor in operands:
             check_usable(tensor)
         with _location(graph), scope.insertion_point:
             return build()
-    except BaseException:
+    except BaseException as error:
+        if scope.uncommitted and not isinstance(error, ir.MLIRError | Error):
+            # Ctrl-C may come between making an op and adopting it, and MLIR aborts if an op that
+            # still has a reader is erased.
+            scope.uncommitted = _ops_from(scope.uncommitted[0], scope.insertion_point)
         while scope.uncommitted:
             scope.uncommitted.pop().erase()
         while len(graph._functions) > functions:
@@ -211,8 +221,11 @@ def _run(graph: Graph, operands: list[Tensor], build: Callable[[], R]) -> R:
         raise
     finally:
         scope.uncommitted.clear()
-        building.reset(token)
-        stated_ranges.reset(ranges_token)
+
+
+def _ops_from(first: ir.Operation, end: ir.InsertionPoint) -> list[ir.Operation]:
+    ops = [op.operation for op in end.block.operations]
+    return ops[ops.index(first) : ops.index(end.ref_operation) if end.ref_operation else None]
 
 
 def _location(graph: Graph) -> ir.Location:

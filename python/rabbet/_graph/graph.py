@@ -79,6 +79,8 @@ class Graph(GraphState):
         try:  # the dialect checks a type when an op reads it
             rabbet.ReshapeOp(argument, shape=extents).erase()
         except BaseException:
+            for reader in [use.owner for use in argument.uses]:  # left by Ctrl-C
+                reader.erase()
             self._block.erase_argument(len(self._inputs))
             raise
         self._inputs[name] = argument

@@ -38,6 +38,7 @@ from rabbet._torch.symbols import (
 from rabbet._torch.table import COMPLEX_CONVERTERS, CONVERTERS, Call, Converter, dtype_of, name_of
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
+from rabbet_lowering.errors import restoring_interrupts
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
 
@@ -81,6 +82,7 @@ def check_supported(graph: torch.fx.Graph) -> None:
     raise UnsupportedError("\n".join(["Rabbet does not implement:", *lines]))
 
 
+@restoring_interrupts()
 def import_graph(
     module: torch.fx.GraphModule,
     outputs: Mapping[Node, Sequence[int]],
