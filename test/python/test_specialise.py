@@ -1,6 +1,7 @@
 """Models that no single program can serve are compiled on first use, behind the same interface."""
 
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,3 +146,71 @@ def test_it_pickles_and_serves_many_threads():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda axis: model(X, [axis]), axes))
     assert all(np.array_equal(y, X.sum(axis)) for y, axis in zip(results, axes, strict=True))
+
+
+def test_one_name_on_axes_that_differ(target, builds):
+    model = compile_text(
+        """(float[b, length, 4] q, float[b, length, 4] k) => (float[b, length, length] y) {
+            t = Transpose <perm = [0, 2, 1]> (k)
+            y = MatMul(q, t) }""",
+        **target,
+    )
+    for queries, keys in [(3, 3), (1, 3), (3, 2), (2, 0), (2, 2)]:
+        q, k = X[:, :queries], X[:, :keys]
+        np.testing.assert_array_equal(model(q, k), q @ k.transpose(0, 2, 1), strict=True)
+    assert len(builds) == 2
+
+
+def test_one_name_twice_in_an_input_that_a_variant_reads(tmp_path, monkeypatch, builds):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    text = "(float[n, n, x_dim0] x, int64[n] axes) => (float[] y) { y = ReduceSum(x, axes) }"
+    for _ in ("miss", "hit"):
+        model = compile_text(text, cache=True)
+        for x in (X, X[:1]):
+            assert np.array_equal(model(x, [0, 2]), x.sum((0, 2), keepdims=True))
+    assert len(builds) == 1
+
+
+def test_one_name_on_axes_that_broadcast_or_must_agree():
+    model = compile_text("(float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }")
+    assert model(floats(1, 2), floats(10)).tolist() == [11, 12]
+    with pytest.raises(rabbet.InputError, match=r"'b'.*axis 0 is 3, but must be 2"):
+        model(floats(1, 2), floats(10, 20, 30))
+
+
+def jitted(function):
+    return rabbet.jit(function, target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "cause"),
+    [
+        (
+            lambda: compile_text(SUM_OVER_GIVEN_AXES),
+            lambda i: (X, [i - 3]),
+            "ReduceSum .* needs the values of the input 'axes'",
+        ),
+        (
+            lambda: compile_text("(float[] x) => (float[] y) { y = Neg(x) }"),
+            lambda i: (X.ravel()[:i],),
+            r"the shape \(4,\) of 'x'",
+        ),
+        (
+            lambda: jitted(lambda x, y: x.T),
+            lambda i: (X[0], X.ravel()[:i]),
+            r"signature; argument 1 is float32\[4\], and was float32\[3\]$",
+        ),
+        (lambda: jitted(lambda x, k: x * k), lambda i: (X, i), "argument 1 is 4, and was 3"),
+    ],
+    ids=["values", "shape", "jit shape", "jit value"],
+)
+def test_specialising_often_warns_once_with_the_cause(make, arguments, cause):
+    model = make()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for i in [*range(specialise.QUIET_VARIANTS)] * 2:
+            model(*arguments(i))
+    with pytest.warns(UserWarning, match=cause) as caught:
+        model(*arguments(4))
+        model(*arguments(5))
+    assert [warning.filename for warning in caught] == [__file__]

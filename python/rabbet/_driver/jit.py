@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import reprlib
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -40,6 +41,7 @@ class Jitted:
         self._function = function
         self._options = options
         self._specialiser = Specialiser(is_bounded=False)
+        self._traced: list[dict[str, str]] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
@@ -48,7 +50,7 @@ class Jitted:
         leaves = _with_arrays(leaves)
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
         build = functools.partial(self._compile, leaves, structure)
-        model, results = self._specialiser.find((structure, *signature), build)
+        model, results = self._specialiser.find((structure, *signature), build, self._cause)
         inputs = {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
         return results.fill(model.run(inputs).values())
 
@@ -62,7 +64,20 @@ class Jitted:
 
     def _compile(self, leaves: list[Any], structure: Structure) -> tuple[Model, Structure]:
         graph, results = self._trace(leaves, structure)
-        return compile(graph, **self._options), results
+        model = compile(graph, **self._options)
+        self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
+        return model, results
+
+    def _cause(self) -> str:
+        """How the last signature differs from the one before it."""
+        before, last = self._traced
+        changes = [
+            f"argument {name} is {last.get(name, 'absent')}, and was {before.get(name, 'absent')}"
+            for name in before | last
+            if before.get(name) != last.get(name)
+        ]
+        function = getattr(self._function, "__name__", "the function")
+        return f"{function} is traced for each signature" + "".join(f"; {c}" for c in changes)
 
     def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
         with Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
@@ -73,6 +88,17 @@ class Jitted:
             for position, output in enumerate(outputs):
                 graph.output(f"output{position}", ops.asarray(output))
         return graph, results
+
+
+def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
+    """What a trace depends on, in words, by the position or keyword of each argument."""
+
+    def describe(value: object) -> str:
+        leaves, _ = flatten(value)
+        texts = [f"{x.dtype}{list(x.shape)}" if _is_array(x) else reprlib.repr(x) for x in leaves]
+        return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+
+    return {repr(name): describe(value) for name, value in (*enumerate(args), *kwargs.items())}
 
 
 def _with_arrays(leaves: list[Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from rabbet._driver.sources import OnnxSource
 from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Variant, Verdict
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import ModelError, VerifyError
-from rabbet_runtime.extent import evaluate, substitute, symbols
+from rabbet_runtime.extent import Extent, evaluate, substitute, symbol, symbol_name, symbols
 from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import Program, Require, TensorSpec
 from rabbet_runtime.signature import Signature
@@ -50,8 +50,11 @@ class Variants:
         inputs = {spec.name: array for spec, array in zip(required, arrays, strict=True)}
         inputs |= {name: _override(spec, named[name]) for name, spec in optional.items()}
         ranked = [spec for spec in required if spec.name not in model.unranked]
+        renamed = _with_own_names(ranked, inputs)
+        ranked = [renamed.get(spec.name, spec) for spec in ranked]
         sizes = Signature(ranked).solve([inputs[spec.name].shape for spec in ranked])
-        overridden = {name: inputs[name].shape for name in (*optional, *model.unranked)}
+        overridden = {name: spec.shape for name, spec in renamed.items()}
+        overridden |= {name: inputs[name].shape for name in (*optional, *model.unranked)}
         return Invocation(sizes, inputs, Variant(overridden=overridden))
 
     def serve(
@@ -77,6 +80,34 @@ class Variants:
             dataclasses.replace(spec, shape=tuple(substitute(e, self._fixed) for e in spec.shape))
             for spec in specs
         )
+
+
+def _with_own_names(
+    specs: Sequence[TensorSpec], inputs: Mapping[str, Operand]
+) -> dict[str, TensorSpec]:
+    """The inputs that have a name which this call gives several sizes, with one for each such axis.
+
+    Exporters put one name, such as "length", on axes that have nothing to do with each other.
+    """
+    sizes: dict[str, set[int]] = {}
+    for spec in specs:
+        for extent, size in zip(spec.shape, inputs[spec.name].shape, strict=False):
+            if name := symbol_name(extent):
+                sizes.setdefault(name, set()).add(size)
+
+    def own(spec: TensorSpec, axis: int, extent: Extent) -> Extent:
+        if len(sizes.get(symbol_name(extent) or "", ())) < 2:
+            return extent
+        fresh = f"{spec.name}_dim{axis}"
+        while fresh in sizes:
+            fresh += "_"
+        return symbol(fresh)
+
+    return {
+        spec.name: dataclasses.replace(spec, shape=shape)
+        for spec in specs
+        if (shape := tuple(own(spec, *each) for each in enumerate(spec.shape))) != spec.shape
+    }
 
 
 def _override(spec: TensorSpec, value: object) -> Operand:

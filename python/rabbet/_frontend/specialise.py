@@ -8,8 +8,10 @@ asks for, so that it serves as many later calls as it can. This imports neither 
 from __future__ import annotations
 
 import hashlib
+import inspect
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +22,7 @@ import numpy as np
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.arrays import Operand, as_input
 from rabbet_runtime.errors import RequirementError, UnsupportedError
+from rabbet_runtime.extent import Extent
 from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array
 
@@ -29,24 +32,30 @@ R = TypeVar("R")
 MAX_VARIANTS = 16
 """How many variants of a source stay in memory. The disk cache may have the others."""
 
+QUIET_VARIANTS = 4
+"""How many variants of a source are compiled before a warning says why."""
+
 GUESSED = ", unless the model is compiled again"
 """Ends the message of a requirement that is only an importer's guess at a size from data."""
 
 # Verdicts are small, and each saves a run of the importer.
 _MAX_VERDICTS = 1024
 
+_BROKEN = "the call breaks an assumption about sizes"
+
 
 @dataclass(frozen=True, eq=False)
 class Variant:
     """What an importer is told of a call, beyond the options of `compile`.
 
-    `overridden` has the shapes of the inputs that take the place of initializers, and of those
-    whose rank the model leaves open. `wrong_guesses` are messages, up to `GUESSED`.
+    `overridden` has the shapes of the inputs that take the place of initializers, of those whose
+    rank the model leaves open, and of those that the call gives different sizes for one name.
+    `wrong_guesses` are messages, up to `GUESSED`.
     """
 
     shapes: Mapping[str, int] = field(default_factory=dict)
     values: Mapping[str, Array] = field(default_factory=dict)
-    overridden: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    overridden: Mapping[str, tuple[Extent, ...]] = field(default_factory=dict)
     wrong_guesses: frozenset[str] = frozenset()
 
     @property
@@ -67,8 +76,16 @@ class Variant:
             name: (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
             for name, array in self.values.items()
         }
-        known = (tuple(sorted(part.items())) for part in (self.shapes, values, self.overridden))
+        overridden = {name: tuple(map(str, shape)) for name, shape in self.overridden.items()}
+        known = (tuple(sorted(part.items())) for part in (self.shapes, values, overridden))
         return (*known, tuple(sorted(self.wrong_guesses)))
+
+    def __str__(self) -> str:
+        known = [f"the size {size} of {name!r}" for name, size in self.shapes.items()]
+        known += [f"the values of the input {name!r}" for name in self.values]
+        known += [f"the shape {shape} of {name!r}" for name, shape in self.overridden.items()]
+        known += [f"a call that breaks a guess ({guess})" for guess in sorted(self.wrong_guesses)]
+        return " and ".join(known) or "any call"
 
 
 @dataclass(frozen=True)
@@ -154,14 +171,18 @@ class Specialiser:
     def __init__(self, is_bounded: bool = True) -> None:
         self._is_bounded = is_bounded
         self._entries: dict[Hashable, _Entry] = {}
+        self._compiled = 0
         self._lock = ProcessLock(threading.RLock)
 
-    def find(self, key: Hashable, build: Callable[[], T]) -> T:
-        """What `build` gave for `key`. A key that is known does not wait for others' compiles."""
+    def find(self, key: Hashable, build: Callable[[], T], cause: Callable[[], str]) -> T:
+        """What `build` gave for `key`. A key that is known does not wait for others' compiles.
+
+        `cause` says why `key` needs a program of its own, for a warning that there are many.
+        """
         entry = self._entries.get(key)
         if entry is None:
             with self._lock():
-                entry = self._entries.get(key) or self._add(key, build())
+                entry = self._entries.get(key) or self._add(key, build(), cause)
         entry.used = time.monotonic_ns()
         found: T = entry.found
         return found
@@ -177,10 +198,10 @@ class Specialiser:
 
         `at_fault` names the symbols whose sizes a program is known to refuse, without running it.
         """
-        variant, first = call.least, None
+        variant, first, reason = call.least, None, None
         while True:
             try:
-                found, variant = self._select(call, variant, build, at_fault)
+                found, variant = self._select(call, variant, reason, build, at_fault)
                 return run(found), variant
             except RequirementError as refusal:
                 # A requirement may be only the importer's guess, or its assumption, and with every
@@ -190,17 +211,20 @@ class Specialiser:
                     first, other = first or refusal, call.narrowed(variant, call.sizes)
                 if other is None:
                     raise first or refusal from None
-                variant = other
+                variant, reason = other, refusal.message
 
     def _select(
         self,
         call: Invocation,
         variant: Variant,
+        reason: object,
         build: Callable[[Variant], T | Verdict],
         at_fault: Callable[[T], Iterable[str]],
     ) -> tuple[T, Variant]:
         while True:
-            found = self.find(variant.key(), partial(build, variant))
+            found = self.find(
+                variant.key(), partial(build, variant), partial(_why, variant, reason)
+            )
             if isinstance(found, str):
                 given = ", ".join(f"{name!r} {array.shape}" for name, array in call.inputs.items())
                 raise RequirementError(f"the model cannot run on the inputs {given}: {found}")
@@ -209,17 +233,33 @@ class Specialiser:
                     raise UnsupportedError(f"{found}, which the inputs do not settle")
             elif not (narrower := call.narrowed(variant, at_fault(found))):
                 return found, variant
-            variant = narrower
+            variant, reason = narrower, found if isinstance(found, Obstacle) else _BROKEN
 
-    def _add(self, key: Hashable, found: object) -> _Entry:
+    def _add(self, key: Hashable, found: object, cause: Callable[[], str]) -> _Entry:
+        is_verdict = isinstance(found, Verdict)
         if self._is_bounded:
-            is_verdict = isinstance(found, Verdict)
             entries = self._entries.items()
             alike = {k: e.used for k, e in entries if isinstance(e.found, Verdict) == is_verdict}
             if len(alike) >= (_MAX_VERDICTS if is_verdict else MAX_VARIANTS):
                 del self._entries[min(alike, key=alike.__getitem__)]
         entry = self._entries[key] = _Entry(found)
+        self._compiled += not is_verdict
+        if not is_verdict and self._compiled == QUIET_VARIANTS + 1:
+            message = f"Rabbet has specialised one model {self._compiled} times, and compiles again"
+            warnings.warn(f"{message} for each new case: {cause()}", stacklevel=_callers_level())
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Specialiser, (self._is_bounded,), {"_entries": dict(self._entries)}
+
+
+def _why(variant: Variant, reason: object) -> str:
+    return f"this one is for {variant}" + (f", as {reason}" if reason else "")
+
+
+def _callers_level() -> int:
+    """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("rabbet."):
+        level, frame = level + 1, frame.f_back
+    return level

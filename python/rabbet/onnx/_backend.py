@@ -89,7 +89,7 @@ class Prepared(base.BackendRep):
         self._structured = [v for v in model.graph.input if _is_structured(v.type)]
         self._specialiser = Specialiser(is_bounded=False)
         if not self._structured:
-            self._specialiser.find((), lambda: self._compile(model))
+            self._specialiser.find((), lambda: self._compile(model), str)
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """Run on a list or a dict of arrays. A sequence is a list, and an empty optional None."""
@@ -100,7 +100,9 @@ class Prepared(base.BackendRep):
         given = {v.name: _items(v, feeds.pop(v.name, None)) for v in self._structured}
         key = tuple(None if items is None else len(items) for items in given.values())
         model = self._specialiser.find(
-            key, lambda: self._compile(_with_plain_inputs(self._model, given))
+            key,
+            lambda: self._compile(_with_plain_inputs(self._model, given)),
+            lambda: f"the inputs {list(given)} hold {list(key)} tensors",
         )
         for items in given.values():
             feeds |= items or {}
