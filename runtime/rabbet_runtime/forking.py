@@ -85,8 +85,8 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
+    _entrance.release()  # First, as Ctrl-C during the wait leaves only this one held.
     _imp.release_lock()
-    _entrance.release()
 
 
 def _is_importing(frame: FrameType | None) -> bool:
