@@ -123,7 +123,9 @@ def _resize(call: Call, x: Tensor, *rest: Any) -> Tensor:
         axis = Axis(index, x.shape[index], new, scale or None)
         if axis.old == new and (antialias or axis.scale in (None, 1)):
             continue
-        if mode in _NEAREST:
+        if mode in _NEAREST and axis.repeats in (2, 4, 8):  # where no kernel rounds
+            x = ops.repeat(x, axis.repeats, axis=index)
+        elif mode in _NEAREST:
             x = gathered(x, _nearest(call, axis, mode == "nearest-exact"), index)
         else:
             x = _filtered(x, axis, mode == "bicubic", aligns, antialias)

@@ -76,14 +76,19 @@ def _digest(tensor: torch.Tensor) -> object:
 
 def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
     version = None if tensor.is_inference() else tensor._version
-    return version, tensor.const_data_ptr(), tensor.shape, tensor.stride()
+    return version, _address(tensor), tensor.shape, tensor.stride()
+
+
+def _address(tensor: torch.Tensor) -> int:
+    """`data_ptr()` would count as a write."""
+    return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)
 
 
 def _watch(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
     if tensor.device.type == "cpu":
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         reach = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
-        address, size = tensor.const_data_ptr(), reach * tensor.itemsize
+        address, size = _address(tensor), reach * tensor.itemsize
         if size <= _SMALL:
             content = ctypes.string_at(address, size)
             return lambda _: ctypes.string_at(address, size) == content

@@ -28,6 +28,7 @@ def nearest(x):
         F.interpolate(x, scale_factor=(1.2, 30.0)),
         F.interpolate(last, scale_factor=(1.2, 30.0)),
         F.interpolate(x[0], scale_factor=1.1),
+        F.interpolate(x, scale_factor=(2, 4), mode="nearest-exact"),
         F.interpolate(x.double(), size=(82, 141)),
         F.interpolate(x.byte(), scale_factor=0.6, recompute_scale_factor=True),
         F.interpolate(x[None], scale_factor=1.2),
