@@ -42,6 +42,14 @@ def test_running_out_of_memory_is_nobodys_bug(monkeypatch):
         rabbet.lower(parse(NEGATES), to="rabbet")
 
 
+def test_a_value_that_comes_too_late_is_refused_in_the_nodes_name():
+    text = """m (float[300, 300] x) => (float[] y) {
+        most = ReduceMax<keepdims = 0>(x) axis = Cast<to = 7>(most)
+        [culprit] y = CumSum(x, axis) }"""
+    with pytest.raises(rabbet.UnsupportedError, match=r"^CumSum node 'culprit' needs"):
+        rabbet.lower(parse(text), to="rabbet")
+
+
 BAD_MODELS = {
     "'shape' is missing": (1, "(float[2] x) => (float[] y) { [culprit] y = Reshape(x) }"),
     "no default scale": (

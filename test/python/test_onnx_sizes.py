@@ -99,6 +99,7 @@ def test_an_offset_cancels_and_equal_sizes_share_a_symbol():
         ("reshape", 5, "Reshape"),
         ("nearest", 0, "Resize"),
         ("slice by", 0, "Slice"),
+        ("range by", 0, "Range"),
         ("pad", -9, "y"),
     ],
 )

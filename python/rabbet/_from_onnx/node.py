@@ -182,6 +182,10 @@ class Node:
                 entries.append(reshaped(sliced(flat, 0, position, 1), []))
         return entries
 
+    def check(self, condition: Tensor, what: str) -> None:
+        """Refuse the node, or else each call, unless a condition on values holds."""
+        self.sizes.require(1, "<=", self.extent(converted(condition, "int64")), what)
+
     def decide(self, condition: Tensor, what: str) -> bool:
         """A condition on data that decides a rank. `what` says that it is taken to be false."""
         if what not in self.decided:
@@ -198,8 +202,8 @@ class Node:
         """The error to raise for a value that is needed: a request to specialise, if that helps."""
         if obstacle.is_hopeless or not (obstacle.inputs or obstacle.symbols):
             return UnsupportedError(
-                "it needs to know a value when the model is compiled, such as an axis, a rank or "
-                "the length of a sequence, but the model computes that value as it runs"
+                f"{self.sizes.node} needs to know a value when the model is compiled, such as an "
+                "axis, a rank or the number of its outputs, but the model computes it as it runs"
             )
         symbols, inputs = sorted(obstacle.symbols), sorted(obstacle.inputs)
         return NeedsSpecialising(Obstacle(self.sizes.node, symbols, inputs))

@@ -119,7 +119,5 @@ def _full_width(node: Node, mask: Tensor, shape: Sequence[Extent]) -> Tensor:
     if is_short:
         widths = [*[(0, 0)] * (mask.ndim - 1), (0, missing)]
         mask = ops.pad(mask, widths, constant_values=False if mask.dtype.kind == "b" else -math.inf)
-    own = [
-        1 if have == 1 else want for have, want in zip(mask.shape[::-1], shape[::-1], strict=False)
-    ]
-    return node.sizes.conform(mask, own[::-1], "the mask broadcasts to the scores")
+    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+    return node.sizes.stretch(mask, [1 if have == 1 else want for have, want in pairs][::-1])

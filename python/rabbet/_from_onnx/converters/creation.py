@@ -16,7 +16,7 @@ from rabbet._graph.dtypes import is_integer
 from rabbet._graph.operands import along, converted, reshaped, stretched, widened
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.errors import ModelError, ShapeError, UnsupportedError
+from rabbet_runtime.errors import ModelError, UnsupportedError
 from rabbet_runtime.extent import Extent, ceildiv
 
 _ZERO = Data(np.zeros((), np.float32), TensorProto.FLOAT)
@@ -62,8 +62,7 @@ def _is_constant(node: Node, tensor: Tensor, value: int) -> bool:
 
 
 def _range_length(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Extent:
-    if _is_constant(node, delta, 0):
-        raise ShapeError("a range cannot have a step of 0")
+    node.check(delta != 0, "a range cannot have a step of 0")
     if not is_integer(start.dtype):
         first, last, step = (converted(x, "float64") for x in (start, limit, delta))
         (count,) = node.entries(ops.ceil((last - first) / step))

@@ -63,8 +63,8 @@ def _scaled_axes(
     for index, scale in zip(listed, check_length(scales, "scales", len(listed)), strict=True):
         old, ratio = x.shape[index], None if isinstance(scale, Tensor) else Ratio.of(scale)
         if isinstance(scale, Tensor):
-            is_valid = node.extent(converted((scale > 0) & (scale < limits.ELEMENTS), "int64"))
-            node.sizes.require(1, "<=", is_valid, "the scales must be positive and finite")
+            is_valid = (scale > 0) & (scale < limits.ELEMENTS)
+            node.check(is_valid, "the scales must be positive and finite")
         elif not 0 < scale < limits.ELEMENTS:
             raise ShapeError(f"the scales {list(scales)} must be positive and finite")
         if ratio is None:

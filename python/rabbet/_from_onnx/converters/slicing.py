@@ -63,7 +63,7 @@ def _stepped(node: Node, x: Tensor, axis: int, first: Tensor, last: Tensor, step
     """A slice whose step, and so whose direction, only a call can tell."""
     size, back = x.shape[axis], converted(step < 0, "int64")
     step = ops.clip(step, -LARGEST, LARGEST)
-    node.sizes.require(1, "<=", node.extent(abs(step)), "a slice cannot have a step of 0")
+    node.check(step != 0, "a slice cannot have a step of 0")
     start = ops.clip(ops.where(first < 0, first + size, first), 0, size - back)
     end = ops.clip(ops.where(last < 0, last + size, last), -back, size - back)
     count = node.extent(ops.maximum(-((start - end) // step), 0))
