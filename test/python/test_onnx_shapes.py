@@ -184,3 +184,13 @@ def test_a_weight_is_not_folded():
     model = parse("""g (float[1,2] x) => (float[1,2] y) <int8[2,2] w = {1,2,3,4}, float s = {2}> {
         d = DequantizeLinear(w, s) t = Transpose(d) y = MatMul(x, t) }""")
     assert {"cast", "transpose"} <= set(op_names(open_model(model).to_graph()))
+
+
+def test_a_free_size_of_one_broadcasts_against_a_size_that_it_cannot_equal(target):
+    model = parse(
+        "g (float[n] x) => (float[m] y) <int64[2] p = {0, 3}> { z = Pad(x, p) y = Add(z, x) }"
+    )
+    compiled = rabbet.compile(model, **target)
+    np.testing.assert_array_equal(compiled(np.float32([2])), [4, 2, 2, 2])
+    with pytest.raises(rabbet.Error, match="broadcast"):
+        compiled(np.float32([2, 3]))

@@ -148,6 +148,7 @@ class Sizes:
     def _may_stretch(self, have: Extent, want: Extent) -> bool:
         """Whether only a call can tell if `have` is `want`, or a 1 that is stretched to it."""
         is_open = self._is_loose(have) or have in self._broadcasts.get(want, ())
+        is_open = is_open or (may_be_one(have) and not may_be_equal(have, want))
         return is_open and want != 1 and not self.are_equal(have, want)
 
     def _is_loose(self, extent: Extent) -> bool:
@@ -183,8 +184,11 @@ class Sizes:
                 elif kept == 1 or any(loose):
                     common[axis] = extent if kept == 1 or loose[0] else kept
                 elif not may_be_equal(extent, kept):
-                    listed = " and ".join(str(list(shape)) for shape in shapes)
-                    raise ShapeError(f"the shapes {listed} do not broadcast")
+                    small, large = (kept, extent) if is_at_least(extent, kept) else (extent, kept)
+                    if not may_be_one(small):
+                        listed = " and ".join(str(list(shape)) for shape in shapes)
+                        raise ShapeError(f"the shapes {listed} do not broadcast")
+                    common[axis] = large
                 elif isinstance(extent, int) or has_comparison(kept) > has_comparison(extent):
                     common[axis] = extent
         return tuple(common)
