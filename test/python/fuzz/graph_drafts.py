@@ -28,8 +28,9 @@ class TooLarge(Exception):
 
 
 def random_array(rng, shape, dtype):
-    """Mostly ordinary values; now and then ties, or the values at the edges of the dtype."""
-    dtype, style = np.dtype(dtype), rng.choice(["ordinary", "ties", "edges"], p=[0.65, 0.2, 0.15])
+    """Mostly ordinary values. Now and then ties, many zeros, outliers, or the dtype's edges."""
+    styles = {"ordinary": 0.5, "ties": 0.15, "sparse": 0.05, "outliers": 0.15, "edges": 0.15}
+    dtype, style = np.dtype(dtype), rng.choice(list(styles), p=list(styles.values()))
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     if dtype.kind in "iu":
@@ -42,27 +43,17 @@ def random_array(rng, shape, dtype):
         edges = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, 0.5, limit, -limit], dtype)
     if style == "ties":
         return np.asarray(rng.integers(0, 3, shape)).astype(dtype)
+    is_rare = rng.random(shape) * ordinary.size < 2
+    if style == "sparse":
+        return np.where(is_rare, ordinary, 0).astype(dtype)
+    if style == "outliers" and dtype.kind not in "iu":
+        outlier = rng.choice([1e3, -3e4, np.nan, np.inf, *([1e9] if dtype != np.float16 else [])])
+        return np.where(is_rare, outlier, ordinary).astype(dtype)
     is_edge = rng.random(shape) < (0.2 if style == "edges" else 0)
     return np.where(is_edge, rng.choice(edges, shape), ordinary).astype(dtype)
 
 
-class Draft:
-    def __init__(self, seed):
-        self.reseed(seed)
-        self.graph = rabbet.Graph()
-        self.inputs = {}
-        self.pool = []  # the tensors in scope
-        self.symbols = []
-        self.depth = 0
-        self.is_careless = False  # if so, the next step takes whatever comes, to make misfits
-        self.refusals = 0
-        self.bindings = [{}]
-        if self.chance(2):
-            self.bindings = [{name: self.choice(SIZES) for name in SYMBOLS} for _ in range(2)]
-            self.symbols = [symbol(name) for name in SYMBOLS]
-            for name in SYMBOLS:
-                self.inputs[name] = self.graph.input(name, (name,), "bool")
-
+class Choices:
     def reseed(self, seed):
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(self.below(1 << 32))
@@ -78,6 +69,24 @@ class Draft:
 
     def chance(self, one_in):
         return self.below(one_in) == one_in - 1
+
+
+class Draft(Choices):
+    def __init__(self, seed):
+        self.reseed(seed)
+        self.graph = rabbet.Graph()
+        self.inputs = {}
+        self.pool = []  # the tensors in scope
+        self.symbols = []
+        self.depth = 0
+        self.is_careless = False  # if so, the next step takes whatever comes, to make misfits
+        self.refusals = 0
+        self.bindings = [{}]
+        if self.chance(2):
+            self.bindings = [{name: self.choice(SIZES) for name in SYMBOLS} for _ in range(2)]
+            self.symbols = [symbol(name) for name in SYMBOLS]
+            for name in SYMBOLS:
+                self.inputs[name] = self.graph.input(name, (name,), "bool")
 
     def slips(self):
         return self.is_careless and self.chance(2)

@@ -270,6 +270,27 @@ def attention(d):
     )
 
 
+def spelled_out_attention(d):
+    query = d.tensor(FLOATS, (4, 3, 2))
+    (*batch, _, depth), keys = (1, 1, *query.shape)[-max(query.ndim, 2) :], d.extent()
+    scores = prim.matmul(query, d.like((*batch, depth, keys), query.dtype))
+    for _ in range(d.below(3)):
+        if d.chance(3):
+            scores = prim.add(scores, d.like(scores.shape, scores.dtype))
+        else:
+            fill = d.graph.constant(d.choice([-np.inf, -np.inf, -6e4, 0]), scores.dtype)
+            fill = prim.broadcast(fill, scores.shape)
+            scores = prim.select(d.like(scores.shape, "bool"), scores, fill)
+    weights = prim.softmax(scores, scores.ndim - 1)
+    return prim.matmul(weights, d.like((*batch, keys, d.extent()), query.dtype))
+
+
+def widened_product(d):
+    x = d.tensor(("float16", "bfloat16"), (2, 3))
+    y = d.like(((1, *x.shape)[-1], d.extent()), x.dtype)
+    return prim.matmul(prim.cast(x, "float32"), prim.cast(y, "float32"))
+
+
 def body_giving(d, like, *arguments, is_isolated=False):
     """Some steps in a region, and then tensors of the same types as `like`."""
     with d.region(arguments, is_isolated):
@@ -329,7 +350,7 @@ FLAT_STEPS = [
     *(binary, unary, binary, unary, binary, compare, select, cast, bitcast, iota, extent),
     *(broadcast, reshape, transpose, reverse, slice_, pad, concat, gather, scatter),
     *(reduce, reduce, arg_reduce, scan, sort, softmax, normalize),
-    *(matmul, matmul, conv, pool, attention, bind, require),
+    *(matmul, matmul, conv, pool, attention, spelled_out_attention, widened_product, bind, require),
 ]
 STEPS = [*FLAT_STEPS, cond, while_loop, call]
 
