@@ -71,8 +71,8 @@ def Rabbet_AttentionOp : Rabbet_Op<"attention", "inferAttention"> {
     neither the other keys nor their values reach its result.
 
     A row whose scores are all minus infinity gives NaN, or zeros if `zero_masked_rows`. With
-    `zero_nan_rows`, every row whose softmax is NaN gives zeros, whatever the reason. With no keys
-    at all, the result is zero.
+    `zero_nan_rows`, every row whose softmax is NaN weighs the values by zeros instead. With no
+    keys at all, the result is zero.
   }];
   let inputs = (ins Rabbet_Tensor:$query, Rabbet_Tensor:$key, Rabbet_Tensor:$value,
                     Variadic<Rabbet_Tensor>:$masks);

@@ -94,3 +94,17 @@ def test_a_spelled_out_triangle_multiplies_later_values_by_zero(target):
     with np.errstate(all="ignore"):
         expected = softmax(np.where(triangle, q @ k.mT, -np.inf)) @ v
     assert_allclose(compiled(build, (q, k, v), target)(q, k, v), expected, atol=2e-5)
+
+
+def test_weights_that_the_graph_zeroes_still_multiply_the_values(target):
+    q, k, v = operands()
+    k[0, 0, 4], v[0, 0, 4, :3], v[0, 1, 7, 2] = np.nan, np.nan, np.inf
+    seen = np.arange(QUERIES)[:, None] > np.zeros(KEYS)
+
+    def attend(xp, normalise, q, k, v, seen):
+        weights = normalise(xp.where(seen, q @ k.mT, -np.inf))
+        return xp.where(xp.isnan(weights), 0, weights) @ v
+
+    model = compiled(lambda *x: attend(ops, ops.softmax, *x), (q, k, v, seen), target)
+    with np.errstate(all="ignore"):
+        assert_allclose(model(q, k, v, seen), attend(np, softmax, q, k, v, seen), atol=2e-5)

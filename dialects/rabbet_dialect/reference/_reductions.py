@@ -134,15 +134,15 @@ def _attention(
         i, j = np.indices(scores.shape[2:], sparse=True)
         scores = np.where(j - i <= causal_offset, scores, -np.inf)
     weights = _softmax(scores, axis=3).astype(scores.dtype)
+    if zero_nan_rows:
+        weights = np.where(np.isnan(weights), 0, weights)
     result = _matmul(weights, value)
     if causal_offset is not None and np.isnan(result).any():  # perhaps from 0 times an unseen value
         for row in range(query.shape[2]):
             rows, seen = slice(row, row + 1), slice(max(row + causal_offset + 1, 0))
-            if seen.stop > 0:
+            if seen.stop > 0 or zero_nan_rows:
                 result[:, :, rows] = _matmul(weights[:, :, rows, seen], value[:, :, seen])
-    if zero_nan_rows:
-        return np.where(np.isnan(weights).any(axis=3, keepdims=True), 0, result)
-    if zero_masked_rows:
+    if zero_masked_rows and not zero_nan_rows:
         return np.where(np.isneginf(scores).all(axis=3, keepdims=True), 0, result)
     return result
 

@@ -16,7 +16,7 @@ from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import exp_of_nonpositive
 from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, select
 from rabbet_lowering.kernel.attention import Attention
-from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
@@ -252,11 +252,24 @@ class _Head:
                 nest.carried = [fma(weight, values(lanes.lane, (key,), lanes), nest.carried[0])]
             self._sums.store(offset, nest.carried[0], lanes)
 
+    def _weigh_by_zeros(self, row: Extent) -> None:
+        """Replace a row's sums by zeros, or by NaN in a column whose values are not all finite."""
+        of, indices = self._of, self._task.indices
+        zero = constant(0, self._element)
+        with indices.loops([of.value.shape[3]]) as columns:
+            with indices.loops([of.visible(indices, self._first + row)], [zero]) as keys:
+                value = self._read(of.value, keys.index + columns.index, SCALAR)
+                keys.carried = [fma(value, 0, keys.carried[0])]
+            self._sums.store(row * self._sum_pitch + columns.index[0], keys.carried[0])
+
     def _finish_row(self, row: Extent) -> None:
         task, query = self._task, self._query(row)
         lanes = Lanes(self._score_tile.lanes)
         total = fold_lanes(Val.__add__, self._totals.load(row * lanes.width + lanes.lane, lanes))
         normaliser = self._of.normaliser(task.indices, total)
+        if self._of.zero_nan_rows:
+            with when(total.ne(total)):
+                self._weigh_by_zeros(row)
 
         def store(column: Extent, on: Lanes, _: list[Val]) -> None:
             value = normaliser(self._sums.load(row * self._sum_pitch + column, Lanes(on.width)))

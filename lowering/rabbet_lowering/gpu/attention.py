@@ -204,13 +204,14 @@ class _Head:
             results += map(of.normaliser(block.indices, total), row.values)
         epilogue = Epilogue(block, self._queries, of.value.shape[3], lambda *at: self._head + at)
         finish = epilogue.from_corner(self._top + self._row, 0)
-        checksum = reduce(Val.__add__, results) if of.causal_offset is not None else None
+        may_hide_nan = of.causal_offset is not None or of.zero_nan_rows
+        checksum = reduce(Val.__add__, results) if may_hide_nan else None
         self._results.drain(results, self._plan.warps, epilogue.width, finish)
         if checksum is not None:
             self._redo_if_nan(combine_across(Val.__add__, checksum, WARP))
 
     def _redo_if_nan(self, checksum: Val) -> None:
-        """A tile weighs a value that a query does not see by 0, which does not hide a NaN."""
+        """Tiles let through a NaN in a value that a query does not see, or in a zeroed row."""
         block, pieces = self._block, ceildiv(self._of.value.shape[3], WARP)
         with when(checksum.ne(checksum)):
             synchronise_warp()

@@ -67,18 +67,21 @@ def attend_in_warp(block: Block, row: Index, piece: Extent) -> None:
         product = combine_across(Val.__add__, nest.carried[0], WARP)
         return of.score(product, lambda mask: read(mask, (*row, key)))
 
-    start = [constant(value, element) for value in (-math.inf, 0, 0)]
+    start = [constant(value, element) for value in (-math.inf, 0, 0, 0)]
     with indices.loops([of.visible(indices, query)], start) as nest:
-        (key,), (top, total, result) = nest.index, nest.carried
+        (key,), (top, total, result, blank) = nest.index, nest.carried
         score = score_of(key)
         new_top = maximum(top, score)
         shift = select(new_top.eq(-math.inf), 0, new_top)
         decay, weight = exp(top - shift), exp(score - shift)
         at = (batch, of.key_head(head), key, indices.minimum(column, columns - 1))
-        weighted = weight * read(of.value, at)
-        nest.carried = [new_top, fma(total, decay, weight), fma(result, decay, weighted)]
+        value = read(of.value, at)
+        total, result = fma(total, decay, weight), fma(result, decay, weight * value)
+        nest.carried = [new_top, total, result, fma(value, 0, blank)]
 
-    _, total, result = nest.carried
+    _, total, result, blank = nest.carried
+    if of.zero_nan_rows:
+        result = select(total.ne(total), blank, result)
     value = block.reader().convert(of.normaliser(indices, total)(result), anchor.element)
     with block.below(column, columns) as column:
         block.store(block.reader(known={anchor: value}), (*row, column))

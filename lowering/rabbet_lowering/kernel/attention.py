@@ -80,10 +80,12 @@ class Attention:
 
         That sum is 0 if every score was -inf. The row is then NaN, as 0 times infinity, unless
         zeros were asked for or there are no keys at all. Zeros are selected: a sum may be NaN.
+
+        With `zero_nan_rows`, a row whose `total` is NaN must come with its values weighed by zeros.
         """
-        if self.zero_nan_rows:
-            gives_zeros = ~(total > 0)
-        else:
-            gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
         factor = 1 / total
+        if self.zero_nan_rows:
+            factor = select(total > 0, factor, 0)
+            return lambda value: value * factor
+        gives_zeros = total.eq(0) if self.zero_masked_rows else indices.emit(self.keys).eq(0)
         return lambda value: select(gives_zeros, 0, value * factor)
