@@ -32,6 +32,7 @@ WIDENING = f"{HEAD} z = SequenceInsert(a, h)"
 CASES = {
     "grows": loop("z = Concat<axis = 0>(a, x)", "row"),
     "grows from nothing": loop("z = Concat<axis = 0>(a, x)", "blank"),
+    "grows from nothing by columns": loop("z = Concat<axis = 1>(a, x)", "blank"),
     "doubles along the last axis": loop("m = Neg(a) z = Concat<axis = 1>(a, m)", "x"),
     "shrinks": loop("z = Slice(a, one, far)", "x"),
     "turns": loop("z = Transpose(a)", "x"),

@@ -43,6 +43,12 @@ SCALARS = {
     "reflect": (PAD.format("k, zero, one, zero", '<mode = "reflect">'), [-1, 0, 2]),
     "nearest": (RESIZE.format(""), [1, 2, 3, 5]),
     "linear": (RESIZE.format('<mode = "linear">'), [1, 2, 3, 5]),
+    "antialiased": (RESIZE.format('<mode = "linear", antialias = 1>'), [1, 2, 4]),
+    "antialiased to": (
+        """s = Concat<axis = 0>(k, three)
+        y = Resize<mode = "cubic", antialias = 1, exclude_outside = 1>(x, "", "", s)""",
+        [1, 3, 8],
+    ),
     "resize to": ('s = Concat<axis = 0>(k, three) y = Resize(x, "", "", s)', [2, 8]),
     "resize within": (
         """s = Concat<axis = 0>(k, far)
@@ -81,6 +87,17 @@ def test_one_graph_serves_every_value_of_a_scalar(name):
 )
 def test_one_saved_program_serves_every_value_of_a_scalar(name, target, tmp_path):
     check_scalars(name, lambda model: saved(model, target, tmp_path).run)
+
+
+@pytest.mark.parametrize(("given", "kind"), [("s", "float"), ('"", s', "int64")])
+def test_an_axis_that_a_call_does_not_resize_keeps_a_nan_in_its_place(given, kind):
+    model = model_of(
+        f'y = Resize<mode = "linear">(x, "", {given})', f"float[2,1,2,2] x, {kind}[4] s"
+    )
+    x = ramp(2, 1, 2, 2)
+    x[1] = np.nan
+    inputs = {"x": x, "s": np.float32([1, 1, 2, 2]) if kind == "float" else np.int64([2, 1, 4, 4])}
+    assert_same(open_model(model).to_graph().evaluate(inputs), onnx_runtime(model, inputs))
 
 
 def test_an_offset_cancels_and_equal_sizes_share_a_symbol():

@@ -60,7 +60,7 @@ class Filter:
     """Linear, or cubic with a coefficient. Antialiasing stretches it by 1 / `squeeze`."""
 
     cubic: float | None
-    squeeze: float
+    squeeze: float | Tensor
     excludes_outside: bool
 
 
@@ -129,10 +129,18 @@ def nearest(x: Tensor, axis: Axis, source: Tensor, transform: str, rounding: str
 
 
 def interpolated(x: Tensor, axis: Axis, source: Tensor, how: Filter) -> Tensor:
-    """`x` at the coordinates `source`."""
-    reach = math.ceil((1 if how.cubic is None else 2) / how.squeeze)
-    below = ops.floor(source)
-    taps = [below + offset for offset in range(1 - reach, 1 + reach)]
+    """`x` at the coordinates `source`. Taps that only a call can count lie along an axis."""
+    radius, below = 1 if how.cubic is None else 2, ops.floor(source)
+    if isinstance(how.squeeze, Tensor):
+        far = x.graph.bind(converted(ops.ceil(radius / how.squeeze), "int64"), "reach")
+        taps = [below + along(prim.iota(2 * far, below.dtype) + (1 - far), 0, 2)]
+    else:
+        reach = math.ceil(radius / how.squeeze)
+        taps = [below + offset for offset in range(1 - reach, 1 + reach)]
+
+    def added(terms: list[Tensor], along_axis: int) -> Tensor:
+        return reduce(prim.add, terms) if len(terms) > 1 else ops.sum(terms[0], axis=along_axis)
+
     distances = [abs(tap - source) * how.squeeze for tap in taps]
     if how.cubic is None:
         weights = [ops.maximum(1 - distance, 0) for distance in distances]
@@ -141,14 +149,22 @@ def interpolated(x: Tensor, axis: Axis, source: Tensor, how: Filter) -> Tensor:
     if how.excludes_outside:
         pairs = zip(taps, weights, strict=True)
         weights = [ops.where((tap >= 0) & (tap < axis.old), weight, 0) for tap, weight in pairs]
-    if how.excludes_outside or how.squeeze < 1:
-        total = reduce(prim.add, weights)
+    if how.excludes_outside or isinstance(how.squeeze, Tensor) or how.squeeze < 1:
+        total = added(weights, 0)
         weights = [weight / ops.where(total == 0, 1, total) for weight in weights]
     terms = [
-        _taken(x, axis, tap) * along(converted(weight, x.dtype), axis.index, x.ndim)
+        _taken(x, axis, tap) * along(converted(weight, x.dtype), axis.index, x.ndim + tap.ndim - 1)
         for tap, weight in zip(taps, weights, strict=True)
     ]
-    return reduce(prim.add, terms)
+    return added(terms, axis.index)
+
+
+def unless_unscaled(resized: Tensor, x: Tensor, axis: Axis) -> Tensor:
+    """`resized`, but `x` in a call that leaves the axis alone: a weight of 0 would spread a NaN."""
+    is_same = ops.asarray(axis.new, dtype="int64") == axis.old
+    if axis.scale is not None:
+        is_same &= axis.scale == 1
+    return ops.where(is_same, _taken(x, axis, prim.iota(axis.new, "int64")), resized)
 
 
 def _taken(x: Tensor, axis: Axis, position: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """What a Python slice or integer selects from an axis, whose extent may be symbolic.
 
 A slice is clamped to its axis, as in NumPy. But one that is written to hold a single element is
-taken at its word, as an index is, so that its axis still broadcasts and can be squeezed.
+taken at its word, as an index is, so that its axis still broadcasts and can be squeezed, unless
+its start depends on data.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from rabbet._graph.clamps import assuming_unclamped, clamped
 from rabbet._graph.operands import require_at_most
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_extent, as_integer
+from rabbet._graph.state import bound_symbols
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import LARGEST, Expr, Extent, ceildiv, is_nonnegative, terms_of
+from rabbet_runtime.extent import LARGEST, Expr, Extent, ceildiv, is_nonnegative, symbols, terms_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,10 @@ class Span:
         if stop == 0 or start == extent or is_nonnegative(start - stop):
             return Span(0, 0)
         graph = current_graph()
-        with assuming_unclamped(graph, ceildiv(stop - start, abs(step)) == 1):
+        is_index = ceildiv(stop - start, abs(step)) == 1
+        with assuming_unclamped(
+            graph, is_index and symbols(start).isdisjoint(bound_symbols(graph))
+        ):
             # A start past the end and a stop before the front only make the slice empty.
             start, stop = -clamped(graph, -start, 0, message), clamped(graph, stop, extent, message)
             if not is_nonnegative(size := ceildiv(stop - start, abs(step))):

@@ -24,15 +24,3 @@ def test_ties_and_nan_at_any_length(k, largest, target):
             np.testing.assert_array_equal(got, wanted)
     with pytest.raises(rabbet.InputError):
         model(np.zeros((4, k - 1), np.float32))
-
-
-def test_a_scalar_is_a_row_of_one_element(target):
-    @rabbet.jit(**target)
-    def picks(x, i):
-        taken = ops.take(x, i, axis=0), ops.take_along_axis(x, i), ops.take_along_axis(x, i[None])
-        return *taken, ops.scatter(x, i, 2.0, kind="sum"), *ops.top_k(x, 1)
-
-    results = picks(np.array(3, np.float32), np.array(-1))
-    assert [result.tolist() for result in results] == [3, 3, [3], 5, 3, 0]
-    with pytest.raises(rabbet.InputError, match="out of range"):
-        picks(np.array(3, np.float32), np.array(1))

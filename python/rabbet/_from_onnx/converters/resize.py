@@ -11,7 +11,15 @@ from rabbet._from_onnx import limits
 from rabbet._from_onnx.node import Node, check_length
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.tensors import check_shape
-from rabbet._frontend.resizing import ROUNDINGS, TRANSFORMS, Axis, Filter, interpolated, nearest
+from rabbet._frontend.resizing import (
+    ROUNDINGS,
+    TRANSFORMS,
+    Axis,
+    Filter,
+    interpolated,
+    nearest,
+    unless_unscaled,
+)
 from rabbet._frontend.size_arithmetic import Ratio
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
@@ -109,12 +117,15 @@ def _resized(node: Node, x: Tensor, axes: Sequence[Axis]) -> Tensor:
             dataclasses.replace(axis, picks=not radius), prim.iota(axis.new, "float64")
         )
         if radius:
-            x = interpolated(x, axis, source, _filter(node, axis, radius))
+            y = interpolated(x, axis, source, _filter(node, axis, radius))
         else:
-            x = _nearest(node, x, axis, source, transform)
+            y = _nearest(node, x, axis, source, transform)
         if axis.crop is not None:
             is_outside = along((source < 0) | (source > axis.old - 1), axis.index, x.ndim)
-            x = ops.where(is_outside, node.table(node["extrapolation_value"], x.dtype), x)
+            y = ops.where(is_outside, node.table(node["extrapolation_value"], x.dtype), y)
+        elif not isinstance(axis.scale, float) and not node.sizes.is_free(axis.new):
+            y = unless_unscaled(y, x, axis)
+        x = y
     return converted(ops.round(x) if radius and not is_float(dtype) else x, dtype)
 
 
@@ -128,11 +139,12 @@ def _nearest(node: Node, x: Tensor, axis: Axis, source: Tensor, transform: str) 
 
 
 def _filter(node: Node, axis: Axis, radius: int) -> Filter:
-    squeeze = 1.0
+    squeeze: float | Tensor = 1.0
     if node.get("antialias") and axis.new != 0:
-        scale = node.number(axis.scale) if isinstance(axis.scale, Tensor) else axis.scale
-        squeeze = min(1.0, scale or node.static(axis.new) / max(node.static(axis.old), 1))
-    if radius > squeeze * limits.UNROLLED:
+        new, old = (ops.maximum(ops.asarray(e, dtype="float64"), 1) for e in (axis.new, axis.old))
+        scale = new / old if axis.scale is None else ops.asarray(axis.scale, dtype="float64")
+        (squeeze,) = _factors(node, ops.minimum(scale, 1))
+    if isinstance(squeeze, float) and radius > squeeze * limits.UNROLLED:
         raise UnsupportedError(f"an antialiasing filter may reach at most {limits.UNROLLED} cells")
     cubic = node["cubic_coeff_a"] if radius == 2 else None
     return Filter(cubic, squeeze, bool(node.get("exclude_outside")))

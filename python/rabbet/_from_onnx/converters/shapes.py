@@ -139,7 +139,12 @@ def joined(node: Node, parts: Sequence[Tensor], axis: int) -> Tensor:
     for part in parts:
         check_rank(part, "each input", parts[0].ndim)
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
-    like = max(parts, key=lambda part: sum(isinstance(e, int) for e in replace(part.shape, axis)))
+
+    def certainty(part: Tensor) -> tuple[int, bool]:
+        others = replace(part.shape, axis)
+        return sum(isinstance(extent, int) for extent in others), node.sizes.is_free(*others)
+
+    like = max(parts, key=certainty)
     parts = [_fitted(node, x, replace(like.shape, axis, x.shape[axis]), axis) for x in parts]
     return prim.concat(parts, axis) if len(parts) > 1 else parts[0]
 
