@@ -49,7 +49,7 @@ def may_differ(node, x, *others):
             limits = np.iinfo(dtype) if dtype.kind in "iu" else None
             return limits and not ((x >= limits.min) & (x.astype(float) < limits.max)).all()
         case "LogSoftmax":
-            return np.isposinf(x).any()
+            return not (x < np.inf).all()
         case "ReduceMean":
             return x.size == 0
         case "Clip":  # It takes a missing bound to be finite, and ONNX's own function does not.
