@@ -249,3 +249,27 @@ def test_a_division_by_zero_gives_zero(op):
     }}"""
     model = rabbet.compile(text.encode(), target="cpu")
     assert model(np.int32([256, -7, 0]), np.int32([0, 0, 0])).tolist() == [0, 0, 0]
+
+
+def test_a_returned_splat_may_also_be_an_earlier_kernels_destination(target):
+    text = b"""func.func @main(%x: tensor<2x3xf32>) -> (tensor<2x3xf32>, tensor<2x3xf32>) {
+      %empty = tensor.empty() : tensor<2x3xf32>
+      %0 = linalg.negf ins(%x : tensor<2x3xf32>) outs(%empty : tensor<2x3xf32>) -> tensor<2x3xf32>
+      %1 = rabbet.scan %0 {axis = 1, kind = "sum"} : tensor<2x3xf32>
+      return %1, %empty : tensor<2x3xf32>, tensor<2x3xf32>
+    }"""
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    sums, zeros = rabbet.compile(text, **target)(x)
+    assert np.array_equal(sums, np.cumsum(-x, 1)) and np.array_equal(zeros, 0 * x)
+
+
+def test_a_read_that_nothing_uses_is_not_checked(target):
+    text = b"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %0 = linalg.map ins(%x : tensor<4xf32>) outs(%x : tensor<4xf32>) (%in: f32, %out: f32) {
+        %beyond = arith.constant 9 : index
+        %unused = tensor.extract %x[%beyond] : tensor<4xf32>
+        linalg.yield %in : f32
+      }
+      return %0 : tensor<4xf32>
+    }"""
+    assert rabbet.compile(text, **target)(np.float32([1, 2, 3, 4])).tolist() == [1, 2, 3, 4]

@@ -91,7 +91,8 @@ class _Outline:
         while pending:
             value, is_ready = pending.pop()
             tensor = graph[value] if _holds_data(value) else None
-            if tensor is not None and (
+            # A splat is copied even if it is stored: it may be an `outs`, which orders nothing.
+            if (tensor is not None and tensor.role is not Role.SPLAT) and (
                 tensor.role is Role.STORED or grouping.stored_by.get(tensor, group) is not group
             ):
                 self.arguments[value] = None

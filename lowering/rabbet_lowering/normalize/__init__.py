@@ -44,6 +44,7 @@ class NormalizeLinalg(Pass):
         name_extents(entry, kernels)
         apply_in_one_walk(module, tensor_ops.PATTERNS)
         apply_in_one_walk(module, structured.PATTERNS)
+        remove_dead_ops(module)  # A read that nothing uses needs no check.
         guard_reads(entry, kernels)
         apply_in_one_walk(module, scalars.PATTERNS)
         remove_dead_ops(module)
