@@ -105,7 +105,7 @@ def convolution(x, weight, bias):
 
 @graph_of((1, 32, 18, 18), [32, 32, 3, 3])
 def wide_convolution(x, weight):
-    return ops.relu(ops.conv(x, weight))
+    return ops.relu(ops.conv(x, weight / 3))  # Winograd is not for weights that multiply exactly.
 
 
 @graph_of((1, 8, 8, 8), [8, 1, 3, 3])
