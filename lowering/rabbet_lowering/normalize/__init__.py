@@ -43,8 +43,9 @@ class NormalizeLinalg(Pass):
         keep_scalars_in_tensors(entry)
         name_extents(entry, kernels)
         apply_in_one_walk(module, tensor_ops.PATTERNS)
+        # A read that nothing uses needs no check. The next patterns add such reads to ask for one.
+        remove_dead_ops(module)
         apply_in_one_walk(module, structured.PATTERNS)
-        remove_dead_ops(module)  # A read that nothing uses needs no check.
         guard_reads(entry, kernels)
         apply_in_one_walk(module, scalars.PATTERNS)
         remove_dead_ops(module)
