@@ -6,6 +6,7 @@ MODELS ?= build/models
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(abspath $(VENV))
 
@@ -16,10 +17,10 @@ demo: native  ## Compile a small transformer, and check it on the CPU and throug
 	$(BIN)/python examples/demo.py
 
 test: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The checkers and the quick tests
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings $(VENV)/.export  ## The same, with the long sweeps, real models and trial installs
-	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(BIN)/pytest -m ""
+	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(PYTEST) -m ""
 
 bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
 	$(BIN)/python bench/race.py --models $(MODELS)
