@@ -81,6 +81,11 @@ def along(x: Tensor, axis: int, rank: int) -> Tensor:
     return reshaped(x, [*[1] * axis, *x.shape, *[1] * (rank - axis - x.ndim)])
 
 
+def positions(size: Extent, axis: int, rank: int, dtype: str = "int64") -> Tensor:
+    """0, 1, ... along `axis` of a tensor of `rank`, whose other extents are 1."""
+    return along(prim.iota(size, dtype), axis, rank)
+
+
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     """`x` with its axes in `order`, with no op if they already are."""
     return x if list(order) == list(range(x.ndim)) else prim.transpose(x, order)

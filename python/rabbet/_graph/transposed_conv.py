@@ -3,18 +3,42 @@
 With stride s, result s·q + r takes only the taps r, r + s, r + 2s, and so on. So each *phase* r
 is a small convolution of the input as it is, and the results are those of the phases, interleaved.
 Phases with equally many taps share one convolution, as its output channels.
+
+Those convolutions multiply the weight by padding, where an infinite weight would make a NaN.
+So a weight that is not finite is applied tap by tap.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from mlir import ir
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
-from rabbet._graph.operands import as_tensor, padded, reshaped, sliced, transposed
-from rabbet._graph.tensor import Tensor
+from rabbet._graph.control import cond
+from rabbet._graph.dtypes import is_float
+from rabbet._graph.operands import (
+    as_tensor,
+    converted,
+    padded,
+    reduced,
+    reshaped,
+    sliced,
+    transposed,
+    widened,
+)
+from rabbet._graph.tensor import Tensor, value_of
+from rabbet._graph.windows import Window
+from rabbet_dialect.constants import to_array
+from rabbet_dialect.types import numpy_dtype
 from rabbet_runtime.extent import Extent, ceildiv, product
+
+_Trims: TypeAlias = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -65,13 +89,55 @@ def transposed_conv(
     weight: Tensor,
     strides: Sequence[int],
     dilations: Sequence[int],
-    trims: Sequence[tuple[int, int]],
+    trims: _Trims,
 ) -> Tensor:
     """`weight` is [groups, channels in each, outputs in each, kernel...].
 
     `trims` are cut from the two ends of each axis of the result. A negative one adds zeros.
     """
     axes = list(map(_Axis, x.shape[2:], weight.shape[3:], strides, dilations))
+    if not is_float(weight.dtype) or _is_finite_constant(weight):
+        return _by_phases(x, weight, axes, trims)
+    return cond(
+        reduced(abs(weight) < math.inf, "min", None),
+        lambda: _by_phases(x, weight, axes, trims),
+        lambda: _by_taps(x, weight, axes, trims),
+    )
+
+
+def _is_finite_constant(tensor: Tensor) -> bool:
+    op = value_of(tensor).owner
+    while not isinstance(op, ir.Block) and _keeps_values(op):
+        op = op.operands[0].owner
+    if isinstance(op, ir.Block) or op.name != "rabbet.constant":
+        return False
+    return bool(np.isfinite(to_array(op.attributes["value"])).all())
+
+
+def _keeps_values(op: ir.Operation | ir.OpView) -> bool:
+    if op.name != "rabbet.cast":
+        return op.name in ("rabbet.reshape", "rabbet.transpose")
+    source, result = (ir.ShapedType(x.type).element_type for x in (op.operands[0], op.result))
+    return np.can_cast(numpy_dtype(source), numpy_dtype(result))
+
+
+@operation
+def _by_taps(x: Tensor, weight: Tensor, axes: Sequence[_Axis], trims: _Trims) -> Tensor:
+    batch, _, *sizes = x.shape
+    groups, channels, outputs, *kernel = weight.shape
+    count, taps = product(sizes), product(kernel)
+    x = transposed(reshaped(x, [batch, groups, channels, count]), [1, 3, 0, 2])
+    x = reshaped(x, [groups, count * batch, channels])
+    blocks = widened(x) @ widened(reshaped(weight, [groups, channels, outputs * taps]))
+    blocks = transposed(reshaped(blocks, [groups, count, batch, outputs, taps]), [4, 1, 2, 0, 3])
+    window = Window(kernel, [axis.stride for axis in axes], [axis.dilation for axis in axes])
+    blocks = reshaped(blocks, [taps, *sizes, batch, groups * outputs])
+    y = converted(window.overlap_add(blocks, [axis.result for axis in axes]), x.dtype)
+    return _trimmed(transposed(y, [len(axes), *range(len(axes)), len(axes) + 1]), axes, trims)
+
+
+@operation
+def _by_phases(x: Tensor, weight: Tensor, axes: Sequence[_Axis], trims: _Trims) -> Tensor:
     rank = len(axes)
     dealt = _dealt(weight, axes)
 
@@ -88,10 +154,14 @@ def transposed_conv(
     for i, axis in enumerate(axes):
         y = _widened(y, 2 + 2 * i, 0, axis.phases - y.shape[2 + 2 * i])
     lengths = [y.shape[1 + 2 * i] * axis.phases for i, axis in enumerate(axes)]
-    y = reshaped(y, [y.shape[0], *lengths, product(y.shape[-2:])])
+    return _trimmed(reshaped(y, [y.shape[0], *lengths, product(y.shape[-2:])]), axes, trims)
 
+
+def _trimmed(y: Tensor, axes: Sequence[_Axis], trims: _Trims) -> Tensor:
+    """The result, from [batch, positions..., outputs] that may have positions to spare."""
+    rank = len(axes)
     for at, (axis, (low, high)) in enumerate(zip(axes, trims, strict=True), 1):
-        spare = lengths[at - 1] - axis.result
+        spare = y.shape[at] - axis.result
         assert isinstance(spare, int)
         y = _widened(y, at, max(-low, 0), max(-high - spare, 0))
         y = sliced(y, at, max(low, 0), axis.result - low - high)

@@ -8,7 +8,14 @@ from typing import TypeAlias
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
-from rabbet._graph.operands import as_tensor, in_full_precision, padded, stretched
+from rabbet._graph.operands import (
+    as_tensor,
+    in_full_precision,
+    padded,
+    positions,
+    reshaped,
+    stretched,
+)
 from rabbet._graph.shapes import as_integer
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -50,6 +57,24 @@ class Window:
             overhang = most if not isinstance(needed, int) else needed if needed <= most else 0
             extended.append((low, high + overhang))
         return extended
+
+    def tap_coordinates(self, counts: Sequence[Extent], pads: Pads) -> list[Tensor]:
+        """For each axis, where each tap of each window lies in the input: [taps, *counts]."""
+        rank = len(counts)
+        coordinates = []
+        for axis, (low, _) in enumerate(pads):
+            tap = positions(self.kernel[axis], axis, 2 * rank) * self.dilations[axis]
+            start = positions(counts[axis], rank + axis, 2 * rank) * self.strides[axis] - low
+            grid = stretched(tap + start, [*self.kernel, *counts])
+            coordinates.append(reshaped(grid, [product(self.kernel), *counts]))
+        return coordinates
+
+    def overlap_add(self, blocks: Tensor, sizes: Sequence[Extent]) -> Tensor:
+        """`blocks`, [taps, *counts, ...], summed where they lie in an image [*sizes, ...]."""
+        rank = len(sizes)
+        image = stretched(as_tensor(False, blocks.dtype), [*sizes, *blocks.shape[1 + rank :]])
+        places = self.tap_coordinates(blocks.shape[1 : 1 + rank], [(0, 0)] * rank)
+        return prim.scatter(image, blocks, places, kind="sum")
 
     @operation
     def convolve(self, x: Tensor, weight: Tensor, pads: Pads, groups: int) -> Tensor:

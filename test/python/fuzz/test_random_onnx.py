@@ -54,8 +54,6 @@ def may_differ(node, x, *others):
             return x.size == 0
         case "Clip":  # It takes a missing bound to be finite, and ONNX's own function does not.
             return len(others) < 2 and np.isinf(x).any()
-        case "ConvTranspose":  # Rabbet multiplies the weights by padding, as both do in Conv.
-            return not np.isfinite(others[0]).all()
         case name if name in _FRAGILE:
             return not all((abs(operand) < 80).all() for operand in (x, *others))
     return node.op_type in _UNORDERED and np.isnan(x).any()

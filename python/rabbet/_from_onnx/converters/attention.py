@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from functools import reduce
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.shapes import joined
 from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import along, converted, reshaped
+from rabbet._graph.operands import along, converted, positions, reshaped
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, ShapeError

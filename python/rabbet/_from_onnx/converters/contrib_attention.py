@@ -12,14 +12,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.linear import multiply
 from rabbet._from_onnx.converters.shapes import joined
 from rabbet._from_onnx.node import Node, check_length, check_rank, scalar
 from rabbet._from_onnx.table import contrib
 from rabbet._frontend.size_arithmetic import maximum
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import along, converted, reshaped, sliced, widened
+from rabbet._graph.operands import along, converted, positions, reshaped, sliced, widened
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, ShapeError

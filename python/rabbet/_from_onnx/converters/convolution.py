@@ -9,13 +9,11 @@ from rabbet._from_onnx.converters.windows import (
     explicit_pads,
     is_same_padded,
     pads_of,
-    tap_coordinates,
     window_of,
 )
 from rabbet._from_onnx.node import Node, check_length, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._frontend.normalisation import per_channel
-from rabbet._graph import primitives as prim
 from rabbet._graph.operands import rounded_once, sliced
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
@@ -99,12 +97,7 @@ def _col_to_image(node: Node, columns: Tensor, image_shape: Tensor, block_shape:
     batch, channels = columns.shape[0], columns.shape[1] // taps
     blocks = node.sizes.reshape(columns, [batch, channels, taps, *counts])
     canvas = [low + size + high for size, (low, high) in zip(sizes, pads, strict=True)]
-    image = prim.scatter(
-        ops.zeros([*canvas, batch, channels], dtype=columns.dtype),
-        ops.moveaxis(blocks, (0, 1), (-2, -1)),
-        tap_coordinates(window, counts, [(0, 0)] * len(sizes)),
-        kind="sum",
-    )
+    image = window.overlap_add(ops.moveaxis(blocks, (0, 1), (-2, -1)), canvas)
     for axis, (size, (low, _)) in enumerate(zip(sizes, pads, strict=True)):
         image = sliced(image, axis, low, size)
     return ops.moveaxis(image, (-2, -1), (0, 1))

@@ -13,7 +13,7 @@ from rabbet._from_onnx.tensors import Data, check_shape
 from rabbet._from_onnx.values import Value, tensors_of, typed
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_integer
-from rabbet._graph.operands import along, converted, reshaped, stretched, widened
+from rabbet._graph.operands import converted, positions, reshaped, stretched, widened
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ModelError, UnsupportedError
@@ -103,8 +103,3 @@ def _one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tens
     if node.version >= 11:
         indices = ops.where(indices < 0, indices + count, indices)
     return ops.where(indices == positions(count, axis, indices.ndim), on, off)
-
-
-def positions(size: Extent, axis: int, rank: int, dtype: str = "int64") -> Tensor:
-    """0, 1, ... along `axis` of a tensor of `rank`, whose other extents are 1."""
-    return along(prim.iota(size, dtype), axis, rank)

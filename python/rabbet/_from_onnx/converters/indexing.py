@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.node import Node, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import along, converted, gathered, reshaped, sliced, stretched
+from rabbet._graph.operands import (
+    along,
+    converted,
+    gathered,
+    positions,
+    reshaped,
+    sliced,
+    stretched,
+)
 from rabbet._graph.shapes import as_axis, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError

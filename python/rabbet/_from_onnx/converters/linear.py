@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.loops import repeat
 from rabbet._from_onnx.node import Node, check_length, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import converted, gathered, reshaped, widened
+from rabbet._graph.operands import converted, gathered, positions, reshaped, widened
 from rabbet._graph.shapes import replace
 from rabbet._graph.subscripts import axis_labels
 from rabbet._graph.tensor import Tensor

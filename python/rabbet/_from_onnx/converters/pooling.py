@@ -7,7 +7,6 @@ from rabbet._from_onnx.converters.windows import (
     explicit_pads,
     is_same_padded,
     pads_of,
-    tap_coordinates,
     window_of,
 )
 from rabbet._from_onnx.node import Node, check_length, check_min_rank
@@ -40,7 +39,7 @@ def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
 def _argmax_indices(node: Node, window: Window, pads: Pads, x: Tensor, y: Tensor) -> Tensor:
     """The position in the flattened input of the first tap that holds each window's maximum."""
     (batch, channels), sizes = x.shape[:2], x.shape[2:]
-    coordinates = tap_coordinates(window, y.shape[2:], pads)
+    coordinates = window.tap_coordinates(y.shape[2:], pads)
     clamped = [ops.clip(c, 0, size - 1) for c, size in zip(coordinates, sizes, strict=True)]
     taps = prim.gather(ops.moveaxis(x, (0, 1), (-2, -1)), clamped)
     taps = ops.moveaxis(taps, (-2, -1), (0, 1))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.shapes import flattened
 from rabbet._from_onnx.node import Node
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import tensors_of
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import converted, reduced, reshaped, sliced, widened
+from rabbet._graph.operands import converted, positions, reduced, reshaped, sliced, widened
 from rabbet._graph.shapes import as_axes, as_axis, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.extent import product

@@ -10,15 +10,14 @@ from functools import reduce
 
 from rabbet import ops
 from rabbet._from_onnx.converters.convolution import kernel_window
-from rabbet._from_onnx.converters.creation import positions
-from rabbet._from_onnx.converters.windows import explicit_pads, tap_coordinates
+from rabbet._from_onnx.converters.windows import explicit_pads
 from rabbet._from_onnx.node import Node, check_min_rank, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._frontend.normalisation import per_channel
 from rabbet._frontend.resizing import cubic_weight
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
-from rabbet._graph.operands import along, converted, reshaped, stretched, widened
+from rabbet._graph.operands import along, converted, positions, reshaped, stretched, widened
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, product
@@ -219,7 +218,7 @@ def _deform_conv(
     taps = [
         [_zeros_outside(tap, size) for tap in _linear_taps(shift + converted(base, shift.dtype))]
         for shift, base, size in zip(
-            ops.unstack(shifts, axis=3), tap_coordinates(window, counts, pads), sizes, strict=True
+            ops.unstack(shifts, axis=3), window.tap_coordinates(counts, pads), sizes, strict=True
         )
     ]
     image = node.sizes.reshape(widened(x), [batch, sets, channels // sets, *sizes])

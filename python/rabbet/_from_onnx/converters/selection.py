@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rabbet import ops
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.converters.loops import loop_while, repeat
 from rabbet._from_onnx.converters.shapes import flattened
 from rabbet._from_onnx.node import Node, check_rank, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import converted, gathered, reshaped, sliced
+from rabbet._graph.operands import converted, gathered, positions, reshaped, sliced
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.extent import Extent, product

@@ -6,13 +6,12 @@ import math
 
 from rabbet import ops
 from rabbet._from_onnx import element_types
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.node import Node, check_min_rank, check_rank, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.tensors import check_shape
 from rabbet._frontend.size_arithmetic import minimum
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import along, converted, gathered, reshaped, sliced
+from rabbet._graph.operands import along, converted, gathered, positions, reshaped, sliced
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import ShapeError

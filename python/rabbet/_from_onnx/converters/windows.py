@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rabbet._from_onnx.converters.creation import positions
 from rabbet._from_onnx.node import Node, check_length
 from rabbet._frontend.size_arithmetic import maximum
-from rabbet._graph.operands import reshaped, stretched
-from rabbet._graph.tensor import Tensor
 from rabbet._graph.windows import Pads, Window, halves
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import Extent, product
+from rabbet_runtime.extent import Extent
 
 
 def window_of(node: Node, kernel: Sequence[int], rank: int) -> Window:
@@ -44,15 +41,3 @@ def explicit_pads(node: Node, rank: int) -> Pads:
     if min(pads, default=0) < 0:
         raise ShapeError(f"pads must not be negative, but is {list(pads)}")
     return list(zip(pads[:rank], pads[rank:], strict=True))
-
-
-def tap_coordinates(window: Window, counts: Sequence[Extent], pads: Pads) -> list[Tensor]:
-    """For each axis, where each tap of each window lies in the input: [taps, *counts]."""
-    rank = len(counts)
-    coordinates = []
-    for axis, (low, _) in enumerate(pads):
-        tap = positions(window.kernel[axis], axis, 2 * rank) * window.dilations[axis]
-        start = positions(counts[axis], rank + axis, 2 * rank) * window.strides[axis] - low
-        grid = stretched(tap + start, [*window.kernel, *counts])
-        coordinates.append(reshaped(grid, [product(window.kernel), *counts]))
-    return coordinates
