@@ -211,17 +211,30 @@ def test_winograd_is_only_for_plain_3x3_filters(weight, options, chosen):
     assert ("#rabbet.winograd" in rabbet.lower(graph, to="scheduled", arch="x86-64-v3")) == chosen
 
 
-def test_a_convolution_of_small_integers_is_exact():
-    weight, x = np.round(normal(32, 32, 3, 3) * 9) / 8, np.round(normal(1, 32, 16, 16) * 50)
+@pytest.mark.parametrize(("weights", "pixels"), [(9, 50), (3000, 1)])
+@pytest.mark.parametrize("filters", [slice(None), slice(5, 6)])
+def test_a_filter_of_small_integers_is_exact(weights, pixels, filters):
+    weight, x = normal(32, 32, 3, 3), np.round(normal(1, 32, 16, 16) * pixels)
+    powers = np.float32(2) ** -np.arange(32, dtype="f4").reshape(32, 1, 1, 1)
+    weight[filters] = (np.round(weight * weights) * powers)[filters]
     model = compiled(lambda x: ops.conv(x, weight, padding=1), x.shape)
-    np.testing.assert_array_equal(model(x), convolve(x, weight, 1, 1))
+    np.testing.assert_array_equal(model(x)[:, filters], convolve(x, weight, 1, 1)[:, filters])
+
+
+@pytest.mark.parametrize("scale", [0, 1e-8])
+def test_a_large_channel_of_small_weights_hides_no_outlier(scale):
+    weight, x = normal(32, 32, 3, 3), normal(1, 32, 16, 16)
+    weight[:, 0] *= scale
+    x[0, 0], x[0, 1, 9, 9] = x[0, 0] * 1e8, 1e8
+    model = compiled(lambda x: ops.conv(x, weight, padding=1), x.shape)
+    np.testing.assert_allclose(model(x), convolve(x, weight, 1, 1), rtol=1e-4, atol=1e-3)
 
 
 def test_a_pixel_under_weights_of_zero_leaves_no_trace():
     weight, x = normal(32, 32, 3, 3), normal(1, 32, 16, 16)
-    weight[:, :, ::2], x[0, 0, 1::3] = 0, 1e9
+    weight[..., 2, 2], x[0, 0, 1::3, 1::3] = 0, 1e9
     model = compiled(lambda x: ops.conv(x, weight, padding=1), x.shape)
-    assert_close(model(x)[:, :, ::3], convolve(x, weight, 1, 1)[:, :, ::3])
+    assert_close(model(x)[..., ::3, ::3], convolve(x, weight, 1, 1)[..., ::3, ::3])
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -6,7 +6,7 @@ with a row for each patch.
 
 The transforms mix a patch's pixels, so each output's rounding error is in proportion to the largest
 of them, even one outside its window. A patch is therefore computed again, directly, if one of its
-windows holds only values far smaller than that, or if a result is not finite.
+windows holds only values far smaller than that. Weights can hide this, so results are judged too.
 """
 
 from __future__ import annotations
@@ -33,8 +33,11 @@ from rabbet_runtime.memory import Array
 _BLOCK_PATCHES = 30
 _TYPICAL_SIDE = 28  # what the cost model takes a symbolic height or width to be
 _WIDEST_RATIO = 16  # of a patch's largest value to that of any of its windows
+_WIDEST_OUTPUT_RATIO = 4096  # of a filter's largest output in a patch to its second smallest
+_MANY_ZEROS = 1 / 16
 _FEW_BITS = 12
-_FIRST_LOOK = 64  # weights, which show nearly any filter to have more bits than that
+_DEAD = 2.0**-100  # a weight that training has decayed to nothing
+_FIRST_LOOK = 8  # channels, which show nearly any filter to have more bits than that
 
 # The cost model counts vector multiply-adds. These are what else there is, in the same unit.
 _COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
@@ -69,18 +72,21 @@ class Winograd(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> Iterator[Winograd]:
         """Those that clearly beat the direct form."""
-        weight = Contraction(task).rhs_constant
-        if weight is None or any(
-            map(_invites_exactness, task.launches.contents(task.kernel, weight))
-        ):
+        if (found := Contraction(task).rhs_constant) is None:
             return
+        weight, layout = found
         images, height, width, outputs = task.kernel.anchor.shape
+        faster = []
         for side in FILTERINGS:
             patches = images * ceildiv(height, side) * ceildiv(width, side)
             tile = Tile.choose(task.machine, "f32", patches, outputs)
             candidate = cls(side, tile.rows, tile.vectors, tile.lanes)
             if candidate.cost(task) < 0.8 * _cost(task, 1, 9, 0):
-                yield candidate
+                faster.append(candidate)
+        stored = task.launches.contents(task.kernel, weight)
+        views = (layout.view(array).reshape(layout.shape[-4:]) for array in stored)
+        if faster and not any(map(_invites_exactness, views)):
+            yield from faster
 
     def cost(self, task: Task) -> float:
         return _cost(task, self.outputs, FILTERINGS[self.outputs].inputs ** 2, _COST_OF_TRANSFORM)
@@ -101,16 +107,24 @@ class Winograd(CpuSchedule):
 
 
 def _invites_exactness(weights: Array) -> bool:
-    """Whether the direct form ignores many pixels, or sums small integers without rounding."""
+    """Whether the direct form ignores many pixels, or sums small integers without rounding.
 
-    def has_few_bits(values: Array) -> bool:
-        _, exponent = np.frexp(np.abs(values).max(initial=0))
-        scaled = np.ldexp(values, _FEW_BITS - exponent)
-        return bool((scaled == np.rint(scaled)).all())
-
-    if 4 * np.count_nonzero(weights == 0) > weights.size:
+    `weights` is [3, 3, channels, filters].
+    """
+    is_zero, terms = weights == 0, (0, 1, 2)
+    many = _MANY_ZEROS * weights.size
+    # Nine zeros transform to zeros, and so do ignore their channel.
+    if (zeros := np.count_nonzero(is_zero)) > many and zeros - 9 * is_zero.all((0, 1)).sum() > many:
         return True
-    return has_few_bits(weights.flat[:_FIRST_LOOK]) and has_few_bits(weights)
+    bits = max(_FEW_BITS, 24 - (9 * weights.shape[2] - 1).bit_length())
+
+    def have_few_bits(filters: Array) -> Array:
+        _, exponents = np.frexp(np.abs(filters).max(terms))
+        scaled = np.ldexp(filters, bits - exponents)
+        return np.asarray((scaled == np.rint(scaled)).all(terms))
+
+    filters = weights[..., have_few_bits(weights[:, :, :_FIRST_LOOK])]
+    return bool((have_few_bits(filters) & (np.abs(filters) > _DEAD).any(terms)).any())
 
 
 def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
@@ -162,7 +176,6 @@ class _Convolution:
         widest = max(tile.columns, task.machine.lanes("f32"))
         self._square = task.scratch("f32", self._points * widest)
         self._results = task.scratch("f32", side * side * tile.columns)
-        # Magnitudes are the bits of absolute values, which are in the same order as integers.
         self._magnitudes = task.scratch("i32", self._points * task.machine.lanes("f32"))
         self._is_uneven = task.scratch("i1", block_patches)
 
@@ -225,10 +238,8 @@ class _Convolution:
                 row = task.indices.minimum(top + i, image.shape[1] - 1)
                 value = task.reader(lanes).read(image, (n, row, columns[j], channel))
                 at = (i * side + j) * lanes.width + lanes.lane
-                magnitude = abs(value).convert("bitcast", "i32")
-                self._magnitudes.store(
-                    at, maximum(self._magnitudes.load(at, lanes), magnitude), lanes
-                )
+                largest = maximum(self._magnitudes.load(at, lanes), _magnitude(value))
+                self._magnitudes.store(at, largest, lanes)
                 return value
 
             def write(i: int, j: Extent, value: Val) -> None:
@@ -296,8 +307,7 @@ class _Convolution:
 
         self._transform(self._filtering.transform_output, whole, read, write)
         pixels = [self._results.load(offset(*divmod(k, side)), whole) for k in range(side * side)]
-        total = _balanced_sum(pixels)
-        is_spoilt = fold_lanes(Val.__add__, total * 0).ne(0) | self._is_uneven.load(patch)
+        is_spoilt = _are_spoilt(pixels) | self._is_uneven.load(patch)
 
         n, top, left = self._corner(patch)
         counts = self._kept(top, left)
@@ -313,6 +323,19 @@ class _Convolution:
             task.store(task.reader(lanes, {anchor: value}), point)
 
 
-def _balanced_sum(values: Sequence[Val]) -> Val:
-    half = len(values) // 2
-    return _balanced_sum(values[:half]) + _balanced_sum(values[half:]) if half else values[0]
+def _magnitude(value: Val) -> Val:
+    """The bits of the absolute value, which are in the same order as integers. NaN is last."""
+    return abs(value).convert("bitcast", "i32")
+
+
+def _are_spoilt(outputs: Sequence[Val]) -> Val:
+    """Whether in some lane one is not finite, or dwarfs two others. One may be small by chance."""
+    first, second, *rest = map(_magnitude, outputs)
+    least, small = minimum(first, second), maximum(first, second)
+    most = small
+    for bits in rest:
+        small = minimum(small, maximum(least, bits))
+        least, most = minimum(least, bits), maximum(most, bits)
+    small, most = (bits.convert("bitcast", "f32") for bits in (small, most))
+    margin = small * _WIDEST_OUTPUT_RATIO - most
+    return fold_lanes(Val.__add__, abs(margin) - margin).ne(0)

@@ -6,6 +6,7 @@ from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, stride_along, unflatten
+from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.packing import pack, strided_constant
 from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Tensor
@@ -49,10 +50,9 @@ class Contraction:
         return self.rhs_constant is not None
 
     @property
-    def rhs_constant(self) -> Tensor | None:
-        """The argument that `pack_rhs` will pack."""
-        found = strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes)
-        return found and found[0]
+    def rhs_constant(self) -> tuple[Tensor, Packing] | None:
+        """The argument that `pack_rhs` will pack, and its view as [batch, depth, columns]."""
+        return strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes)
 
     def pack_rhs(self, panel: int, winograd: int = 0) -> Tensor | None:
         """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""

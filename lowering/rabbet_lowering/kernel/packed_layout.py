@@ -64,11 +64,15 @@ class Packing(Record):
         packed = (*outer, column // self.panel, *inner, column % self.panel)
         return flatten(packed, self.packed_shape)
 
-    def write(self, constant: Array, target: Array) -> None:
-        """Fill `target`, which has `size` elements."""
+    def view(self, constant: Array) -> Array:
+        """The elements that are stored, in `shape`."""
         flat = np.ascontiguousarray(constant).reshape(-1)
         strides = [stride * flat.itemsize for stride in self.strides]
-        view = np.lib.stride_tricks.as_strided(flat[self.start :], self.shape, strides)
+        return np.lib.stride_tricks.as_strided(flat[self.start :], self.shape, strides)
+
+    def write(self, constant: Array, target: Array) -> None:
+        """Fill `target`, which has `size` elements."""
+        view = self.view(constant)
         packed = target[: self.transformed_start].reshape(self.packed_shape)
         by_panel = np.moveaxis(packed, self.outer, -2)
         whole, rest = divmod(self.shape[-1], self.panel)
