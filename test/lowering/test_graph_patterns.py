@@ -13,6 +13,8 @@ from rabbet_dialect import reference
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import attribute_values, dtype_name
 from rabbet_lowering import graph
+from rabbet_lowering.graph.half_factors import half_of_factors
+from rabbet_lowering.graph.node import Node
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -297,7 +299,9 @@ def test_half_precision_keeps_spelled_out_statistics_wide(c, precision, toleranc
     centred = y - ops.mean(y, axis=-1, keepdims=True)
     y = centred / ops.sqrt(ops.mean(centred**2, axis=-1, keepdims=True) + 1e-12)
     found = c.optimize(y @ c.weight(16, 4), precision=precision, tolerance=tolerance)
-    assert {dtype_of(op) for op in found["matmul"]} == {precision}
+    biased, plain = found["matmul"]
+    with biased.context:
+        assert half_of_factors(Node(biased.result)) == dtype_of(plain) == precision
     assert {dtype_of(op) for op in found["reduce"] + found["sqrt"]} == {"float32"}
 
 

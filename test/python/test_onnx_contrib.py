@@ -217,6 +217,15 @@ def test_halves_keep_their_type(name):
     assert_same(Interpreted(half).run(feeds), onnx_runtime(half, feeds), 1e-2, 1e-2)
 
 
+def test_a_fused_half_product_is_rounded_last():
+    """64 products of 1,600 are past the largest half."""
+    x, bias = np.full((1, 64, 1, 1), 40, "float16"), np.float16([0])
+    y = result("FusedConv", [x, x, bias, np.float16([[[[-52224]]]])], activation="Relu")["y"]
+    assert y.item() == 50176
+    halving = {"activation": "LeakyRelu", "activation_alpha": 0.5}
+    assert result("FusedGemm", [x[..., 0, 0], -x[0, :, 0]], **halving)["y"].item() == -51200
+
+
 def test_a_padded_prompt_agrees_where_it_is_not_padding():
     model, feeds = grouped(S, None, [4, 1, 3], *TURNS, do_rotary=1)
     actual, expected = Interpreted(model).run(feeds), onnx_runtime(model, feeds)

@@ -38,6 +38,14 @@ def test_a_half_product_is_rounded_after_its_scale_and_bias(call, shapes, bias, 
     assert_array_equal(result, np.full(y, 50176, "float16"), strict=True)
 
 
+@pytest.mark.parametrize(("alpha", "bias"), [(0.5, -1024), (1, -52224)])
+def test_a_product_that_precision_narrows_is_rounded_after_them_too(alpha, bias, target):
+    x, weight = np.full((2, 64), 40, "float32"), np.full((64, 3), 40, "float32")
+    with rabbet.Graph() as g:
+        g.output("y", g.input("x", x.shape) @ weight * alpha + bias)
+    assert_array_equal(run(g, {**target, "precision": "float16"}, x=x), np.full((2, 3), 50176))
+
+
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize(("dtype", "channels"), [("float16", 16), (ml_dtypes.bfloat16, 96)])
 def test_a_biased_half_convolution_stays_on_the_tensor_cores(dtype, channels, precision):

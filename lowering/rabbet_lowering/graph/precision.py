@@ -62,6 +62,16 @@ def _is_anchor(node: Node) -> bool:
     return node.kind in _ANCHORS and not (node.kind == "matmul" and node.input.shape[-1] == 1)
 
 
+def _scaled_and_biased(node: Node) -> Node:
+    """What a product is once it has its constant scale and bias, and so may be rounded."""
+    is_product = node.kind in ("matmul", "conv")
+    while is_product and (user := node.only_user) and user.kind in ("mul", "div", "add", "sub"):
+        if all(x.unbroadcast.kind != "constant" for x in user.operands):
+            break
+        node = user
+    return node
+
+
 def _data(node: Node) -> list[Node]:
     return [operand for operand in node.operands if operand.dtype == "float32"]
 
@@ -91,9 +101,15 @@ class _Narrowing:
             if leads or self._can_follow_operands(node, stored_as_half):
                 b = Builder(node.op)
                 operands = [self._operand(b, node, i, x) for i, x in enumerate(node.operands)]
-                half = b.rebuild(node, *operands)
+                if (last := _scaled_and_biased(node)) == node:
+                    half = b.rebuild(node, *operands)
+                else:
+                    for position, x in enumerate(operands):
+                        node.op.operands[position] = b.cast(x, "float32").value
+                    b = Builder(last.op)
+                    half = b.cast(b.rebuild(last, *last.operands), self._dtype)
                 wide = b.cast(half, "float32")
-                node.value.replace_all_uses_with(wide.value)
+                last.value.replace_all_uses_with(wide.value)
                 self._halves[wide] = half
 
     def _can_follow_operands(self, node: Node, stored_as_half: set[Node]) -> bool:

@@ -183,7 +183,7 @@ def _activated(node: Node, x: Tensor, parameters: Sequence[float | None]) -> Ten
         raise UnsupportedError(f"the activation {name!r} is not supported")
     function, defaults = ACTIVATIONS[name.lower()]
     given = {position: value for position, value in enumerate(parameters) if value is not None}
-    return converted(function(widened(x), *map(given.get, range(2), defaults)), x.dtype)
+    return function(x, *map(given.get, range(2), defaults))
 
 
 @contrib(
@@ -198,7 +198,8 @@ def _activated(node: Node, x: Tensor, parameters: Sequence[float | None]) -> Ten
 )
 def _fused_gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     second = "activation_gamma" if node["activation"] == "Selu" else "activation_beta"
-    return _activated(node, gemm(node, a, b, c), [node.get("activation_alpha"), node.get(second)])
+    y = gemm(node, widened(a), widened(b), None if c is None else widened(c))
+    return converted(_activated(node, y, [node.get("activation_alpha"), node.get(second)]), a.dtype)
 
 
 _WINDOW = {
@@ -212,7 +213,8 @@ _WINDOW = {
 def _fused_conv(
     node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None, z: Tensor | None = None
 ) -> Tensor:
-    y = _plus(node, convolve(node, x, weight, bias), z)
+    y = convolve(node, widened(x), widened(weight), None if bias is None else widened(bias))
+    y = _plus(node, y, z)
     return converted(_activated(node, y, node.get("activation_params", ())), x.dtype)
 
 
