@@ -22,7 +22,7 @@ from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Varia
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
 from rabbet._torch.symbols import Symbols, value_of
-from rabbet._torch.weights import Stamp, as_reals
+from rabbet._torch.weights import Aliases, Stamp, as_reals
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST
 from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
@@ -98,18 +98,20 @@ class CompiledFunction:
 
     def _instance(self, arguments: list[Any]) -> _Instance:
         key = tuple(id(arguments[position]) for position in self._weights)
-        instance = self._instances.get(key)
+        instance, aliases = self._instances.get(key), Aliases()
         if instance is None:
-            instance = self._instances[key] = _Instance(_stamps(arguments, self._weights, False))
+            instance = self._instances[key] = _Instance(_stamps(arguments, self._weights, aliases))
             forget = partial(_forget, weakref.ref(self), key)
             for position in self._weights:  # before its id can be another tensor's
                 weakref.finalize(arguments[position], forget).atexit = False
-        changed = [p for p, stamp in instance.stamps.items() if not stamp.matches(arguments[p])]
+        changed = [
+            p for p, stamp in instance.stamps.items() if not stamp.matches(arguments[p], aliases)
+        ]
         if changed:
             changes = instance.changes + Counter(changed)
             kept = {p: stamp for p, stamp in instance.stamps.items() if p not in changed}
             steady = [p for p in changed if changes[p] < _MAX_CHANGES]
-            stamps = kept | _stamps(arguments, steady, True)
+            stamps = kept | _stamps(arguments, steady, aliases)
             instance = self._instances[key] = _Instance(stamps, changes)
         return instance
 
@@ -132,9 +134,9 @@ def _on_host(result: DeviceArray) -> DeviceArray:
     return result if result.__dlpack_device__() == HOST else on_host(result.numpy())
 
 
-def _stamps(arguments: list[Any], positions: Sequence[int], has_changed: bool) -> dict[int, Stamp]:
+def _stamps(arguments: list[Any], positions: Sequence[int], aliases: Aliases) -> dict[int, Stamp]:
     """A stamp for each of the weights at `positions` that can be frozen."""
-    stamps = {position: Stamp(arguments[position], has_changed) for position in positions}
+    stamps = {position: Stamp(arguments[position], aliases) for position in positions}
     return {position: stamp for position, stamp in stamps.items() if stamp.is_watched}
 
 

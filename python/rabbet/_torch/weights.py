@@ -8,9 +8,12 @@ weight that cannot be watched is not frozen.
 from __future__ import annotations
 
 import ctypes
+import functools
+import gc
 import hashlib
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -45,27 +48,45 @@ def to_array(tensor: torch.Tensor) -> Array:
     return dlpack.as_array(dlpack.borrow(as_reals(copy)))
 
 
+class Aliases:
+    """Tells who else holds a weight's memory. It looks once, so it is for one moment's use."""
+
+    def are_seen(self, tensor: torch.Tensor) -> bool:
+        """Whether all are PyTorch's own tensors, as in a `state_dict()`, which ask to write."""
+        storage = tensor.untyped_storage()
+        holders = torch._C._storage_Use_Count(storage._cdata) - 1  # one is `storage`
+        if holders == 1:
+            return bool(tensor._use_count() == 1 or tensor.requires_grad)
+        # A storage that NumPy has been given is never resizable again.
+        return bool(storage.resizable() and holders <= self._unlent[storage._cdata])
+
+    @functools.cached_property
+    def _unlent(self) -> Counter[int]:
+        """How many tensors of each storage DLPack cannot hold. It refuses any with a gradient."""
+        found = (x for x in gc.get_objects() if type(x) in (torch.Tensor, torch.nn.Parameter))
+        unlent = (x for x in found if x._use_count() == 1 or x.requires_grad)
+        return Counter(torch._C._storage_address(x) for x in unlent if torch._C._has_storage(x))
+
+
 class Stamp:
     """What a weight was like, for a check on each call that does not have to read it."""
 
-    def __init__(self, tensor: torch.Tensor, has_changed: bool) -> None:
+    def __init__(self, tensor: torch.Tensor, aliases: Aliases) -> None:
         self._digest, self._layout = _digest(tensor), _layout(tensor)
-        # A `state_dict()` shares the parameters' memory, and its writes are seen.
-        is_trusted = isinstance(tensor, torch.nn.Parameter) and not has_changed
-        self._watch = _watch(tensor, is_trusted and tensor.untyped_storage().resizable())
+        self._watch = _watch(tensor, aliases)
 
     @property
     def is_watched(self) -> bool:
         """Whether a write would be seen."""
         return self._watch is not None
 
-    def matches(self, tensor: torch.Tensor) -> bool:
+    def matches(self, tensor: torch.Tensor, aliases: Aliases) -> bool:
         """Whether `tensor` has not changed, and can still be watched."""
         if self._watch and self._layout == _layout(tensor) and self._watch(tensor):
             return True
         if self._digest != _digest(tensor):
             return False
-        self._layout, self._watch = _layout(tensor), _watch(tensor, may_be_shared=False)
+        self._layout, self._watch = _layout(tensor), _watch(tensor, aliases)
         return self.is_watched
 
 
@@ -84,7 +105,7 @@ def _address(tensor: torch.Tensor) -> int:
     return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)
 
 
-def _watch(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
+def _watch(tensor: torch.Tensor, aliases: Aliases) -> _Watch | None:
     if tensor.device.type == "cpu":
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         reach = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
@@ -92,22 +113,21 @@ def _watch(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
         if size <= _SMALL:
             content = ctypes.string_at(address, size)
             return lambda _: ctypes.string_at(address, size) == content
-    if watch := _watch_own_memory(tensor, may_be_shared):
+    if watch := _watch_own_memory(tensor, aliases):
         return watch
     is_clean = watch_mapped(address, size) if tensor.device.type == "cpu" else None
     storage = tensor.untyped_storage()
     return is_clean and (lambda tensor: tensor.untyped_storage() is storage and is_clean())
 
 
-def _watch_own_memory(tensor: torch.Tensor, may_be_shared: bool) -> _Watch | None:
+def _watch_own_memory(tensor: torch.Tensor, aliases: Aliases) -> _Watch | None:
     """Mark the storage as copy-on-write, which it stays until anything asks to write to it.
 
     The clone is dropped at once, so nothing is ever copied. A NumPy array that is already there
     would write without asking, but it counts among the holders of the storage.
     """
     storage = tensor.untyped_storage()
-    holders = torch._C._storage_Use_Count(storage._cdata) - 1  # one is `storage`
-    if not may_be_shared and (holders > 1 or tensor._use_count() > 1):
+    if not aliases.are_seen(tensor):
         return None
     if storage not in _MARKED_AGAIN or not torch._C._is_cow_tensor(tensor):
         if storage in _MARKED_AGAIN:

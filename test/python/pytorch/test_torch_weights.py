@@ -82,14 +82,16 @@ def test_nothing_is_frozen_if_the_caller_says_so(compiles):
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE])
-@pytest.mark.parametrize("alias", ["numpy", "from_numpy", "dlpack", "parameter"])
-def test_an_array_from_before_the_first_call_may_be_written(alias, size):
+@pytest.mark.parametrize("is_parameter", [False, True])
+@pytest.mark.parametrize("alias", ["numpy", "from_numpy", "dlpack"])
+def test_an_array_from_before_the_first_call_may_be_written(alias, is_parameter, size):
     array = np.zeros((size, size), np.float32)
     rows = torch.from_numpy(array) if alias == "from_numpy" else torch.zeros(size, size)
-    model = Memory(nn.Parameter(rows) if alias == "parameter" else rows)
+    model = Memory(nn.Parameter(rows) if is_parameter else rows)
     del rows
     if alias != "from_numpy":
-        array = np.from_dlpack(model.rows) if alias == "dlpack" else model.rows.detach().numpy()
+        lend = np.from_dlpack if alias == "dlpack" else torch.Tensor.numpy
+        array = lend(model.rows.detach() if is_parameter else model.rows)
     follows(model, lambda step: array[step].fill(1), steps=1)
 
 
