@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
+from rabbet._frontend.size_arithmetic import has_comparison
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_float
 from rabbet._graph.operands import along, sliced
@@ -14,7 +15,7 @@ from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
 from rabbet._torch.table import Call, as_vector, cast, converts
 from rabbet_runtime.errors import UnsupportedError
-from rabbet_runtime.extent import Extent, is_nonnegative
+from rabbet_runtime.extent import Extent, is_nonnegative, maximum, minimum
 
 
 @converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type")
@@ -122,7 +123,11 @@ def _start(call: Call, index: Extent | None, extent: Extent) -> Extent:
 
 @converts("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: Extent | None, stop: Any, step: Any) -> Tensor:
-    return sliced(x, dim % x.ndim, _start(call, start, x.shape[dim]), call.shape[dim], step)
+    extent, size = x.shape[dim], call.shape[dim]
+    first = _start(call, start, extent)
+    if has_comparison(size):  # PyTorch has no guard against clamping, as data decide it
+        first = minimum(maximum(first, 0), extent)
+    return sliced(x, dim % x.ndim, first, size, step)
 
 
 @converts("select.int")

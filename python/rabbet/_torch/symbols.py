@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from rabbet_runtime.errors import UnsupportedError
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Extent, maximum, minimum
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -22,6 +22,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Extent]] = {
     "CleanDiv": operator.floordiv,
     "Mod": operator.mod,
     "PythonMod": operator.mod,
+    "Min": minimum,
+    "Max": maximum,
 }
 
 

@@ -234,3 +234,16 @@ def test_a_converters_bug_is_reported_as_one(monkeypatch, converter, message, dy
     negate = torch.compile(lambda x: -x, backend="rabbet", dynamic=dynamic)
     with pytest.raises(rabbet.CompilerError, match=rf"(?s)aten.neg.*{message}.*at neg \("):
         negate(torch.ones(3))
+
+
+@pytest.mark.parametrize("part", [slice(3), slice(1, None), slice(-1, None), slice(-3, -1)])
+def test_a_slice_of_what_a_mask_selects(part, compiles):
+    def function(x):
+        return x[x > 0][part] * 2
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        fast = compiled(function)
+        for shift in (0, 1, 2, 5):
+            x = torch.arange(-4.0, 1) + shift
+            assert_close(fast(x), function(x))
+    assert len(compiles) == 1
