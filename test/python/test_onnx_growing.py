@@ -72,6 +72,13 @@ CASES = {
     "maps": """parts = SplitToSequence(x, k) all = SequenceMap<body = b (float[] p) => (float[] q)
         { q = ReduceSum(p, zero) }>(parts) y = ConcatFromSequence<axis = 1>(all)""",
     "splits columns": "parts = SplitToSequence<axis = 1>(x, k) y = SequenceAt(parts, last)",
+    "repeats each row": """n = Shape<end = 1>(x) ones = ConstantOfShape<value = int64[1] {1}>(n)
+        column = ReduceMax<keepdims = 0>(x, one) counts = Cast<to = 7>(column)
+        times = SplitToSequence(counts, ones) rows = SplitToSequence(x, ones) """
+    + listing(
+        """t = SequenceAt(times, i) r = SequenceAt(rows, i) s = Concat<axis = 0>(t, one)
+        e = Expand(r, s) z = SequenceInsert(a, e)"""
+    ),
     "unbinds": "parts = SplitToSequence<keepdims = 0>(x) y = SequenceAt(parts, k)",
     "picks": "t = Transpose(x) parts = SequenceConstruct(x, t, row, x, t) y = SequenceAt(parts, k)",
 }

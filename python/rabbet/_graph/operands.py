@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from mlir import ir
 from numpy.typing import DTypeLike
 
 from rabbet._graph import primitives as prim
@@ -21,8 +22,11 @@ from rabbet._graph.dtypes import (
 from rabbet._graph.graph import constant_view
 from rabbet._graph.refusal import dtype_error
 from rabbet._graph.shapes import Axes, as_axes, as_axis, common_shape
-from rabbet._graph.tensor import Operand, Tensor
+from rabbet._graph.tensor import Operand, Tensor, value_of
+from rabbet_dialect.constants import to_array
+from rabbet_dialect.types import numpy_dtype
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative
+from rabbet_runtime.memory import Array
 
 
 def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -128,6 +132,23 @@ def reduced(x: Tensor, kind: str, axis: Axes, keepdims: bool = False) -> Tensor:
     result = prim.reduce(x, kind, axes) if axes else x
     kept = [1 if position in axes else extent for position, extent in enumerate(x.shape)]
     return reshaped(result, kept) if keepdims else result
+
+
+def constant_behind(x: Tensor) -> Array | None:
+    """The constant whose elements `x` only repeats, reorders or widens, if there is one."""
+    op = value_of(x).owner
+    while not isinstance(op, ir.Block) and _keeps_values(op):
+        op = op.operands[0].owner
+    if isinstance(op, ir.Block) or op.name != "rabbet.constant":
+        return None
+    return to_array(op.attributes["value"])
+
+
+def _keeps_values(op: ir.Operation | ir.OpView) -> bool:
+    if op.name != "rabbet.cast":
+        return op.name in ("rabbet.broadcast", "rabbet.reshape", "rabbet.transpose")
+    source, result = (ir.ShapedType(x.type).element_type for x in (op.operands[0], op.result))
+    return np.can_cast(numpy_dtype(source), numpy_dtype(result))
 
 
 def require_at_most(small: Extent, large: Extent, message: str) -> None:

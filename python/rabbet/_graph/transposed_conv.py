@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from mlir import ir
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
@@ -24,6 +23,7 @@ from rabbet._graph.control import cond
 from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import (
     as_tensor,
+    constant_behind,
     converted,
     padded,
     reduced,
@@ -32,10 +32,8 @@ from rabbet._graph.operands import (
     transposed,
     widened,
 )
-from rabbet._graph.tensor import Tensor, value_of
+from rabbet._graph.tensor import Tensor
 from rabbet._graph.windows import Window
-from rabbet_dialect.constants import to_array
-from rabbet_dialect.types import numpy_dtype
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _Trims: TypeAlias = Sequence[tuple[int, int]]
@@ -96,29 +94,14 @@ def transposed_conv(
     `trims` are cut from the two ends of each axis of the result. A negative one adds zeros.
     """
     axes = list(map(_Axis, x.shape[2:], weight.shape[3:], strides, dilations))
-    if not is_float(weight.dtype) or _is_finite_constant(weight):
+    stored = constant_behind(weight)
+    if not is_float(weight.dtype) or (stored is not None and np.isfinite(stored).all()):
         return _by_phases(x, weight, axes, trims)
     return cond(
         reduced(abs(weight) < math.inf, "min", None),
         lambda: _by_phases(x, weight, axes, trims),
         lambda: _by_taps(x, weight, axes, trims),
     )
-
-
-def _is_finite_constant(tensor: Tensor) -> bool:
-    op = value_of(tensor).owner
-    while not isinstance(op, ir.Block) and _keeps_values(op):
-        op = op.operands[0].owner
-    if isinstance(op, ir.Block) or op.name != "rabbet.constant":
-        return False
-    return bool(np.isfinite(to_array(op.attributes["value"])).all())
-
-
-def _keeps_values(op: ir.Operation | ir.OpView) -> bool:
-    if op.name != "rabbet.cast":
-        return op.name in ("rabbet.reshape", "rabbet.transpose")
-    source, result = (ir.ShapedType(x.type).element_type for x in (op.operands[0], op.result))
-    return np.can_cast(numpy_dtype(source), numpy_dtype(result))
 
 
 @operation

@@ -34,7 +34,7 @@ from rabbet._from_onnx.values import (
     tensors_of,
 )
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import converted, reshaped
+from rabbet._graph.operands import constant_behind, converted, reshaped
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import DTypeError, ModelError, ShapeError
@@ -125,7 +125,9 @@ def _split_to_sequence(node: Node, x: Tensor, split: Tensor | None = None) -> An
         least = ops.min(lengths)  # a negative length is bound instead, which fails the call
         total = node.extent(ops.where(least < 0, least, ops.sum(lengths)))
         node.sizes.require(total, "==", size, "the pieces must add up to the axis")
-        return cut(node, x, axis, lengths, None)
+        stored = constant_behind(lengths)
+        each = stored.item() if stored is not None and stored.size == 1 else 0
+        return cut(node, x, axis, lengths, each if each > 0 else None)
     length = 1 if split is None else node.extent(split)
     node.sizes.require(1, "<=", length, "the length of a piece must be positive")
     if isinstance(size, int) and isinstance(length, int) and size <= length * limits.UNROLLED:
