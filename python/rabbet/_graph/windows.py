@@ -69,6 +69,7 @@ class Window:
             coordinates.append(reshaped(grid, [product(self.kernel), *counts]))
         return coordinates
 
+    @operation
     def overlap_add(self, blocks: Tensor, sizes: Sequence[Extent]) -> Tensor:
         """`blocks`, [taps, *counts, ...], summed where they lie in an image [*sizes, ...]."""
         rank = len(sizes)
