@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
+from rabbet._from_onnx import schemas
 from rabbet._from_onnx.model import open_model
 
 RNG = np.random.default_rng(0)
@@ -150,6 +151,7 @@ CASES = [
     ),
     case("AffineGrid", 20, f(1, 2, 3), [1, 4, 1, 7]),
     case("AffineGrid", 20, f(1, 3, 4), [1, 4, 2, 3, 61], align_corners=1),
+    case("Col2Im", 18, f(2, 8, 12), [4, 5], [2, 2]),
     case("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 1.5]),
     case("Upsample", 9, IMAGE, np.float32([1, 1, 2, 3]), mode="linear"),
     case("Resize", 10, IMAGE, np.float32([1, 1, 0.6, 1.7])),
@@ -266,6 +268,24 @@ def test_a_version_with_another_meaning_is_unsupported(call):
     model = parse(f"g (float[1,1,2,2] x) => (float[] y) {{ y = {call} }}", opset=1)
     with pytest.raises(rabbet.UnsupportedError, match="at opset 1"):
         open_model(model).to_graph()
+
+
+def normalised(attributes):
+    call = f"MeanVarianceNormalization<axes = [0]{attributes}>(x)"
+    model = parse(f"g (float[2] x) => (float[2] y) {{ y = {call} }}", opset=29)
+    return Interpreted(model).run({"x": np.float32([1, 3])})["y"].tolist()
+
+
+def test_mean_variance_normalization_adds_epsilon_to_the_deviation():
+    assert normalised(", epsilon = 3.0") == [-0.25, 0.25]
+
+
+def test_an_attribute_that_is_newer_than_its_converter_is_not_ignored(monkeypatch):
+    monkeypatch.setitem(schemas.CONVERTED_OPSETS, "", 28)
+    monkeypatch.setattr(schemas, "find_signature", schemas.find_signature.__wrapped__)
+    assert normalised("") == [-1, 1]
+    with pytest.raises(rabbet.UnsupportedError, match="'epsilon' is not supported"):
+        normalised(", epsilon = 3.0")
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from rabbet._from_onnx.structure import (
     read_attribute,
     read_function,
 )
-from rabbet._from_onnx.table import CONVERTERS, Declaration
+from rabbet._from_onnx.table import CONVERTED_OPSETS, CONVERTERS, Declaration
 from rabbet_runtime.errors import DTypeError, ModelError, UnsupportedError
 
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
@@ -56,8 +56,8 @@ class Signature:
     kinds: Mapping[str, int]
     required: frozenset[str]
     defaults: Mapping[str, Attribute]
-    is_contrib: bool
-    """It is ONNX Runtime's, and so may have more inputs and attributes than are declared here."""
+    is_partial: bool
+    """It is ONNX Runtime's, or newer than its converter, so a node may have more than is here."""
 
     @property
     def has_body(self) -> bool:
@@ -84,10 +84,13 @@ def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
     newest = newest_opset(domain)
     if newest is not None and not 0 < opset <= newest:
         return None
-    if newest is not None and defs.has(operator, opset, domain):
-        latest = defs.get_schema(operator, domain)
-        return _signature(defs.get_schema(operator, opset, domain), latest)
     converter = CONVERTERS.get(f"{domain}.{operator}".removeprefix("."))
+    if newest is not None and defs.has(operator, opset, domain):
+        schema = defs.get_schema(operator, opset, domain)
+        converted = CONVERTED_OPSETS.get(domain, opset) if converter else opset
+        if schema.since_version > converted:
+            return _signature(defs.get_schema(operator, converted, domain), None)
+        return _signature(schema, defs.get_schema(operator, domain))
     if converter is None or converter.declaration is None:
         return None
     return _signature(_declared_schema(domain, operator, converter.declaration), None)
@@ -134,7 +137,7 @@ def _signature(schema: defs.OpSchema, latest: defs.OpSchema | None) -> Signature
             for name, a in attributes
             if a.default_value.type
         },
-        is_contrib=latest is None,
+        is_partial=latest is None,
     )
 
 
@@ -150,13 +153,13 @@ def check_form(
 ) -> None:
     """Refuse a node whose inputs, outputs or attributes are not those of its operator."""
     schema = signature.schema
-    if signature.is_contrib:
+    if signature.is_partial:
         _check_declared(signature, operation, attributes)
     for what, count, least, most in (
         ("inputs", len(operation.inputs), schema.min_input, schema.max_input),
         ("outputs", len(operation.outputs), schema.min_output, schema.max_output),
     ):
-        _check_count(what, min(count, most) if signature.is_contrib else count, least, most)
+        _check_count(what, min(count, most) if signature.is_partial else count, least, most)
     if missing := signature.required - attributes.keys():
         raise ModelError(f"the attribute {min(missing)!r} is missing")
     for name, attribute in attributes.items():

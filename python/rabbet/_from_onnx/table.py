@@ -38,6 +38,9 @@ class Converter:
 CONVERTERS: dict[str, Converter] = {}
 """By operator, with its domain in front unless that is the default one."""
 
+CONVERTED_OPSETS = {"": 29, "ai.onnx.ml": 5}
+"""The newest opsets that the converters are written for. What a later one adds is refused."""
+
 
 def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Build], Build]:
     """Register a converter for the versions of `operators` from `since` on.

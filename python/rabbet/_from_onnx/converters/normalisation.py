@@ -102,7 +102,7 @@ def _mean_variance_norm(node: Node, x: Tensor) -> Tensor:
     for _ in range(2):  # The second takes off what rounding the first mean left.
         centred -= ops.mean(centred, axis=axes, keepdims=True)
     deviation = ops.sqrt(ops.mean(centred * centred, axis=axes, keepdims=True))
-    return converted(centred / (deviation + 1e-9), x.dtype)
+    return converted(centred / (deviation + node.get("epsilon", 1e-9)), x.dtype)
 
 
 @converter("LRN")
