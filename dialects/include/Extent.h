@@ -1,6 +1,6 @@
 // Extents: polynomials over symbols, floor divisions and minima, in normal form.
 //
-// This is the twin of rabbet_runtime/extent.py. The two simplify and print alike, so an extent
+// This is the twin of rabbet_runtime/extent/. The two simplify and print alike, so an extent
 // crosses between them as text and keeps its identity.
 
 #ifndef RABBET_EXTENT_H
