@@ -1,4 +1,4 @@
-"""Export the benchmark's five models and ResNet-18 to ONNX, with inputs and PyTorch's outputs.
+"""Export the benchmark's five models and two more to ONNX, with inputs and PyTorch's outputs.
 
     python bench/export_models.py FOLDER [MODEL ...]
 
@@ -48,6 +48,12 @@ RECIPES = {
         tokens=128,
         published_as_onnx="Xenova/all-MiniLM-L6-v2",
     ),
+    "distilbert": Recipe(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "AutoModel",
+        tokens=128,
+        opset=18,
+    ),
     "resnet18": Recipe("microsoft/resnet-18", IMAGES, opset=17, dynamo=False),
     "resnet50": Recipe("microsoft/resnet-50", IMAGES, opset=17, dynamo=False),
     "vit": Recipe("google/vit-base-patch16-224", IMAGES, opset=20),
@@ -82,7 +88,7 @@ def sample_inputs(recipe):
         max_length=recipe.tokens,
         truncation=True,
         padding="max_length" if is_encoder else False,
-        return_token_type_ids=is_encoder,
+        return_token_type_ids=bool(recipe.published_as_onnx),
         return_tensors="pt",
     )
     return dict(encoded)

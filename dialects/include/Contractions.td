@@ -1,18 +1,24 @@
 // Contractions and windows
-// Sums of `f16` and `bf16` accumulate in `f32`.
+// Sums of `f16` and `bf16` accumulate in `f32`. A `matmul` or a `conv` may name a wider
+// `accumulator`: its operands are converted to that dtype, which the result has.
 
 defvar workLimit = Rule<"contraction.work-limit", "It combines at most 2^56 terms in all.">;
+defvar accumulatorRule = Rule<"accumulator.dtype",
+    "It is `i32` for two 8-bit integers of either sign, or `f32` for two 8-bit floats.">;
 
 def Rabbet_MatmulOp : Rabbet_Op<"matmul", "inferMatmul"> {
   let summary = "The matrix product";
   let description = [{
     `lhs` is `[B.., M, K]`. `rhs` is `[B.., K, N]`, or `[K, N]` for the whole batch. The result is
-    `[B.., M, N]`.
+    `[B.., M, N]`. `may_round_lhs` lets the compiler round `lhs` to 8 bits, in blocks of at most
+    32 along `K`, to multiply it with a quantised `rhs`.
   }];
   let inputs = (ins Rabbet_Tensor:$lhs, Rabbet_Tensor:$rhs);
+  let options = (ins OptionalAttr<TypeAttr>:$accumulator, OptionalAttr<BoolAttr>:$may_round_lhs);
   let rules = [
     Rule<"matmul.dtype", "The operands are floats or integers.">,
-    Rule<"matmul.same-dtype", "The operands have one dtype.">,
+    Rule<"matmul.same-dtype", "Without an accumulator, the operands have one dtype.">,
+    accumulatorRule,
     Rule<"matmul.rank", "Both operands have at least two dimensions.">,
     Rule<"matmul.batch-dims", "`rhs` has the batch dimensions of `lhs`, or none.">,
     Rule<"matmul.contracting-dims", "`lhs` has as many columns as `rhs` has rows.">,
@@ -37,10 +43,11 @@ def Rabbet_ConvOp : Rabbet_Op<"conv", "inferConv"> {
   }];
   let inputs = (ins Rabbet_Tensor:$input, Rabbet_Tensor:$weight);
   let options = (ins DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations, I64Attr:$groups,
-                     BoolAttr:$channels_last);
+                     BoolAttr:$channels_last, OptionalAttr<TypeAttr>:$accumulator);
   let rules = [
     Rule<"conv.dtype", "The operands are floats or integers.">,
-    Rule<"conv.same-dtype", "The operands have one dtype.">,
+    Rule<"conv.same-dtype", "Without an accumulator, the operands have one dtype.">,
+    accumulatorRule,
     Rule<"conv.rank", "The operands have one rank, which is 3, 4 or 5.">,
     Rule<"conv.groups", "`groups` is positive, and divides the number of output channels.">,
     Rule<"conv.channels", "`input` has `groups` times as many channels as `weight` reads.">

@@ -30,7 +30,7 @@ struct Tensor {
   int64_t rank() const { return shape.size(); }
 };
 
-/// A set of dtypes.
+/// A set of dtypes. None has the narrow ones.
 enum class Domain { Floats, Integers, Numbers, Bits, Everything };
 
 /// A broken rule. Stream the details into it; the error is emitted as it goes out of scope.
@@ -109,6 +109,7 @@ private:
   LogicalResult checkShape(const Shape &shape) const;
 };
 
+bool isNarrow(mlir::Type dtype);
 bool isText(StringRef bytes);
 
 } // namespace rabbet

@@ -76,7 +76,7 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     Rule<"kernel.yield", "There is a result, and a body ends by yielding the results' types.">,
     Rule<"kernel.emitted", "A kernel has a body and perhaps a `schedule`, or else `grid`, `scratch`, `extents` and the rest.">,
     Rule<"kernel.argument", "`constants`, `packings` and `tensor_maps` name arguments that exist, and only constants are packed.">,
-    Rule<"packing.bounds", "A packing's view lies within its constant, and is no larger.">
+    Rule<"packing.bounds", "A packing's view lies within its constant, and is no larger. A group fills a word.">
   ];
 }
 

@@ -18,6 +18,7 @@ template <Domain domain> LogicalResult inferElementwiseOn(Inference &op) {
 Rule inferCompare, inferSelect, inferCast, inferBitcast;
 Rule inferReduce, inferArgReduce, inferScan, inferSort, inferSoftmax, inferNormalize;
 Rule inferMatmul, inferConv, inferPool, inferAttention;
+Rule inferDequantize, inferQuantize;
 
 // MovementRules.cpp
 Rule inferConstant, inferIota, inferExtent, inferBroadcast, inferReshape, inferTranspose;

@@ -70,10 +70,11 @@ class Rabbet_Schedule<string name, string keyword, dag fields = (ins)>
 def Rabbet_CpuAttr : Rabbet_Record<"Cpu", "cpu",
     (ins Text<"LLVM's name of a CPU">:$name,
          Text<"`x86-64`, `x86-64-v2` to `x86-64-v4`, or `aarch64`">:$isa,
+         Text<"`none`, or the LLVM feature that has its dot products of bytes">:$dot,
          Within<1, 65536>:$cores, Within<16384, 1073741824>:$l2_bytes)> {
   let summary = "A CPU";
   let description = [{
-    Code uses only the instructions of `isa`, is tuned for `name`, and is cut into enough tasks
+    Code uses only the instructions of `isa` and `dot`, is tuned for `name`, and is cut into enough tasks
     for `cores`.
   }];
 }
@@ -91,18 +92,19 @@ defvar largest = 140737488355328;
 def Rabbet_PackingAttr : Rabbet_Record<"Packing", "packing",
     (ins Within<0, largest>:$start, List<0, Within<1, largest>>:$shape,
          List<0, Within<!sub(0, largest), largest>>:$strides, Within<0, 31>:$outer,
-         Within<1, 1024>:$panel, Within<0, 4>:$winograd)> {
+         Within<1, 1024>:$panel, PowerOfTwo<1, 8>:$group, Within<0, 4>:$winograd)> {
   let summary = "The layout in which a kernel reads a constant";
   let description = [{
     The strided view that `start`, `shape` and `strides` give is stored with its last axis cut into
     panels, as [the first `outer` axes, panels, the other axes, `panel`]. The last panel is padded
-    with zeros. Unless `winograd` is 0, the 3×3 filters follow again, transformed for patches of
-    so many outputs.
+    with zeros. A `group` over 1 is how many neighbours along the last but one axis share a 32-bit
+    word. Unless `winograd` is 0, the 3×3 filters follow again, transformed for patches of so many
+    outputs.
   }];
-  let relation = [{shape.size() == strides.size() && size_t(outer) < shape.size() &&
-                   (winograd == 0 || (winograd % 2 == 0 && outer == 0 && shape.size() == 4 &&
-                                      shape[0] == 3 && shape[1] == 3))}];
-  let relationText = "shape and strides must have one length, which is more than outer, "
+  let relation = [{shape.size() == strides.size() && size_t(outer) + (group > 1) < shape.size() &&
+                   (winograd == 0 || (winograd % 2 == 0 && outer == 0 && group == 1 &&
+                                      shape.size() == 4 && shape[0] == 3 && shape[1] == 3))}];
+  let relationText = "shape and strides must have one length, which is more than outer (by 2, with a group), "
                      "and winograd must be 0, or 2 or 4 for a shape of [3, 3, channels, outputs]";
 }
 

@@ -1,4 +1,4 @@
-// The rules of Elementwise.td, Reductions.td and Contractions.td.
+// The rules of Elementwise.td, Reductions.td, Contractions.td and Quantisation.td.
 
 #include "Rules.h"
 
@@ -23,6 +23,10 @@ static LogicalResult checkSameType(const Inference &op) {
                  succeeded(checkSameShape(op)));
 }
 
+static LogicalResult checkComputable(const Inference &op) {
+  return op.checkDomain("op.narrow-dtype", op.operands[0].dtype, Domain::Everything);
+}
+
 LogicalResult inferElementwise(Inference &op, Domain domain) {
   if (failed(checkSameType(op)) ||
       failed(op.checkDomain("elementwise.dtype", op.operands[0].dtype, domain)))
@@ -33,7 +37,7 @@ LogicalResult inferElementwise(Inference &op, Domain domain) {
 
 LogicalResult inferCompare(Inference &op) {
   if (failed(op.checkChoice("predicate", {"eq", "ne", "lt", "le", "gt", "ge"})) ||
-      failed(checkSameType(op)))
+      failed(checkSameType(op)) || failed(checkComputable(op)))
     return failure();
   return op.give(op.operands[0].shape, op.boolType());
 }
@@ -104,7 +108,7 @@ LogicalResult inferSort(Inference &op) {
       (op.integer("first") < 1 || op.integer("first") > INT32_MAX))
     return op.refuse("sort.first", "Leave it out to sort everything.")
            << "first is " << op.integer("first");
-  if (failed(checkAxis(op)) || failed(op.give(op.operands[0])))
+  if (failed(checkComputable(op)) || failed(checkAxis(op)) || failed(op.give(op.operands[0])))
     return failure();
   return op.give(op.operands[0].shape, op.int64Type());
 }
@@ -130,7 +134,8 @@ LogicalResult inferNormalize(Inference &op) {
 
 /// Adds the result, each of whose elements combines `product(terms)` terms.
 static LogicalResult giveCombined(Inference &op, const Shape &shape, ShapeRef terms) {
-  if (failed(op.give(shape, op.operands[0].dtype)))
+  bool accumulates = op.attributes.contains("accumulator");
+  if (failed(op.give(shape, accumulates ? op.type("accumulator") : op.operands[0].dtype)))
     return failure();
   double work = 1;
   for (ShapeRef extents : {ShapeRef(shape), terms})
@@ -142,10 +147,24 @@ static LogicalResult giveCombined(Inference &op, const Shape &shape, ShapeRef te
   return success();
 }
 
+static bool isFloat8(Type dtype) { return isNarrow(dtype) && isa<FloatType>(dtype); }
+
+static LogicalResult checkFactors(const Inference &op, StringRef sameRule, StringRef domainRule) {
+  Type lhs = op.operands[0].dtype, rhs = op.operands[1].dtype;
+  if (!op.attributes.contains("accumulator"))
+    return success(succeeded(op.checkSameDtype(sameRule, op.operands)) &&
+                   succeeded(op.checkDomain(domainRule, lhs, Domain::Numbers)));
+  Type total = op.type("accumulator");
+  if ((total.isSignlessInteger(32) && lhs.isInteger(8) && rhs.isInteger(8)) ||
+      (total.isF32() && isFloat8(lhs) && isFloat8(rhs)))
+    return success();
+  return op.refuse("accumulator.dtype", "Leave it out, and cast the operands.")
+         << "it cannot sum products of " << lhs << " and " << rhs << " in " << total;
+}
+
 LogicalResult inferMatmul(Inference &op) {
   const Tensor &lhs = op.operands[0], &rhs = op.operands[1];
-  if (failed(op.checkSameDtype("matmul.same-dtype", op.operands)) ||
-      failed(op.checkDomain("matmul.dtype", lhs.dtype, Domain::Numbers)))
+  if (failed(checkFactors(op, "matmul.same-dtype", "matmul.dtype")))
     return failure();
   if (lhs.rank() < 2 || rhs.rank() < 2)
     return op.refuse("matmul.rank", "Reshape a vector to one row or one column.")
@@ -189,8 +208,7 @@ static LogicalResult slideWindow(const Inference &op, MutableArrayRef<Extent> ex
 
 LogicalResult inferConv(Inference &op) {
   const Tensor &input = op.operands[0], &weight = op.operands[1];
-  if (failed(op.checkSameDtype("conv.same-dtype", op.operands)) ||
-      failed(op.checkDomain("conv.dtype", input.dtype, Domain::Numbers)))
+  if (failed(checkFactors(op, "conv.same-dtype", "conv.dtype")))
     return failure();
   if (input.rank() < 3 || input.rank() > 5 || weight.rank() != input.rank())
     return op.refuse("conv.rank", "Each has two dimensions besides the one to three spatial ones.")
@@ -262,6 +280,54 @@ LogicalResult inferAttention(Inference &op) {
     return op.refuse("attention.scale", "The usual value is 1 / sqrt(depth).")
            << "the scale is not finite";
   return giveCombined(op, {query[0], query[1], query[2], value[3]}, {key[2], key[3]});
+}
+
+//===--- Quantisation -----------------------------------------------------------------------===//
+
+static LogicalResult checkScales(const Inference &op) {
+  const Shape &shape = op.operands[0].shape, &scales = op.operands[1].shape;
+  int64_t block = op.attributes.contains("block") ? op.integer("block") : 1;
+  if (block < 1 || block > INT32_MAX)
+    return op.refuse("scale.block", "A usual value is 32.") << "the block is " << block;
+  auto covers = [&](const Extent &count, const Extent &extent) {
+    return count == 1 || count == extent || count == (extent + (block - 1)).floorDiv(block);
+  };
+  if (!scales.empty() &&
+      !std::equal(scales.begin(), scales.end(), shape.begin(), shape.end(), covers))
+    return op.refuse("scale.shape", "Reshape the scale to the input's rank.")
+           << "scales of shape " << scales << " do not cover " << shape << " in blocks of " << block;
+  if (op.operands.size() == 3 && op.operands[2].shape != scales)
+    return op.refuse("scale.zero-shape", "Broadcast them to one shape.")
+           << "the scale is " << scales << ", but the zero point is " << op.operands[2].shape;
+  return success();
+}
+
+static bool isIntegerOfUpTo(Type dtype, unsigned bits) {
+  return dtype.isInteger() && !dtype.isInteger(1) && dtype.getIntOrFloatBitWidth() <= bits;
+}
+
+LogicalResult inferDequantize(Inference &op) {
+  const Tensor &input = op.operands[0];
+  Type scale = op.operands[1].dtype;
+  bool isReal = scale.isF16() || scale.isBF16() || scale.isF32();
+  if (isIntegerOfUpTo(input.dtype, 32) ? !isReal && !scale.isSignlessInteger(32)
+                                       : !isReal || !isFloat8(input.dtype))
+    return op.refuse("dequantize.dtype", "Convert them with astype (rabbet.cast).")
+           << "it cannot scale " << input.dtype << " by " << scale;
+  if (op.operands.size() == 3 &&
+      failed(op.checkSameDtype("dequantize.same-dtype", {input, op.operands[2]})))
+    return failure();
+  Type result = isReal ? Float32Type::get(op.context) : scale;
+  return failed(checkScales(op)) ? failure() : op.give(input.shape, result);
+}
+
+LogicalResult inferQuantize(Inference &op) {
+  const Tensor &input = op.operands[0];
+  Type scale = op.operands[1].dtype, zero = op.operands[2].dtype;
+  if (!input.dtype.isF32() || !scale.isF32() || !isIntegerOfUpTo(zero, 16))
+    return op.refuse("quantize.dtype", "Convert them with astype (rabbet.cast).")
+           << "it cannot quantise " << input.dtype << " by " << scale << " to " << zero;
+  return failed(checkScales(op)) ? failure() : op.give(input.shape, zero);
 }
 
 } // namespace rabbet

@@ -76,6 +76,11 @@ static bool isInteger(Type type) {
          llvm::is_contained({8u, 16u, 32u, 64u}, integer.getWidth());
 }
 
+bool isNarrow(Type type) {
+  return type.isSignlessInteger(4) || type.isUnsignedInteger(4) ||
+         isa<Float8E4M3FNType, Float8E4M3FNUZType, Float8E5M2Type, Float8E5M2FNUZType>(type);
+}
+
 Type Inference::boolType() const { return IntegerType::get(context, 1); }
 Type Inference::int64Type() const { return IntegerType::get(context, 64); }
 
@@ -89,9 +94,9 @@ static RankedTensorType tensorType(const Shape &shape, Type dtype) {
 }
 
 LogicalResult Inference::checkDtype(Type dtype) const {
-  if (isBool(dtype) || isInteger(dtype) || isFloat(dtype))
+  if (isBool(dtype) || isInteger(dtype) || isFloat(dtype) || isNarrow(dtype))
     return success();
-  return refuse("op.dtype", "Use i1, i8 to i64, ui8 to ui64, f16, bf16, f32 or f64.")
+  return refuse("op.dtype", "Use i1, i4 to i64, ui4 to ui64, an 8-bit float, f16, bf16, f32 or f64.")
          << dtype << " is not a dtype of this dialect";
 }
 
@@ -220,6 +225,9 @@ LogicalResult Inference::checkDomain(StringRef rule, Type dtype, Domain domain) 
     return refuse(rule, "Convert it with astype (rabbet.cast).")
            << "it takes " << expected << ", not " << dtype;
   };
+  if (isNarrow(dtype))
+    return refuse("op.narrow-dtype", "Widen it with astype (rabbet.cast).")
+           << "it cannot compute in " << dtype;
   switch (domain) {
   case Domain::Floats:
     return expect(isFloat(dtype), "floats");

@@ -71,6 +71,10 @@ static ArrayRef<int64_t> entriesOf(DenseI64ArrayAttr list) {
 
 static LogicalResult checkBounds(Operation *op, PackingAttr packing, Type type) {
   auto tensor = cast<RankedTensorType>(type);
+  unsigned bits = cast<RankedTensorType>(type).getElementTypeBitWidth();
+  if (packing.getGroup() > 1 && packing.getGroup() * bits != 32)
+    return refuse(op, "packing.bounds", "Correct the packing, or remove it.")
+           << "a group of " << packing.getGroup() << " elements of " << type << " is not 32 bits";
   double first = packing.getStart(), last = first, count = 1;
   for (auto [extent, stride] : llvm::zip(packing.getShape(), packing.getStrides())) {
     (stride < 0 ? first : last) += double(extent - 1) * stride;

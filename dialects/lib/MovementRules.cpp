@@ -23,6 +23,8 @@ LogicalResult inferConstant(Inference &op) {
 LogicalResult inferIota(Inference &op) {
   if (op.type("dtype") == op.boolType())
     return op.refuse("iota.dtype", "Count in an integer dtype.") << "it cannot count in bool";
+  if (failed(op.checkDomain("iota.dtype", op.type("dtype"), Domain::Everything)))
+    return failure();
   return op.give(op.extents("size"), op.type("dtype"));
 }
 

@@ -18,22 +18,24 @@ from rabbet_runtime.errors import DTypeError, ShapeError
 from rabbet_runtime.extent import Extent
 from rabbet_runtime.program import ITEM_SIZES
 
-_WIDTHS = (8, 16, 32, 64)
+_WIDTHS = (4, 8, 16, 32, 64)
+_FLOAT_TYPES: dict[str, Any] = {
+    "float8_e4m3fn": ir.Float8E4M3FNType,
+    "float8_e4m3fnuz": ir.Float8E4M3FNUZType,
+    "float8_e5m2": ir.Float8E5M2Type,
+    "float8_e5m2fnuz": ir.Float8E5M2FNUZType,
+    "float16": ir.F16Type,
+    "bfloat16": ir.BF16Type,
+    "float32": ir.F32Type,
+    "float64": ir.F64Type,
+}
 _ELEMENT_TYPES: dict[str, Callable[..., ir.Type]] = {
     "bool": partial(ir.IntegerType.get_signless, 1),
     **{f"int{width}": partial(ir.IntegerType.get_signless, width) for width in _WIDTHS},
     **{f"uint{width}": partial(ir.IntegerType.get_unsigned, width) for width in _WIDTHS},
-    "float16": ir.F16Type.get,
-    "bfloat16": ir.BF16Type.get,
-    "float32": ir.F32Type.get,
-    "float64": ir.F64Type.get,
+    **{name: type_.get for name, type_ in _FLOAT_TYPES.items()},
 }
-_FLOAT_NAMES: dict[type, str] = {
-    ir.F16Type: "float16",
-    ir.BF16Type: "bfloat16",
-    ir.F32Type: "float32",
-    ir.F64Type: "float64",
-}
+_FLOAT_NAMES = {type_: name for name, type_ in _FLOAT_TYPES.items()}
 _BUFFER = "!rabbet.buffer<"
 
 DTYPE_NAMES = tuple(ITEM_SIZES)

@@ -83,12 +83,13 @@ def _resuming(phase: str, module: ir.Module, settings: Settings) -> list[Pass]:
     adds_tf32 = settings.precision == "tf32" and not allows_tf32(module)
     if (
         settings.shapes
+        or settings.weights
         or settings.precision not in ("float32", "tf32")
         or (adds_tf32 and target_of(module) == "cuda")
     ):
         raise OptionError(
             f"the module is in the phase '{phase}', where its shapes and types are settled: "
-            "give `shapes` and `precision` to the front end, or when you lower the graph"
+            "give `shapes`, `precision` and `weights` to the front end, or when you lower the graph"
         )
     with module.context:
         check_checksums(module)

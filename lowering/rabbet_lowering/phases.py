@@ -44,7 +44,9 @@ def passes_between(start: str | None, end: str, settings: Settings) -> list[Pass
 def _to_rabbet(settings: Settings) -> list[Pass]:
     from rabbet_lowering import graph
 
-    return graph.pipeline(settings.shapes, settings.precision)
+    return graph.pipeline(
+        settings.shapes, settings.precision, settings.weights, settings.target == "cpu"
+    )
 
 
 def _to_linalg(settings: Settings) -> list[Pass]:

@@ -15,7 +15,7 @@ from rabbet_lowering.kernel.checksums import add_checksums
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
 from rabbet_lowering.kernel.packed_layout import Packing
-from rabbet_lowering.kernel.packing import is_table
+from rabbet_lowering.kernel.packing import is_table, plain_packings
 from rabbet_lowering.kernel.schedule import Schedule, choose, registered
 from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
 from rabbet_lowering.passes import Pass, register
@@ -75,6 +75,7 @@ def _choose(backend: Backend[Any], kernel: Kernel) -> Schedule[Any]:
         with backend.draft(kernel) as draft:
             schedule, packings = choose(backend.target, draft), draft.packings
             schedule.pack(draft)
+        packings = plain_packings(kernel) | packings
     op: Any = kernel.function.opview
     op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
     return schedule
@@ -89,18 +90,20 @@ def _share_tables(launches: Launches, kernels: list[Kernel]) -> None:
         launch.operands[kernel.arguments.index(argument)]: packing
         for kernel in launches.kernels.values()
         for argument, packing in launches.packings(kernel).items()
+        if packing != plain_packings(kernel).get(argument)
         for launch in launches.of[kernel.name]
     }
     for kernel in kernels:
-        tables = {}
+        own, tables = launches.packings(kernel), {}
         for position, argument in enumerate(kernel.arguments):
             layouts = {packed.get(launch.operands[position]) for launch in launches.of[kernel.name]}
             packing = layouts.pop() if len(layouts) == 1 else None
-            if packing is not None and is_table(kernel, argument, packing):
+            is_free = own.get(argument) == plain_packings(kernel).get(argument)
+            if packing is not None and is_free and is_table(kernel, argument, packing):
                 tables[argument] = packing
         if tables:
             op: Any = kernel.function.opview
-            op.packings = packings_attr(kernel, launches.packings(kernel) | tables)
+            op.packings = packings_attr(kernel, own | tables)
 
 
 @register

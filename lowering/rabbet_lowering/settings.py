@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 TARGETS = ("cpu", "cuda")
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
+WEIGHTS = ("int8", "int4")
 # Oldest first. The back end describes each; a test keeps the two lists alike.
 GPU_ARCHS = (
     *("sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"),
@@ -27,6 +28,7 @@ class Settings:
     cores: int | None = None  # Or SMs. None is this process's, or what is usual for a named arch.
     # Which of "target" and "arch" were not asked for, and so give way to a module's own target.
     defaulted: tuple[str, ...] = ()
+    weights: str | None = None
 
     @property
     def inlines_padding(self) -> bool:
@@ -36,7 +38,7 @@ class Settings:
     @property
     def past_the_graph(self) -> Settings:
         """What still applies once the graph's passes have settled its shapes and types."""
-        return replace(self, precision="float32", shapes={})
+        return replace(self, precision="float32", shapes={}, weights=None)
 
 
 def target_for(arch: str | None) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from rabbet_runtime import dlpack
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError
-from rabbet_runtime.memory import Array
+from rabbet_runtime.memory import Array, is_float
 
 #: An input that is ready for an executor: on the host, or on some GPU.
 Operand: TypeAlias = Array | dlpack.View
@@ -94,7 +94,7 @@ def _as_array(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     except _REFUSALS as error:
         given = f"a {type(value).__name__} that is not one"
         raise InputError(f"{expected}, given {given} ({error})") from None
-    if not _is_float(array.dtype) and array.dtype.kind not in "biu":
+    if not is_float(array.dtype) and _widened(array).dtype.kind not in "biu":
         given = array.dtype.name if array is value else f"{type(value).__name__} ({array.dtype})"
         raise InputError(f"{expected}, given {given}")
     return array
@@ -103,11 +103,11 @@ def _as_array(name: str, value: object, dtype: np.dtype[Any]) -> Array:
 def _convert(name: str, array: Array, dtype: np.dtype[Any], *, may_round: bool) -> Array:
     mismatch = f"input {name!r}: expected {dtype.name}, given {array.dtype.name}"
     advice = f"if that is intended, convert it first with .astype({dtype.name!r})"
-    if array.size and _is_float(array.dtype) and not _is_float(dtype):
+    if array.size and is_float(array.dtype) and not is_float(dtype):
         raise InputError(f"{mismatch}; {advice}")
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
-        changed = _changed(array, converted, may_round)
+        converted = _widened(array).astype(dtype, order="C")
+        changed = _changed(_widened(array), _widened(converted), may_round)
     if changed.any():
         position = np.unravel_index(np.argmax(changed), array.shape)
         loss = f"{array[position]} would become {converted[position]}"
@@ -117,17 +117,19 @@ def _convert(name: str, array: Array, dtype: np.dtype[Any], *, may_round: bool) 
 
 def _changed(array: Array, converted: Array, may_round: bool) -> Array:
     """Which elements the conversion has altered."""
-    if not _is_float(array.dtype):
+    if not is_float(array.dtype):
         # NumPy compares integers of any two types exactly, and a long double holds any of them.
-        exact = converted.astype(np.longdouble) if _is_float(converted.dtype) else converted
+        exact = converted.astype(np.longdouble) if is_float(converted.dtype) else converted
         return np.asarray(exact != array)
     if may_round:
         return np.asarray(np.isinf(converted) & ~np.isinf(array))
     return np.asarray((converted.astype(array.dtype) != array) & ~np.isnan(array))
 
 
-def _is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.name.startswith(("float", "bfloat"))
+def _widened(array: Array) -> Array:
+    """Integers of under 8 bits as bytes, which NumPy can compare and convert."""
+    is_narrow = array.dtype.kind == "V" and array.dtype.name.startswith(("int", "uint"))
+    return array.astype(np.int8) if is_narrow else array
 
 
 def _holds_python_numbers(value: object) -> bool:

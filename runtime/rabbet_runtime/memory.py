@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rabbet_runtime.errors import DeviceError
+from rabbet_runtime.program import NARROW_DTYPES
 
 Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -24,10 +25,15 @@ HUGE_PAGE = 2 << 20
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype called `name`. Only bfloat16 pays for importing ml_dtypes."""
-    if name == "bfloat16":
+    """The dtype called `name`. Only those that NumPy lacks pay for importing ml_dtypes."""
+    if name == "bfloat16" or name in NARROW_DTYPES:
         import_module("ml_dtypes")  # which teaches NumPy the name
     return np.dtype(name)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Unlike NumPy's own test, this knows the dtypes of ml_dtypes."""
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def align(size: int, alignment: int = ALIGNMENT) -> int:

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
 TFLOAT32 = "tfloat32"
 
+NARROW_DTYPES = (
+    *("int4", "uint4"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+)
+"""These are stored and converted, but not computed in."""
+
+# As in ml_dtypes, a 4-bit integer is the low half of a byte. Weights are packed into int32 instead.
 ITEM_SIZES: Mapping[str, int] = {
     "bool": 1,
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -27,6 +34,7 @@ ITEM_SIZES: Mapping[str, int] = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
+    **dict.fromkeys(NARROW_DTYPES, 1),
 }
 
 NO_BAD_INDEX = -(2**63)

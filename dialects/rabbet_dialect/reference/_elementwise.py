@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rabbet_runtime.memory import is_float
 
 Array: TypeAlias = NDArray[Any]
 Meaning: TypeAlias = Callable[..., Any]
@@ -22,15 +25,11 @@ _PREDICATES: dict[str, np.ufunc] = {
 }
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    """Unlike NumPy's own test, this holds for bfloat16."""
-    return dtype.kind not in "biu"
-
-
 def widened(x: Array, at_least: type[np.floating[Any]] = np.float32) -> Array:
-    """A float in the precision that it is computed in; anything else as it is."""
-    is_narrow = is_float(x.dtype) and x.itemsize < np.dtype(at_least).itemsize
-    return x.astype(at_least) if is_narrow else x
+    """`x` in the dtype that it is computed in."""
+    if not is_float(x.dtype):
+        return x if x.dtype.kind in "biu" else x.astype(np.int8)
+    return x.astype(at_least) if x.itemsize < np.dtype(at_least).itemsize else x
 
 
 def _arithmetic(function: Meaning) -> Meaning:
@@ -64,16 +63,43 @@ def _compare(lhs: Array, rhs: Array, *, predicate: str) -> Any:
     return _PREDICATES[predicate](widened(lhs), widened(rhs))
 
 
+def _limits(dtype: np.dtype[Any]) -> Any:
+    return np.iinfo(dtype) if dtype.kind in "iu" else import_module("ml_dtypes").iinfo(dtype)
+
+
 def _cast(x: Array, *, dtype: np.dtype[Any]) -> Any:
     if x.dtype == dtype:
         return x
-    if not is_float(x.dtype) or dtype.kind not in "iu":
+    if not is_float(x.dtype) or is_float(dtype) or dtype.kind == "b":
         return widened(x).astype(dtype)
-    limits = np.iinfo(dtype)
+    limits = _limits(dtype)
     wide = widened(x, np.float64)
     too_high = wide >= float(limits.max + 1)  # a power of two, which float64 holds exactly
     inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, limits.min))
     return np.where(too_high, np.array(limits.max, dtype), inside.astype(dtype))
+
+
+def _for_each_element(parameter: Array, x: Array, block: int) -> Array:
+    """A scale or a zero point, in a shape that broadcasts to that of `x`."""
+    for axis, count in enumerate(parameter.shape):
+        if count not in (1, x.shape[axis]):
+            parameter = parameter.take(np.arange(x.shape[axis]) // block, axis)
+    return parameter
+
+
+def _dequantize(x: Array, scale: Array, zero: Array | None = None, *, block: int = 1) -> Any:
+    scale = widened(scale)
+    steps = x.astype(scale.dtype)
+    if zero is not None:
+        steps = steps - _for_each_element(zero.astype(scale.dtype), x, block)
+    return steps * _for_each_element(scale, x, block)
+
+
+def _quantize(x: Array, scale: Array, zero: Array, *, block: int = 1) -> Any:
+    steps = np.rint(x / _for_each_element(scale, x, block))
+    steps = steps + _for_each_element(zero.astype(np.float32), x, block)
+    limits = _limits(zero.dtype)
+    return np.minimum(np.fmax(steps, int(limits.min)), int(limits.max))
 
 
 MEANINGS: dict[str, Meaning] = {
@@ -110,4 +136,6 @@ MEANINGS: dict[str, Meaning] = {
     "select": np.where,
     "cast": _cast,
     "bitcast": lambda x, dtype: x.view(dtype),
+    "dequantize": _dequantize,
+    "quantize": _quantize,
 }

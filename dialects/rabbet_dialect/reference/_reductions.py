@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from rabbet_dialect.reference._elementwise import Array, Meaning, is_float, widened
+from rabbet_dialect.reference._elementwise import Array, Meaning, widened
 from rabbet_dialect.reference._movement import COMBINERS, Sizes
 from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.forking import delaying_fork
+from rabbet_runtime.memory import is_float
 
 
 def _identity(kind: str, dtype: np.dtype[Any]) -> float:
@@ -73,6 +74,14 @@ def _normalize(x: Array, *, axis: int, epsilon: float, center: bool) -> Any:
 @delaying_fork()  # BLAS stops its threads for a fork, even in the middle of a product.
 def _matmul(lhs: Array, rhs: Array) -> Any:
     return np.ascontiguousarray(widened(lhs)) @ np.ascontiguousarray(widened(rhs))
+
+
+def _accumulating(product: Meaning) -> Meaning:
+    def meaning(*factors: Array, accumulator: np.dtype[Any] | None = None, **options: Any) -> Any:
+        options.pop("may_round_lhs", None)
+        return product(*(x.astype(accumulator or x.dtype, copy=False) for x in factors), **options)
+
+    return meaning
 
 
 def _windows(x: Array, window: Sizes, strides: Sizes, dilations: Sizes) -> Array:
@@ -154,8 +163,8 @@ MEANINGS: dict[str, Meaning] = {
     "sort": _sort,
     "softmax": _softmax,
     "normalize": _normalize,
-    "matmul": _matmul,
-    "conv": _conv,
+    "matmul": _accumulating(_matmul),
+    "conv": _accumulating(_conv),
     "pool": _pool,
     "attention": _attention,
 }

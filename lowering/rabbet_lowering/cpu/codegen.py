@@ -12,8 +12,9 @@ from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
 from rabbet_lowering.cpu import libllvm
-from rabbet_lowering.cpu.machine import Machine
+from rabbet_lowering.cpu.machine import DOT_INSTRUCTION, Machine
 from rabbet_lowering.emit.scalar import ir_type
+from rabbet_lowering.errors import OptionError
 from rabbet_lowering.module_state import code_modules, expect_target, mark_phase
 from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.program import CpuCode
@@ -52,13 +53,13 @@ class ConvertToLlvm(Pass):
 
 def assembly(module: ir.Module) -> str:
     """The assembly of each kernel in turn."""
-    return b"\n".join(_compile(module, as_text=True)).decode()
+    return b"\n".join(_compile(module, as_text=True)[0]).decode()
 
 
 def machine_code(module: ir.Module) -> CpuCode:
     """One object file for each kernel."""
-    machine, objects = Machine.of(module), tuple(_compile(module, as_text=False))
-    return CpuCode(machine.name, machine.triple, machine.features, objects)
+    machine, (objects, added) = Machine.of(module), _compile(module, as_text=False)
+    return CpuCode(machine.name, machine.triple, (*machine.features, *added), tuple(objects))
 
 
 def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
@@ -85,21 +86,25 @@ def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
         llvm.ReturnOp()
 
 
-def _compile(module: ir.Module, *, as_text: bool) -> list[bytes]:
+def _compile(module: ir.Module, *, as_text: bool) -> tuple[list[bytes], set[str]]:
+    """Each kernel's code, and the features that some need beyond the machine's baseline."""
     machine, passes = Machine.of(module), "".join(_OPTIMISATION.split())
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    jobs, needed = [], set[str]()
     try:
-        jobs = [
-            pool.submit(
-                libllvm.compile_ir,
-                llvm.translate_module_to_llvmir(code),
-                machine.triple,
-                machine.baseline,
-                passes,
-                as_text=as_text,
-            )
-            for code in code_modules(module)
-        ]
-        return [job.result() for job in jobs]
+        for code in code_modules(module):
+            text = llvm.translate_module_to_llvmir(code)
+            has_dot = any(map(DOT_INSTRUCTION.search, _declarations(text)))
+            if has_dot and machine.dot == "none":
+                raise OptionError("the code has dot products of bytes, which its target lacks")
+            added = [machine.dot] * has_dot
+            options = machine.triple, machine.baseline, added, passes
+            jobs.append(pool.submit(libllvm.compile_ir, text, *options, as_text=as_text))
+            needed.update(added)
+        return [job.result() for job in jobs], needed
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _declarations(text: str) -> list[str]:
+    return [rest.partition("\n")[0] for rest in text.split("\ndeclare ")[1:]]

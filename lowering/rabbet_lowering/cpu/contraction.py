@@ -7,20 +7,22 @@ panels side by side: wide enough for the epilogue to keep the vector units busy.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from rabbet_lowering.cpu.pairs import can_pair, multiply_add_pairs, paired_columns, paired_rows
+from rabbet_lowering.cpu.factors import Factors, factors_for
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
-from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, across, bands, multiply
+from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
+from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
-from rabbet_lowering.kernel.tensor import Role
-from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_runtime.extent import Extent, ceildiv, product, terms_of
 
 _TASK_MULTIPLY_ADDS = 1 << 19
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
@@ -57,7 +59,7 @@ class RegisterTiles(CpuSchedule):
         return self._tile(task).objection(task.machine)
 
     def pack(self, task: Task) -> None:
-        Contraction(task).pack_rhs(self._tile(task).columns)
+        _pack(task, self._tile(task))
 
     def emit(self, task: Task) -> None:
         _Product(task, self._tile(task)).compute()
@@ -70,35 +72,27 @@ def _typical(extent: Extent) -> int:
     return extent if isinstance(extent, int) else _TYPICAL
 
 
+def _pack(task: Task, tile: Tile) -> Tensor | None:
+    of = Contraction(task)
+    return of.pack_rhs(tile.columns, bool(of.quantised(1)) and of.depth[-1] % 4 == 0)
+
+
 class _Product:
+    """Shares the strips and the rows among the tasks."""
+
     def __init__(self, task: Task, tile: Tile) -> None:
-        self._task = task
-        self._batch: Index = ()  # this task's, once the work is split
+        self._task, self._tile = task, tile
         self._of = of = Contraction(task)
-        self._tile = tile
-        self._weight = of.pack_rhs(tile.columns)
-        self._depth = of.depth
-        self._lhs: Source = lambda row, at, lanes: of.read(0, self._batch, row, 0, at, lanes)
-        self._rhs: Source = lambda column, at, lanes: of.read(1, self._batch, 0, column, at, lanes)
-        if can_pair(of, task.machine.lanes(tile.element)):
-            self._tile = replace(tile, multiply_add=multiply_add_pairs)
-            self._depth = (*of.depth[:-1], of.depth[-1] // 2)
-            self._lhs, self._rhs = paired_rows(self._lhs), paired_columns(self._rhs)
-        self._row_bytes = _typical(product(self._depth)) * element_bytes(tile.element)
-        self._panels = ceildiv(of.columns, tile.columns)
+        is_reused = not isinstance(of.rows, int) or of.rows > tile.rows
+        self._factors = factors = factors_for(task, tile, _pack(task, tile), is_reused)
+        self._row_bytes = _typical(product(factors.depth)) * element_bytes(factors.tile.element)
 
         # Two strips, this one and the next, have to fit in the L2 cache beside the rows.
         is_shallow = self._row_bytes * tile.lanes * INTERLEAVE <= task.machine.l2_bytes // 4
-        self._strip_panels = narrowed(INTERLEAVE // tile.vectors if is_shallow else 1, self._panels)
-        self._strip = self._strip_panels * tile.columns
-
-        # Rows are read in place if they are rows in memory too, or if one panel is all there is.
-        strides = of.depth_strides(0) or [None]
-        self._copies_lhs = not of.is_plain(0) or (strides[-1] not in (0, 1) and self._panels != 1)
-        # A panel that only one tile uses is best read where it lies.
-        is_reused = not isinstance(of.rows, int) or of.rows > tile.rows
-        is_ragged = not of.is_plain(1) and of.columns % tile.columns != 0
-        self._copies_rhs = self._weight is None or is_ragged or (is_reused and not of.is_plain(1))
+        panels = INTERLEAVE // tile.vectors if is_shallow else 1
+        self._strip = narrowed(panels, ceildiv(of.columns, tile.columns)) * tile.columns
+        self._strips = _Strips(factors, self._strip, is_reused)
+        self._copies_lhs = self._strips.copies_lhs
 
     def _block_rows(self) -> Extent:
         """As many rows as fit in half of the L2 cache, evened out over the blocks.
@@ -123,7 +117,7 @@ class _Product:
         return max(_TASK_MULTIPLY_ADDS // work, fewest)
 
     def compute(self) -> None:
-        task, of, indices = self._task, self._of, self._task.indices
+        task, of, tile, indices = self._task, self._of, self._tile, self._task.indices
         strips, block_rows = ceildiv(of.columns, self._strip), self._block_rows()
         strip_blocks = ceildiv(strips, self._block_strips(block_rows))
         if strip_blocks != 1:
@@ -131,18 +125,63 @@ class _Product:
         block_strips = ceildiv(strips, strip_blocks)
         counts = ceildiv(of.rows, block_rows), ceildiv(strips, block_strips)
         *batch, row_block, strip_block = task.split(*of.batch, *counts)
-        self._batch = tuple(batch)
-        first_row, row_count = task.indices.piece(row_block, block_rows, of.rows)
-        first_strip, strip_count = task.indices.piece(strip_block, block_strips, strips)
+        rows = indices.piece(row_block, block_rows, of.rows)
+        mine = indices.piece(strip_block, block_strips, strips)
 
-        self._results = task.scratch(self._tile.element, self._tile.rows * self._strip)
-        lhs = self._copy_lhs(first_row, row_count, block_rows) if self._copies_lhs else self._lhs
-        with indices.loops([strip_count]) as outer:
-            strip = indices.named(first_strip + outer.index[0], strips)
+        def one_row() -> list[Val]:
+            vectors = (self._strip if of.columns % self._strip == 0 else tile.columns) // tile.lanes
+            thin = replace(tile, rows=1, vectors=vectors)
+            factors = factors_for(task, thin, self._factors.weight, is_reused=False)
+            _Strips(factors, self._strip, is_reused=False).compute(tuple(batch), (0, 1), 1, mine)
+            return []
+
+        def many_rows() -> list[Val]:
+            self._strips.compute(tuple(batch), rows, block_rows, mine)
+            return []
+
+        # A decoding step is bound by a quantised weight's bytes only if no work is wasted on it.
+        may_be_one = not isinstance(of.rows, int) and not of.anchor.is_convolution
+        is_one = may_be_one and self._factors.is_in_words and indices.less(of.rows, 2)
+        branch(is_one, one_row, many_rows)
+
+
+class _Strips:
+    """One task's work."""
+
+    def __init__(self, factors: Factors, strip: int, is_reused: bool) -> None:
+        self._factors, self._strip = factors, strip
+        self._task, self._of, self._tile = factors.task, factors.of, factors.tile
+        self._panels = ceildiv(self._of.columns, self._tile.columns)
+        self._strip_panels = strip // self._tile.columns
+        is_lhs_plain, is_rhs_plain = factors.is_plain
+
+        # Rows are read in place if they are rows in memory too, or if one panel is all there is.
+        is_strided = (factors.lhs_strides or [None])[-1] not in (0, 1)
+        self.copies_lhs = not is_lhs_plain or (is_strided and self._panels != 1)
+        # A panel that only one tile uses is best read where it lies.
+        is_ragged = self._of.columns % self._tile.columns != 0
+        self._copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
+
+    def compute(
+        self,
+        batch: Index,
+        rows: tuple[Extent, Extent],
+        most_rows: Extent,
+        strips: tuple[Extent, Extent],
+    ) -> None:
+        """`rows` and `strips` are each a first one and a count."""
+        task, factors, indices = self._task, self._factors, self._task.indices
+        self._batch = factors.batch = batch
+        self._results = task.scratch(self._of.anchor.element, self._tile.rows * self._strip)
+        lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else factors.lhs
+        factors.prepare(*rows, most_rows)
+        with indices.loops([strips[1]]) as outer:
+            count = ceildiv(self._of.columns, self._strip)
+            strip = indices.named(strips[0] + outer.index[0], count)
             start = strip * self._strip
             _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
             rhs = self._copy_rhs(start, panels) if self._copies_rhs else self._in_place(start)
-            with bands(task, self._tile, first_row, row_count) as band:
+            with bands(task, self._tile, *rows) as band:
                 self._prefetch_epilogue(band, start)
                 with indices.loops([panels]) as inner:
                     self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
@@ -150,34 +189,38 @@ class _Product:
 
     def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> Source:
         """Compute the block's rows once, rather than once for each panel."""
-        task, depth = self._task, self._depth
+        task, depth = self._task, self._factors.depth
         shape = (capacity, *depth)
         block = task.scratch(self._tile.element, product(shape))
+        width = narrowed(task.machine.lanes(block.element), depth[-1])
+        if self._factors.step > 1:  # a mask is for whole words
+            width = math.gcd(width, *terms_of(depth[-1]).values())
         with task.indices.loops([count, *depth[:-1]]) as nest:
             offset, *outer = nest.index
             row = task.indices.named(first + offset, self._of.rows)
 
             def copy(k: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._lhs(row, (*outer, k), lanes)
+                value = self._factors.lhs(row, (*outer, k), lanes)
                 block.store(flatten((offset, *outer, k), shape), value, lanes)
 
-            task.sweep(depth[-1], narrowed(task.machine.lanes(block.element), depth[-1]), copy)
+            task.sweep(depth[-1], width, copy)
         return lambda row, at, lanes: block.load(flatten((row - first, *at), shape), lanes)
 
     def _in_place(self, start: Extent) -> Callable[[Extent], Source]:
         def source(panel: Extent) -> Source:
             first = start + panel * self._tile.columns
-            return lambda column, at, lanes: self._rhs(first + column, at, lanes)
+            return lambda column, at, lanes: self._factors.rhs(first + column, at, lanes)
 
         return source
 
     def _copy_rhs(self, start: Extent, panels: Extent) -> Callable[[Extent], Source]:
-        of, tile = self._of, self._tile
-        copy = Panels.allocate(self._task, tile, self._strip_panels, self._depth)
-        transposes = self._weight is None and of.is_contiguous_in_depth(1, tile.lanes)
+        of, tile, factors = self._of, self._tile, self._factors
+        copy = Panels.allocate(self._task, tile, self._strip_panels, factors.depth)
+        is_single = factors.weight is None and factors.step == 1
+        transposes = is_single and of.is_contiguous_in_depth(1, tile.lanes)
         fill = copy.fill_transposed if transposes else copy.fill
         with self._task.indices.loops([panels]) as nest:
-            fill(nest.index[0], start + nest.index[0] * tile.columns, of.columns, self._rhs)
+            fill(nest.index[0], start + nest.index[0] * tile.columns, of.columns, factors.rhs)
         return copy.source
 
     def _prefetch_epilogue(self, band: Band, start: Extent) -> None:
@@ -202,12 +245,14 @@ class _Product:
             offset = r * self._strip + panel * tile.columns + column
             self._results.store(offset, value, Lanes(tile.lanes))
 
-        upcoming = None
-        if (weight := self._weight) is not None:
-            column = start + self._strip + panel * tile.columns
-            offset = task.packings[weight].offset((*self._batch, *(0 for _ in of.depth), column))
-            upcoming = task.memory.buffers[weight], offset
-        multiply(task, tile, band, self._depth, left, rhs, store, upcoming)
+        upcoming, factors, first = None, self._factors, start + panel * tile.columns
+        if (weight := factors.weight) is not None:
+            packing = task.packings[weight]
+            offset = packing.offset((*self._batch, *(0 for _ in of.depth), first + self._strip))
+            steps = max(packing.group // factors.step, 1)
+            upcoming = Upcoming(task.memory.buffers[weight], offset, steps)
+        rescale = factors.rescale(tuple(rows), first)
+        multiply(task, tile, band, factors.depth, left, rhs, store, upcoming, rescale)
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the results in memory, so that its code is there only once."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rabbet_lowering.cpu.dots import multiply_add_pairs
 from rabbet_lowering.cpu.task import CpuSchedule, Task
 from rabbet_lowering.emit.scalar import constant, fma
 from rabbet_lowering.kernel.indices import Lanes
@@ -133,10 +134,9 @@ class _Depthwise:
             reader = task.reader(lanes)
             pixel = tuple(a + b for a, b in zip(corner, nest.index, strict=True))
             value = reader.read(image, (*pixel, channel + lanes.lane))
+            value = reader.convert(value, self._anchor.element, self._anchor.is_unsigned_factor(0))
             offset = flatten((*nest.index, lanes.lane), self._box)
-            self._inputs.store(
-                offset, reader.convert(value, self._anchor.element), Lanes(lanes.width)
-            )
+            self._inputs.store(offset, value, Lanes(lanes.width))
 
     def _convolve(self, row: Index, run: list[Extent], channel: Extent) -> None:
         """One vector of channels for a run of pixels. Any past the edge compute on stale memory."""
@@ -145,13 +145,18 @@ class _Depthwise:
         unrolled = last if isinstance(last, int) and last <= _MAX_UNROLLED_TAPS else 1
         reader = task.reader(lanes if self._lanes.mask is None else self._lanes)
         zeros = [constant(0, anchor.element, lanes.width)] * len(run)
+        # x86 multiplies pairs faster than whole words. A weight's second half is made 0.
+        in_pairs = anchor.operands[1].element == "i8" != anchor.element and task.machine.is_x86
+        multiply_add = multiply_add_pairs if in_pairs else fma
         with task.indices.loops([*outer, last // unrolled], zeros) as nest:
             for tap in range(unrolled):
                 taps = (*nest.index[:-1], nest.index[-1] * unrolled + tap, 0)
                 weight = reader.operand(anchor, 1, (*row, 0, self._start[-2] + channel, 0, *taps))
+                weight = (weight & 0xFFFF).broadcast(lanes.width) if in_pairs else weight
                 for i, x in enumerate(run):
                     offset = flatten(anchor.maps[0]((*row, x, channel, 0, *taps)), self._box)
-                    nest.carried[i] = fma(self._inputs.load(offset, lanes), weight, nest.carried[i])
+                    pixel = self._inputs.load(offset, lanes)
+                    nest.carried[i] = multiply_add(pixel, weight, nest.carried[i])
         for x, total in zip(run, nest.carried, strict=True):
             self._results.store(x * self._lanes.width + channel, total, lanes)
 

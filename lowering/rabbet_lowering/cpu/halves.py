@@ -13,10 +13,9 @@ from mlir import ir
 from rabbet_dialect.types import numpy_dtype
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS
-from rabbet_lowering.emit.scalar import Val, constant, ir_type, minimum, select
+from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.emit.small_floats import FLOAT8_CONVERSIONS, FLOAT16_CONVERSIONS
 from rabbet_lowering.kernel.tensor import nested_operations
-
-_EXPONENT_GAP = (127 - 15) << 23  # between the biases of float32 and float16
 
 
 def emulated_halves(machine: Machine) -> set[str]:
@@ -24,28 +23,8 @@ def emulated_halves(machine: Machine) -> set[str]:
 
 
 def conversions(machine: Machine) -> dict[tuple[str, str, str], Callable[..., Val]]:
-    float16 = {("arith.extf", "f16", "f32"): _widen, ("arith.truncf", "f32", "f16"): _round}
-    return {**BFLOAT16_CONVERSIONS, **(float16 if "f16" in emulated_halves(machine) else {})}
-
-
-def _widen(x: Val) -> Val:
-    pattern = x.convert("bitcast", "i16").convert("extui", "i32")
-    magnitude = pattern & 0x7FFF
-    subnormal = (magnitude.convert("sitofp", "f32") * 2.0**-24).convert("bitcast", "i32")
-    normal = (magnitude << 13) + _EXPONENT_GAP
-    wide = select(magnitude >= 0x7C00, normal | 0x7F800000, normal)
-    wide = select(magnitude < 0x400, subnormal, wide)
-    return (wide | (pattern & 0x8000) << 16).convert("bitcast", "f32")
-
-
-def _round(x: Val) -> Val:
-    """To nearest, ties to even. Adding 0.5 leaves a subnormal's digits in the low bits."""
-    pattern, magnitude = x.convert("bitcast", "i32"), abs(x).convert("bitcast", "i32")
-    subnormal = (abs(x) + 0.5).convert("bitcast", "i32") - 0x3F000000
-    normal = (magnitude - _EXPONENT_GAP + 0xFFF + ((magnitude >> 13) & 1)) >> 13
-    narrow = select(abs(x) < 2.0**-14, subnormal, minimum(normal, 0x7C00))
-    narrow = select(x.ne(x), 0x7E00, narrow) | ((pattern >> 16) & 0x8000)
-    return narrow.convert("trunci", "i16").convert("bitcast", "f16")
+    float16 = FLOAT16_CONVERSIONS if "f16" in emulated_halves(machine) else {}
+    return {**BFLOAT16_CONVERSIONS, **FLOAT8_CONVERSIONS, **float16}
 
 
 def carry_as_integers(body: ir.Block, halves: set[str]) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
@@ -76,7 +76,9 @@ def host_cpu() -> tuple[str, frozenset[str]]:
 
 
 @delaying_fork()
-def compile_ir(text: str, triple: str, cpu: str, passes: str, *, as_text: bool) -> bytes:
+def compile_ir(
+    text: str, triple: str, cpu: str, features: Sequence[str], passes: str, *, as_text: bool
+) -> bytes:
     """LLVM IR, optimised by `passes`, as an object file or as assembly."""
     message, target, module, output = c_char_p(), c_void_p(), c_void_p(), c_void_p()
 
@@ -91,7 +93,8 @@ def compile_ir(text: str, triple: str, cpu: str, passes: str, *, as_text: bool) 
             return handle
 
         checked("GetTargetFromTriple", triple.encode(), byref(target), byref(message))
-        settings = b"", _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
+        added = ",".join(f"+{feature}" for feature in features).encode()
+        settings = added, _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
         machine = _call("CreateTargetMachine", target, triple.encode(), cpu.encode(), *settings)
         owned(machine, "DisposeTargetMachine")
         context = owned(_call("ContextCreate"), "ContextDispose")  # it owns the module

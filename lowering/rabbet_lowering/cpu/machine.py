@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import subprocess
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,6 +23,7 @@ class Machine:
     """Code is tuned for the CPU `name`, but uses only the instructions of the `baseline`.
 
     So a saved program runs on every CPU of its class, and `features` says exactly what it needs.
+    A kernel that multiplies bytes may also use the feature `dot`, and its program then needs that.
     """
 
     name: str
@@ -32,15 +34,19 @@ class Machine:
     vector_registers: int
     l2_bytes: int
     cores: int = 8  # the fewest tasks to make, where more tasks mean more work
+    dot: str = "none"
 
     @property
     def isa(self) -> str:
         return self.triple.partition("-")[0] if self.baseline == "generic" else self.baseline
 
+    @property
+    def is_x86(self) -> bool:
+        return "sse2" in self.features
+
     def to_attribute(self) -> ir.Attribute:
-        return record_attr(
-            "cpu", name=self.name, isa=self.isa, cores=self.cores, l2_bytes=self.l2_bytes
-        )
+        sizes = {"cores": self.cores, "l2_bytes": self.l2_bytes}
+        return record_attr("cpu", name=self.name, isa=self.isa, dot=self.dot, **sizes)
 
     @staticmethod
     def of(module: ir.Module) -> Machine:
@@ -51,6 +57,7 @@ class Machine:
         classes = {m.isa: m for family in _CLASSES.values() for m in family.values()}
         check_choice("isa", fields["isa"], classes)
         machine, name = classes[fields.pop("isa")], fields["name"]
+        check_choice("dot", fields["dot"], {"none", _DOTS.get(machine.isa, "none")})
         is_known = name in (machine.baseline, libllvm.host_cpu()[0])
         if not is_known and describe(name).triple != machine.triple:
             raise OptionError(f"the target's CPU {name!r} does not have the isa {machine.isa!r}")
@@ -84,6 +91,9 @@ _CLASSES = {
         )
     },
 }
+# For each class, the feature that has dot products of bytes; and those instructions.
+_DOTS = {"x86-64-v4": "avx512vnni", "x86-64-v3": "avxvnni", "aarch64": "dotprod"}
+DOT_INSTRUCTION = re.compile(r"\b(vpdpbusd|[su]dot)\b")
 _PROBE = """
 define <32 x i16> @add(<32 x i16> %a, <32 x i16> %b) {
   %c = add <32 x i16> %a, %b
@@ -92,6 +102,13 @@ define <32 x i16> @add(<32 x i16> %a, <32 x i16> %b) {
 define <2 x i1> @greater(<2 x i64> %a, <2 x i64> %b) {
   %c = icmp sgt <2 x i64> %a, %b
   ret <2 x i1> %c
+}
+define i32 @bytes(<16 x i8> %a, <16 x i8> %b) {
+  %x = EXTEND <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add(<16 x i32> %products)
+  ret i32 %sum
 }
 """
 
@@ -104,7 +121,8 @@ def describe(arch: str | None = None) -> Machine:
     for machine in _CLASSES.get(host, {}).values():
         if features.issuperset(machine.features):
             name = machine.baseline if name == "generic" else name
-            return replace(machine, name=name, cores=len(os.sched_getaffinity(0)))
+            dot = _DOTS[machine.isa] if _DOTS.get(machine.isa) in features else "none"
+            return replace(machine, name=name, dot=dot, cores=len(os.sched_getaffinity(0)))
     raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
 
 
@@ -114,10 +132,12 @@ def _named(arch: str) -> Machine:
     for family in sorted(_CLASSES, key=lambda family: family != host):
         # In a process of its own, since LLVM aborts on some names.
         command = [str(libllvm.tool("llc")), f"-mtriple={family}", f"-mcpu={arch}", "-o", "-"]
-        probe = subprocess.run(command, input=_PROBE, capture_output=True, text=True, check=False)
+        text = _PROBE.replace("EXTEND", "zext" if family == "x86_64" else "sext")
+        probe = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
         for sign, machine in _CLASSES[family].items():
             if probe.returncode == 0 and not probe.stderr and sign in probe.stdout:
-                return replace(machine, name=arch)
+                has_dot = DOT_INSTRUCTION.search(probe.stdout) and machine.isa in _DOTS
+                return replace(machine, name=arch, dot=_DOTS[machine.isa] if has_dot else "none")
     raise OptionError(
         f"unknown arch {arch!r}: give LLVM's name of an x86-64 or AArch64 CPU, "
         "such as x86-64-v3, znver4, sapphirerapids or neoverse-n1"

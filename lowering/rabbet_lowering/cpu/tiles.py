@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
@@ -21,10 +21,11 @@ from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
 
-_UNROLL = 4
-
 Source: TypeAlias = Callable[[Extent, Index, Lanes], Val]
 """An operand's elements, by (row or column, index along the reduction, lanes)."""
+
+Rescale: TypeAlias = Callable[[Index, list[list[Val]], list[Val]], list[Val]]
+"""A tile's new totals, from (the outer loops' index, the innermost loop's sums by row, totals)."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Tile:
     vectors: int
     lanes: int
     multiply_add: Callable[[Val, Val, Val], Val] = fma
+    unroll: int = 4
 
     @staticmethod
     def choose(machine: Machine, element: str, rows: Extent, columns: Extent) -> Tile:
@@ -57,6 +59,14 @@ class Tile:
     def positions(self, start: Extent = 0) -> list[Extent]:
         """The columns of each of a row's vectors."""
         return [start + v * self.lanes + Lanes(self.lanes).lane for v in range(self.vectors)]
+
+
+class Upcoming(NamedTuple):
+    """Where the next panel starts, and for how many steps each of its elements serves."""
+
+    buffer: Buffer
+    start: Extent
+    steps: int = 1
 
 
 @dataclass(frozen=True)
@@ -107,21 +117,23 @@ def multiply(
     lhs: Callable[[int, Index], Val],
     rhs: Source,
     store: Callable[[int, Extent, Val], None],
-    upcoming: tuple[Buffer, Extent] | None = None,
+    upcoming: Upcoming | None = None,
+    rescale: Rescale | None = None,
 ) -> None:
     """One tile of a product. Rows and columns, as the callbacks get them, count within the tile.
 
-    `upcoming` is where the next panel starts. It is fetched while this one is in use, a share of
-    it with each band, so that weights stream from memory at an even rate.
+    The `upcoming` panel is fetched while this one is in use, a share of it with each band, so that
+    weights stream from memory at an even rate.
     """
     lanes, (*outer, inner) = Lanes(tile.lanes), depth
-    unroll = inner if isinstance(inner, int) and 0 < inner < 2 * _UNROLL else _UNROLL
+    unroll = inner if isinstance(inner, int) and 0 < inner < 2 * tile.unroll else tile.unroll
 
     def prefetch(at: Index) -> None:
         if upcoming is not None:
-            buffer, start = upcoming
-            count = -(-unroll * tile.columns * element_bytes(buffer.element) // CACHE_LINE)
-            pace = ceildiv(unroll * tile.columns, count * band.total)
+            buffer, start, steps = upcoming
+            elements = -(-unroll * tile.columns // steps)
+            count = -(-elements * element_bytes(buffer.element) // CACHE_LINE)
+            pace = ceildiv(elements, count * band.total)
             step = flatten((band.number, *at), (band.total, *depth)) // unroll
             for part in range(count):
                 buffer.prefetch(start + (count * step + part) * pace, locality=2)
@@ -135,21 +147,29 @@ def multiply(
             updated += [tile.multiply_add(factor, b.broadcast(tile.lanes), t) for b, t in sums]
         return updated
 
+    def run_innermost(at: Index, totals: list[Val]) -> list[Val]:
+        with task.indices.loops([inner // unroll], totals) as main:
+            prefetch((*at, main.index[0] * unroll))
+            for k in range(unroll):
+                main.carried = accumulate(main.carried, (*at, main.index[0] * unroll + k))
+        if inner % unroll == 0:
+            return main.carried
+        with task.indices.loops([inner % unroll], main.carried) as rest:
+            rest.carried = accumulate(rest.carried, (*at, inner // unroll * unroll + rest.index[0]))
+        return rest.carried
+
     def emit(height: int) -> list[Val]:
-        zeros = [constant(0, tile.element, tile.lanes)] * (height * tile.vectors)
-        with task.indices.loops(outer, zeros) as nest:
-            with task.indices.loops([inner // unroll], nest.carried) as main:
-                prefetch((*nest.index, main.index[0] * unroll))
-                for k in range(unroll):
-                    main.carried = accumulate(
-                        main.carried, (*nest.index, main.index[0] * unroll + k)
-                    )
-            nest.carried = main.carried
-            if inner % unroll != 0:
-                with task.indices.loops([inner % unroll], nest.carried) as rest:
-                    at = (*nest.index, inner // unroll * unroll + rest.index[0])
-                    rest.carried = accumulate(rest.carried, at)
-                nest.carried = rest.carried
+        def zeros(element: str) -> list[Val]:
+            return [constant(0, element, tile.lanes)] * (height * tile.vectors)
+
+        element = task.kernel.anchor.element if rescale else tile.element
+        with task.indices.loops(outer, zeros(element)) as nest:
+            if rescale is None:
+                nest.carried = run_innermost(nest.index, nest.carried)
+            else:
+                sums = run_innermost(nest.index, zeros(tile.element))
+                rows = [sums[at : at + tile.vectors] for at in range(0, len(sums), tile.vectors)]
+                nest.carried = rescale(nest.index, rows, nest.carried)
         for r in range(height):
             for v, column in enumerate(tile.positions()):
                 store(r, column, nest.carried[r * tile.vectors + v])

@@ -19,7 +19,7 @@ from functools import partial, reduce
 import numpy as np
 
 from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
-from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
+from rabbet_lowering.cpu.tiles import Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, constant, fold_lanes, maximum, minimum
 from rabbet_lowering.kernel.contraction import Contraction
@@ -95,7 +95,7 @@ class Winograd(CpuSchedule):
         return self.tile.objection(task.machine)
 
     def pack(self, task: Task) -> None:
-        Contraction(task).pack_rhs(self.tile.columns, self.outputs)
+        Contraction(task).pack_rhs(self.tile.columns, winograd=self.outputs)
 
     def emit(self, task: Task) -> None:
         self.pack(task)
@@ -286,7 +286,7 @@ class _Convolution:
                 offset = point * self._product_pitch + (band.first + r) * tile.columns + column
                 self._products.store(offset, value, Lanes(tile.lanes))
 
-            upcoming = self._weights, weight(0, (self._channels,))
+            upcoming = Upcoming(self._weights, weight(0, (self._channels,)))
             multiply(task, tile, band, (self._channels,), lhs, rhs, store, upcoming)
 
     def _finish_patch(self, patch: Extent, start: Extent, column: Extent, lanes: Lanes) -> None:

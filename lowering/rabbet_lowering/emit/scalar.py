@@ -15,6 +15,10 @@ from typing import TypeAlias
 from mlir import ir
 
 _FLOAT_TYPES: dict[str, Callable[[], ir.Type]] = {
+    "f8E4M3FN": ir.Float8E4M3FNType.get,
+    "f8E4M3FNUZ": ir.Float8E4M3FNUZType.get,
+    "f8E5M2": ir.Float8E5M2Type.get,
+    "f8E5M2FNUZ": ir.Float8E5M2FNUZType.get,
     "f16": ir.F16Type.get,
     "bf16": ir.BF16Type.get,
     "f32": ir.F32Type.get,
@@ -30,7 +34,7 @@ def is_float(element: str) -> bool:
 
 def bits(element: str) -> int:
     """The width of an element, which is named as MLIR prints it: "f32", "i1", "ui8", "index"."""
-    return 64 if element == "index" else int(element.lstrip("bfiu"))
+    return 64 if element == "index" else int(element.lstrip("bfiu").partition("E")[0])
 
 
 def ir_type(element: str, lanes: int = 1) -> ir.Type:

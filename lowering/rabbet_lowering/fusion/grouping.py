@@ -210,7 +210,8 @@ class Grouping:
 
 
 def _is_widening(tensor: Tensor) -> bool:
-    return tensor.is_conversion and bits(tensor.element) > bits(tensor.operands[0].element)
+    is_cast = tensor.is_conversion and bits(tensor.element) > bits(tensor.operands[0].element)
+    return is_cast or tensor.is_dequantization
 
 
 def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
@@ -219,7 +220,7 @@ def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
     if is_operand and (tensor.is_elementwise or tensor.is_reshape or tensor.role is Role.ROW):
         return access
     repeats = (
-        tensor.is_broadcast
+        tensor.is_repetitive
         or tensor.role in (Role.CONTRACTION, Role.WINDOW)
         or (tensor.role is Role.ATTENTION and position < 3)
         or tensor.is_look_up

@@ -13,6 +13,7 @@ from mlir.dialects import gpu, memref
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import function_body
+from rabbet_lowering.emit.small_floats import FLOAT8_CONVERSIONS
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.block import (
@@ -130,7 +131,9 @@ class GpuBackend(Backend[Block]):
         conversions = BFLOAT16_CONVERSIONS if self._target.gpu.generation < 80 else {}
         expansions = {**library_calls(code, _LIBDEVICE | _INTRINSICS), **FLOAT32_FUNCTIONS}
         with function_body(body):
-            block = Block(kernel, body, {**expansions, **conversions}, self._target)
+            block = Block(
+                kernel, body, {**expansions, **conversions, **FLOAT8_CONVERSIONS}, self._target
+            )
             yield block
             gpu.ReturnOp([])
 

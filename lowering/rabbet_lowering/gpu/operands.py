@@ -52,10 +52,12 @@ class Operand:
     outer: Extent
     depth: Extent
     packed: Packed | None = None
+    is_unsigned: bool = False
 
     def read(self, batch: Index, outer: Extent, k: Extent, lanes: Lanes, element: str) -> Val:
         reader = self.block.reader(lanes)
-        return reader.convert(reader.read(self.tensor, self.index(batch, outer, k)), element)
+        value = reader.read(self.tensor, self.index(batch, outer, k))
+        return reader.convert(value, element, self.is_unsigned)
 
     def place(self, batch: Index, outer: Extent, k: Extent, lanes: Lanes) -> Place | None:
         """None if there is more to reading an element than a load."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val
+from rabbet_lowering.emit.scalar import Val, is_float
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.gpu.multipliers import Arithmetic
@@ -24,7 +24,8 @@ class Product:
     def __init__(self, block: Block) -> None:
         self.block = block
         self._of = of = Contraction(block)
-        self.arithmetic = Arithmetic.of(block, of.anchor.operands[0].element)
+        element = of.anchor.operands[0].element
+        self.arithmetic = Arithmetic.of(block, element if is_float(element) else of.anchor.element)
         self.batch, self.depth = of.batch, product(of.depth)
 
         *batch, row, column = any_index((*of.batch, of.rows, of.columns), "t")
@@ -62,8 +63,8 @@ class Product:
             return of.anchor.maps[side](point + unflatten(k, of.depth))
 
         outer = of.columns if side else of.rows
-        tensor = of.anchor.operands[side]
-        return Operand(self.block, tensor, index, of.batch, outer, self.depth, packed)
+        tensor, is_unsigned = of.anchor.operands[side], of.anchor.is_unsigned_factor(side)
+        return Operand(self.block, tensor, index, of.batch, outer, self.depth, packed, is_unsigned)
 
     def _laid_out(self, weight: Operand) -> Operand:
         """Pack a constant that cannot be read in whole vectors, or as TF32 is best read.

@@ -10,6 +10,7 @@ from rabbet_lowering.graph.inline import InlineCalls
 from rabbet_lowering.graph.layouts import AssignLayouts
 from rabbet_lowering.graph.precision import Precision, SetPrecision
 from rabbet_lowering.graph.projections import MergeProjections
+from rabbet_lowering.graph.quantizing import QuantizeWeights, RoundActivations, Weights
 from rabbet_lowering.graph.simplify import RemoveDeadCode, Simplify
 from rabbet_lowering.graph.specialize import SpecializeShapes
 from rabbet_lowering.passes import Pass
@@ -18,8 +19,10 @@ __all__ = [
     "AssignLayouts",
     "InlineCalls",
     "MergeProjections",
+    "QuantizeWeights",
     "RecognizeAttention",
     "RemoveDeadCode",
+    "RoundActivations",
     "SetPrecision",
     "Simplify",
     "SpecializeShapes",
@@ -27,7 +30,12 @@ __all__ = [
 ]
 
 
-def pipeline(shapes: Mapping[str, int] | None = None, precision: str = "float32") -> list[Pass]:
+def pipeline(
+    shapes: Mapping[str, int] | None = None,
+    precision: str = "float32",
+    weights: str | None = None,
+    rounds_activations: bool = False,
+) -> list[Pass]:
     """The passes of the `rabbet` phase.
 
     The first `Simplify` brings the graph to the forms that the matchers look for, and each pass
@@ -45,4 +53,6 @@ def pipeline(shapes: Mapping[str, int] | None = None, precision: str = "float32"
         SetPrecision(cast(Precision, precision)),
         RecognizeAttention(),
         MergeProjections(),
+        *([QuantizeWeights(cast(Weights, weights))] if weights else []),
+        *[RoundActivations()] * rounds_activations,
     ]

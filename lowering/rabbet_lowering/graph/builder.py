@@ -78,6 +78,9 @@ class Builder:
     def cast(self, x: Node, dtype: str) -> Node:
         return x if x.dtype == dtype else self.create(rabbet.CastOp, x, dtype=element_type(dtype))
 
+    def bitcast(self, x: Node, dtype: str) -> Node:
+        return self.create(rabbet.BitcastOp, x, dtype=element_type(dtype))
+
     def compare(self, predicate: str, lhs: Node, rhs: Node) -> Node:
         return self.create(rabbet.CompareOp, lhs, rhs, predicate=predicate)
 

@@ -19,7 +19,7 @@ def _shared_rhs(b: Builder, node: Node) -> Node | None:
     # With a batch of one, only a weight gains: other operands would just get a reshape.
     if source is rhs and rhs.kind != "constant" and not _adds_batch(rhs):
         return None
-    return b.apply("matmul", lhs, b.broadcast(b.reshape(source, shape[-2:]), rhs.shape[-2:]))
+    return b.rebuild(node, lhs, b.broadcast(b.reshape(source, shape[-2:]), rhs.shape[-2:]))
 
 
 def _adds_batch(x: Node) -> bool:

@@ -12,7 +12,7 @@ from rabbet_dialect import rabbet, reference
 from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.types import numpy_dtype
 from rabbet_lowering.graph.builder import Builder
-from rabbet_lowering.graph.node import ELEMENTWISE, VIEWS, Array, Node
+from rabbet_lowering.graph.node import ELEMENTWISE, SCALINGS, VIEWS, Array, Node
 from rabbet_lowering.graph.rules import Rule, rule
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.extent import symbols
@@ -30,7 +30,7 @@ _REARRANGEMENTS = frozenset({"reshape", "transpose", "slice", "reverse", "pad"})
 # A broadcast constant stays one: that is how splats and biases stay small.
 _FOLDED = (
     *(ELEMENTWISE | _CONTRACTIONS | _REARRANGEMENTS),
-    *("iota", "concat", "gather", "scatter"),
+    *("iota", "concat", "gather", "scatter", "quantize", "dequantize"),
     *("reduce", "arg_reduce", "scan", "softmax", "normalize"),
 )
 _MAX_REARRANGEMENTS, _MAX_GROWTH = 12, 8
@@ -131,7 +131,9 @@ def _is_static(node: Node) -> bool:
 def _byte_size(node: Node) -> int:
     size = node.size
     assert isinstance(size, int)
-    return size * numpy_dtype(node.element).itemsize
+    return (
+        -(-size // 2) if node.dtype.endswith("int4") else size * numpy_dtype(node.element).itemsize
+    )
 
 
 def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
@@ -139,13 +141,15 @@ def _is_worth_folding(node: Node, operands: list[Array]) -> bool:
     assert isinstance(size, int)
     if node.kind in _CONTRACTIONS:
         return size <= SMALL and size * max(array.size for array in operands) <= _MAX_WORK
+    if node.kind == "dequantize" and node.rank > 1:  # A product wants the integers.
+        return False
     if size <= SMALL:
         return True
     # Kernels read a weight through its views and widening casts, and pack it themselves.
     if node.kind in VIEWS:
         return False
     stored = [_byte_size(operand.unbroadcast) for operand in node.operands]
-    limit = max(stored) if node.kind in ELEMENTWISE else sum(stored)
+    limit = max(stored) if node.kind in ELEMENTWISE | SCALINGS else sum(stored)
     return _byte_size(node) <= limit
 
 

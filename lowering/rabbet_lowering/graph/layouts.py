@@ -14,7 +14,7 @@ from mlir import ir
 
 from rabbet_dialect import rabbet
 from rabbet_lowering.graph.builder import Builder
-from rabbet_lowering.graph.node import ELEMENTWISE, Node, padded
+from rabbet_lowering.graph.node import ELEMENTWISE, SCALINGS, Node, padded
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
 from rabbet_lowering.passes import Pass, register
@@ -90,7 +90,7 @@ def _conv(b: Builder, node: Node, _: Order) -> Sunk:
 
 
 def _elementwise(b: Builder, node: Node, order: Order) -> Sunk:
-    return b.rebuild(node, *(_stored(b, x, order) for x in node.operands)), order
+    return b.rebuild(node, *(_stored(b, x, order) if x.rank else x for x in node.operands)), order
 
 
 def _transpose(b: Builder, node: Node, order: Order) -> Sunk:
@@ -188,7 +188,7 @@ def _gather(b: Builder, node: Node, order: Order) -> Sunk:
 
 
 _SINKS: dict[str, Callable[[Builder, Node, Order], Sunk]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE | SCALINGS, _elementwise),
     "conv": _conv,
     "transpose": _transpose,
     "broadcast": _broadcast,

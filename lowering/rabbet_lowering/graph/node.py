@@ -23,9 +23,12 @@ BINARY = frozenset(
     | {"and", "or", "xor", "shift_left", "shift_right"}
 )
 ELEMENTWISE = UNARY | BINARY | {"compare", "select", "cast", "bitcast"}
+# These are elementwise too, but for the smaller shape of their scales and zero points.
+SCALINGS = frozenset({"quantize", "dequantize"})
 # Ops that a kernel reads through by index arithmetic alone.
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse"})
-FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+MOVES = VIEWS | {"pad", "gather"}
+_MOST_MOVES = 8
 
 
 class Node:
@@ -108,7 +111,7 @@ class Node:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return "float" in self.dtype
 
     def integer(self, name: str) -> int:
         return int(ir.IntegerAttr(self.op.attributes[name]).value)
@@ -141,6 +144,21 @@ class Node:
     def unbroadcast(self) -> Node:
         """What this value is a broadcast of, or else itself."""
         return self.input if self.kind == "broadcast" else self
+
+    @property
+    def moves(self) -> list[Node]:
+        """The last few ops on the way to this value that only move elements, latest first."""
+        found: list[Node] = []
+        x = self
+        while x.kind in MOVES and len(found) < _MOST_MOVES:
+            found.append(x)
+            x = x.input
+        return found
+
+    @property
+    def through_moves(self) -> Node:
+        """What those start from."""
+        return moves[-1].input if (moves := self.moves) else self
 
     @property
     def splat(self) -> float | None:

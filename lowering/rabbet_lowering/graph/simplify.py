@@ -13,6 +13,8 @@ from rabbet_lowering.graph import (  # noqa: F401 (they register the rules)
     lookups,
     movement,
     pooling,
+    quantised_products,
+    scalings,
 )
 from rabbet_lowering.graph.batch_norm import fold_batch_norms
 from rabbet_lowering.graph.conditions import check_bounds, drop_known_requirements

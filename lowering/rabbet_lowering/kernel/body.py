@@ -118,16 +118,18 @@ def is_identity(initial: ir.Value, combiner: ir.Operation) -> bool:
 
 
 def factors(combined: Combination) -> list[ir.Value]:
-    """The two factors of a sum of products, without the widening of two like halves. Else none."""
+    """The two factors of a sum of products, before they are widened to its type. Else none."""
     product = made_by(combined.term, "arith.mulf", "arith.muli")
     if product is None or combined.op.name not in ("arith.addf", "arith.addi"):
         return []
-    narrow = [op.operands[0] for x in product.operands if (op := made_by(x, "arith.extf"))]
-    is_widened = [str(x.type) for x in (*narrow, product.result)] in _WIDENED_PRODUCTS
+    narrow = [op.operands[0] for x in product.operands if (op := made_by(x, *_WIDENINGS))]
+    types = [str(x.type).partition("E")[0] for x in (*narrow, product.result)]
+    is_widened = types in _WIDENED_PRODUCTS
     return narrow if is_widened else list(product.operands)
 
 
-_WIDENED_PRODUCTS = (["f16", "f16", "f32"], ["bf16", "bf16", "f32"])
+_WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui")
+_WIDENED_PRODUCTS = [[x, x, "f32"] for x in ("f8", "f16", "bf16")] + [["i8", "i8", "i32"]]
 _IDENTITIES: dict[str, float] = {
     **{f"arith.{name}": 0 for name in ("addf", "addi", "ori", "xori", "maxui")},
     **{f"arith.{name}": 1 for name in ("mulf", "muli")},

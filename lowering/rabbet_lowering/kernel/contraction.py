@@ -8,6 +8,7 @@ from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, stride_along, unflatten
 from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.packing import pack, strided_constant
+from rabbet_lowering.kernel.quantised import Quantised, unspread
 from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, product
@@ -44,6 +45,35 @@ class Contraction:
         loops = self.point(batch, row, column) + at
         return self._emitter.reader(lanes).operand(self.anchor, side, loops)
 
+    def index(self, side: int, batch: Index, outer: Extent, at: Index) -> Index:
+        """Into an operand. `outer` is the left one's row, or the right one's column."""
+        point = self.point(batch, *((0, outer) if side else (outer, 0)))
+        return self.anchor.maps[side](point + at)
+
+    def quantised(self, side: int) -> Quantised | None:
+        """An operand as the small integers that it is made from, if it is."""
+        operand = self.anchor.operands[side]
+        if (operand.element, self.anchor.element) == ("i8", "i32"):
+            return Quantised(operand, self.anchor.is_unsigned_factor(side))
+        return Quantised.behind(operand)
+
+    def block(self, side: int) -> int:
+        """How many steps of the innermost reduction loop share a quantised operand's scale.
+
+        It is that whole loop, or else a power of two that divides it.
+        """
+        quantised, length = self.quantised(side), self.depth[-1]
+        if quantised is None or not isinstance(length, int):
+            return 1
+
+        def is_shared(steps: int) -> bool:
+            *loops, block, step = any_index((*self.anchor.loops[:-1], length // steps, steps), "b")
+            index = self.anchor.maps[side]((*loops, block * steps + step))
+            return quantised.ignores(self._emitter.memory, index, step)
+
+        powers = (1 << n for n in reversed(range((length & -length).bit_length())))
+        return next(filter(is_shared, (length, *powers)), 1)
+
     @property
     def has_constant_rhs(self) -> bool:
         """Whether `pack_rhs` will find one to pack."""
@@ -52,12 +82,21 @@ class Contraction:
     @property
     def rhs_constant(self) -> tuple[Tensor, Packing] | None:
         """The argument that `pack_rhs` will pack, and its view as [batch, depth, columns]."""
-        return strided_constant(self._emitter, self.anchor.operands[1], self._rhs_axes)
+        return strided_constant(self._emitter, self._rhs_values, self._rhs_axes)
 
-    def pack_rhs(self, panel: int, winograd: int = 0) -> Tensor | None:
-        """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument."""
-        rhs = self.anchor.operands[1]
-        return pack(self._emitter, rhs, self._rhs_axes, len(self.batch), panel, winograd)
+    def pack_rhs(self, panel: int, in_words: bool = False, winograd: int = 0) -> Tensor | None:
+        """Store a constant right operand as [batch, panels, depth, panel]. Returns its argument.
+
+        Its scales and zero points, if it has any, are laid out in the same way.
+        """
+        layout = self._rhs_axes, len(self.batch), panel
+        for parameter in quantised.parameters if (quantised := self.quantised(1)) else ():
+            pack(self._emitter, unspread(parameter), *layout)
+        return pack(self._emitter, self._rhs_values, *layout, in_words, winograd)
+
+    @property
+    def _rhs_values(self) -> Tensor:
+        return quantised.values if (quantised := self.quantised(1)) else self.anchor.operands[1]
 
     @property
     def _rhs_axes(self) -> list[int]:
@@ -76,9 +115,9 @@ class Contraction:
         strides = self.depth_strides(side)
         return strides is not None and strides[-1] == 1 and self.depth[-1] % lanes == 0
 
-    def depth_strides(self, side: int) -> list[Extent | None] | None:
-        """An operand's stride along each reduction loop, if reading it is only a load."""
+    def depth_strides(self, side: int, tensor: Tensor | None = None) -> list[Extent | None] | None:
+        """The stride along each reduction loop, if an operand, or its `tensor`, is only loaded."""
         loops = any_index(self.anchor.loops, "c")
         index = self.anchor.maps[side](loops)
-        found = locate(self._emitter.memory, self.anchor.operands[side], index)
+        found = locate(self._emitter.memory, tensor or self.anchor.operands[side], index)
         return found and [stride_along(found[1], loop) for loop in loops[len(self.anchor.shape) :]]

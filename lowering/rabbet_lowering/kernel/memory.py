@@ -14,7 +14,7 @@ from rabbet_runtime.extent import Extent, terms_of
 
 
 def storage_element(element: str) -> str:
-    return "i8" if element == "i1" else element
+    return "i8" if element in ("i1", "i4") else element
 
 
 def element_bytes(element: str) -> int:
@@ -33,7 +33,7 @@ class Buffer:
     def load(self, offset: Extent, lanes: Lanes = SCALAR) -> Val:
         """The elements at `offset`: a scalar, if all lanes read the same one."""
         value = self._load(offset, lanes)
-        return value.ne(0) if self.element == "i1" else value
+        return value.ne(0) if self.element == "i1" else value.convert("trunci", self.element)
 
     def _load(self, offset: Extent, lanes: Lanes) -> Val:
         element, width, mask = storage_element(self.element), lanes.width, lanes.mask
@@ -58,8 +58,7 @@ class Buffer:
         return Val(loaded, element, width)
 
     def store(self, offset: Extent, value: Val, lanes: Lanes = SCALAR) -> None:
-        if value.element == "i1":
-            value = value.convert("extui", "i8")
+        value = value.convert("extui", storage_element(value.element))
         value, mask = value.broadcast(lanes.width), lanes.mask
         match self.indices.progression(offset):
             case start, 0:

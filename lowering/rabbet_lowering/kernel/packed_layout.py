@@ -22,6 +22,9 @@ class Packing(Record):
 
     The view's last axis is the one cut into panels. The last panel is padded with zeros.
 
+    With a `group` over 1, what is stored is 32-bit words. Each holds so many neighbours along the
+    last axis but one: four bytes, or eight nibbles, of which its bytes' low ones come first.
+
     Unless `winograd` is 0, a second form follows the first: the nine taps of each filter,
     transformed for patches of so many outputs.
     """
@@ -32,12 +35,16 @@ class Packing(Record):
     strides: tuple[int, ...]
     outer: int
     panel: int
+    group: int = 1
     winograd: int = 0
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
-        panels = -(-self.shape[-1] // self.panel)
-        return (*self.shape[: self.outer], panels, *self.shape[self.outer : -1], self.panel)
+        *leading, columns = self.shape
+        if self.group > 1:
+            leading[-1] = -(-leading[-1] // self.group)
+        panels = -(-columns // self.panel)
+        return (*leading[: self.outer], panels, *leading[self.outer :], self.panel)
 
     @property
     def transformed_start(self) -> int:
@@ -58,11 +65,21 @@ class Packing(Record):
         return (self.start, covered) == (0, size)
 
     def offset(self, index: Sequence[Extent]) -> Extent:
-        """Where the view's element at `index` is stored."""
-        *leading, column = (0 if n == 1 else i for i, n in zip(index, self.shape, strict=True))
+        """Where the view's element at `index` is stored, or the word that holds it."""
+        *leading, column = self._within(index)
+        if self.group > 1:
+            leading[-1] //= self.group
         outer, inner = leading[: self.outer], leading[self.outer :]
         packed = (*outer, column // self.panel, *inner, column % self.panel)
         return flatten(packed, self.packed_shape)
+
+    def shift(self, index: Sequence[Extent]) -> Extent:
+        """The first bit of that element in its word."""
+        k = self._within(index)[-2] % self.group
+        return k % 4 * 8 + k // 4 * 4
+
+    def _within(self, index: Sequence[Extent]) -> list[Extent]:
+        return [0 if n == 1 else i for i, n in zip(index, self.shape, strict=True)]
 
     def view(self, constant: Array) -> Array:
         """The elements that are stored, in `shape`."""
@@ -72,17 +89,26 @@ class Packing(Record):
 
     def write(self, constant: Array, target: Array) -> None:
         """Fill `target`, which has `size` elements."""
-        view = self.view(constant)
+        view = self.view(constant) if self.group == 1 else self._words(self.view(constant))
         packed = target[: self.transformed_start].reshape(self.packed_shape)
         by_panel = np.moveaxis(packed, self.outer, -2)
         whole, rest = divmod(self.shape[-1], self.panel)
         cut = whole * self.panel
-        by_panel[..., :whole, :] = view[..., :cut].reshape(*self.shape[:-1], whole, self.panel)
+        by_panel[..., :whole, :] = view[..., :cut].reshape(*view.shape[:-1], whole, self.panel)
         if rest:
             by_panel[..., whole, :rest] = view[..., cut:]
             by_panel[..., whole, rest:] = 0
         if self.winograd:
             self._write_transformed(packed, target[packed.size :])
+
+    def _words(self, view: Array) -> Array:
+        *leading, depth, columns = view.shape
+        lines = np.zeros((*leading, columns, depth + -depth % self.group), np.uint8)
+        lines[..., :depth] = view.view(np.uint8).swapaxes(-1, -2)
+        words = lines.view("<i4")
+        if self.group == 8:
+            words = words[..., ::2] & 0x0F0F0F0F | (words[..., 1::2] & 0x0F0F0F0F) << 4
+        return words.swapaxes(-1, -2)
 
     def _write_transformed(self, packed: Array, target: Array) -> None:
         matrix = np.array(FILTERINGS[self.winograd].square_filter_matrix)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rabbet_lowering.emit.scalar import Val
     from rabbet_lowering.kernel.emitter import Emitter
 
+_NIBBLES = 8  # in a word
+
 
 def pack(
     emitter: Emitter,
@@ -27,23 +29,26 @@ def pack(
     axes: Sequence[int],
     outer: int,
     panel: int,
+    in_words: bool = False,
     winograd: int = 0,
 ) -> Tensor | None:
     """Lay out the constant behind `operand` with these of its axes in turn, if there is one.
 
     Returns that argument. Reads of `operand` then use the new layout, and still apply whatever
-    elementwise ops lay between, so a quantised weight stays narrow in memory.
+    elementwise ops lay between, so a quantised weight stays narrow in memory. Bytes are
+    grouped `in_words` on request, and nibbles always.
     """
     found = strided_constant(emitter, operand, axes)
     if found is None:
         return None
     argument, view = found
-    packing = replace(view, outer=outer, panel=panel, winograd=winograd)
+    group = {"i4": _NIBBLES, "i8": 4 if in_words else 1}.get(argument.element, 1)
+    packing = replace(view, outer=outer, panel=panel, group=group, winograd=winograd)
     buffer = _repacked(emitter, argument, packing)
     unpacked = replace(emitter.memory, loaders=dict(emitter.memory.loaders))
 
     def load(at: Index, lanes: Lanes) -> Val:
-        value = buffer.load(packing.offset([at[axis] for axis in axes]), lanes)
+        value = _load(buffer, packing, argument, [at[axis] for axis in axes], lanes)
         return Reader(unpacked, lanes, {argument: value}).read(operand, at)
 
     emitter.memory.loaders[operand] = load
@@ -70,12 +75,24 @@ def strided_constant(
 
 
 def is_table(kernel: Kernel, argument: Tensor, packing: Packing) -> bool:
-    """Whether the kernel only looks rows up in a constant, and can find them in this layout."""
+    """Whether the kernel can find a constant's elements in this layout, whatever its schedule.
+
+    It can if it only looks rows up, or if they are nibbles, which no schedule copies as they lie.
+    """
     users = [tensor for tensor in kernel.tensors if argument in tensor.sources]
     is_looked_up = all(user.is_look_up and argument not in user.operands for user in users)
-    return (
-        is_looked_up and argument in kernel.constants and packing.is_permutation_of(argument.size)
-    )
+    is_found = is_looked_up or argument.element == "i4"
+    return is_found and argument in kernel.constants and packing.is_permutation_of(argument.size)
+
+
+def plain_packings(kernel: Kernel) -> dict[Tensor, Packing]:
+    """The kernel's constants of nibbles, in their own order, for where a schedule chooses none."""
+    return {
+        constant: Packing(0, (size, 1), (1, 1), outer=0, panel=1, group=_NIBBLES)
+        for constant in kernel.arguments
+        if constant in kernel.constants and constant.element == "i4"
+        if isinstance(size := constant.size, int) and size
+    }
 
 
 def read_as_packed(emitter: Emitter, argument: Tensor, packing: Packing) -> None:
@@ -85,16 +102,27 @@ def read_as_packed(emitter: Emitter, argument: Tensor, packing: Packing) -> None
     def load(at: Index, lanes: Lanes) -> Val:
         flat = flatten(at, argument.shape)
         steps = zip(packing.shape, packing.strides, strict=True)
-        index = [floordiv(flat, stride) % extent for extent, stride in steps]
-        return buffer.load(packing.offset(index), lanes)
+        index = [floordiv(flat, stride or 1) % extent for extent, stride in steps]
+        return _load(buffer, packing, argument, index, lanes)
 
     emitter.memory.loaders[argument] = load
 
 
+def _load(
+    buffer: Buffer, packing: Packing, argument: Tensor, index: Sequence[Extent], lanes: Lanes
+) -> Val:
+    value = buffer.load(packing.offset(index), lanes)
+    if packing.group == 1:
+        return value
+    shift = buffer.indices.emit(packing.shift(index)).convert("index_cast", "i32")
+    return (value >> shift).convert("trunci", argument.element)
+
+
 def _repacked(emitter: Emitter, argument: Tensor, packing: Packing) -> Buffer:
     emitter.packings[argument] = packing
-    buffer = replace(emitter.memory.buffers[argument], alignment=64)
-    buffer.memref.set_type(parameter_type(argument.element, packing.size))
+    element = argument.element if packing.group == 1 else "i32"
+    buffer = replace(emitter.memory.buffers[argument], element=element, alignment=64)
+    buffer.memref.set_type(parameter_type(element, packing.size))
     emitter.memory.buffers[argument] = buffer
     return buffer
 

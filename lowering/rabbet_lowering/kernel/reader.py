@@ -17,7 +17,7 @@ from mlir.dialects import vector
 
 from rabbet_dialect.types import extent_of
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, apply, constant, create, ir_type, select
+from rabbet_lowering.emit.scalar import Val, apply, constant, create, ir_type, is_float, select
 from rabbet_lowering.kernel.body import (
     CAST,
     constant_of,
@@ -99,7 +99,7 @@ class Reader:
     def operand(self, anchor: Tensor, position: int, loops: Index) -> Val:
         """A factor of a contraction at one point of its loops, in the accumulator's type."""
         value = self.read(anchor.operands[position], anchor.maps[position](loops))
-        return self.convert(value, anchor.element)
+        return self.convert(value, anchor.element, anchor.is_unsigned_factor(position))
 
     def term(self, anchor: Tensor, loops: Index) -> Val:
         """What one point of a reduction's loops contributes to the accumulator."""
@@ -111,12 +111,14 @@ class Reader:
         assert anchor.initial is not None
         return _splat_value(anchor.initial)
 
-    def convert(self, value: Val, element: str) -> Val:
-        """Widen a half to float32, round a float32 to a half, or take a bool as 0 or 1."""
+    def convert(self, value: Val, element: str, is_unsigned: bool = False) -> Val:
+        """Widen a number, round a float32 to a half, or take a bool as 0 or 1."""
         if value.element == element:
             return value
         if value.element == "i1":
             return select(value, constant(1, element), 0)
+        if not is_float(element):
+            return value.convert("extui" if is_unsigned else "extsi", element)
         return self.apply("arith.extf" if element == "f32" else "arith.truncf", [value], element)
 
     def apply(self, name: str, operands: list[Val], element: str, **attrs: ir.Attribute) -> Val:

@@ -15,6 +15,7 @@ from typing import TypeAlias
 from mlir import ir
 
 from rabbet_dialect.types import shape_of
+from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.kernel.body import (
     CAST,
     COMPUTATIONS,
@@ -25,13 +26,14 @@ from rabbet_lowering.kernel.body import (
     is_identity,
     is_used,
     made_by,
+    producer,
     uncast,
     unsupported,
     yielded,
 )
 from rabbet_lowering.kernel.layout import Index, Shape
 from rabbet_runtime.errors import UnsupportedError
-from rabbet_runtime.extent import Extent, product
+from rabbet_runtime.extent import Extent, is_nonnegative, product
 from rabbet_runtime.forking import cached_property
 
 _Terms: TypeAlias = tuple[tuple[int, int], ...]
@@ -140,6 +142,8 @@ class Tensor:
     @property
     def is_repetitive(self) -> bool:
         """Whether it has far fewer values than elements, and so costs little to read."""
+        if self.role is Role.VIEW and self.extracted and self.size != 0:
+            return is_nonnegative(self.size - 2 * self.extracted[0].size)
         return self.role is Role.SPLAT or self.is_broadcast
 
     @property
@@ -157,6 +161,22 @@ class Tensor:
         """Whether it only changes the type of one tensor's elements, perhaps saturating them."""
         is_unary = self.is_elementwise and len(self.operands) == len(self.sources) == 1
         return is_unary and all(map(_CONVERTING.match, self.computations))
+
+    @property
+    def is_dequantization(self) -> bool:
+        """Whether it cheaply expands one tensor of small integers or 8-bit floats."""
+        streams = [operand for operand in self.operands if not operand.is_repetitive]
+        is_unary = self.is_elementwise and len(streams) == 1 and not self.extracted
+        is_narrow = is_unary and 1 < bits(streams[0].element) <= 8 < bits(self.element)
+        return is_narrow and self.is_cheap
+
+    def is_unsigned_factor(self, position: int) -> bool:
+        """Whether a contraction widens this operand by filling with zeros."""
+        assert self.combination is not None
+        product, argument = producer(self.combination.term), self.body.arguments[position]
+        assert product is not None
+        widenings = (made_by(factor, "arith.extui") for factor in product.operands)
+        return any(op is not None and uncast(op.operands[0]) == argument for op in widenings)
 
     @property
     def is_convolution(self) -> bool:
@@ -319,7 +339,7 @@ def is_contraction(
     pair = [uncast(factor) for factor in factors(combined)]
     if len(maps) != 2 or set(pair) != set(arguments[:2]) or str(combined.term.type) == "i1":
         return False
-    return arguments[0].type == arguments[1].type and fits_matrices(maps[0], maps[1], rank)
+    return fits_matrices(maps[0], maps[1], rank)
 
 
 def fits_matrices(left: IndexMap, right: IndexMap, rank: int) -> bool:

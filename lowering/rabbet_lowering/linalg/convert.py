@@ -13,7 +13,13 @@ from rabbet_lowering.graph.conditions import check_bounds
 from rabbet_lowering.graph.half_factors import half_of_factors, read_as_halves
 from rabbet_lowering.graph.node import Node
 from rabbet_lowering.graph.traversal import blocks_of, find_nodes
-from rabbet_lowering.linalg import elementwise, lookups, reductions, rows  # noqa: F401 (patterns)
+from rabbet_lowering.linalg import (  # noqa: F401 (they register the patterns)
+    elementwise,
+    lookups,
+    quantisation,
+    reductions,
+    rows,
+)
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
 from rabbet_lowering.module_state import mark_phase, phase_of

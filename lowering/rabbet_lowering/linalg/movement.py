@@ -47,7 +47,7 @@ def _guarded(conditions: Sequence[Val], then: Callable[[], Val], otherwise: Val)
     return Val(op.result, otherwise.element)
 
 
-def _indexed(r: Rewriter, type_: ir.Type, body: Callable[[list[Val]], Val]) -> Tensor:
+def indexed(r: Rewriter, type_: ir.Type, body: Callable[[list[Val]], Val]) -> Tensor:
     """A generic without inputs, whose body gets the position of the element to make."""
     rank = len(shape_of(type_))
     return r.generic([], r.empty(type_), lambda _: body([loop_index(i) for i in range(rank)]))
@@ -61,7 +61,7 @@ def positions(r: Rewriter, size: Extent, element: str) -> Tensor:
     def body(at: list[Val]) -> Val:
         return stored_as(convert(at[0].convert("index_cast", "i64"), "i64", element), element)
 
-    return _indexed(r, tensor_type((size,), ir_type(element)), body)
+    return indexed(r, tensor_type((size,), ir_type(element)), body)
 
 
 def extent_tensor(r: Rewriter, extent: Extent, shape: Shape = ()) -> Tensor:
@@ -119,7 +119,7 @@ def _slice(r: Rewriter, node: Node) -> Tensor:
         indices = map(source, at, node.extents("starts"), node.integers("strides"))
         return read(node.op.operands[0], list(indices))
 
-    return _indexed(r, node.value.type, body)
+    return indexed(r, node.value.type, body)
 
 
 @converts("reverse")
@@ -129,7 +129,7 @@ def _reverse(r: Rewriter, node: Node) -> Tensor:
             at[axis] = index_of(node.shape[axis] - 1) - at[axis]
         return read(node.op.operands[0], at)
 
-    return _indexed(r, node.value.type, body)
+    return indexed(r, node.value.type, body)
 
 
 @converts("pad")
@@ -153,7 +153,7 @@ def _pad(r: Rewriter, node: Node) -> Tensor:
                 at[axis] = apply("arith.divui", at[axis], steps[axis])
         return _guarded(inside, lambda: read(x.value, at), padding)
 
-    return _indexed(r, node.value.type, body)
+    return indexed(r, node.value.type, body)
 
 
 @converts("concat")
@@ -176,7 +176,7 @@ def _concat(r: Rewriter, node: Node) -> Tensor:
                 start += piece.shape[axis]
         return result
 
-    return _indexed(r, node.value.type, body)
+    return indexed(r, node.value.type, body)
 
 
 def spread(r: Rewriter, tensor: Tensor, shape: Shape, axes: Sequence[int]) -> Tensor:

@@ -33,11 +33,11 @@ def stored_as(x: Val, element: str) -> Val:
 
 
 def computed_in(element: str) -> str:
-    return "f32" if element in HALVES else element
+    return "f32" if is_float(element) and bits(element) < 32 else element
 
 
 def widened(x: Val) -> Val:
-    """Halves are only stored, never computed in."""
+    """Halves and 8-bit floats are only stored, never computed in."""
     return x.convert("extf", computed_in(x.element))
 
 
@@ -56,7 +56,7 @@ def convert(x: Val, source: str, target: str) -> Val:
 
 
 def _float_to_float(x: Val, target: str) -> Val:
-    if x.element == "f64" and target in HALVES:
+    if x.element == "f64" and bits(target) < 32:
         x = _rounded_to_odd(x)
     return x.convert("extf" if bits(target) > bits(x.element) else "truncf", target)
 

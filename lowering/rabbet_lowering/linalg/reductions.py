@@ -13,6 +13,7 @@ from rabbet_lowering.graph.node import Node, Shape
 from rabbet_lowering.linalg.elementwise import scalar_op
 from rabbet_lowering.linalg.numbers import (
     computed_in,
+    convert,
     integer_range,
     signless,
     stored_as,
@@ -78,8 +79,10 @@ def _narrowed(r: Rewriter, tensor: Tensor, node: Node) -> Tensor:
     return r.elementwise(lambda x: x.convert("truncf", element), [tensor], element, tag="cast")
 
 
-def _product(a: Val, b: Val) -> Val:
-    return widened(a) * widened(b)
+def _product(node: Node) -> Body:
+    total = computed_in(element_of(node.value))
+    left, right = map(element_of, node.values)
+    return lambda a, b: convert(a, left, total) * convert(b, right, total)
 
 
 @converts("reduce")
@@ -118,7 +121,7 @@ def _matmul(r: Rewriter, node: Node) -> Tensor:
         Access(lhs.value, [*batch, m, k]),
         Access(rhs.value, [*batch, k, n][-rhs.rank :]),
     ]
-    result = accumulate(r, "sum", inputs, _product, node.shape, element_of(node.value), 1)
+    result = accumulate(r, "sum", inputs, _product(node), node.shape, element_of(node.value), 1)
     return _narrowed(r, result, node)
 
 
@@ -152,7 +155,8 @@ def _conv(r: Rewriter, node: Node) -> Tensor:
         Access(image, [n, *pixel, *channel] if last else [n, *channel, *pixel]),
         Access(weight, [*output, c, *taps]),
     ]
-    result = accumulate(r, "sum", inputs, _product, shape, element_of(node.value), len(inner))
+    element = element_of(node.value)
+    result = accumulate(r, "sum", inputs, _product(node), shape, element, len(inner))
     return _narrowed(r, r.reshape(result, node.shape) if groups > 1 else result, node)
 
 

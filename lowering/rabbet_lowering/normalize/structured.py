@@ -281,6 +281,8 @@ class _Result:
     def _factors(self, combined: Combination, kept: list[int], reduced: list[int]) -> list[_Input]:
         """The operands of a contraction, if the op is one. It may gain loops of one step."""
         pair = bodies.factors(combined)
+        if pair and pair[0].type != combined.term.type and str(pair[0].type) not in HALVES:
+            pair = list(ir.OpResult(combined.term).owner.operands)  # Each is widened on its own.
         sources = [self._tensors(self._arguments_for([factor])) for factor in pair]
         is_indexed = any(op.name == "linalg.index" for op in operations_in(self._op))
         if list(map(len, sources)) != [1, 1] or self._assertions or is_indexed:

@@ -168,9 +168,10 @@ class _Assembler:
     def _declare_weight(self, op: Any) -> None:
         packing = None if op.packing is None else Packing.from_attribute(op.packing)
         self._declare(op.result, "weight", len(self._weights))
-        self._weights.append(Weight(to_array(op.attributes["value"]), packing))
+        self._weights.append(weight := Weight(to_array(op.attributes["value"]), packing))
         if packing is not None:
-            self._buffers[-1] = replace(self._buffers[-1], shape=(packing.size,))
+            buffer = self._buffers[-1]
+            self._buffers[-1] = replace(buffer, dtype=weight.dtype.name, shape=(packing.size,))
 
     def _type(self, value: ir.Value) -> tuple[str, tuple[Extent, ...]]:
         if (type_ := value.type) not in self._types:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from rabbet._cli import flags, text
@@ -20,7 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="FILE", help="the .rabbet file, or the text of --emit")
     add("--emit", choices=ALL_PHASES, metavar="PHASE", help=f"one of {', '.join(ALL_PHASES)}")
     description = "whether --emit prints the weights; default: if they come to 4 MB or less"
-    add("--weights", action=argparse.BooleanOptionalAction, help=description)
+    add("--print-weights", action=argparse.BooleanOptionalAction, help=description)
+
+
+def spelled_out(words: Sequence[str]) -> list[str]:
+    """`--no-weights`, and `--weights` with no format after it, stand for `--print-weights`."""
+    spellings = {"--weights": "--print-weights", "--no-weights": "--no-print-weights"}
+    return [
+        word
+        if word == "--weights" and after.startswith("int") and after[3:].isdecimal()
+        else spellings.get(word, word)
+        for word, after in zip(words, [*words[1:], ""], strict=True)
+    ]
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -41,7 +53,7 @@ def _phase(arguments: argparse.Namespace) -> str:
     saved = flags.saved_program(arguments)
     if saved is None:
         options = flags.options(arguments)
-        lowered = phase_text(arguments.model, arguments.emit, arguments.weights, options)
+        lowered = phase_text(arguments.model, arguments.emit, arguments.print_weights, options)
         if isinstance(lowered, Obstacle):
             raise lowered.error("to print", as_flags=True)
         return lowered

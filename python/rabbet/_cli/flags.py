@@ -13,7 +13,7 @@ from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import check_dimensions, identify
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.settings import PRECISIONS
+from rabbet_lowering.settings import PRECISIONS, WEIGHTS
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
 from rabbet_runtime.seeds import Seeds
@@ -34,6 +34,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", type=_device, help="the index of a GPU, or sim for the simulator")
     add("--threads", type=int, metavar="N", help="default: as many as the process may use")
     add("--precision", choices=PRECISIONS, help="default: float32, the model's own types")
+    add("--weights", choices=WEIGHTS, help="quantise the large weights; default: as they are")
     add("--no-cache", action="store_true", help="neither read nor write the disk cache")
     add_sizes(parser, "--shape", "fix a named dimension; may be repeated")
 
@@ -66,6 +67,7 @@ def options(arguments: argparse.Namespace) -> Options:
         shapes=as_dict(arguments.shape),
         threads=arguments.threads,
         precision=arguments.precision or "float32",
+        weights=arguments.weights,
         cache=not arguments.no_cache,
     )
 
@@ -96,6 +98,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
         "--target": arguments.target in ("auto", program.target),
         "--arch": arguments.arch in (None, program.code.arch),
         "--precision": arguments.precision is None,
+        "--weights": arguments.weights is None,
     }
     for flag, agrees in agreement.items():
         if not agrees:

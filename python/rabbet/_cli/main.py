@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from rabbet import __version__
@@ -24,5 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help="".join(summary), allow_abbrev=False)
         module.add_arguments(command)
         flags.add_model_arguments(command)
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = parser.parse_args(compile.spelled_out(words) if words[:1] == ["compile"] else words)
     return exit_status("rabbet", lambda: _COMMANDS[arguments.command].main(arguments))

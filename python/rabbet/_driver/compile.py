@@ -7,7 +7,7 @@ from typing import Unpack
 
 from rabbet._driver.cache import Cache
 from rabbet._driver.model import Model
-from rabbet._driver.options import Device, Options, Placement, resolve
+from rabbet._driver.options import Device, Options, Others, Placement, resolve
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
@@ -32,6 +32,7 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         shapes: sizes for named dimensions, such as `{"batch_size": 1}`. The others stay free.
         threads: CPU threads. The default is as many as the process may use.
         precision: "float32" (the default: the model's own types), "tf32", "float16" or "bfloat16".
+        weights: "int8" or "int4", to quantise the large constants of contractions and lookups.
         cache: whether to keep the program on disk, under `RABBET_CACHE_DIR` or the user's cache
             folder. The default is True.
         seed: makes the model's random numbers repeatable. By default they differ in every run.
@@ -52,15 +53,19 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
 
 
 def lower(
-    source: SourceLike, to: str, *, weights: bool | None = None, **options: Unpack[Options]
+    source: SourceLike, to: str, *, weights: bool | str | None = None, **options: Unpack[Others]
 ) -> str:
     """The text of a model in the phase `to`. Takes the options of `compile`, and needs no GPU.
 
     The phases are "rabbet", "linalg", "kernels" and "scheduled"; then "vector" and "llvm" for the
     CPU, or "gpu" and "nvvm" for CUDA; then "plan"; and last "asm" or "ptx". `compile` accepts the
-    text of all but the last, if it has the `weights`. By default it has them up to 4 MB.
+    text of all but the last, if it has the weights. `weights` is True or False for that, and by
+    default it has them up to 4 MB. It may also be "int8" or "int4", as for `compile`.
     """
-    text = phase_text(source, to, weights, options)
+    if isinstance(weights, str):
+        text = phase_text(source, to, None, Options(**options, weights=weights))
+    else:
+        text = phase_text(source, to, weights, Options(**options, weights=None))
     if isinstance(text, Obstacle):
         raise text.error("to print")
     return text

@@ -11,7 +11,14 @@ from typing import Literal, TypeAlias, TypedDict
 
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.phases import PHASES
-from rabbet_lowering.settings import DEFAULT_GPU_ARCH, GPU_ARCHS, PRECISIONS, Settings, target_for
+from rabbet_lowering.settings import (
+    DEFAULT_GPU_ARCH,
+    GPU_ARCHS,
+    PRECISIONS,
+    WEIGHTS,
+    Settings,
+    target_for,
+)
 from rabbet_runtime.errors import DeviceError
 
 Device: TypeAlias = int | Literal["sim"] | None
@@ -22,8 +29,8 @@ _MAX_THREADS = 1024
 _MAX_EXTENT = 2**63 - 1
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `compile`, for functions that pass them on."""
+class Others(TypedDict, total=False):
+    """All of `Options` but `weights`, which means more to `lower`."""
 
     target: str
     arch: str | None
@@ -33,6 +40,12 @@ class Options(TypedDict, total=False):
     precision: str
     cache: bool
     seed: int | None
+
+
+class Options(Others, total=False):
+    """The keyword arguments of `compile`, for functions that pass them on."""
+
+    weights: str | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,8 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
     placement = Placement(device, options.get("threads"), arch is not None and device is None)
     precision = options.get("precision", "float32")
     check_choice("precision", precision, PRECISIONS)
+    if (weights := options.get("weights")) is not None:
+        check_choice("weights", weights, WEIGHTS)
     if not isinstance(options.get("cache", True), bool):
         raise OptionError("cache must be True or False; RABBET_CACHE_DIR says where it is")
 
@@ -71,7 +86,7 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
     elif will_run and device not in (None, "sim"):
         _describe_gpu(int(device))  # If it is not there, say so before compiling.
     shapes = _shapes(options.get("shapes"))
-    return Settings(target, arch, precision, shapes, cores, defaulted), placement
+    return Settings(target, arch, precision, shapes, cores, defaulted, weights), placement
 
 
 def _target(target: str, arch: str | None, device: Device) -> str:

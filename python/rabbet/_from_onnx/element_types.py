@@ -1,7 +1,8 @@
 """ONNX's element types, and the dtypes that carry them in a graph.
 
-The dialect has no floats of under 16 bits and no integers of under 8. A tensor of such a *narrow*
-type is carried in a wider dtype that holds each of its values exactly.
+The dialect computes in no floats of under 16 bits and no integers of under 8. A tensor of such a
+*narrow* type is carried in a wider dtype that holds each of its values exactly. Where the dialect
+can at least store the type, constants and quantised tensors are stored in it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from rabbet_runtime.errors import ModelError, UnsupportedError
+from rabbet_runtime.program import NARROW_DTYPES
 
 NARROW: dict[int, str] = {
     TensorProto.FLOAT8E4M3FN: "float16",
@@ -57,6 +59,12 @@ def carrier_dtype(element: int) -> np.dtype[Any]:
     if element in UNSUPPORTED:
         raise UnsupportedError(f"tensors of {element_name(element)} are not supported")
     return np.dtype(NARROW[element]) if element in NARROW else exact_dtype(element)
+
+
+def stored_dtype(element: int) -> np.dtype[Any]:
+    """The narrowest dtype of the dialect that holds an element type."""
+    dtype = exact_dtype(element)
+    return dtype if dtype.name in NARROW_DTYPES else carrier_dtype(element)
 
 
 def element_of(dtype: np.dtype[Any]) -> int:

@@ -34,6 +34,7 @@ from rabbet._frontend.faults import converter_bug, is_bug
 from rabbet._frontend.sizes import Sizes
 from rabbet._frontend.specialise import NeedsSpecialising
 from rabbet._graph.graph import constant_view
+from rabbet._graph.operands import converted
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import Error, ModelError, UnsupportedError
@@ -93,8 +94,8 @@ class Importer:
 
     def _constant(self, data: Data) -> Value:
         if data not in self._constants:
-            element_types.carrier_dtype(data.element)
-            tensor = constant_view(self.graph, data.array)
+            carrier = element_types.carrier_dtype(data.element)
+            tensor = converted(constant_view(self.graph, data.array), carrier)
             self._constants[data] = typed(tensor, data.element)
         return self._constants[data]
 

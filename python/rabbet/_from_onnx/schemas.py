@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, defs
 
+from rabbet._from_onnx.element_types import element_name
 from rabbet._from_onnx.files import Storage
 from rabbet._from_onnx.structure import (
     Attribute,
@@ -26,6 +27,9 @@ _SINGLE = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _NO_FILES = Storage(b"")
 _FLOATS = [f"tensor({name})" for name in ("float16", "bfloat16", "float", "double")]
+_BYTES = ["tensor(int8)", "tensor(uint8)"]
+_ANY = [f"tensor({element_name(element)})" for element in onnx.helper.get_all_tensor_dtypes()]
+_VARIABLES = {"TV": _FLOATS, "ABC": _BYTES, "XYZ": _ANY}
 _KINDS: Mapping[object, str] = {
     int: "INT",
     float | None: "FLOAT",
@@ -100,9 +104,10 @@ def _declared_schema(domain: str, operator: str, declaration: Declaration) -> de
     formal, attribute = defs.OpSchema.FormalParameter, defs.OpSchema.Attribute
     inputs, attributes = [], []
     for word in declaration.inputs.split():
-        name, _, kind = word.removesuffix("?").partition(":")
-        kind = f"tensor({kind})" if kind.startswith("int") else kind or "T"
-        inputs.append(formal(name, kind, param_option=_OPTIONAL if "?" in word else _SINGLE))
+        name, _, kind = word.rstrip("?*").partition(":")
+        kind = f"tensor({kind})" if kind.islower() else kind or "T"
+        option = {"?": _OPTIONAL, "*": _VARIADIC}.get(word[-1], _SINGLE)
+        inputs.append(formal(name, kind, param_option=option, is_homogeneous=option != _VARIADIC))
     for name, given in declaration.attributes.items():
         if given in _KINDS:
             attribute_type = getattr(defs.OpSchema.AttrType, _KINDS[given])
@@ -116,7 +121,7 @@ def _declared_schema(domain: str, operator: str, declaration: Declaration) -> de
         1,
         inputs=inputs,
         outputs=[formal("result", "T", param_option=option) for option in options],
-        type_constraints=[(variable, _FLOATS, "") for variable in "TV"],
+        type_constraints=[(v, types, "") for group, types in _VARIABLES.items() for v in group],
         attributes=attributes,
     )
 
@@ -175,7 +180,7 @@ def _check_declared(
     signature: Signature, operation: Operation, attributes: Mapping[str, Attribute]
 ) -> None:
     for what, names, declared in (
-        ("input", operation.inputs, signature.inputs),
+        ("input", () if signature.is_variadic else operation.inputs, signature.inputs),
         ("output", operation.outputs, signature.outputs),
     ):
         for position, name in enumerate(names):

@@ -15,9 +15,10 @@ Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
 class Declaration:
     """As much of one of ONNX Runtime's operators as Rabbet implements, since `onnx` has no schema.
 
-    An input is `name`, `name:type`, or either with a `?` if it is optional. The type is an integer
-    dtype or a variable for floats, by default `T`. An attribute is its default. One without a
-    default is its type, and is optional if that is a list or `float | None`.
+    An input is `name` or `name:type`, with a `?` if it is optional and a `*` if it repeats. The
+    type is a dtype or a variable: `T` (the default) or `V` for floats, `A`, `B` or `C` for bytes,
+    and `X`, `Y` or `Z` for any. An attribute is its default. One without a default is its type,
+    and is optional if that is a list or `float | None`.
     """
 
     inputs: str

@@ -18,7 +18,7 @@ from rabbet_runtime.errors import ModelError
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """A tensor of the file. `array` has the carrier dtype of `element`."""
+    """A tensor of the file. `array` has the stored dtype of `element`."""
 
     array: NDArray[Any]
     element: int
@@ -81,7 +81,7 @@ def _read(proto: onnx.TensorProto, storage: Storage) -> NDArray[Any]:
             array = np.asarray(np.frombuffer(raw, np.uint8).reshape(shape) != 0)
         else:
             array = np.frombuffer(raw, dtype).reshape(shape)
-    return array.astype(element_types.carrier_dtype(element), copy=False)
+    return array.astype(element_types.stored_dtype(element), copy=False)
 
 
 def _decode(proto: onnx.TensorProto) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from rabbet._graph.refusal import dtype_error, shape_error
 from rabbet_dialect.types import DTYPE_NAMES
+from rabbet_runtime import memory
 from rabbet_runtime.memory import Array, numpy_dtype
 
 DType: TypeAlias = np.dtype[Any]
@@ -52,7 +53,7 @@ def is_integer(dtype: DType) -> bool:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind not in "biu"
+    return memory.is_float(dtype)
 
 
 def is_half(dtype: DType) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 from mlir import ir
@@ -132,6 +133,16 @@ def reduced(x: Tensor, kind: str, axis: Axes, keepdims: bool = False) -> Tensor:
     result = prim.reduce(x, kind, axes) if axes else x
     kept = [1 if position in axes else extent for position, extent in enumerate(x.shape)]
     return reshaped(result, kept) if keepdims else result
+
+
+def constant_of(x: Tensor) -> Array | None:
+    """The elements of `x`, if it is a constant or a reshaped one."""
+    op = value_of(x).owner
+    while not isinstance(op, ir.Block) and op.name == "rabbet.reshape":
+        op = op.operands[0].owner
+    if isinstance(op, ir.Block) or op.name != "rabbet.constant" or not isinstance(x.size, int):
+        return None
+    return to_array(op.attributes["value"]).reshape(cast(tuple[int, ...], x.shape))
 
 
 def constant_behind(x: Tensor) -> Array | None:

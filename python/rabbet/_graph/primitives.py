@@ -72,7 +72,11 @@ or_ = _binary("or", rabbet.OrOp)
 xor = _binary("xor", rabbet.XorOp)
 shift_left = _binary("shift_left", rabbet.ShiftLeftOp)
 shift_right = _binary("shift_right", rabbet.ShiftRightOp)
-matmul = _binary("matmul", rabbet.MatmulOp)
+
+
+@operation
+def matmul(lhs: Tensor, rhs: Tensor, may_round_lhs: bool = False) -> Tensor:
+    return emit(rabbet.MatmulOp, lhs, rhs, may_round_lhs=may_round_lhs or None)[0]
 
 
 @operation
@@ -93,6 +97,18 @@ def cast(input: Tensor, dtype: DTypeLike) -> Tensor:
 @operation
 def bitcast(input: Tensor, dtype: DTypeLike) -> Tensor:
     return emit(rabbet.BitcastOp, input, dtype=_element(dtype))[0]
+
+
+@operation
+def dequantize(
+    input: Tensor, scale: Tensor, zero: Tensor | None = None, block: int | None = None
+) -> Tensor:
+    return emit(rabbet.DequantizeOp, input, scale, [] if zero is None else [zero], block=block)[0]
+
+
+@operation
+def quantize(input: Tensor, scale: Tensor, zero: Tensor, block: int | None = None) -> Tensor:
+    return emit(rabbet.QuantizeOp, input, scale, zero, block=block)[0]
 
 
 @operation

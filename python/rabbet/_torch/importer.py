@@ -41,10 +41,11 @@ from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_lowering.errors import restoring_interrupts
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
+from rabbet_runtime.program import NARROW_DTYPES
 
 _OF_TRAINING = re.compile(r"dropout|bernoulli|rrelu|batch_norm")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_DTYPES = {*DTYPE_NAMES, "complex64", "complex128"}
+_DTYPES = {*DTYPE_NAMES, "complex64", "complex128"} - set(NARROW_DTYPES)
 
 
 @dataclass(frozen=True)

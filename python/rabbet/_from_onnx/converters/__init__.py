@@ -6,6 +6,7 @@ from rabbet._from_onnx.converters import (  # noqa: F401
     classical,
     contrib_attention,
     contrib_layers,
+    contrib_quantisation,
     control,
     convolution,
     creation,

@@ -39,7 +39,7 @@ _MASKING = {"unidirectional": 0, "mask_filter_value": -10000.0}
     past_present_share_buffer=0,
     **_HEADS | _MASKING,
 )
-def _attention(
+def projected_attention(
     node: Node,
     x: Tensor,
     weights: Tensor,

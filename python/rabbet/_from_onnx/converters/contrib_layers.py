@@ -66,7 +66,7 @@ def _skip_rms_norm(
     epsilon=1e-12,
     mask_index_type=1,  # It says only whether the second output is in use.
 )
-def _embed_layer_norm(
+def embed_layer_norm(
     node: Node,
     ids: Tensor,
     segment_ids: Tensor | None,

@@ -18,7 +18,7 @@ from rabbet_runtime.extent import Extent, product
 
 
 @converter("MatMul")
-def multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
+def multiply(node: Node, a: Tensor, b: Tensor, may_round_lhs: bool = False) -> Tensor:
     """NumPy's matrix product."""
     check_min_rank(a, "the left operand", 1)
     check_min_rank(b, "the right operand", 1)
@@ -35,7 +35,7 @@ def multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
     else:
         right = node.sizes.stretch(right, [*batch, *right.shape[-2:]])
     columns = b.shape[-1:] if b.ndim > 1 else ()
-    return reshaped(prim.matmul(left, right), [*batch, *a.shape[-2:-1], *columns])
+    return reshaped(prim.matmul(left, right, may_round_lhs), [*batch, *a.shape[-2:-1], *columns])
 
 
 @converter("Gemm")

@@ -30,7 +30,7 @@ def _geometry(node: Node, x: Tensor) -> tuple[Window, Pads, Pads]:
 
 
 @converter("MaxPool")
-def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
+def max_pool(node: Node, x: Tensor) -> list[Tensor]:
     window, _, pads = _geometry(node, x)
     y = window.pool(x, "max", pads, lowest(x.dtype))
     return [y, _argmax_indices(node, window, pads, x, y) if node.wants(1) else y]
@@ -56,7 +56,7 @@ def _argmax_indices(node: Node, window: Window, pads: Pads, x: Tensor, y: Tensor
 
 
 @converter("AveragePool")
-def _average_pool(node: Node, x: Tensor) -> Tensor:
+def average_pool(node: Node, x: Tensor) -> Tensor:
     window, given, pads = _geometry(node, x)
     return window.average(x, pads, given if node.get("count_include_pad") else None)
 

@@ -1,0 +1,97 @@
+"""Quantise exported models with ONNX Runtime's tools, into the files that people ship.
+
+    python bench/quantize_models.py FOLDER [MODEL ...]
+
+FOLDER must hold what `make models` and `examples/export_smollm2.py` write, and gets MODEL.onnx and
+MODEL.inputs.npz for each. The inputs of a language model are those of one decoding step.
+"""
+
+import argparse
+import logging
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import suite
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, matmul_nbits_quantizer
+
+CALIBRATION_IMAGES = 8
+PAST_TOKENS = 64
+
+
+class Shifted(quantization.CalibrationDataReader):
+    """The sample image, moved about."""
+
+    def __init__(self, inputs):
+        shifts = range(0, 20 * CALIBRATION_IMAGES, 20)
+        self._calls = ({k: np.roll(x, (n, -n), (2, 3)) for k, x in inputs.items()} for n in shifts)
+
+    def get_next(self):
+        return next(self._calls, None)
+
+
+def sample_inputs(source):
+    return dict(np.load(source.with_suffix(".inputs.npz")))
+
+
+def dynamic(source, target):
+    with tempfile.TemporaryDirectory() as folder:
+        model = onnx.load(source)
+        del model.graph.value_info[:]  # The quantiser transposes weights, and leaves these stale.
+        onnx.save(model, f"{folder}/model.onnx")
+        quantization.quantize_dynamic(f"{folder}/model.onnx", target)
+    return sample_inputs(source)
+
+
+def static(form, source, target):
+    """Unsigned activations, which are the fastest for the peers on x86."""
+    inputs, unsigned = sample_inputs(source), quantization.QuantType.QUInt8
+    options = {"quant_format": form, "activation_type": unsigned, "per_channel": True}
+    quantization.quantize_static(source, target, Shifted(inputs), **options)
+    return inputs
+
+
+def four_bits(form, source, target):
+    model = onnx.load(source)
+    options = {"block_size": 32, "accuracy_level": 4, "quant_format": form}
+    quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(model, is_symmetric=True, **options)
+    quantizer.process()
+    onnx.save(quantizer.model.model, target)
+    generator = np.random.default_rng(0)
+    first, *pasts = model.graph.input
+    heads, depth = (pasts[0].type.tensor_type.shape.dim[axis].dim_value for axis in (1, 3))
+    shape = (1, heads, PAST_TOKENS, depth)
+    past = {x.name: generator.standard_normal(shape, np.float32) / 4 for x in pasts}
+    return {first.name: np.array([[1234]]), **past}
+
+
+RECIPES = {
+    "distilbert_quantized": ("distilbert", dynamic),
+    "resnet50_quantized_qdq": ("resnet50", partial(static, QuantFormat.QDQ)),
+    "resnet18_quantized_qoperator": ("resnet18", partial(static, QuantFormat.QOperator)),
+    "smollm2_quantized_qdq": ("smollm2_cached", partial(four_bits, QuantFormat.QDQ)),
+    "smollm2_quantized_nbits": ("smollm2_cached", partial(four_bits, QuantFormat.QOperator)),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"of {', '.join(RECIPES)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(RECIPES):
+        parser.error(f"no recipe for {', '.join(sorted(unknown))}")
+    logging.disable(logging.WARNING)
+    for name in arguments.names or RECIPES:
+        print(f"quantising {name}", flush=True)
+        source, quantize = RECIPES[name]
+        target = arguments.folder / f"{name}.onnx"
+        inputs = quantize(suite.model_path(arguments.folder, source), target)
+        np.savez(target.with_suffix(".inputs.npz"), **inputs)
+
+
+if __name__ == "__main__":
+    main()
