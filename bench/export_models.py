@@ -48,12 +48,7 @@ RECIPES = {
         tokens=128,
         published_as_onnx="Xenova/all-MiniLM-L6-v2",
     ),
-    "distilbert": Recipe(
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "AutoModel",
-        tokens=128,
-        opset=18,
-    ),
+    "distilbert": Recipe("distilbert/distilbert-base-uncased", "AutoModel", tokens=128, opset=18),
     "resnet18": Recipe("microsoft/resnet-18", IMAGES, opset=17, dynamo=False),
     "resnet50": Recipe("microsoft/resnet-50", IMAGES, opset=17, dynamo=False),
     "vit": Recipe("google/vit-base-patch16-224", IMAGES, opset=20),

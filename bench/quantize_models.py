@@ -12,6 +12,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import engines
 import numpy as np
 import onnx
 import suite
@@ -19,7 +20,6 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, matmul_nbits_quantizer
 
 CALIBRATION_IMAGES = 8
-PAST_TOKENS = 64
 
 
 class Shifted(quantization.CalibrationDataReader):
@@ -60,12 +60,17 @@ def four_bits(form, source, target):
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(model, is_symmetric=True, **options)
     quantizer.process()
     onnx.save(quantizer.model.model, target)
-    generator = np.random.default_rng(0)
-    first, *pasts = model.graph.input
+    return decoding_step(source)
+
+
+def decoding_step(source):
+    """The inputs for the last token of the sample text, after all the others."""
+    ids = sample_inputs(source.with_stem("smollm2_135m"))["input_ids"]
+    first, *pasts = onnx.load(source, load_external_data=False).graph.input
     heads, depth = (pasts[0].type.tensor_type.shape.dim[axis].dim_value for axis in (1, 3))
-    shape = (1, heads, PAST_TOKENS, depth)
-    past = {x.name: generator.standard_normal(shape, np.float32) / 4 for x in pasts}
-    return {first.name: np.array([[1234]]), **past}
+    empty = {x.name: np.zeros((1, heads, 0, depth), np.float32) for x in pasts}
+    _, *presents = engines.onnxruntime(source, 2)({first.name: ids[:, :-1], **empty})
+    return {first.name: ids[:, -1:], **dict(zip(empty, presents, strict=True))}
 
 
 RECIPES = {

@@ -1,9 +1,21 @@
 """Holds and compares arrays. NumPy alone has no bfloat16, so that is held as its bits."""
 
+import contextlib
+import importlib
+
 import numpy as np
 
 # A few roundings, in one operation. `relative_error` is the measure.
 TOLERANCES = {"float32": 5e-5, "tf32": 4e-3, "float16": 3e-3, "bfloat16": 2e-2, "int8": 0}
+
+
+def can_hold(dtype):
+    """Whether there are arrays of `dtype` here."""
+    if not dtype.startswith("float8"):
+        return True
+    with contextlib.suppress(ImportError):
+        return bool(importlib.import_module("ml_dtypes"))
+    return False
 
 
 def storage(dtype):

@@ -32,9 +32,13 @@ def names(kit):
 def check(kit, name):
     path = kit.folder / "ptx_oracle" / f"{name}.ptx"
     spec, generator = json.loads(path.with_suffix(".json").read_text()), np.random.default_rng(0)
+    if not all(formats.can_hold(x["dtype"]) for x in spec["buffers"].values()):
+        return {"skipped": "8-bit floats need ml_dtypes"}
     arrays = {
-        key: formats.narrow(generator.standard_normal(buffer["shape"]), buffer["dtype"])
-        for key, buffer in spec["buffers"].items()
+        key: formats.narrow(
+            generator.normal(0, 30 if "int" in x["dtype"] else 1, x["shape"]), x["dtype"]
+        )
+        for key, x in spec["buffers"].items()
     }
     try:
         launch(kit.driver(), path.read_text(), spec, arrays)
@@ -45,7 +49,7 @@ def check(kit, name):
     values = {key: formats.widen(array).astype(np.float64) for key, array in arrays.items()}
     ((key, formula),) = spec["expect"].items()
     expected = eval(formula, {"np": np, **values})
-    row = {"error": formats.relative_error(values[key], expected)}
+    row = {"error": formats.relative_error(values[key], expected.astype(float))}
     is_right = np.allclose(values[key], expected, spec["rtol"], spec["atol"])
     return row if is_right else row | {"failure": "wrong values"}
 

@@ -110,8 +110,8 @@ def Rabbet_PackingAttr : Rabbet_Record<"Packing", "packing",
 
 def Rabbet_TensorMapAttr : Rabbet_Record<"TensorMap", "tensor_map",
     (ins Within<0, 65535>:$buffer,
-         Text<"`float16`, `bfloat16` or `tfloat32`",
-              [{@ == "float16" || @ == "bfloat16" || @ == "tfloat32"}]>:$dtype,
+         Text<"`uint8`, `float16`, `bfloat16` or `tfloat32`",
+              [{@ == "uint8" || @ == "float16" || @ == "bfloat16" || @ == "tfloat32"}]>:$dtype,
          Extents:$dims, Extents:$strides, List<0, Within<1, 256>>:$box,
          PowerOfTwo<32, 128>:$swizzle)> {
   let summary = "A TMA descriptor of the kernel's argument `buffer`";

@@ -36,6 +36,12 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The lowest and the highest value, also of a 4-bit integer."""
+    limits = np.iinfo(dtype) if dtype.kind in "iu" else import_module("ml_dtypes").iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
 def align(size: int, alignment: int = ALIGNMENT) -> int:
     """The least multiple of `alignment` that is at least `size`."""
     return -(-size // alignment) * alignment

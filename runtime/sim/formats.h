@@ -24,6 +24,15 @@ INLINE f32 decode_narrow(Type type, u32 bits) {
   return BITCAST(f32, u32, type == BF16 ? bits << 16 : type == TF32 ? bits & ~0x1fffu : bits);
 }
 
+// An operand of the tensor cores that has one byte. E4M3 has no infinity, and one NaN.
+INLINE f32 decode_byte(Type type, u8 bits) {
+  if (!is_float(type))
+    return type == S8 ? (f32)(int8_t)bits : (f32)bits;
+  if (type == E5M2 || (bits & 0x7f) == 0x7f)
+    return half_to_float(bits << 8);
+  return 256 * half_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+}
+
 INLINE f64 decode(Type type, u64 bits) {
   return type == F64 ? BITCAST(f64, u64, bits) : decode_narrow(type, bits);
 }

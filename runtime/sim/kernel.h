@@ -12,7 +12,8 @@ typedef uint32_t Lanes; // one bit for each thread of a warp
 #define ALL_LANES UINT32_MAX
 
 typedef enum {
-  U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, TF32, F32, F64, F16X2, BF16X2, F32X2
+  U8, U16, U32, U64, S8, S16, S32, S64,
+  F16, BF16, TF32, F32, F64, E4M3, E5M2, F16X2, BF16X2, F32X2
 } Type;
 typedef enum { NEAREST, TO_ZERO, DOWN, UP, NEAREST_AWAY } Rounding;
 typedef enum { GENERIC, GLOBAL, SHARED, LOCAL, PARAM } Space;
@@ -60,6 +61,7 @@ typedef struct {
   uint32_t flags;
   uint32_t variant; // a vector's length, a comparison, a tile's width: the operation says which
   uint8_t type, source, rounding, space;
+  uint8_t second_source; // of a matrix product
 } Form;
 
 struct Instruction {
@@ -97,7 +99,8 @@ typedef struct {
 } Counters;
 
 static inline unsigned bits_of(Type type) {
-  static const uint8_t bits[] = {8, 16, 32, 64, 8, 16, 32, 64, 16, 16, 32, 32, 64, 32, 32, 64};
+  static const uint8_t bits[] = {8,  16, 32, 64, 8,  16, 32, 64,
+                                 16, 16, 32, 32, 64, 8, 8, 32, 32, 64};
   return bits[type];
 }
 

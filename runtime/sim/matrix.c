@@ -62,13 +62,16 @@ OPERATION(movmatrix) {
   transpose_halves(warp->low[in->operands[0]]);
 }
 
-// Unpacks one register's matrix, of 8 x 8 halves or 8 x 4 words, into `tile`.
+// Unpacks one register's matrix, of 8 rows of 16 bytes, into `tile`.
 VECTORISED static void unpack_matrix(const Row matrix, Type type, f32 *tile, unsigned row_stride,
                                      unsigned column_stride) {
-  f32 values[2 * LANES];
+  f32 values[4 * LANES];
   u16 halves[2 * LANES];
   memcpy(halves, matrix, sizeof halves);
-  if (type == F16)
+  if (bits_of(type) == 8)
+    for (unsigned i = 0; i < 4 * LANES; i++)
+      values[i] = decode_byte(type, matrix[i / 4] >> i % 4 * 8);
+  else if (type == F16)
     for (unsigned i = 0; i < 2 * LANES; i++)
       values[i] = decode_narrow(F16, halves[i]);
   else if (type == BF16)
@@ -98,17 +101,27 @@ INLINE unsigned accumulator_index(const Product *product, unsigned i, unsigned l
 
 void read_accumulators(Product *product, const Warp *warp, const u32 *slots, Type type) {
   for (unsigned i = 0; i < product->columns / 2; i++)
-    for (unsigned lane = 0; lane < LANES; lane++)
-      product->d[accumulator_index(product, i, lane)] =
-          type == F32 ? get_f32(warp, slots[i], lane)
-                      : half_to_float(get_u32(warp, slots[i / 2], lane) >> i % 2 * 16);
+    for (unsigned lane = 0; lane < LANES; lane++) {
+      unsigned at = accumulator_index(product, i, lane);
+      if (type == S32)
+        product->whole[at] = get_u32(warp, slots[i], lane), product->d[at] = 0;
+      else if (type == F32)
+        product->d[at] = get_f32(warp, slots[i], lane);
+      else
+        product->d[at] = half_to_float(get_u32(warp, slots[i / 2], lane) >> i % 2 * 16);
+    }
 }
 
 void write_accumulators(const Product *product, Warp *warp, const u32 *slots, Type type) {
   for (unsigned i = 0; i < product->columns / 2; i++)
     for (unsigned lane = 0; lane < LANES; lane++) {
-      f32 value = product->d[accumulator_index(product, i, lane)];
-      if (type == F32) {
+      unsigned at = accumulator_index(product, i, lane);
+      f32 value = product->d[at];
+      if (type == S32) {
+        s64 sum = (s64)product->whole[at] + (s32)value;
+        bool saturates = warp->in->form.flags & FINITE && sum != (s32)sum;
+        warp->low[slots[i]][lane] = saturates ? (sum < 0 ? INT32_MIN : INT32_MAX) : sum;
+      } else if (type == F32) {
         warp->low[slots[i]][lane] = bits_f32(value);
       } else {
         u32 half = encode(F16, exactly(value), NEAREST), *pair = &warp->low[slots[i / 2]][lane];
@@ -150,10 +163,10 @@ OPERATION(mma) {
   product.columns = 8;
   product.depth = in->form.variant;
   unsigned width = 128 / bits_of(source), steps = product.depth / width;
-  const u32 *a = in->operands + (type == F32 ? 4 : 2), *b = a + 2 * steps, *c = b + steps;
+  const u32 *a = in->operands + (type == F16 ? 2 : 4), *b = a + 2 * steps, *c = b + steps;
   read_a_fragments(&product, warp, a, source);
   for (unsigned i = 0; i < steps; i++)
-    unpack_matrix(warp->low[b[i]], source, product.b + i * width * 8, 1, 8);
+    unpack_matrix(warp->low[b[i]], in->form.second_source, product.b + i * width * 8, 1, 8);
   read_accumulators(&product, warp, c, type);
   multiply(&product, counters_of(warp));
   write_accumulators(&product, warp, in->operands, type);

@@ -40,6 +40,11 @@ static u32 across_depth(Layout layout, u32 k, u32 chunk) {
 }
 
 INLINE void unpack_granule(const u8 *bytes, Type type, f32 *to, unsigned stride) {
+  if (bits_of(type) == 8) {
+    for (unsigned i = 0; i < GRANULE; i++)
+      to[i * stride] = decode_byte(type, bytes[i]);
+    return;
+  }
   u16 halves[8];
   u32 words[4];
   f32 values[8];
@@ -57,6 +62,7 @@ INLINE void unpack_granule(const u8 *bytes, Type type, f32 *to, unsigned stride)
 
 // Rows of A, or columns of B, and where they go.
 typedef struct {
+  Type type;
   unsigned first, count;
   f32 *values;
   unsigned outer_stride, depth_stride;
@@ -64,7 +70,7 @@ typedef struct {
 
 VECTORISED static void read_panel(Site site, Actor actor, Layout layout, bool transposed,
                                   Panel panel) {
-  Type type = site.warp->in->form.source;
+  Type type = panel.type;
   unsigned width = 128 / bits_of(type);
   for (unsigned i = 0; i < 2 * panel.count; i++) {
     unsigned outer = transposed ? i / 16 * 8 : i / 2, k = transposed ? i % 16 : i % 2 * width;
@@ -77,7 +83,7 @@ VECTORISED static void read_panel(Site site, Actor actor, Layout layout, bool tr
 }
 
 static unsigned accumulator_count(const Instruction *in) {
-  return in->form.variant / (in->form.type == F32 ? 2 : 4);
+  return in->form.variant / (in->form.type == F16 ? 4 : 2);
 }
 
 static bool is_negated(Site site, unsigned operand) {
@@ -87,7 +93,7 @@ static bool is_negated(Site site, unsigned operand) {
   return scale < 0;
 }
 
-// wgmma {d}, {a} or descriptor, descriptor, keep d, scale a, scale b[[, transpose a], transpose b]
+// wgmma {d}, {a} or descriptor, descriptor, keep[, scale a, scale b[[, transpose a], transpose b]]
 // The variant is the number of columns.
 static void issue_product(Site site, bool a_in_registers) {
   Warp *warp = site.warp;
@@ -97,7 +103,7 @@ static void issue_product(Site site, bool a_in_registers) {
   Queue *queue = &warp->queues[PRODUCTS];
   Actor actor = {BY_WGMMA, queue->agent, issue(queue)};
   unsigned a = accumulator_count(in), b = a + (a_in_registers ? 4 : 1);
-  bool may_transpose = in->form.source != TF32;
+  bool may_transpose = bits_of(in->form.source) == 16;
 
   Product product;
   product.columns = in->form.variant;
@@ -106,16 +112,19 @@ static void issue_product(Site site, bool a_in_registers) {
     read_a_fragments(&product, warp, in->operands + a, in->form.source);
   else
     read_panel(site, actor, read_descriptor(site, a), may_transpose && operand32(site, b + 4),
-               (Panel){warp->index % WARPGROUP * TILE_ROWS, TILE_ROWS, product.a, MAX_DEPTH, 1});
+               (Panel){in->form.source, warp->index % WARPGROUP * TILE_ROWS, TILE_ROWS, product.a,
+                       MAX_DEPTH, 1});
   read_panel(site, actor, read_descriptor(site, b), may_transpose && operand32(site, in->count - 1),
-             (Panel){0, product.columns, product.b, 1, product.columns});
-  if (is_negated(site, b + 2) != is_negated(site, b + 3))
+             (Panel){in->form.second_source, 0, product.columns, product.b, 1, product.columns});
+  if (in->form.type != S32 && is_negated(site, b + 2) != is_negated(site, b + 3))
     for (unsigned i = 0; i < product.depth * product.columns; i++)
       product.b[i] = -product.b[i];
-  if (operand32(site, b + 1) & 1)
+  if (operand32(site, b + 1) & 1) {
     read_accumulators(&product, warp, in->operands, in->form.type);
-  else
+  } else {
     memset(product.d, 0, TILE_ROWS * product.columns * sizeof(f32));
+    memset(product.whole, 0, TILE_ROWS * product.columns * sizeof(s32));
+  }
 
   multiply(&product, counters_of(warp));
   write_accumulators(&product, warp, in->operands, in->form.type);

@@ -17,7 +17,7 @@ rabbet.allow_tf32
 // -----
 
 // expected-error @below {{[attribute.field] in #rabbet.packing, shape and strides must have one length}}
-#packing = #rabbet.packing<start = 0, shape = [4], strides = [], outer = 0, panel = 2, winograd = 0>
+#packing = #rabbet.packing<start = 0, shape = [4], strides = [], outer = 0, panel = 2, group = 1, winograd = 0>
 
 // -----
 
@@ -71,7 +71,7 @@ rabbet.kernel @k(%x: !t) -> !t attributes {constants = array<i64: 1>} {
 !t = tensor<4xf32>
 // expected-error @below {{[kernel.argument] an entry of packings}}
 rabbet.kernel @k(%x: !t) -> !t attributes {
-    packings = {arg0 = #rabbet.packing<start = 0, shape = [4], strides = [1], outer = 0, panel = 2, winograd = 0>}} {
+    packings = {arg0 = #rabbet.packing<start = 0, shape = [4], strides = [1], outer = 0, panel = 2, group = 1, winograd = 0>}} {
   rabbet.yield %x : !t
 }
 
@@ -80,7 +80,7 @@ rabbet.kernel @k(%x: !t) -> !t attributes {
 !t = tensor<4xf32>
 // expected-error @below {{[packing.bounds] a packing reads beyond}}
 rabbet.kernel @k(%x: !t) -> !t attributes {constants = array<i64: 0>,
-    packings = {arg0 = #rabbet.packing<start = 0, shape = [4], strides = [2], outer = 0, panel = 2, winograd = 0>}} {
+    packings = {arg0 = #rabbet.packing<start = 0, shape = [4], strides = [2], outer = 0, panel = 2, group = 1, winograd = 0>}} {
   rabbet.yield %x : !t
 }
 
@@ -146,7 +146,7 @@ rabbet.kernel @k(!t) -> !t attributes {
     grid = #rabbet.shape<[1]>, scratch = #rabbet.extent<0>, extents = #rabbet.shape<[]>}
 func.func @main() {
   %w = rabbet.weight(dense<1.0> : !t) {
-    packing = #rabbet.packing<start = 0, shape = [4], strides = [1], outer = 0, panel = 2, winograd = 0>} : !b
+    packing = #rabbet.packing<start = 0, shape = [4], strides = [1], outer = 0, panel = 2, group = 1, winograd = 0>} : !b
   %y = rabbet.slot 0 : !b
   // expected-error @below {{[launch.constant] operand 0 is not packed as}}
   rabbet.launch @k(%w) outs(%y : !b) : (!b) -> ()

@@ -66,9 +66,9 @@ func.func @unranked(%a: tensor<*xf32>) {
 
 // -----
 
-func.func @odd_width(%a: tensor<2xi4>) {
-  // expected-error @+1 {{[op.dtype] i4 is not a dtype of this dialect}}
-  %0 = rabbet.neg %a : tensor<2xi4>
+func.func @odd_width(%a: tensor<2xi2>) {
+  // expected-error @+1 {{[op.dtype] i2 is not a dtype of this dialect}}
+  %0 = rabbet.neg %a : tensor<2xi2>
   return
 }
 

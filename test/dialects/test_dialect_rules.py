@@ -55,7 +55,7 @@ def arguments_of(*types):
     [
         ("tensor<4x2xf32>", ShapeError, "matmul.contracting-dims"),
         ("tensor<3x2xf16>", DTypeError, "matmul.same-dtype"),
-        ("tensor<3x2xi4>", DTypeError, "op.dtype"),
+        ("tensor<3x2xi2>", DTypeError, "op.dtype"),
         ("f32", ShapeError, "op.tensor"),
     ],
 )

@@ -132,7 +132,7 @@ def test_a_constant_is_stored_once_for_each_layout_that_kernels_ask_for():
     !m = tensor<2x3xi64>
     rabbet.kernel @k(!m, !m) -> !m attributes {{{EMITTED}, constants = array<i64: 1>,
         packings = {{arg1 = #rabbet.packing<start = 0, shape = [2, 3], strides = [3, 1], outer = 0,
-                                            panel = 2, winograd = 0>}}}}
+                                            panel = 2, group = 1, winograd = 0>}}}}
     func.func @main() -> !m {{
         %c = arith.constant dense<{matrix.tolist()}> : !m
         %0 = rabbet.launch @k(%c, %c) : (!m, !m) -> !m

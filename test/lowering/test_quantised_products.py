@@ -1,6 +1,7 @@
 """Products of quantised tensors, against NumPy in 64 bits, on every way of multiplying them."""
 
 import platform
+import re
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ import rabbet
 from rabbet import ops
 from rabbet._graph import primitives as prim
 from rabbet_lowering.cpu import libllvm
+from rabbet_runtime import artifact
 
 # Those that this machine can run. Each has another row in the table of dot products.
 X86 = {"x86-64": "sse2", "x86-64-v2": "ssse3", "znver3": "avx2", "alderlake": "avxvnni"}
@@ -49,7 +51,10 @@ def centred(x, zero):
 )
 def test_a_product_with_a_constant_is_exact(place, rows, depth, columns, left, right, bound):
     rng = np.random.default_rng(depth)
-    weight, zeros = integers(rng, (depth, columns), right, bound), integers(rng, (1, columns), right)
+    weight, zeros = (
+        integers(rng, (depth, columns), right, bound),
+        integers(rng, (1, columns), right),
+    )
     g = rabbet.Graph()
     x, zero = g.input("x", (rows, depth), left), g.input("zero", (), left)
     g.output("y", centred(x, zero) @ centred(g.constant(weight), g.constant(zeros)))
@@ -118,3 +123,54 @@ def test_a_weight_in_blocks(place, dtype, block, has_zero, columns, may_round):
         x = rng.standard_normal((rows, depth), np.float32)
         expected = (rounded_by_blocks(x) if may_round and "device" not in place else x) @ weight.T
         np.testing.assert_allclose(model(x), expected, atol=2e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("right", ["float8_e4m3fn", "float8_e5m2", "float8_e5m2fnuz"])
+def test_a_product_of_8_bit_floats(place, right):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((70, 288)).astype(ml_dtypes.float8_e4m3fn)
+    weight, scale = rng.standard_normal((288, 40)).astype(right), rng.random(40, np.float32)
+    g = rabbet.Graph()
+    lhs = ops.dequantize(g.input("x", x.shape, x.dtype), 0.5)
+    g.output("y", lhs @ ops.dequantize(g.constant(weight), scale))
+    expected = x.astype(float) / 2 @ (weight.astype(float) * scale)
+    np.testing.assert_allclose(rabbet.compile(g, **place)(x), expected, atol=1e-4)
+
+
+def product_of(dtype, weight_dtype):
+    g, weight = rabbet.Graph(), np.ones((256, 128), weight_dtype)
+    weight[0] = 100 if weight_dtype == "int8" else 3
+    weight[1] = weight[0]
+    x = g.input("x", (128, 256), dtype)
+    x = x if dtype == "float32" else ops.dequantize(x, 0.1)
+    g.output("y", x @ ops.dequantize(g.constant(weight), 0.2))
+    return g
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtypes", "instruction"),
+    [
+        ("znver4", ("uint8", "int8"), r"vpdpbusd\s+%zmm"),
+        ("alderlake", ("uint8", "int8"), r"\{vex\}\s+vpdpbusd\s+%ymm"),
+        ("skylake-avx512", ("uint8", "int8"), r"vpmaddwd\s+%zmm"),
+        ("neoverse-n1", ("uint8", "int8"), r"udot\s"),
+        ("neoverse-n1", ("int8", "int8"), r"sdot\s"),
+        ("sm_80", ("uint8", "int8"), r"mma\S+m16n8k32\S+s32\.u8\.s8"),
+        ("sm_90a", ("uint8", "int8"), r"(?s)\.version 8\.4.*wgmma\S+k32\.s32\.u8\.s8"),
+        ("sm_90a", ("float8_e4m3fn", "float8_e5m2"), r"wgmma\S+k32\.f32\.e4m3\.e5m2"),
+        ("sm_80", ("float8_e4m3fn", "float8_e5m2"), r"mma\S+f32\.f16\.f16"),
+        ("sm_80", ("float32", "int4"), r"mma\S+f32\.f16\.f16"),
+    ],
+)
+def test_the_instruction_that_multiplies(arch, dtypes, instruction):
+    phase = "ptx" if arch.startswith("sm_") else "asm"
+    precision = "float16" if dtypes[0] == "float32" else "float32"
+    assert re.search(
+        instruction, rabbet.lower(product_of(*dtypes), phase, arch=arch, precision=precision)
+    )
+
+
+def test_only_a_program_that_multiplies_bytes_needs_the_instruction(tmp_path):
+    for dtype, is_needed in (("uint8", True), ("float32", False)):
+        rabbet.compile(product_of(dtype, "int8"), arch="neoverse-n1").save(tmp_path / dtype)
+        assert ("dotprod" in artifact.read(tmp_path / dtype).code.features) == is_needed

@@ -102,7 +102,9 @@ def check_oracle(name, ptx=None, driver=None):
     buffers = {
         key: Out(buffer["shape"], buffer["dtype"])
         if buffer["role"] == "out"
-        else rng.standard_normal(buffer["shape"]).astype(buffer["dtype"])
+        else rng.normal(0, 30 if "int" in buffer["dtype"] else 1, buffer["shape"]).astype(
+            buffer["dtype"]
+        )
         for key, buffer in spec["buffers"].items()
     }
 

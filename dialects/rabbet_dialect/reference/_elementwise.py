@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rabbet_runtime.memory import is_float
+from rabbet_runtime.memory import integer_range, is_float
 
 Array: TypeAlias = NDArray[Any]
 Meaning: TypeAlias = Callable[..., Any]
@@ -63,20 +62,16 @@ def _compare(lhs: Array, rhs: Array, *, predicate: str) -> Any:
     return _PREDICATES[predicate](widened(lhs), widened(rhs))
 
 
-def _limits(dtype: np.dtype[Any]) -> Any:
-    return np.iinfo(dtype) if dtype.kind in "iu" else import_module("ml_dtypes").iinfo(dtype)
-
-
 def _cast(x: Array, *, dtype: np.dtype[Any]) -> Any:
     if x.dtype == dtype:
         return x
     if not is_float(x.dtype) or is_float(dtype) or dtype.kind == "b":
         return widened(x).astype(dtype)
-    limits = _limits(dtype)
+    low, high = integer_range(dtype)
     wide = widened(x, np.float64)
-    too_high = wide >= float(limits.max + 1)  # a power of two, which float64 holds exactly
-    inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, limits.min))
-    return np.where(too_high, np.array(limits.max, dtype), inside.astype(dtype))
+    too_high = wide >= float(high + 1)  # a power of two, which float64 holds exactly
+    inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, low))
+    return np.where(too_high, np.array(high, dtype), inside.astype(dtype))
 
 
 def _for_each_element(parameter: Array, x: Array, block: int) -> Array:
@@ -98,8 +93,8 @@ def _dequantize(x: Array, scale: Array, zero: Array | None = None, *, block: int
 def _quantize(x: Array, scale: Array, zero: Array, *, block: int = 1) -> Any:
     steps = np.rint(x / _for_each_element(scale, x, block))
     steps = steps + _for_each_element(zero.astype(np.float32), x, block)
-    limits = _limits(zero.dtype)
-    return np.minimum(np.fmax(steps, int(limits.min)), int(limits.max))
+    low, high = integer_range(zero.dtype)
+    return np.minimum(np.fmax(steps, low), high)
 
 
 MEANINGS: dict[str, Meaning] = {

@@ -27,6 +27,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product, terms_of
 _TASK_MULTIPLY_ADDS = 1 << 19
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
+_STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
 
@@ -89,7 +90,7 @@ class _Product:
 
         # Two strips, this one and the next, have to fit in the L2 cache beside the rows.
         is_shallow = self._row_bytes * tile.lanes * INTERLEAVE <= task.machine.l2_bytes // 4
-        panels = INTERLEAVE // tile.vectors if is_shallow else 1
+        panels = INTERLEAVE // tile.vectors if is_shallow or factors.is_in_words else 1
         self._strip = narrowed(panels, ceildiv(of.columns, tile.columns)) * tile.columns
         self._strips = _Strips(factors, self._strip, is_reused)
         self._copies_lhs = self._strips.copies_lhs
@@ -248,7 +249,10 @@ class _Strips:
         upcoming, factors, first = None, self._factors, start + panel * tile.columns
         if (weight := factors.weight) is not None:
             packing = task.packings[weight]
-            offset = packing.offset((*self._batch, *(0 for _ in of.depth), first + self._strip))
+            is_streamed = tile.rows == 1 and packing.group > 1 and packing.panel == tile.columns
+            column = first if is_streamed else first + self._strip
+            offset = packing.offset((*self._batch, *(0 for _ in of.depth), column))
+            offset += _STREAMED_AHEAD * is_streamed
             steps = max(packing.group // factors.step, 1)
             upcoming = Upcoming(task.memory.buffers[weight], offset, steps)
         rescale = factors.rescale(tuple(rows), first)

@@ -135,7 +135,8 @@ class _Pairs(Factors):
     step = 2
 
     def __init__(self, task: Task, tile: Tile, weight: Tensor | None) -> None:
-        super().__init__(task, replace(tile, multiply_add=dots.multiply_add_pairs), weight)
+        tile = replace(tile, multiply_add=dots.multiply_add_pairs, unroll=_unroll(task, tile))
+        super().__init__(task, tile, weight)
         self.is_plain = False, False
 
     def lhs(self, row: Extent, at: Index, lanes: Lanes) -> Val:
@@ -172,7 +173,8 @@ class _Words(Factors):
         elif dot is not None and dot.is_rhs_unsigned != rhs.is_unsigned:
             self._offset = 128 if dot.is_rhs_unsigned else -128
         dot = dot or dots.widening_dot(lhs.is_unsigned, rhs.is_unsigned)
-        self.tile = replace(tile, element="i32", multiply_add=dot.multiply_add)
+        unroll = max(_unroll(task, tile), 8 // rhs.bits)
+        self.tile = replace(tile, element="i32", multiply_add=dot.multiply_add, unroll=unroll)
         self._needs_sums = bool(self._offset or rhs.zero)
         self.is_plain = (self.lhs_strides or [None])[-1] == 1, self.is_in_words
 
@@ -271,6 +273,11 @@ class _Expanded(Factors):
         return scaled
 
 
+def _unroll(task: Task, tile: Tile) -> int:
+    """LLVM regroups the additions of unrolled steps, and spills. A dot product leaves it none."""
+    return 1 if task.machine.dot == "none" and tile.rows > 1 else tile.unroll
+
+
 def _common_block(of: Contraction) -> int:
     return math.gcd(of.block(0), of.block(1), _LONGEST_BLOCK)
 
@@ -281,7 +288,10 @@ def _has_scales(factors: Factors) -> bool:
     assert rhs is not None
 
     def is_readable(parameter: Tensor) -> bool:
-        is_one = parameter.is_repetitive and all(x.size == 1 for x in parameter.sources)
+        source = parameter
+        while source.role is Role.VIEW and source.sources:
+            source = source.sources[0]
+        is_one = source.size == 1 or source.role is Role.SPLAT
         return is_one or unspread(parameter) in memory.loaders
 
     return all(map(is_readable, rhs.parameters))

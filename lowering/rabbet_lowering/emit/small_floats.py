@@ -47,11 +47,12 @@ class _Format:
         """To nearest, ties to even. Adding 2^`rounder` leaves a subnormal in the low bits."""
         width, dropped = bits(self.element), 23 - self.fraction
         rounder = 1 - self.bias + dropped
-        pattern, magnitude = x.convert("bitcast", "i32"), abs(x).convert("bitcast", "i32")
-        subnormal = (abs(x) + 2.0**rounder).convert("bitcast", "i32") - (127 + rounder << 23)
+        pattern = x.convert("bitcast", "i32")
+        size = (magnitude := pattern & 0x7FFFFFFF).convert("bitcast", "f32")
+        subnormal = (size + 2.0**rounder).convert("bitcast", "i32") - (127 + rounder << 23)
         nudge = (1 << dropped - 1) - 1 + (magnitude >> dropped & 1)
         normal = magnitude - (127 - self.bias << 23) + nudge >> dropped
-        is_subnormal = abs(x) < 2.0 ** (1 - self.bias)
+        is_subnormal = size < 2.0 ** (1 - self.bias)
         narrow = select(is_subnormal, subnormal, minimum(normal, self._overflow))
         sign = pattern >> 32 - width & self._sign
         if self.nan == "past infinity":

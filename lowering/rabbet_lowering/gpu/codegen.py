@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -71,7 +72,10 @@ def assembly(module: ir.Module) -> str:
     passes.run(scratch.operation)
     (binary,) = ir.ArrayAttr(scratch.body.operations[0].attributes["objects"])
     text: bytes = gpu.ObjectAttr(binary).object
-    return text.decode().rstrip("\0")
+    ptx = text.decode().rstrip("\0")
+    # To LLVM a wgmma is inline assembly, so it cannot tell that mixed signs came in later.
+    is_mixed = machine.has_warpgroups and re.search(r"wgmma\S+\.(u8\.s8|s8\.u8)", ptx)
+    return ptx.replace(".version 8.0", ".version 8.4", 1) if is_mixed else ptx
 
 
 def machine_code(module: ir.Module) -> CudaCode:

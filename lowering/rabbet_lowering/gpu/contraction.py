@@ -116,6 +116,10 @@ class WarpTiles(TiledProduct):
     split_k: int
 
     @classmethod
+    def applies(cls, block: Block) -> bool:
+        return super().applies(block) and not block.once(Product).arithmetic.is_float8
+
+    @classmethod
     def tiling(cls, block: Block) -> Tiling:
         of = block.once(Product)
         return Tiling(of, Unit.MMA if of.arithmetic.on_tensor_cores else Unit.FMA)

@@ -28,6 +28,7 @@ from rabbet_lowering.gpu.tensor_maps import Strided, TensorMap
 from rabbet_lowering.gpu.tiling import Tile
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.layout import Index
+from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _GROUP_WARPS, _GROUP_ROWS, _WARP_ROWS = 4, 64, 16
@@ -42,7 +43,9 @@ def suits_warpgroups(of: Product) -> bool:
     """Operands must be plain copies. Only the accelerator rounds to TF32; wgmma cannot turn it."""
     if not (of.block.gpu.has_warpgroups and of.arithmetic.on_tensor_cores):
         return False
-    operands = of.lhs, of.rhs
+    operands, size = (of.lhs, of.rhs), element_bytes(of.arithmetic.element)
+    if any(element_bytes(x.tensor.element) != size for x in operands):
+        return False
     if of.arithmetic.kind == "tf32":
         return all(x.access.along_depth and Strided.of(x) for x in operands)
     return all(Strided.of(x) or is_wide_copy(x, of.arithmetic.element) for x in operands)
@@ -140,7 +143,7 @@ class _Ring:
         block, tile = self._block, self._tile
         if tile.columns == _WIDEST:
             hopper.set_registers(self._registers[1], "increase")
-        mine = MmaTile.of(block, _WARP_ROWS, tile.columns)
+        mine = MmaTile.of(block, self._of.arithmetic, _WARP_ROWS, tile.columns)
         with self._tiles() as (before, batch, (piece, down, across)):
             totals = self._multiply(before, mine.zeros())
             # wgmma lists a thread's totals by eight columns, two from each of its two rows.
@@ -152,8 +155,12 @@ class _Ring:
         return []
 
     def _multiply(self, before: Extent, totals: list[Val]) -> list[Val]:
-        """A step's product runs while the next is started, so slots go back a step late."""
-        block, kind = self._block, self._of.arithmetic.kind
+        """A step's product runs while the next is started, so slots go back a step late.
+
+        The tensor cores sum 8-bit floats with fewer digits than float32 has. So each step of theirs
+        starts from zero, and is waited for and added to the totals.
+        """
+        block, arithmetic = self._block, self._of.arithmetic
         first_row = block.warp // _GROUP_WARPS * _GROUP_ROWS
         with block.indices.loops([self._steps], totals) as nest:
             slot, phase = self._slot(before + nest.index[0])
@@ -162,8 +169,12 @@ class _Ring:
                 hopper.publish_to_products()
             lhs, rhs = (ring.slot(slot) for ring in self._slots)
             factors = Factor(lhs, first_row), Factor(rhs)
-            nest.carried = hopper.start_product(block, kind, nest.carried, *factors)
-            hopper.wait_for_earlier_products()
+            if arithmetic.is_float8:
+                sums = hopper.start_product(block, arithmetic.kinds, totals, *factors)
+                nest.carried = list(map(Val.__add__, nest.carried, hopper.finish_products(sums)))
+            else:
+                nest.carried = hopper.start_product(block, arithmetic.kinds, nest.carried, *factors)
+                hopper.wait_for_earlier_products()
             self._release_last(before, nest.index[0])
         totals = hopper.finish_products(nest.carried)
         self._release_last(before, self._steps)

@@ -80,7 +80,7 @@ def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier:
 
 
 def start_product(
-    block: Block, kind: str, totals: Sequence[Val], lhs: Factor, rhs: Factor
+    block: Block, kinds: tuple[str, str], totals: Sequence[Val], lhs: Factor, rhs: Factor
 ) -> list[Val]:
     """Start adding 64 rows of `lhs` times all of `rhs` to `totals`, as one group."""
     left, right = lhs.tile.layout, rhs.tile.layout
@@ -89,17 +89,18 @@ def start_product(
     majors = "row" if left.along_depth else "col", "col" if right.along_depth else "row"
     steps = list(zip(*(_descriptors(block, f, depth) for f in (lhs, rhs)), strict=True))
 
-    type_ = struct_of("f32", len(totals))
+    element = totals[0].element
+    type_ = struct_of(element, len(totals))
     struct = llvm.mlir_poison(type_)
     # The totals must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
     for position, total in enumerate(_pinned(totals)):
         struct = llvm.insertvalue(struct, total.ir, [position])
     nvvm.wgmma_fence_aligned()
     for a, b in steps:
-        options = kind, kind, "f32", "one", "one", "one", *majors
+        options = *kinds, "s32" if element == "i32" else element, "one", "one", "one", *majors
         struct = nvvm.wgmma_mma_async(type_, struct, a.ir, b.ir, shape, *options)
     nvvm.wgmma_commit_group_sync_aligned()
-    return unpacked(struct, "f32", len(totals))
+    return unpacked(struct, element, len(totals))
 
 
 def wait_for_earlier_products() -> None:
@@ -114,16 +115,17 @@ def finish_products(totals: Sequence[Val]) -> list[Val]:
 
 def _pinned(totals: Sequence[Val], instruction: str = "") -> list[Val]:
     """The totals, in registers that LLVM must write before this point and read after it."""
-    count = len(totals)
-    constraints = ",".join(["=f"] * count + [str(i) for i in range(count)])
+    count, element = len(totals), totals[0].element
+    outputs = ["=f" if element == "f32" else "=r"] * count
+    constraints = ",".join(outputs + [str(i) for i in range(count)])
     struct = llvm.inline_asm(
-        struct_of("f32", count),
+        struct_of(element, count),
         [total.ir for total in totals],
         instruction,
         f"{constraints},~{{memory}}",
         has_side_effects=True,
     )
-    return unpacked(struct, "f32", count)
+    return unpacked(struct, element, count)
 
 
 def _descriptors(block: Block, factor: Factor, depth: int) -> list[Val]:

@@ -9,7 +9,7 @@ from mlir.dialects import llvm, nvvm
 
 from rabbet_lowering.emit.scalar import Val, constant, create, ir_type, select
 from rabbet_lowering.gpu.block import SHARED_SPACE, Block
-from rabbet_lowering.kernel.memory import Buffer
+from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent, terms_of
 
 _GLOBAL_SPACE = 1
@@ -35,7 +35,8 @@ def address(block: Block, buffer: Buffer, offset: Extent | Val) -> ir.Value:
     # A step of its own for the constant term lets it become the instruction's immediate.
     fixed = 0 if isinstance(offset, Val) else terms_of(offset).get((), 0)
     position = offset if isinstance(offset, Val) else block.indices.emit(offset - fixed)
-    element, steps = ir_type(buffer.element), [position.convert("index_cast", word).ir]
+    element = ir_type("i8" if element_bytes(buffer.element) == 1 else buffer.element)
+    steps = [position.convert("index_cast", word).ir]
     moved = llvm.getelementptr(pointer, start, steps, [_DYNAMIC_STEP], element, None)
     return llvm.getelementptr(pointer, moved, [], [fixed], element, None) if fixed else moved
 
@@ -67,16 +68,20 @@ def load_matrices(row: ir.Value, *, transposed: bool) -> list[Val]:
     return unpacked(nvvm.ldmatrix(struct_of("i32", 4), row, 4, layout, shape, "b16"), "i32", 4)
 
 
-def multiply_add(kind: str, a: Sequence[Val], b: Sequence[Val], c: Sequence[Val]) -> list[Val]:
+def multiply_add(
+    kinds: tuple[str, str], a: Sequence[Val], b: Sequence[Val], c: Sequence[Val]
+) -> list[Val]:
     """`a * b + c` on a warp's fragments: 16 rows, 8 columns, and 16 bytes deep for each of b."""
-    depth = len(b) * (4 if kind == "tf32" else 8)
+    kind, total = kinds[0], c[0].element
+    depth = len(b) * {"tf32": 4, "f16": 8, "bf16": 8, "u8": 16, "s8": 16}[kind]
     shape = ir.Attribute.parse(f"#nvvm.shape<m = 16, n = 8, k = {depth}>")
     pair = ir_type("f16", 2)
     left, right = ([llvm.bitcast(pair, x.ir) if kind == "f16" else x.ir for x in f] for f in (a, b))
-    types = {"multiplicand_a_ptx_type": kind, "multiplicand_b_ptx_type": kind}
+    types = {"multiplicand_a_ptx_type": kind, "multiplicand_b_ptx_type": kinds[1]}
+    types |= {"int_overflow_behavior": "wrapped"} if total == "i32" else {}
     totals = [x.ir for x in c]
-    result = nvvm.mma_sync(struct_of("f32", 4), shape, "row", "col", left, right, totals, **types)
-    return unpacked(result, "f32", 4)
+    result = nvvm.mma_sync(struct_of(total, 4), shape, "row", "col", left, right, totals, **types)
+    return unpacked(result, total, 4)
 
 
 def round_to_tf32(x: Val) -> Val:

@@ -25,6 +25,8 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent
 
+FLOAT8_KINDS = {"f8E4M3FN": "e4m3", "f8E5M2": "e5m2"}
+
 _Fragments: TypeAlias = Callable[[int, int], list[Val]]
 
 
@@ -34,6 +36,7 @@ class Arithmetic:
 
     element: str  # in shared memory
     on_tensor_cores: bool
+    byte_kinds: tuple[str, str] | None = None  # what the two operands' bytes are, if they are any
 
     @staticmethod
     def of(block: Block, element: str) -> Arithmetic:
@@ -44,11 +47,21 @@ class Arithmetic:
 
     @property
     def kind(self) -> str:
-        """The operands' type, as PTX calls it."""
         return "tf32" if self.on_tensor_cores and self.element == "f32" else self.element
 
     @property
+    def kinds(self) -> tuple[str, str]:
+        """The operands' types, as PTX calls them."""
+        return self.byte_kinds or (self.kind, self.kind)
+
+    @property
+    def is_float8(self) -> bool:
+        return self.kinds[0] in FLOAT8_KINDS.values()
+
+    @property
     def total(self) -> str:
+        if self.byte_kinds:
+            return "f32" if self.is_float8 else "i32"
         return computed_in(self.element)
 
     def layout(self, outer: int, depth: int, along_depth: bool) -> TileLayout:
@@ -64,7 +77,7 @@ class Arithmetic:
         self, block: Block, rows: int, columns: int, lhs: TileLayout, rhs: TileLayout
     ) -> FmaTile | MmaTile:
         if self.on_tensor_cores:
-            return MmaTile.of(block, rows, columns)
+            return MmaTile.of(block, self, rows, columns)
         row, column = block.digits(block.thread_in_warp, (4, 8))
         shares = _share(rows, 4, row, lhs), _share(columns, 8, column, rhs)
         return FmaTile(block, self.total, *shares)
@@ -124,10 +137,13 @@ class MmaTile(WarpTile):
     An operand's register holds 4 bytes of a *core matrix*, 8 rows or columns by 16 bytes of depth.
     """
 
+    kinds: tuple[str, str]
+
     @staticmethod
-    def of(block: Block, rows: int, columns: int) -> MmaTile:
+    def of(block: Block, arithmetic: Arithmetic, rows: int, columns: int) -> MmaTile:
         g, t = block.digits(block.thread_in_warp, (8, 4))
-        return MmaTile(block, "f32", Share(rows, 8, 1, g), Share(columns, 4, 2, t))
+        shares = Share(rows, 8, 1, g), Share(columns, 4, 2, t)
+        return MmaTile(block, arithmetic.total, *shares, arithmetic.kinds)
 
     def accumulate(self, totals: Sequence[Val], lhs: Factor, rhs: Factor) -> list[Val]:
         return self._multiply(totals, lambda row, k: self._load(lhs, row, k, is_lhs=True), rhs)
@@ -146,7 +162,6 @@ class MmaTile(WarpTile):
 
     def _multiply(self, totals: Sequence[Val], lhs: _Fragments, rhs: Factor) -> list[Val]:
         layout, sums = rhs.tile.layout, self.by_row(totals)
-        kind = Arithmetic(layout.element, True).kind
         for k in range(0, layout.depth, 2 * VECTOR_BYTES // element_bytes(layout.element)):
             lefts = [lhs(row, k) for row in range(0, self.rows.extent, 16)]
             for column in range(0, self.columns.extent, 16):
@@ -155,14 +170,14 @@ class MmaTile(WarpTile):
                     upper, lower = sums[2 * i : 2 * i + 2]
                     for half in (0, 2):
                         at = slice(column // 4 + half, column // 4 + half + 2)
-                        new = self._step(kind, left, right[half : half + 2], upper[at] + lower[at])
+                        new = self._step(left, right[half : half + 2], upper[at] + lower[at])
                         upper[at], lower[at] = new[:2], new[2:]
         return [total for row in sums for total in row]
 
-    def _step(self, kind: str, a: list[Val], b: list[Val], c: list[Val]) -> list[Val]:
+    def _step(self, a: list[Val], b: list[Val], c: list[Val]) -> list[Val]:
         if self.block.gpu.generation >= 80:
-            return multiply_add(kind, a, b, c)
-        return multiply_add(kind, a[2:], b[1:], multiply_add(kind, a[:2], b[:1], c))
+            return multiply_add(self.kinds, a, b, c)
+        return multiply_add(self.kinds, a[2:], b[1:], multiply_add(self.kinds, a[:2], b[:1], c))
 
     def _load(self, factor: Factor, outer: int, k: int, *, is_lhs: bool) -> list[Val]:
         """Two by two core matrices. A left factor's go down first, and a right one's along."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from rabbet_lowering.emit.scalar import Val
+from rabbet_lowering.emit.scalar import Val, bits, is_float
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
@@ -57,6 +57,8 @@ class Operand:
     def read(self, batch: Index, outer: Extent, k: Extent, lanes: Lanes, element: str) -> Val:
         reader = self.block.reader(lanes)
         value = reader.read(self.tensor, self.index(batch, outer, k))
+        if is_float(value.element) and bits(value.element) == 8:  # a half holds it exactly
+            value = reader.convert(value, "f32")
         return reader.convert(value, element, self.is_unsigned)
 
     def place(self, batch: Index, outer: Extent, k: Extent, lanes: Lanes) -> Place | None:
@@ -84,7 +86,8 @@ class Operand:
     def access(self) -> Access:
         with self.block.draft():
             along_depth = self._runs_along_depth()
-            width = min(VECTOR_BYTES // element_bytes(self.tensor.element), 8)
+            width = VECTOR_BYTES // element_bytes(self.tensor.element)
+            width = min(width, 8) if self.tensor.element == "i1" else width
             while width > 1 and not self._is_contiguous(along_depth, width):
                 width //= 2
             return Access(along_depth, width, self._is_copy(along_depth, width))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import Loop, branch, when
-from rabbet_lowering.emit.scalar import Val, constant, select
+from rabbet_lowering.emit.scalar import Val, bits, constant, select
 from rabbet_lowering.gpu.block import Block, all_of
 from rabbet_lowering.gpu.instructions import address, commit_copies, copy_async, wait_for_copies
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
@@ -52,7 +52,8 @@ def is_wide_copy(operand: Operand, element: str) -> bool:
 def is_asynchronous(operand: Operand, element: str) -> bool:
     """Whether cp.async can bring `operand` to a tile of `element`."""
     _, width, is_copy = operand.access
-    is_same = is_copy and operand.tensor.element == element
+    is_byte = element == "i8" and bits(operand.tensor.element) == 8
+    is_same = is_copy and (operand.tensor.element == element or is_byte)
     return operand.block.gpu.has_async_copies and is_same and width * element_bytes(element) >= 4
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val, is_float
+from rabbet_lowering.emit.scalar import Val, bits, is_float
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
-from rabbet_lowering.gpu.multipliers import Arithmetic
+from rabbet_lowering.gpu.multipliers import FLOAT8_KINDS, Arithmetic
 from rabbet_lowering.gpu.operands import Operand, Packed
+from rabbet_lowering.gpu.pipeline import is_wide_copy
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, any_index, flatten, is_unit_step, unflatten
@@ -25,7 +26,10 @@ class Product:
         self.block = block
         self._of = of = Contraction(block)
         element = of.anchor.operands[0].element
-        self.arithmetic = Arithmetic.of(block, element if is_float(element) else of.anchor.element)
+        self._is_of_bytes = bits(element) == 8 < bits(of.anchor.element)
+        if self._is_of_bytes:
+            element = "f16" if is_float(element) else of.anchor.element
+        self.arithmetic = Arithmetic.of(block, element)
         self.batch, self.depth = of.batch, product(of.depth)
 
         *batch, row, column = any_index((*of.batch, of.rows, of.columns), "t")
@@ -34,6 +38,20 @@ class Product:
         operands = self._operand(0), self._laid_out(self._operand(1))
         self.lhs, self.rhs = reversed(operands) if self._is_turned else operands
         self.rows, self.columns = self.lhs.outer, self.rhs.outer
+        if self._is_of_bytes and (kinds := self._byte_kinds()):
+            self.arithmetic = Arithmetic("i8", True, kinds)
+
+    def _byte_kinds(self) -> tuple[str, str] | None:
+        """Tensor cores read bytes only along the depth. For 8-bit floats that takes wgmma."""
+        gpu, operands = self.block.gpu, (self.lhs, self.rhs)
+        if gpu.generation < 80 or not all(x.access.along_depth for x in operands):
+            return None
+        if self.lhs.tensor.element == "i8":
+            left, right = ("u8" if x.is_unsigned else "s8" for x in operands)
+            return left, right
+        left, right = (FLOAT8_KINDS.get(x.tensor.element, "") for x in operands)
+        are_copies = gpu.has_warpgroups and all(is_wide_copy(x, "i8") for x in operands)
+        return (left, right) if left and right and are_copies else None
 
     def point(self, batch: Index, row: Extent, column: Extent) -> Index:
         return self._of.point(batch, *((column, row) if self._is_turned else (row, column)))
@@ -67,16 +85,17 @@ class Product:
         return Operand(self.block, tensor, index, of.batch, outer, self.depth, packed, is_unsigned)
 
     def _laid_out(self, weight: Operand) -> Operand:
-        """Pack a constant that cannot be read in whole vectors, or as TF32 is best read.
+        """Pack a constant that cannot be read in whole vectors, or as TF32 or bytes are best read.
 
         Its depth is made contiguous if vectors divide that. Otherwise it is cut into panels.
         """
-        of, whole = self._of, min(VECTOR_BYTES // element_bytes(weight.tensor.element), 8)
-        needs_depth = self.arithmetic.kind == "tf32" and self.depth % whole == 0
+        of, whole = self._of, VECTOR_BYTES // element_bytes(weight.tensor.element)
+        divides = self.depth % (4 if self._is_of_bytes else whole) == 0
+        needs_depth = divides and (self._is_of_bytes or self.arithmetic.kind == "tf32")
         is_fine = weight.access.width == whole and (weight.access.along_depth or not needs_depth)
         if is_fine or not of.has_constant_rhs:
             return weight
-        argument = of.pack_rhs(1 if self.depth % whole == 0 else _PANEL)
+        argument = of.pack_rhs(1 if divides else _PANEL)
         if argument is None:
             return weight
         packing = self.block.packings[argument]

@@ -18,6 +18,7 @@ from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import pack_if_depthwise, vector_width
 from rabbet_lowering.gpu.splitting import can_split
 from rabbet_lowering.gpu.warp import combine_across
+from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
@@ -52,7 +53,7 @@ class GroupReduction(GpuSchedule):
 
     @classmethod
     def candidates(cls, block: Block) -> list[GroupReduction]:
-        block.once(pack_if_depthwise)
+        is_packed_along = block.once(_pack)
         kernel = block.kernel
         parallel, reduced = kernel.frame.parallel, kernel.reduced
         points = typical(product(parallel), _TYPICAL_POINTS)
@@ -64,7 +65,7 @@ class GroupReduction(GpuSchedule):
         if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
             return []
 
-        if along := _runs_along(block):
+        if along := is_packed_along or _runs_along(block):
             width = vector_width(block, range(len(parallel), len(parallel) + len(reduced)), reduced)
             groups, length = points, length // width
             members = _members_along(block, groups, length, width)
@@ -83,7 +84,7 @@ class GroupReduction(GpuSchedule):
         return None if count % self.lanes == 0 else f"lanes must divide {count}"
 
     def pack(self, block: Block) -> None:
-        block.once(pack_if_depthwise)
+        block.once(_pack)
 
     def emit(self, block: Block) -> None:
         self.pack(block)
@@ -99,6 +100,16 @@ def combine_partials(block: Block) -> None:
     width = next(w for w in (4, 2, 1) if innermost % w == 0)
     members = _members_across(block, typical(kernel.anchor.size, 1) // width, typical(length, 1))
     _Group(block, GroupReduction(False, width, members, 1), (length,), partials).compute()
+
+
+def _pack(block: Block) -> bool:
+    """Returns whether it has laid a quantised weight out along the depth, as its scales run."""
+    block.once(pack_if_depthwise)
+    anchor = block.kernel.anchor
+    if anchor.role is not Role.CONTRACTION or anchor.is_convolution:
+        return False
+    of = Contraction(block)
+    return of.quantised(1) is not None and of.pack_rhs(1) is not None
 
 
 def _runs_along(block: Block) -> bool:

@@ -74,7 +74,7 @@ class TensorMap:
         attribute = record_attr(
             "tensor_map",
             buffer=position,
-            dtype=TFLOAT32 if kind == "tf32" else dtype_name(ir_type(kind)),
+            dtype={"tf32": TFLOAT32, "i8": "uint8"}.get(kind) or dtype_name(ir_type(kind)),
             dims=shape_attr(view.shape),
             strides=shape_attr(view.strides),
             box=[span, lines, *(1 for _ in view.batch_axes)],

@@ -47,7 +47,7 @@ class Tile:
         return self.rows // self.warps[0], self.columns // self.warps[1]
 
     def depth(self, element: str) -> int:
-        return min(self.depth_bytes // element_bytes(element), 64)
+        return self.depth_bytes // element_bytes(element)
 
     def ring_bytes(self, element: str) -> int:
         return (
@@ -190,6 +190,7 @@ class Tiling:
         self._of, self._unit, self._gpu = of, unit, of.block.gpu
         self._element, total = of.arithmetic.element, of.arithmetic.total
         self._size, self._total_size = map(element_bytes, (self._element, total))
+        self._shallowest = 32 if of.arithmetic.byte_kinds else 16
         batch = typical(product(of.batch), _TYPICAL_BATCH)
         rows, columns, depth = (
             typical(n, _TYPICAL_EXTENT) for n in (of.rows, of.columns, of.depth)
@@ -212,20 +213,17 @@ class Tiling:
 
     def objection(self, tile: Tile) -> str | None:
         listed = [each for each in TILES[self._unit] if self._has_registers_for(each)]
-        depth_bytes = tile.depth(self._element) * self._size
         shape = tile.rows, tile.columns, tile.warps
         if shape not in [(each.rows, each.columns, each.warps) for each in listed]:
             names = ", ".join(f"{t.rows}x{t.columns} by warps {list(t.warps)}" for t in listed)
             return f"on the unit '{self._unit.value}', its tile may be {names}"
-        if depth_bytes != tile.depth_bytes or not min(16 * self._size, 64) <= depth_bytes <= 128:
-            return (
-                "a step's depth is at most 64 elements and 128 bytes, and at least 16 or 64 bytes"
-            )
+        if not (least := min(self._shallowest * self._size, 64)) <= tile.depth_bytes <= 128:
+            return f"a step's depth is from {least} to 128 bytes"
         return None
 
     def _has_registers_for(self, tile: Tile) -> bool:
-        if self._unit is Unit.WGMMA:
-            return True
+        if self._unit is Unit.WGMMA:  # 8-bit floats have two sets of totals
+            return tile.columns <= 128 or not self._of.arithmetic.is_float8
         operands, (rows, columns) = (self._of.lhs, self._of.rhs), tile.warp_shape
         is_wide = all(is_wide_copy(operand, self._element) for operand in operands)
         # Narrow or computed copies need registers, for their addresses and their values.
@@ -234,12 +232,12 @@ class Tiling:
 
     def fitted(self, tile: Tile) -> Tile | None:
         """`tile`, with no more depth or stages than are of use; or None if it does not fit."""
-        if self._unit is Unit.WGMMA:
-            return tile
         if not self._has_registers_for(tile):
             return None
+        if self._unit is Unit.WGMMA:
+            return tile
         operands = self._of.lhs, self._of.rhs
-        useful = max(power_of_two_above(self.workload.depth), 16) * self._size
+        useful = max(power_of_two_above(self.workload.depth), self._shallowest) * self._size
         stages = tile.stages if any(is_asynchronous(x, self._element) for x in operands) else 2
         tile = replace(tile, depth_bytes=min(tile.depth_bytes, useful), stages=stages)
         return tile if tile.ring_bytes(self._element) <= self._gpu.portable_shared_bytes else None

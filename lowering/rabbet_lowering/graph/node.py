@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,11 @@ class Node:
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype
+
+    @property
+    def attributes(self) -> Container[str]:
+        """The names of those that its op has."""
+        return () if isinstance(self._owner, ir.Block) else self._owner.attributes
 
     def integer(self, name: str) -> int:
         return int(ir.IntegerAttr(self.op.attributes[name]).value)

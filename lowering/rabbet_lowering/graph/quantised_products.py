@@ -52,7 +52,7 @@ class _Factor:
 @rule("matmul", "conv")
 def _product_of_bytes(b: Builder, node: Node) -> Node | None:
     lhs, rhs = node.operands
-    if lhs.kind not in ("dequantize", "cast") or "accumulator" in node.op.attributes:
+    if lhs.kind not in ("dequantize", "cast") or "accumulator" in node.attributes:
         return None
     is_conv = node.kind == "conv"
     summed = range(1, rhs.rank) if is_conv else range(rhs.rank - 2, rhs.rank - 1)
@@ -157,6 +157,28 @@ class _Product:
     @property
     def _is_last(self) -> bool:
         return self.node.flag("channels_last")
+
+
+@rule("quantize")
+def _requantised_product(b: Builder, node: Node) -> Node | None:
+    """The constant scale and bias of an integer product take in the division."""
+    x, scale, zero = node.operands
+    if scale.splat is None or scale.splat == 1 or not 2.0**-40 < scale.splat < 2.0**40:
+        return None
+    steps: list[Node] = []
+    while x.kind in ("add", "max", "mul") and x.only_user and len(steps) < 3:
+        if x.operands[1].unbroadcast.kind != "constant" or (steps and steps[-1].kind == "mul"):
+            return None
+        steps.append(x)
+        x = x.input
+    total = x.input if x.kind == "cast" else x
+    while total.kind == "sub":
+        total = total.input
+    if not steps or steps[-1].kind != "mul" or "accumulator" not in total.attributes:
+        return None
+    for step in reversed(steps):
+        x = b.rebuild(step, x, b.apply("div", step.operands[1], b.full_like(x, scale.splat)))
+    return b.rebuild(node, x, b.full_like(scale, 1), zero)
 
 
 def _elements(x: Node, steps: int = 8) -> Array | None:

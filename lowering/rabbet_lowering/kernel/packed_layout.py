@@ -85,7 +85,9 @@ class Packing(Record):
         """The elements that are stored, in `shape`."""
         flat = np.ascontiguousarray(constant).reshape(-1)
         strides = [stride * flat.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(flat[self.start :], self.shape, strides)
+        return np.ndarray(
+            self.shape, flat.dtype, flat.view(np.uint8), self.start * flat.itemsize, strides
+        )
 
     def write(self, constant: Array, target: Array) -> None:
         """Fill `target`, which has `size` elements."""

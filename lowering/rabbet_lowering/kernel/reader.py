@@ -84,6 +84,8 @@ class Reader:
             value = constant(0, tensor.element)
         elif tensor in self.memory.loaders:
             value = self.memory.loaders[tensor](index, self.lanes)
+            if tensor.role is Role.STORED and tensor.element == "i4":  # as before it was packed
+                self.offsets.append(flatten(index, tensor.shape))
         elif tensor.role is Role.STORED:
             self.offsets.append(flatten(index, tensor.shape))
             value = self.memory.buffers[tensor].load(self.offsets[-1], self.lanes)

@@ -154,7 +154,7 @@ class Tensor:
     @property
     def is_cheap(self) -> bool:
         """Whether it is worth recomputing, rather than storing."""
-        return not any(name.startswith(_COSTLY) for name in self.computations)
+        return not any(name.startswith(_COSTLY) for name in self.computations - {"math.absf"})
 
     @property
     def is_conversion(self) -> bool:

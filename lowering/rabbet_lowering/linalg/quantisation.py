@@ -64,6 +64,6 @@ def _quantize(r: Rewriter, node: Node) -> Tensor:
         steps = select(steps > low, steps, low)
         steps = select(steps < high, steps, high)
         rounded = (steps + _ROUNDER).convert("bitcast", "i32")
-        return rounded.convert("trunci", zero.element) + zero
+        return (rounded + convert(zero, stored, "i32")).convert("trunci", zero.element)
 
     return r.elementwise(body, _operands(r, node), stored)

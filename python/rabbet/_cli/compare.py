@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rabbet_lowering.settings import Settings
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
+_TOLERANCES["quantised"] = 0.125  # A last digit can move a value by a whole step, and that spreads.
 _TITLES = {"kernel": "Kernels, in order", "output": "Outputs, against the graph as it was given"}
 
 
@@ -41,6 +42,7 @@ class _Finding:
     sources: tuple[str, ...]
     error: float
     nans: int  # that the reference has too
+    cosine: float = np.nan
 
     def verdict(self, tolerance: float) -> str:
         if self.error > tolerance:
@@ -57,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         metavar="X",
-        help="of the largest error over the largest value; default: 1e-4, more for 16-bit floats",
+        help="of the largest error over the largest value; default: 1e-4, more if it is rounded",
     )
 
 
@@ -66,11 +68,19 @@ def main(arguments: argparse.Namespace) -> int:
         raise OptionError(f"--tolerance must be at least 0, given {arguments.tolerance}")
     compare = _compare_saved if is_saved_program(arguments.model) else _compare_source
     findings, tolerance = compare(arguments)
+    costs = findings.pop("cost", [])
     if arguments.tolerance is not None:
         tolerance = arguments.tolerance
     place = ", simulated" if arguments.device == "sim" else ""
     for kind, group in findings.items():
-        _print(_TITLES[kind] + place, group, tolerance)
+        title = _TITLES[kind].replace(
+            "as it was given", "once quantised" if costs else "as it was given"
+        )
+        _print(title + place, group, tolerance)
+    if costs:
+        rows = [(f.name, f.tensor, f"{f.error:.1e}", f"{f.cosine:.6f}") for f in costs]
+        title = f"What --weights {arguments.weights} costs, against the graph as it was given"
+        text.section(title, text.table(("name", "tensor", "error", "cosine"), rows, "<<>>"))
     return _conclude(findings, tolerance)
 
 
@@ -84,11 +94,24 @@ def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Find
     module, settings = opened
     arrays = _arrays(module, given, arguments.seed)
     served.reseed(arguments.seed)
+    results = served.run(given)
     findings = {
         "kernel": _compare_kernels(module, settings, arrays, arguments),
-        "output": _compare_outputs(served.run(given), _interpret(module, given, arguments.seed)),
+        "output": _compare_outputs(results, _interpret(module, given, arguments.seed)),
     }
+    if settings.weights:
+        module = _quantised(module, settings)
+        expected = _interpret(module, given, arguments.seed)
+        findings |= {"cost": findings["output"], "output": _compare_outputs(results, expected)}
     return findings, _default_tolerance(module, settings.precision)
+
+
+def _quantised(module: ir.Module, settings: Settings) -> ir.Module:
+    from rabbet_lowering import compiler
+
+    graph = compiler.lower(module, settings, "rabbet")
+    assert not isinstance(graph, str)
+    return graph
 
 
 def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Finding]], float]:
@@ -163,6 +186,8 @@ def _default_tolerance(module: ir.Module, precision: str) -> float:
     def visit(op: ir.Operation) -> ir.WalkResult:
         if op.name != "rabbet.constant":  # Both sides read the same weights.
             dtypes.update(dtype_name(result.type.element_type) for result in op.results)
+        if op.name == "rabbet.quantize":
+            dtypes.add("quantised")
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
@@ -190,11 +215,13 @@ def _compare_kernels(
         for buffer in (program.buffers[result] for result in launch.results)
         if buffer.space == "output"
     }
+    has_steps = _default_tolerance(probed.graph, "float32") == _TOLERANCES["quantised"]
+    places = (
+        writers.get(i, ("control flow", source_labels(probed.locations[i]))) for i in probed.order
+    )
     return [
-        _finding(
-            *writers.get(i, ("control flow", source_labels(probed.locations[i]))), got[i], wanted[i]
-        )
-        for i in probed.order
+        _finding(*place, got[i], wanted[i], has_steps)
+        for place, i in zip(places, probed.order, strict=True)
     ]
 
 
@@ -203,11 +230,14 @@ def _compare_outputs(results: Mapping[str, Array], expected: list[Array]) -> lis
     return [_finding(name, (), got, wanted) for (name, got), wanted in pairs]
 
 
-def _finding(name: str, sources: tuple[str, ...], got: Array, wanted: Array) -> _Finding:
+def _finding(
+    name: str, sources: tuple[str, ...], got: Array, wanted: Array, has_steps: bool = False
+) -> _Finding:
+    """Integers must be equal, unless they are bytes in a graph that `has_steps` of quantisation."""
     tensor = f"{got.dtype.name}{list(got.shape)}"
     if got.shape != wanted.shape:
         return _Finding(name, tensor, sources, np.inf, 0)
-    if got.dtype.kind in "biu":
+    if got.dtype.kind in "biu" and not (has_steps and got.dtype in (np.int8, np.uint8)):
         return _Finding(name, tensor, sources, 0.0 if (got == wanted).all() else np.inf, 0)
     got, wanted = got.astype(np.float64), wanted.astype(np.float64)
     finite = np.isfinite(wanted)
@@ -218,7 +248,9 @@ def _finding(name: str, sources: tuple[str, ...], got: Array, wanted: Array) -> 
     ):
         scale = np.abs(wanted[finite]).max(initial=0) or 1
         error = np.abs(got[finite] - wanted[finite]).max(initial=0) / scale
-    return _Finding(name, tensor, sources, float(error), int(np.isnan(got).sum()))
+    with np.errstate(all="ignore"):
+        cosine = np.vdot(got, wanted) / np.linalg.norm(got) / np.linalg.norm(wanted)
+    return _Finding(name, tensor, sources, float(error), int(np.isnan(got).sum()), float(cosine))
 
 
 def _print(title: str, findings: list[_Finding], tolerance: float) -> None:

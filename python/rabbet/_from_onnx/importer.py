@@ -184,7 +184,7 @@ class Importer:
         if signature is None:
             raise UnsupportedError(f"the operator {operation.full_operator} is not supported")
         schemas.check_form(signature, operation, given)
-        if signature.is_partial:  # The inputs past those that are declared are left out.
+        if signature.is_partial and not signature.is_variadic:  # The undeclared ones are absent.
             inputs = inputs[: len(signature.inputs)]
         schemas.check_types(signature, [type_name(value) for value in inputs])
         attributes = {**signature.defaults, **given}

@@ -64,7 +64,7 @@ def lowest(dtype: DType) -> Scalar:
     """The value that no other is less than."""
     if is_float(dtype):
         return -math.inf
-    return False if is_bool(dtype) else int(np.iinfo(dtype).min)
+    return False if is_bool(dtype) else memory.integer_range(dtype)[0]
 
 
 def default_dtype(*values: object) -> DType:
@@ -81,7 +81,8 @@ def fit_scalar(value: Scalar, dtype: DType) -> Array:
     elif is_bool(dtype):
         fits = isinstance(value, bool)
     else:
-        fits = isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+        low, high = memory.integer_range(dtype)
+        fits = isinstance(value, int) and low <= value <= high
     if not fits:
         raise dtype_error(
             "scalar.fits",
@@ -141,5 +142,5 @@ def _check_range(numbers: Array, dtype: DType) -> None:
     numbers = numbers[np.isfinite(numbers)] if is_float(dtype) else numbers
     if numbers.size and not is_bool(dtype):
         for extreme in (numbers.min().item(), numbers.max().item()):
-            is_truncated = is_integer(dtype) and math.isfinite(extreme)
+            is_truncated = not is_float(dtype) and math.isfinite(extreme)
             fit_scalar(int(extreme) if is_truncated else extreme, dtype)

@@ -101,6 +101,7 @@ from rabbet.ops._neural import (
     silu,
     softmax,
 )
+from rabbet.ops._quantisation import dequantize, quantize
 from rabbet.ops._searching import (
     argmax,
     argmin,
@@ -199,6 +200,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "dequantize",
     "diagonal",
     "diff",
     "divide",
@@ -259,6 +261,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "quantize",
     "reciprocal",
     "relu",
     "remainder",

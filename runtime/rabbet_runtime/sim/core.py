@@ -13,7 +13,7 @@ from rabbet_runtime.errors import DeviceError
 
 TYPES = (
     *("u8", "u16", "u32", "u64", "s8", "s16", "s32", "s64"),
-    *("f16", "bf16", "tf32", "f32", "f64", "f16x2", "bf16x2", "f32x2"),
+    *("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "f16x2", "bf16x2", "f32x2"),
 )
 ROUNDINGS = ("rn", "rz", "rm", "rp", "rna")
 SPACES = ("generic", "global", "shared", "local", "param")
@@ -58,7 +58,7 @@ class Form(ctypes.Structure):
         ("run", c_void_p),
         ("flags", c_uint32),
         ("variant", c_uint32),
-        *((name, c_uint8) for name in ("type", "source", "rounding", "space")),
+        *((name, c_uint8) for name in ("type", "source", "rounding", "space", "second_source")),
     )
 
 

@@ -60,7 +60,7 @@ def _vector_length(parts: list[str], type_: str) -> int:
         if match := re.fullmatch(r"[vx](\d)|(\d)d", part):
             return int(match[1] or match[2])
         if match := re.fullmatch(r"m64n(\d{1,3})k\d+", part):
-            return int(match[1]) // (2 if type_ == "f32" else 4)
+            return int(match[1]) // (4 if type_ == "f16" else 2)
     return 0
 
 
@@ -75,7 +75,7 @@ def _check_target(rule: Rule, parts: list[str], target: Target) -> None:
 
 
 def _form(rule: Rule, parts: list[str], types: list[str], match: re.Match[str]) -> Form:
-    type_, source = types[0], types[1 % len(types)]
+    type_, source, second = (types[position % len(types)] for position in range(3))
     name = rule.operation.format(
         parts[0], *match.groups(), type=type_, source=source, bits=type_[1:]
     )
@@ -94,7 +94,8 @@ def _form(rule: Rule, parts: list[str], types: list[str], match: re.Match[str]) 
         space = SPACES.index("shared")
     else:
         space = _first(["global" if part == "const" else part for part in parts], SPACES)
-    return Form(operation, flags, variant, TYPES.index(type_), TYPES.index(source), rounding, space)
+    numbers = map(TYPES.index, (type_, source))
+    return Form(operation, flags, variant, *numbers, rounding, space, TYPES.index(second))
 
 
 def _first(parts: list[str], names: tuple[str, ...]) -> int:

@@ -267,11 +267,14 @@ _MMA_FORMS = [  # depth, types, registers of D, A and B, and arch
     (8, "f32.bf16.bf16.f32", 4, 2, 1, 80),
     (8, "f32.tf32.tf32.f32", 4, 4, 2, 80),
     (4, "f32.tf32.tf32.f32", 4, 2, 1, 80),
+    *((32, f"s32.{a}8.{b}8.s32", 4, 4, 2, 80) for a in "us" for b in "us"),
 ]
-_COLUMNS = {f"m64n{n}k{k}": n for n in range(8, 257, 8) for k in (8, 16)}
+_COLUMNS = {f"m64n{n}k{k}": n for n in range(8, 257, 8) for k in (8, 16, 32)}
 _WGMMA = r"wgmma\.mma_async\.sync\.aligned\.m64n\d+"
 _WGMMA_HALF = rf"{_WGMMA}k16\.(?:f32\.f16\.f16|f16\.f16\.f16|f32\.bf16\.bf16)"
 _WGMMA_TF32 = rf"{_WGMMA}k8\.f32\.tf32\.tf32"
+_WGMMA_BYTES = rf"{_WGMMA}k32\.s32\.[us]8\.[us]8"
+_WGMMA_FLOAT8 = rf"{_WGMMA}k32\.f32(?:\.e4m3|\.e5m2){{2}}"
 
 _MATRIX_RULES = [
     Rule(rf"ldmatrix{_MATRICES}", "<{vector}>a", "ldmatrix", 75, flags=_WARP),
@@ -279,7 +282,9 @@ _MATRIX_RULES = [
     Rule(r"movmatrix\.sync\.aligned\.m8n8\.trans\.b16", "rr", "movmatrix", 75, flags=_WARP),
     *(
         Rule(
-            re.escape(f"mma.sync.aligned.m16n8k{depth}.row.col.{types}"),
+            re.escape(f"mma.sync.aligned.m16n8k{depth}.row.col.")
+            + r"(?:satfinite\.)?" * types.startswith("s32")
+            + re.escape(types),
             "".join(f"<{'r' * count}>" for count in (d, a, b, d)),
             "mma",
             arch,
@@ -295,6 +300,8 @@ _MATRIX_RULES = [
     Rule(_WGMMA_HALF, "<{vector}><rrrr>rrrrr", "wgmma_registers", 90, _COLUMNS, _WARP),
     Rule(_WGMMA_TF32, "<{vector}>rrrrr", "wgmma_shared", 90, _COLUMNS, _WARP),
     Rule(_WGMMA_TF32, "<{vector}><rrrr>rrrr", "wgmma_registers", 90, _COLUMNS, _WARP),
+    Rule(_WGMMA_BYTES, "<{vector}>rrr", "wgmma_shared", 90, _COLUMNS, _WARP),
+    Rule(_WGMMA_FLOAT8, "<{vector}>rrrrr", "wgmma_shared", 90, _COLUMNS, _WARP),
 ]
 
 # The first rule that matches wins, so the fast forms of an instruction come before the general.

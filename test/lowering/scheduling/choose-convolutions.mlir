@@ -3,7 +3,7 @@
 // RUN: FileCheck %s < %t
 // RUN: rabbet-opt %t --split-input-file --rabbet-emit-schedules | FileCheck %s --check-prefix=CODE
 
-// CHECK:      packings = {arg1 = #rabbet.packing<start = 0, shape = [3, 3, 64, 64], strides = [3, 1, 9, 576], outer = 0, panel = 16, winograd = 4>}
+// CHECK:      packings = {arg1 = #rabbet.packing<start = 0, shape = [3, 3, 64, 64], strides = [3, 1, 9, 576], outer = 0, panel = 16, group = 1, winograd = 4>}
 // CHECK-SAME: schedule = #rabbet.winograd<outputs = 4, rows = 6, vectors = 2, lanes = 8>
 // The function takes the 9 taps of each filter, and then its 36 points.
 // CODE: func.func @conv({{.*}} memref<184320xf32>
@@ -33,7 +33,7 @@ func.func @main(%x: !image) -> !result {
 
 // -----
 
-// CHECK:      packings = {arg1 = #rabbet.packing<{{.*}}panel = 32, winograd = 0>}
+// CHECK:      packings = {arg1 = #rabbet.packing<{{.*}}panel = 32, group = 1, winograd = 0>}
 // CHECK-SAME: schedule = #rabbet.depthwise<channels = 32>
 // A run of 8 pixels shares each of a row's 3 taps.
 // CODE-LABEL:    func.func @depthwise

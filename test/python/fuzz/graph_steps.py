@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import rabbet
 from rabbet import ops
 from rabbet._graph import primitives as prim
-from rabbet_runtime.extent import is_nonnegative, product
+from rabbet_runtime.extent import ceildiv, is_nonnegative, product
+from rabbet_runtime.program import NARROW_DTYPES
 
 MAX_STEPS = int(os.environ.get("RABBET_FUZZ_STEPS", "12"))
 MAX_DEPTH = 2
@@ -31,6 +32,7 @@ BINARY = {
     "shift_right": INTEGERS,
     **dict.fromkeys(["and_", "or_", "xor"], BITS),
 }
+STEP_DTYPES = ("uint8", "int8", "uint8", "int8", "int4", "uint4")
 KINDS = ("sum", "max", "min", "prod")
 
 
@@ -291,6 +293,58 @@ def widened_product(d):
     return prim.matmul(prim.cast(x, "float32"), prim.cast(y, "float32"))
 
 
+def scaling_of(d, x, dtype):
+    """A scale, a zero point and a block: for the tensor, for an axis, or for blocks along one."""
+    block, shape = d.choice([None, None, 2, 8, 32]), []
+    if x.ndim and not d.chance(3):
+        axis = d.below(x.ndim)
+        shape = [e if block and d.chance(2) else 1 for e in x.shape]
+        shape[axis] = ceildiv(x.shape[axis], block or 1)
+    stored = [e if isinstance(e, int) else 1 for e in shape]
+    scale = d.graph.constant(d.rng.uniform(0.01, 0.2, stored).astype(np.float32))
+    zero = d.graph.constant(d.rng.integers(0, d.choice([1, 7, 120]), stored).astype(dtype))
+    return ops.broadcast_to(scale, shape), ops.broadcast_to(zero, shape), block
+
+
+def through_steps(d, x, dtypes=STEP_DTYPES):
+    """`x` quantised and dequantised."""
+    scale, zero, block = scaling_of(d, x, d.choice(dtypes))
+    return prim.dequantize(prim.quantize(x, scale, zero, block), scale, zero, block)
+
+
+def requantised(d):
+    x = d.tensor(("float32",))
+    return (
+        prim.cast(prim.cast(x, d.choice(NARROW_DTYPES)), x.dtype)
+        if d.chance(3)
+        else through_steps(d, x)
+    )
+
+
+def quantised_weight(d, shape):
+    if not all(isinstance(e, int) for e in shape) or d.chance(4):
+        return through_steps(d, d.like(shape, "float32"))
+    dtype = d.choice(STEP_DTYPES)
+    values = d.graph.constant(d.rng.integers(-128, 128, shape).astype(dtype))
+    scale, zero, block = scaling_of(d, values, dtype)
+    return prim.dequantize(values, scale, None if d.chance(2) else zero, block)
+
+
+def quantised_product(d):
+    x = d.tensor(("float32",), (2, 3, 4))
+    x = x if d.chance(4) else through_steps(d, x, ("uint8", "int8"))
+    if x.ndim != 4:
+        depth = (1, *x.shape)[-1]
+        if d.chance(2):
+            return prim.matmul(x, prim.transpose(quantised_weight(d, (d.extent(), depth)), (1, 0)))
+        return prim.matmul(x, quantised_weight(d, (depth, d.extent())))
+    groups = x.shape[1] if isinstance(x.shape[1], int) and x.shape[1] and d.chance(3) else 1
+    x, window, strides, dilations = windows_over(d, x, (2, 3))
+    outputs = groups if groups > 1 else d.extent()
+    weight = quantised_weight(d, (outputs, x.shape[1] // groups, *window))
+    return prim.conv(x, weight, strides, dilations, groups)
+
+
 def body_giving(d, like, *arguments, is_isolated=False):
     """Some steps in a region, and then tensors of the same types as `like`."""
     with d.region(arguments, is_isolated):
@@ -351,6 +405,7 @@ FLAT_STEPS = [
     *(broadcast, reshape, transpose, reverse, slice_, pad, concat, gather, scatter),
     *(reduce, reduce, arg_reduce, scan, sort, softmax, normalize),
     *(matmul, matmul, conv, pool, attention, spelled_out_attention, widened_product, bind, require),
+    *(requantised, quantised_product),
 ]
 STEPS = [*FLAT_STEPS, cond, while_loop, call]
 

@@ -20,7 +20,7 @@ ULPS = 4
 RUNS = (8, 100)
 
 _FUNCTIONS = {"pow", "atan2", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
-_ROUNDING = {"add", "sub", "mul", "div", *_FUNCTIONS}
+_ROUNDING = {"add", "sub", "mul", "div", "dequantize", *_FUNCTIONS}
 _SUMMING = {"softmax", "normalize", "matmul", "conv", "attention"}
 _COMBINING = {"reduce", "scan", "pool", "scatter"}
 _EITHER_ZERO = _ROUNDING | _SUMMING | _COMBINING | {"max", "min"}
@@ -117,7 +117,7 @@ def _noisy(rng, evaluate, signs):
             ]
         elif is_long:  # the roundings of a long sum can all lean one way
             operands = [_nudged(rng, x, ULPS + 2 * x.size**0.5) for x in operands]
-        elif name in _ROUNDING:
+        elif name in _ROUNDING or name == "quantize":
             operands = [_nudged(rng, x) for x in operands]
         results = evaluate(op, operands, symbols)
         if name == "attention" and np.isinf(operands[2]).any():
