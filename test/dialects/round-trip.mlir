@@ -120,6 +120,18 @@ func.func @reductions(%x: tensor<2x3x4xf16>) {
   return
 }
 
+// CHECK-LABEL: @quantisation
+func.func @quantisation(%x: tensor<2x70xf32>, %s: tensor<2x3xf32>, %z: tensor<2x3xui4>,
+                        %a: tensor<2x8xui8>, %b: tensor<8x3xi8>) {
+  // CHECK: rabbet.quantize {{.*}} -> tensor<2x70xui4>
+  %0 = rabbet.quantize %x, %s, %z {block = 32} : tensor<2x70xf32>, tensor<2x3xf32>, tensor<2x3xui4>
+  // CHECK: rabbet.dequantize {{.*}} -> tensor<2x70xf32>
+  %1 = rabbet.dequantize %0, %s {block = 32} : tensor<2x70xui4>, tensor<2x3xf32>
+  // CHECK: rabbet.matmul {{.*}} -> tensor<2x3xi32>
+  %2 = rabbet.matmul %a, %b {accumulator = i32} : tensor<2x8xui8>, tensor<8x3xi8>
+  return
+}
+
 // CHECK-LABEL: @contractions
 func.func @contractions(%x: tensor<1x4x9x8xf32>, %w: tensor<6x2x3x3xf32>, %m: tensor<8x5xf32>,
                         %k: tensor<1x2x7x8xf32>, %v: tensor<1x2x7x3xf32>) {

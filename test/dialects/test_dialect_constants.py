@@ -18,7 +18,7 @@ from rabbet_dialect.types import DTYPE_NAMES
 
 def random_bits(shape, dtype):
     dtype = np.dtype(dtype)
-    high = 2 if dtype == np.bool_ else 256
+    high = {"bool": 2, "int4": 16, "uint4": 16}.get(dtype.name, 256)
     data = np.random.default_rng(0).integers(0, high, math.prod(shape) * dtype.itemsize, np.uint8)
     return data.view(dtype).reshape(shape)
 

@@ -180,6 +180,6 @@ def test_impossible_types_are_refused(context):
             types.tensor_type((size,), types.element_type("float32"))
     with pytest.raises(DTypeError, match="complex64"):
         types.element_type("complex64")
-    for text in ("si32", "ui1", "i4", "index", "f8E5M2"):
+    for text in ("si32", "ui1", "i2", "index", "f8E3M4"):
         with pytest.raises(DTypeError, match=text):
             types.dtype_name(ir.Type.parse(text))

@@ -18,7 +18,7 @@ from rabbet_runtime.errors import InputError, RequirementError
 
 pytestmark = pytest.mark.usefixtures("context")
 
-INTEGERS = [name for name in DTYPE_NAMES if "int" in name]
+INTEGERS = [name for name in DTYPE_NAMES if "int" in name and not name.endswith("int4")]
 NAN, INF = math.nan, math.inf
 
 

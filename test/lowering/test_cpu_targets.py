@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import rabbet
+import rabbet.passes
 from rabbet import ops
+from rabbet._graph import primitives as prim
+from rabbet_dialect import reference
 from rabbet_lowering import compiler
 from rabbet_lowering.cpu import backend, describe, libllvm
 from rabbet_lowering.settings import Settings
@@ -68,14 +71,50 @@ def c_program(program):
     return "\n".join([*lines, "return !fwrite(output0, sizeof output0, 1, stdout); }"])
 
 
-@pytest.mark.slow  # It needs packages of the system. .ci/run installs them, and runs it.
-def test_aarch64_under_qemu(tmp_path):
-    program = compiler.build(network().module, Settings("cpu", "neoverse-n1"))
-    (tmp_path / "main.c").write_text(c_program(program))
+def under_qemu(graph, cpu, folder):
+    """The graph's one output for IMAGE."""
+    program = compiler.build(graph.module, Settings("cpu", cpu))
+    (folder / "main.c").write_text(c_program(program))
     for number, code in enumerate(program.code.objects):
-        (tmp_path / f"kernel{number}.o").write_bytes(code)
-    sources = sorted(tmp_path.iterdir())
-    subprocess.run(["aarch64-linux-gnu-gcc", "-static", *sources, "-lm"], cwd=tmp_path, check=True)
+        (folder / f"kernel{number}.o").write_bytes(code)
+    sources = sorted(folder.iterdir())
+    subprocess.run(["aarch64-linux-gnu-gcc", "-static", *sources, "-lm"], cwd=folder, check=True)
     data = b"".join(array.tobytes() for array in (IMAGE, *program.weights))
-    output = subprocess.check_output(["qemu-aarch64", "a.out"], cwd=tmp_path, input=data)
-    assert_right(np.frombuffer(output, np.float32).reshape(program.outputs[0].shape))
+    output = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, "a.out"], cwd=folder, input=data)
+    return np.frombuffer(output, np.float32).reshape(program.outputs[0].shape)
+
+
+@pytest.mark.slow  # These need packages of the system. .ci/run installs them, and runs these.
+def test_aarch64_under_qemu(tmp_path):
+    assert_right(under_qemu(network(), "neoverse-n1", tmp_path))
+
+
+def quantised_network():
+    """Dense and depthwise convolutions of bytes, then nibbles by rounded floats and by floats.
+
+    Its scales are powers of two, so that every order of summing rounds the same way.
+    """
+    graph, rng = rabbet.Graph("network"), np.random.default_rng(1)
+
+    def weight(shape, dtype, scale, zero=None):
+        values = rng.integers(-128, 128, shape).astype(dtype)
+        return ops.dequantize(graph.constant(values), scale, zero, block=32)
+
+    x = graph.input("x", IMAGE.shape, "float32")
+    for shape, groups, scale in (((64, 32, 3, 3), 1, 2.0**-10), ((64, 1, 3, 3), 64, 2.0**-7)):
+        x = ops.dequantize(ops.quantize(x, 1 / 32, 100), 1 / 32, 100)
+        x = ops.conv(x, weight(shape, "int8", scale), padding=1, groups=groups)
+    rows = ops.reshape(x, (169, 64))
+    scales, zeros = 2.0 ** rng.integers(-4, 0, (2, 40)), rng.integers(0, 16, (2, 40))
+    nibbles = weight((64, 40), "uint4", np.float32(scales), zeros.astype("uint4"))
+    graph.output("y", ops.concat([prim.matmul(rows, nibbles, True), rows[:1] @ nibbles]))
+    return graph
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a72"])  # with dot products, and without
+def test_quantised_aarch64_under_qemu(cpu, tmp_path):
+    graph = quantised_network()
+    rounded = rabbet.passes.run(graph, "rabbet-round-activations")
+    (expected,) = reference.run(rounded, [IMAGE])
+    np.testing.assert_allclose(under_qemu(graph, cpu, tmp_path), expected, atol=1e-4)
