@@ -1,6 +1,7 @@
 """Code for other CPUs gives NumPy's results: natively, under qemu, or in that CPU's tile shapes."""
 
 import dataclasses
+import re
 import subprocess
 
 import numpy as np
@@ -45,6 +46,21 @@ def test_another_cpus_tiles_on_this_one(arch, monkeypatch):
 @pytest.mark.skipif("avx512bw" not in libllvm.host_cpu()[1], reason="needs a CPU with AVX-512")
 def test_avx512():
     assert_right(rabbet.compile(network(), target="cpu", arch="x86-64-v4")(IMAGE))
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [("int32", "int8"), ("int32", "int16"), ("float32", "bfloat16")]
+)
+def test_avx512_stores_a_lone_last_lane_at_its_own_width(wide, narrow):
+    """Each row ends one lane into a vector, and a wider store would reach into the next row."""
+    x = RNG.integers(100, size=(3, 33)).astype(wide)
+    with rabbet.Graph() as g:
+        rows = g.input("x", x.shape, wide)
+        g.output("y", ops.astype(rows * ops.max(rows, axis=1, keepdims=True), narrow))
+    assembly = rabbet.lower(g, to="asm", arch="x86-64-v4")
+    assert re.search(r"vpmovd[bw]\t%.mm\d+, .*\) {%k\d}", assembly)
+    expected = (x * x.max(1, keepdims=True)).astype(narrow)
+    np.testing.assert_array_equal(rabbet.compile(g, target="cpu")(x), expected, strict=True)
 
 
 def c_program(program):

@@ -51,6 +51,10 @@ class Task(Emitter):
         self.count: Extent = 0
         self.scratch_bytes: Extent = 0
         *_, self._number, self._scratch = block.arguments
+        # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
+        # lane on, it stores that lane at its old width, over whatever follows it in memory.
+        if "avx512f" in machine.features:
+            self.indices.opaque = Val(self._number, "index")
 
     def split(self, *counts: Extent) -> Index:
         """Make one task for each index into `counts`, and return this task's."""

@@ -63,6 +63,8 @@ class Indices:
     def __init__(self, extents: Mapping[str, Val]) -> None:
         self._values = dict(extents)
         self._varying = {_LANE}
+        self.opaque: Val | None = None
+        """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
 
     def variable(self, value: Val, bound: Extent | None = None) -> Extent:
         """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""

@@ -12,6 +12,8 @@ from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_runtime.extent import Extent, terms_of
 
+_NEVER_TRUNCATED = ("f32", "f64", "i64")
+
 
 def storage_element(element: str) -> str:
     return "i8" if element == "i1" else element
@@ -68,6 +70,8 @@ class Buffer:
                 aligned = self.alignment_of(start)
                 vector.store(value.ir, self.memref, self._at(start), alignment=aligned)
             case start, 1 if mask is not None:
+                if self.indices.opaque is not None and self.element not in _NEVER_TRUNCATED:
+                    mask &= self.indices.opaque >= 0
                 vector.maskedstore(self.memref, self._at(start), mask.ir, value.ir)
             case start, stride if mask is None:
                 for i in range(lanes.width):
