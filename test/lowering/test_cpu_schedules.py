@@ -237,6 +237,18 @@ def test_a_pixel_under_weights_of_zero_leaves_no_trace():
     assert_close(model(x)[..., ::3, ::3], convolve(x, weight, 1, 1)[..., ::3, ::3])
 
 
+@pytest.mark.parametrize("row", [2, 3])
+def test_a_pixel_under_one_weight_of_zero_leaves_no_trace(row):
+    """The pixel is in every window of one patch of 2 by 2 outputs."""
+    weight, x = normal(256, 256, 3, 3) / 48, normal(1, 256, 10, 10)
+    weight[:, 0, 1, 1], x[0, 0, row, 2] = 0, 1e9
+    graph = rabbet.Graph("convolution")
+    graph.output("y", ops.conv(graph.input("x", x.shape), weight, padding=1))
+    assert "#rabbet.winograd<outputs = 2" in rabbet.lower(graph, to="scheduled", arch="x86-64-v3")
+    result = rabbet.compile(graph, target="cpu")(x)
+    assert_close(result[..., row, 2], convolve(x, weight, 1, 1)[..., row, 2])
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_softmax_along_any_axis(axis):
     model = compiled(lambda x: ops.softmax(x, axis=axis), ("a", "b", "c"))

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_helpers import Interpreted, onnx_runtime, parse
@@ -90,6 +91,21 @@ def test_a_float32_mask_on_half_attention_is_not_rounded():
     )
     result = Interpreted(model).run({"q": q, "mask": mask})["y"]
     assert_allclose(result[0, 0], [q[0, 0, 0], q[0, 0].mean(0)], atol=2e-3)
+
+
+def test_a_binary_network_gives_0_where_a_sum_equals_its_mean(target):
+    model = parse(
+        "g (float[1,16,12,12] x) => (float[1,8,10,10] y)"
+        "{ c = Conv(x, w) z = BatchNormalization(c, scale, bias, mean, variance) y = Sign(z) }"
+    )
+    x, w = (RNG.choice(np.float32([-1, 1]), shape) for shape in [(1, 16, 12, 12), (8, 16, 3, 3)])
+    scale, variance = RNG.random((2, 8)) + 0.5
+    constants = w, scale, np.zeros(8), np.arange(-8, 8, 2), variance
+    for name, value in zip(["w", "scale", "bias", "mean", "variance"], constants, strict=True):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(value), name))
+    expected = onnx_runtime(model, {"x": x})["y"]
+    assert (expected == 0).any()
+    assert_array_equal(run(model, target, x=x), expected)
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((60_000,), "float32"), ((30, 4000), "float16")])

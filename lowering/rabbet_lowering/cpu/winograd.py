@@ -22,6 +22,7 @@ from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, across, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, constant, fold_lanes, maximum, minimum
+from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
@@ -35,9 +36,6 @@ _TYPICAL_SIDE = 28  # what the cost model takes a symbolic height or width to be
 _WIDEST_RATIO = 16  # of a patch's largest value to that of any of its windows
 _WIDEST_OUTPUT_RATIO = 4096  # of a filter's largest output in a patch to its second smallest
 _MANY_ZEROS = 1 / 16
-_FEW_BITS = 12
-_DEAD = 2.0**-100  # a weight that training has decayed to nothing
-_FIRST_LOOK = 8  # channels, which show nearly any filter to have more bits than that
 
 # The cost model counts vector multiply-adds. These are what else there is, in the same unit.
 _COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
@@ -111,20 +109,11 @@ def _invites_exactness(weights: Array) -> bool:
 
     `weights` is [3, 3, channels, filters].
     """
-    is_zero, terms = weights == 0, (0, 1, 2)
-    many = _MANY_ZEROS * weights.size
+    is_zero, many = weights == 0, _MANY_ZEROS * weights.size
     # Nine zeros transform to zeros, and so do ignore their channel.
     if (zeros := np.count_nonzero(is_zero)) > many and zeros - 9 * is_zero.all((0, 1)).sum() > many:
         return True
-    bits = max(_FEW_BITS, 24 - (9 * weights.shape[2] - 1).bit_length())
-
-    def have_few_bits(filters: Array) -> Array:
-        _, exponents = np.frexp(np.abs(filters).max(terms))
-        scaled = np.ldexp(filters, bits - exponents)
-        return np.asarray((scaled == np.rint(scaled)).all(terms))
-
-    filters = weights[..., have_few_bits(weights[:, :, :_FIRST_LOOK])]
-    return bool((have_few_bits(filters) & (np.abs(filters) > _DEAD).any(terms)).any())
+    return has_exact_filter(weights)
 
 
 def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
@@ -262,7 +251,10 @@ class _Convolution:
             pixels = [(i + tap // 3) * side + j + tap % 3 for tap in range(9)]
             window = [self._magnitudes.load(p * lanes.width + lanes.lane, lanes) for p in pixels]
             peak = fold_lanes(maximum, reduce(maximum, window))
-            nest.carried = [minimum(least, peak), maximum(most, peak)]
+            # In so small a patch one pixel can be in every window, with a weight of 0 in some.
+            is_small = self._filtering.outputs <= 3
+            usual = fold_lanes(maximum, _second_largest(window)) if is_small else peak
+            nest.carried = [minimum(least, usual), maximum(most, peak)]
         least, most = (bits.convert("bitcast", "f32") for bits in nest.carried)
         self._is_uneven.store(patch, least * _WIDEST_RATIO < most)
 
@@ -326,6 +318,13 @@ class _Convolution:
 def _magnitude(value: Val) -> Val:
     """The bits of the absolute value, which are in the same order as integers. NaN is last."""
     return abs(value).convert("bitcast", "i32")
+
+
+def _second_largest(values: Sequence[Val]) -> Val:
+    largest, second = maximum(*values[:2]), minimum(*values[:2])
+    for value in values[2:]:
+        largest, second = maximum(largest, value), maximum(second, minimum(largest, value))
+    return second
 
 
 def _are_spoilt(outputs: Sequence[Val]) -> Val:

@@ -8,6 +8,7 @@ import numpy as np
 from mlir import ir
 
 from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.graph.node import Array, Node, padded
 from rabbet_lowering.graph.traversal import find_nodes
 
@@ -38,7 +39,8 @@ def _fold(conv: Node) -> bool:
     with np.errstate(all="ignore"):
         while longer := _extended(affine, axis):
             affine = longer
-        if (affine.scale == 1).all():
+        # A binary network's sums are exact and often equal the mean, so a sign shows a rounding.
+        if (affine.scale == 1).all() or has_exact_filter(kernel.T):
             return False
         scaled = kernel * affine.scale.astype(kernel.dtype).reshape(-1, *[1] * (kernel.ndim - 1))
         shift = None if affine.shift is None else affine.shift.astype(kernel.dtype)

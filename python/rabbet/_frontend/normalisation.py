@@ -19,4 +19,4 @@ def batch_norm(
 ) -> Tensor:
     """`x` normalised. Each parameter is a number, or comes from `per_channel`."""
     factor = ops.divide(scale, ops.sqrt(ops.add(variance, epsilon)))
-    return x * factor + ops.subtract(bias, ops.multiply(mean, factor))
+    return (x - mean) * factor + bias
