@@ -331,3 +331,23 @@ def test_a_layout_for_one_cpu_is_refused_with_advice():
     model = parse("g (float[1] x) => (float[1] y) { y = com.microsoft.nchwc.ReorderInput(x) }")
     with pytest.raises(rabbet.UnsupportedError, match="ORT_ENABLE_EXTENDED"):
         rabbet.compile(model)
+
+
+@pytest.mark.parametrize("call", ["com.microsoft.{}(x, ids, c, s)", "{}(x, c, s, ids)"])
+def test_a_negative_position_is_refused(call, target):
+    source = parse(
+        "g (float[1, 2, 2, 16] x, int64[1, 2] ids, float[9, 8] c, float[9, 8] s) => (float[] y)"
+        f"{{ y = {call.format('RotaryEmbedding')} }}",
+        opset=23,
+    )
+    source.opset_import.add(domain="com.microsoft", version=1)
+    model = rabbet.compile(source, **target)
+    inputs = {
+        "x": floats(1, 2, 2, 16),
+        "ids": np.array([[8, 0]]),
+        "c": floats(9, 8),
+        "s": floats(9, 8),
+    }
+    assert_same(model.run(inputs), onnx_runtime(source, inputs))
+    with pytest.raises(rabbet.InputError, match="out of range"):
+        model.run({**inputs, "ids": np.array([[0, -1]])})

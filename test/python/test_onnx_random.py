@@ -73,6 +73,16 @@ def test_bernoulli_and_multinomial_have_their_frequencies():
     np.testing.assert_allclose(found, expected, rtol=0.04)
 
 
+def test_multinomial_draws_only_the_classes_at_infinity(target):
+    source = "g (float[1, 4] x) => (int32[1, 400] y) { y = Multinomial<sample_size = 400>(x) }"
+    model = rabbet.compile(parse(source), seed=0, **target)
+    picks = model(np.float32([[1e30, np.inf, 0, np.inf]]))
+    np.testing.assert_allclose(np.bincount(picks[0]), [0, 200, 0, 200], rtol=0.2)
+    for row in ([0, np.nan, 0, 0], [-np.inf] * 4):
+        with pytest.raises(rabbet.InputError, match="a logit above -inf, and no NaN"):
+            model(np.float32([row]))
+
+
 def test_dropout_drops_only_in_training_and_needs_no_specialising():
     source = (
         "g (float[n] x, float r, bool t) => (float[n] y, bool[n] m) { y, m = Dropout(x, r, t) }"

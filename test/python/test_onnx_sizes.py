@@ -234,3 +234,35 @@ def test_a_free_1_broadcasts_against_a_count():
     )
     inputs = {"u": np.float32([1, 2, 3]), "v": np.float32([5])}
     assert_same(Interpreted(model).run(inputs), onnx_runtime(model, inputs))
+
+
+def test_a_range_with_no_finite_length_is_refused(target):
+    source = model_of("y = Range(a, b, c)", "float a, float b, float c")
+    model = rabbet.compile(source, **target)
+    assert model(*np.float32([0, 1, 0.5])).tolist() == [0, 0.5]
+    for bounds in ([np.nan, 1, 1], [0, np.nan, 1], [0, 1, np.nan], [0, np.inf, 1]):
+        with pytest.raises(rabbet.InputError, match="cannot be NaN or infinite"):
+            model(*np.float32(bounds))
+
+
+def test_a_range_to_a_constant_nan_is_refused():
+    with pytest.raises(rabbet.ShapeError, match="cannot be NaN or infinite"):
+        rabbet.compile(model_of("b = Div(cut, cut) y = Range(cut, b, half)", ""))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("shape", ["2, 4", "n, m"])
+def test_a_resize_that_changes_no_size_copies(mode, shape, target):
+    source = parse(
+        f"""g (float[{shape}] x, float[2] s) => (float[] y, float[] z, float[] w)
+        <float[2] t = {{1.1, 1.2}}> {{
+            y = Resize<mode = "{mode}", nearest_mode = "floor">(x, "", s)
+            z = Resize<mode = "{mode}", nearest_mode = "floor">(x, "", t)
+            sizes = Shape(y)  w = Resize<mode = "{mode}">(x, "", "", sizes) }}""",
+        opset=19,
+    )
+    model, kept = rabbet.compile(source, **target), ramp(2, 4)
+    kept[0, 1] = np.inf
+    for x in [kept] if shape == "2, 4" else [kept, ramp(2, 7)]:
+        inputs = {"x": x, "s": np.float32([1.3, 1.2])}
+        assert_same(model.run(inputs), onnx_runtime(source, inputs))

@@ -63,6 +63,11 @@ class Filter:
     squeeze: float | Tensor
     excludes_outside: bool
 
+    @property
+    def radius(self) -> int:
+        """How far it reaches before it is stretched."""
+        return 1 if self.cubic is None else 2
+
 
 def _half_pixel(a: Axis, x: Tensor) -> Tensor:
     return a.unscaled(x + 0.5) - 0.5
@@ -125,21 +130,24 @@ def nearest(x: Tensor, axis: Axis, source: Tensor, transform: str, rounding: str
         return reshaped(spread, replace(x.shape, axis.index, axis.new))
     if axis.is_inexact and rounding.startswith("round"):  # As in ONNX Runtime, a near tie is one.
         source += 1e-6 if rounding.endswith("ceil") else -1e-6
-    return _taken(x, axis, ROUNDINGS[rounding](source))
+    return taken(x, axis, ROUNDINGS[rounding](source))
 
 
 def interpolated(x: Tensor, axis: Axis, source: Tensor, how: Filter) -> Tensor:
-    """`x` at the coordinates `source`. Taps that only a call can count lie along an axis."""
-    radius, below = 1 if how.cubic is None else 2, ops.floor(source)
+    """`x` at the coordinates `source`."""
+    pairs = zip(*taps_and_weights(axis, source, how), strict=True)
+    return _added([weighted(x, axis, tap, weight) for tap, weight in pairs], axis.index)
+
+
+def taps_and_weights(axis: Axis, source: Tensor, how: Filter) -> tuple[list[Tensor], list[Tensor]]:
+    """The positions that a filter reads. Taps that only a call can count lie along an axis."""
+    below = ops.floor(source)
     if isinstance(how.squeeze, Tensor):
-        far = x.graph.bind(converted(ops.ceil(radius / how.squeeze), "int64"), "reach")
+        far = source.graph.bind(converted(ops.ceil(how.radius / how.squeeze), "int64"), "reach")
         taps = [below + along(prim.iota(2 * far, below.dtype) + (1 - far), 0, 2)]
     else:
-        reach = math.ceil(radius / how.squeeze)
+        reach = math.ceil(how.radius / how.squeeze)
         taps = [below + offset for offset in range(1 - reach, 1 + reach)]
-
-    def added(terms: list[Tensor], along_axis: int) -> Tensor:
-        return reduce(prim.add, terms) if len(terms) > 1 else ops.sum(terms[0], axis=along_axis)
 
     distances = [abs(tap - source) * how.squeeze for tap in taps]
     if how.cubic is None:
@@ -150,24 +158,23 @@ def interpolated(x: Tensor, axis: Axis, source: Tensor, how: Filter) -> Tensor:
         pairs = zip(taps, weights, strict=True)
         weights = [ops.where((tap >= 0) & (tap < axis.old), weight, 0) for tap, weight in pairs]
     if how.excludes_outside or isinstance(how.squeeze, Tensor) or how.squeeze < 1:
-        total = added(weights, 0)
+        total = _added(weights, 0)
         weights = [weight / ops.where(total == 0, 1, total) for weight in weights]
-    terms = [
-        _taken(x, axis, tap) * along(converted(weight, x.dtype), axis.index, x.ndim + tap.ndim - 1)
-        for tap, weight in zip(taps, weights, strict=True)
-    ]
-    return added(terms, axis.index)
+    return taps, weights
 
 
-def unless_unscaled(resized: Tensor, x: Tensor, axis: Axis) -> Tensor:
-    """`resized`, but `x` in a call that leaves the axis alone: a weight of 0 would spread a NaN."""
-    is_same = ops.asarray(axis.new, dtype="int64") == axis.old
-    if axis.scale is not None:
-        is_same &= axis.scale == 1
-    return ops.where(is_same, _taken(x, axis, prim.iota(axis.new, "int64")), resized)
+def weighted(x: Tensor, axis: Axis, tap: Tensor, weight: Tensor) -> Tensor:
+    """One tap's term of a filter's sum."""
+    factor = along(converted(weight, x.dtype), axis.index, x.ndim + tap.ndim - 1)
+    return taken(x, axis, tap) * factor
 
 
-def _taken(x: Tensor, axis: Axis, position: Tensor) -> Tensor:
+def _added(terms: list[Tensor], along_axis: int) -> Tensor:
+    return reduce(prim.add, terms) if len(terms) > 1 else ops.sum(terms[0], axis=along_axis)
+
+
+def taken(x: Tensor, axis: Axis, position: Tensor) -> Tensor:
+    """The elements at whole positions. One outside the axis is that of the nearer end."""
     return gathered(x, ops.clip(converted(position, "int64"), 0, axis.old - 1), axis.index)
 
 

@@ -7,6 +7,7 @@ shortcuts and roundings, and that need the sizes. So each call first becomes an 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from rabbet import ops
-from rabbet._frontend.resizing import TRANSFORMS, Axis, Filter, interpolated
-from rabbet._graph.operands import gathered
+from rabbet._frontend.resizing import TRANSFORMS, Axis, Filter, taps_and_weights, weighted
+from rabbet._graph import primitives as prim
+from rabbet._graph.operands import along, gathered
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.table import Call, cast, converts, fixed
 
@@ -29,6 +31,8 @@ _KERNELS = {
 
 # Up to this height plus width, the kernel for channels-last images takes all the others too.
 _SMALL_IMAGE = 128
+
+_MOST_BITS = 22  # after the point, in the weights for bytes
 
 torch.library.define(
     "rabbet::interpolate",
@@ -75,9 +79,8 @@ def _interpolate(
 def _in_place_of(own: torch.Tensor, x: torch.Tensor, sizes: Any, scales: Any, *how: Any) -> Any:
     """Our operator, if it can stand for PyTorch's `own` result, which has checked the arguments."""
     mode = how[0]
-    if own.requires_grad or not (
-        mode in _NEAREST or (mode in _FILTERED and own.is_floating_point())
-    ):
+    has_filter = own.is_floating_point() or (own.dtype == torch.uint8 and own.ndim == 4)
+    if own.requires_grad or not (mode in _NEAREST or (mode in _FILTERED and has_filter)):
         return own
     return torch.ops.rabbet.interpolate(x.to(own.dtype), sizes, scales, *how)
 
@@ -117,18 +120,18 @@ for _name, _mode in _KERNELS.items():
 @converts("rabbet.interpolate")
 def _resize(call: Call, x: Tensor, *rest: Any) -> Tensor:
     sizes, scales, mode, aligns, antialias = rest
+    pairs = enumerate(zip(sizes, scales or [None] * len(sizes), strict=True), 2)
+    axes = [Axis(index, x.shape[index], new, scale or None) for index, (new, scale) in pairs]
     if mode not in _NEAREST:
         x = call.operand(x)
-    for index, (new, scale) in enumerate(zip(sizes, scales or [None] * len(sizes), strict=True), 2):
-        axis = Axis(index, x.shape[index], new, scale or None)
-        if axis.old == new and (antialias or axis.scale in (None, 1)):
-            continue
-        if mode in _NEAREST and axis.repeats in (2, 4, 8):  # where no kernel rounds
-            x = ops.repeat(x, axis.repeats, axis=index)
-        elif mode in _NEAREST:
-            x = gathered(x, _nearest(call, axis, mode == "nearest-exact"), index)
-        else:
+        for axis in reversed(axes):  # Bytes are rounded after each axis, so the order shows.
             x = _filtered(x, axis, mode == "bicubic", aligns, antialias)
+        return x
+    for axis in axes:
+        if axis.repeats in (2, 4, 8):  # where no kernel rounds
+            x = ops.repeat(x, axis.repeats, axis=axis.index)
+        elif axis.repeats != 1:
+            x = gathered(x, _nearest(call, axis, mode == "nearest-exact"), axis.index)
     return x
 
 
@@ -173,13 +176,44 @@ def _is_image_kernel(call: Call) -> Tensor:
 
 
 def _filtered(x: Tensor, axis: Axis, is_cubic: bool, aligns: bool, antialias: bool) -> Tensor:
-    positions = ops.arange(axis.new, dtype="float64")
+    positions, is_bytes = ops.arange(axis.new, dtype="float64"), x.dtype == "uint8"
     if antialias:
         old, new = fixed(axis.old), fixed(axis.new)
+        if old == new:
+            return x
         step = (old - 1) / max(new - 1, 1) * (new > 1) if aligns else 1 / (axis.scale or new / old)
         how = Filter(-0.5 if is_cubic else None, 1 / max(step, 1), excludes_outside=True)
-        return interpolated(x, axis, (positions + 0.5) * step - 0.5, how)
-    source = TRANSFORMS["align_corners" if aligns else "half_pixel"](axis, positions)
-    if not is_cubic:  # whatever the scale, an axis that keeps its size is copied
-        source = ops.where(cast(axis.new, "int64") == axis.old, positions, ops.maximum(source, 0))
-    return interpolated(x, axis, source, Filter(-0.75 if is_cubic else None, 1, False))
+        source = (positions + 0.5) * step - 0.5
+    else:
+        how = Filter(-0.75 if is_cubic else None, 1, excludes_outside=False)
+        source = TRANSFORMS["align_corners" if aligns else "half_pixel"](axis, positions)
+        source = source if is_cubic else ops.maximum(source, 0)
+    # Whatever the scale, these kernels read just one pixel along an axis that keeps its size.
+    is_kept = (cast(axis.new, "int64") == axis.old) & (is_bytes or not is_cubic)
+    source = ops.where(is_kept, positions, source)
+    taps, weights = taps_and_weights(axis, source, how)
+    taps = [ops.where(is_kept, positions, tap) for tap in taps]
+    if is_bytes:
+        return _in_fixed_point(x, axis, taps, weights)
+    terms = [weighted(x, axis, *pair) for pair in zip(taps, weights, strict=True)]
+    if antialias:  # A tap outside the window is not read, for a weight of 0 would spread a NaN.
+        reach = how.radius / how.squeeze
+        first, last = ops.maximum(source - reach, -1), ops.minimum(source + reach, axis.old - 1)
+        are_read = (along((tap > first) & (tap <= last), axis.index, x.ndim) for tap in taps)
+        terms = [ops.where(*pair, 0) for pair in zip(are_read, terms, strict=True)]
+    return reduce(prim.add, terms)
+
+
+def _in_fixed_point(x: Tensor, axis: Axis, taps: list[Tensor], weights: list[Tensor]) -> Tensor:
+    """Bytes are filtered with weights of 16 bits, scaled by the largest power of 2 that fits."""
+    taps, peak = [ops.clip(tap, 0, axis.old - 1) for tap in taps], weights[0]
+    for i in range(1, len(taps)):  # The weights of one pixel are added before they are rounded.
+        carried = ops.where(taps[i] == taps[i - 1], weights[i - 1], 0)
+        weights[i - 1 : i + 1] = weights[i - 1] - carried, weights[i] + carried
+        peak = ops.maximum(peak, weights[i])
+    powers = ops.asarray([2.0**bits for bits in range(1, _MOST_BITS + 1)], dtype="float64")
+    bits = cast(ops.count_nonzero(ops.max(peak) * powers + 0.5 < 2**15), "int32")
+    one, wide = 1 << bits, cast(x, "int32")
+    scaled = (weight * cast(one, "float64") + ops.sign(weight) / 2 for weight in weights)
+    terms = [weighted(wide, axis, *pair) for pair in zip(taps, scaled, strict=True)]
+    return cast(ops.clip((reduce(prim.add, terms) + one // 2) >> bits, 0, 255), "uint8")

@@ -13,7 +13,9 @@ def check(function, inputs, target, dynamic=None):
         function, backend="rabbet", fullgraph=True, dynamic=dynamic, options=target
     )
     for x in inputs:
-        torch.testing.assert_close(fast(x), function(x), rtol=1e-4, atol=1e-4, check_stride=True)
+        torch.testing.assert_close(
+            fast(x), function(x), rtol=1e-4, atol=1e-4, equal_nan=True, check_stride=True
+        )
 
 
 def numbered(*shape):
@@ -95,3 +97,49 @@ def test_antialiasing():
         ]
 
     check(function, [torch.randn(1, 2, 11, 13)], {})
+
+
+def of_bytes(x):
+    return [
+        F.interpolate(x, size=(14, 7), mode="bilinear"),
+        F.interpolate(x, scale_factor=(1.05, 2), mode="bilinear", align_corners=True),
+        F.interpolate(x, scale_factor=(1.7, 1.05), mode="bicubic"),
+    ]
+
+
+def test_bytes_are_filtered_in_fixed_point(target):
+    def function(x):
+        modes = "bilinear", "bicubic"
+        return of_bytes(x) + [F.interpolate(x, (4, 13), mode=m, antialias=True) for m in modes]
+
+    check(function, [torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8)], target)
+
+
+def with_poles(*shape):
+    x = torch.randn(shape)
+    x[..., 0, 1], x[..., 3, 4], x[..., -1, -1] = math.inf, math.nan, -math.inf
+    return x
+
+
+def at_kept_sizes(x):
+    return [
+        F.interpolate(x, size=x.shape[2:], mode="bilinear"),
+        F.interpolate(x, size=x.shape[2:], mode="bicubic"),
+        F.interpolate(x, scale_factor=(1.1, 2), mode="bilinear"),
+        F.interpolate(x[0], scale_factor=1.1, mode="linear"),
+    ]
+
+
+def test_an_infinity_reaches_the_same_pixels(target):
+    def function(x):
+        return [*at_kept_sizes(x), F.interpolate(x, (9, 5), mode="bilinear", antialias=True)]
+
+    check(function, [with_poles(1, 2, 7, 8)], target)
+
+
+@pytest.mark.slow
+def test_bytes_and_infinities_at_free_sizes(target, compiles):
+    shapes = [(2, 3, 9, 11), (2, 3, 14, 7), (2, 3, 23, 6)]
+    check(of_bytes, [torch.randint(256, s, dtype=torch.uint8) for s in shapes], target, True)
+    check(at_kept_sizes, [with_poles(*shape) for shape in shapes], target, True)
+    assert len(compiles) == 2

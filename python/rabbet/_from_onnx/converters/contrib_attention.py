@@ -1,4 +1,4 @@
-"""ONNX Runtime's attention operators, and its rotary embedding.
+"""ONNX Runtime's attention operators, and the rotary embeddings.
 
 Queries, keys and values are [batch, heads, length, depth] here, as the dialect has them.
 """
@@ -15,7 +15,8 @@ from rabbet import ops
 from rabbet._from_onnx.converters.linear import multiply
 from rabbet._from_onnx.converters.shapes import joined
 from rabbet._from_onnx.node import Node, check_length, check_rank, scalar
-from rabbet._from_onnx.table import contrib
+from rabbet._from_onnx.table import contrib, converter
+from rabbet._from_onnx.values import Value
 from rabbet._frontend.size_arithmetic import maximum
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import along, converted, positions, reshaped, sliced, widened
@@ -209,7 +210,7 @@ def _group_query_attention(
 
     lasts = converted(node.sizes.reshape(lasts, [batch, 1, 1, 1]), "int64")
     # The look-up changes no value, and reports one that is out of range.
-    lasts = prim.gather(prim.iota(total, "int64"), [ops.where(lasts < 0, total, lasts)])
+    lasts = _rows_at(prim.iota(total, "int64"), lasts)
     cached = ops.maximum(lasts + 1 - rows, 0)  # A first prompt may be padded on the right.
     row = cached + positions(rows, 2, 4)
     if node["do_rotary"]:
@@ -300,18 +301,30 @@ def _attend(
 )
 def _rotary_embedding(node: Node, x: Tensor, ids: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     node.support_only(scale=1.0)
+    if ids.ndim < 2:  # The position of the first token.
+        check_rank(x, "the input", 3, 4)
+        ids = node.sizes.reshape(ids, [1, 1]) + prim.iota(x.shape[-2], "int64")
+    return _embedded(node, x, ids, cos, sin)
+
+
+@converter("RotaryEmbedding")
+def _standard_rotary_embedding(
+    node: Node, x: Tensor, cos: Tensor, sin: Tensor, ids: Tensor | None = None
+) -> Sequence[Value]:
+    return node.expand() if ids is None else [_embedded(node, x, ids, cos, sin)]
+
+
+def _embedded(node: Node, x: Tensor, ids: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     check_rank(x, "the input", 3, 4)
     check_rank(cos, "cos_cache", 2)
     width = node["rotary_embedding_dim"]
     heads = x
     if x.ndim == 3:
-        is_stated = width or node["num_heads"]
-        count = node.positive("num_heads") if is_stated else x.shape[2] // (2 * cos.shape[1])
+        is_stated = width or node.get("num_heads")
+        count = node.positive("num_heads", 0) if is_stated else x.shape[2] // (2 * cos.shape[1])
         heads = _as_heads(node, x, count)
     what = "the caches have a column for each pair that is rotated"
     node.sizes.require(2 * cos.shape[1], "==", width or heads.shape[3], what)
-    if ids.ndim < 2:  # The position of the first token.
-        ids = node.sizes.reshape(ids, [1, 1]) + prim.iota(heads.shape[2], "int64")
     y = _rotated(node, heads, ids, cos, sin, node["interleaved"])
     return y if x.ndim == 4 else node.sizes.conform(_as_hidden(y), x.shape, "heads are whole")
 
@@ -329,7 +342,7 @@ def _rotated(
     pairs = reshaped(widened(sliced(x, 3, 0, 2 * half)), [*x.shape[:3], *pair])
     cos, sin = (
         node.sizes.stretch(
-            ops.expand_dims(ops.expand_dims(widened(prim.gather(table, [ids])), 1), axis),
+            ops.expand_dims(ops.expand_dims(widened(_rows_at(table, ids)), 1), axis),
             pairs.shape,
         )
         for table in (cos, sin)
@@ -338,6 +351,11 @@ def _rotated(
     turned = pairs * cos + prim.reverse(pairs, [axis]) * (sin * sign)
     y = converted(reshaped(turned, [*x.shape[:3], 2 * half]), x.dtype)
     return joined(node, [y, sliced(x, 3, 2 * half, depth - 2 * half)], 3)
+
+
+def _rows_at(table: Tensor, ids: Tensor) -> Tensor:
+    """A negative position does not count from the end: it is reported, as one just past it."""
+    return prim.gather(table, [ops.where(ids < 0, table.shape[0], ids)])
 
 
 def _split(node: Node, x: Tensor, widths: Sequence[Extent]) -> list[Tensor]:

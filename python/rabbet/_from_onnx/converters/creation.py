@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
@@ -65,7 +67,10 @@ def _range_length(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Ex
     node.check(delta != 0, "a range cannot have a step of 0")
     if not is_integer(start.dtype):
         first, last, step = (converted(x, "float64") for x in (start, limit, delta))
-        (count,) = node.entries(ops.ceil((last - first) / step))
+        steps = ops.ceil((last - first) / step)
+        (count,) = node.entries(steps)
+        if isinstance(count, Tensor) or node.peek(steps) is not None:
+            node.check(steps < math.inf, "the length of a range cannot be NaN or infinite")
     else:
         first, last, step = (converted(x, "int64") for x in (start, limit, delta))
         (span,), stride = node.entries(last - first), node.peek(step)

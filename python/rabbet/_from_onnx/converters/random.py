@@ -75,7 +75,10 @@ def _multinomial(node: Node, logits: Tensor) -> Tensor:
     shape = [logits.shape[0], node.positive("sample_size"), 1]
     node.sizes.require(1, "<=", logits.shape[1], "there is a class to draw")
     wide = ops.expand_dims(widened(logits), 1)
-    weights = converted(ops.exp(wide - ops.max(wide, axis=2, keepdims=True)), "float64")
+    top = ops.max(wide, axis=2, keepdims=True)
+    node.check(ops.all(top > -np.inf), "each row needs a logit above -inf, and no NaN")
+    # Classes at +inf share all the weight.
+    weights = converted(ops.exp(ops.where(wide == top, 0, wide - top)), "float64")
     cumulative = ops.cumulative_sum(weights, axis=2)
     total = ops.max(cumulative, axis=2, keepdims=True)
     passed = cumulative <= randomness.uniform(_stream(node), shape, "float64") * total

@@ -18,9 +18,10 @@ from rabbet._frontend.resizing import (
     Filter,
     interpolated,
     nearest,
-    unless_unscaled,
+    taken,
 )
 from rabbet._frontend.size_arithmetic import Ratio
+from rabbet._frontend.sizes import may_be_equal
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import along, converted, reshaped, widened
@@ -109,24 +110,43 @@ def _resized(node: Node, x: Tensor, axes: Sequence[Axis]) -> Tensor:
     transform = node.choice("coordinate_transformation_mode", transforms, "asymmetric")
     if radius:
         x = widened(x) if is_float(dtype) else converted(x, "float64")
+    axes = [axis for axis in axes if axis.repeats != 1 or axis.crop is not None]
     for axis in axes:
-        if axis.repeats == 1 and axis.crop is None:
-            continue
         check_shape(replace(x.shape, axis.index, axis.new))
-        source = TRANSFORMS[transform](
-            dataclasses.replace(axis, picks=not radius), prim.iota(axis.new, "float64")
-        )
+        positions, is_copied = prim.iota(axis.new, "float64"), _is_copied(node, axis, axes)
+        source = TRANSFORMS[transform](dataclasses.replace(axis, picks=not radius), positions)
         if radius:
             y = interpolated(x, axis, source, _filter(node, axis, radius))
+            # Not by weights, since one of 0 would spread a NaN.
+            y = y if is_copied is None else ops.where(is_copied, taken(x, axis, positions), y)
         else:
+            source = source if is_copied is None else ops.where(is_copied, positions, source)
             y = _nearest(node, x, axis, source, transform)
         if axis.crop is not None:
             is_outside = along((source < 0) | (source > axis.old - 1), axis.index, x.ndim)
             y = ops.where(is_outside, node.table(node["extrapolation_value"], x.dtype), y)
-        elif not isinstance(axis.scale, float) and not node.sizes.is_free(axis.new):
-            y = unless_unscaled(y, x, axis)
         x = y
     return converted(ops.round(x) if radius and not is_float(dtype) else x, dtype)
+
+
+def _is_copied(node: Node, axis: Axis, axes: Sequence[Axis]) -> Tensor | None:
+    """Whether a call leaves `axis` alone, if any may: its scale is 1, or no axis changes size."""
+    if axis.crop is not None:
+        return None
+    cases = []
+    if all(map(_may_keep_size, axes)):
+        cases.append(reduce(prim.and_, (node.graph.extent(a.new) == a.old for a in axes)))
+    if not isinstance(axis.scale, float) and not node.sizes.is_free(axis.new):
+        is_same = node.graph.extent(axis.new) == axis.old
+        cases.append(is_same if axis.scale is None else is_same & (axis.scale == 1))
+    return reduce(ops.logical_or, cases) if cases else None
+
+
+def _may_keep_size(axis: Axis) -> bool:
+    """Without being empty."""
+    is_near = not isinstance(axis.scale, float) or 1 < axis.scale < 2
+    is_open = is_near and axis.repeats is None and may_be_equal(axis.new, axis.old)
+    return is_open or axis.new == axis.old
 
 
 def _nearest(node: Node, x: Tensor, axis: Axis, source: Tensor, transform: str) -> Tensor:
