@@ -70,11 +70,12 @@ class CompiledFunction:
     def _results(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
         with self._lock():
             instance = self._instance(arguments)
-        # Rabbet's symbols are never negative, and its slices of them are never clamped.
-        least = Variant() if all(size >= 0 for size in sizes.values()) else Variant(sizes)
+        # Rabbet's symbols are never negative, so each choice of signs has its own program.
+        negative = [name for name, size in sizes.items() if size < 0]
+        least = Variant(wrong_guesses=frozenset(f"{name} is not negative" for name in negative))
         return instance.programs.serve(
             Invocation(sizes, {}, least),
-            partial(self._compile, instance, arguments),
+            partial(self._compile, instance, arguments, negative),
             lambda program: self._run(program, arguments, sizes),
         )[0]
 
@@ -116,16 +117,18 @@ class CompiledFunction:
         return instance
 
     def _compile(
-        self, instance: _Instance, arguments: list[Any], variant: Variant
+        self, instance: _Instance, arguments: list[Any], negative: Sequence[str], variant: Variant
     ) -> _Program | Obstacle:
         """The importer takes all of the sizes or none, so an obstacle asks for all."""
         constants = {position: arguments[position] for position in instance.stamps}
         try:
             sizes = variant.shapes or None
-            imported = import_graph(self._module, self._outputs.computed, constants, sizes)
+            imported = import_graph(
+                self._module, self._outputs.computed, constants, sizes, negative
+            )
             return _Program(compile(imported.graph, **self._options), imported)
         except (UnsupportedError, VerifyError):
-            if variant.is_general and self._symbols.names:
+            if not variant.shapes and self._symbols.names:
                 return Obstacle("the graph", self._symbols.names)
             raise
 

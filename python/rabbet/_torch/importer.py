@@ -88,12 +88,14 @@ def import_graph(
     outputs: Mapping[Node, Sequence[int]],
     constants: Mapping[int, torch.Tensor],
     sizes: Mapping[str, int] | None,
+    negative: Sequence[str] = (),
 ) -> Imported:
     """A graph that computes `outputs`, each with its axes in the order given.
 
-    The arguments at the positions in `constants` are built in. Without `sizes`, symbols stay free.
+    The arguments at the positions in `constants` are built in. Without `sizes`, symbols stay free,
+    and those named in `negative` stand for numbers below 0.
     """
-    importer = _Importer(module, sizes)
+    importer = _Importer(module, sizes, negative)
     graph = importer.imported.graph
     with graph:
         importer.add_arguments(constants)
@@ -109,8 +111,10 @@ def import_graph(
 
 
 class _Importer:
-    def __init__(self, module: torch.fx.GraphModule, sizes: Mapping[str, int] | None) -> None:
-        self._module, self._fixed = module, sizes
+    def __init__(
+        self, module: torch.fx.GraphModule, sizes: Mapping[str, int] | None, negative: Sequence[str]
+    ) -> None:
+        self._module, self._fixed, self._negative = module, sizes, negative
         self._given = Symbols(module.graph).names
         self._extents: dict[str, Extent] = {}  # for SymPy's expressions, by their text
         self.imported = Imported(Graph())
@@ -234,7 +238,10 @@ class _Importer:
             if not depends_only_on(expression, self._given):
                 raise needs_sizes(expression)
             name = text if expression.is_Symbol else f"derived{len(integers)}"
-            integers[name], self._extents[text] = expression, symbol(name)
+            both = expression, symbol(name)
+            integers[name], self._extents[text] = (
+                -1 - n if text in self._negative else n for n in both
+            )
             self.imported.graph.input(name, (name, 0), "uint8")
         return self._extents[text]
 

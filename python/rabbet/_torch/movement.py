@@ -124,7 +124,7 @@ def _start(call: Call, index: Extent | None, extent: Extent) -> Extent:
 @converts("slice.Tensor")
 def _slice(call: Call, x: Tensor, dim: int, start: Extent | None, stop: Any, step: Any) -> Tensor:
     extent, size = x.shape[dim], call.shape[dim]
-    first = _start(call, start, extent)
+    first = 0 if size in (0, extent) else _start(call, start, extent)
     if has_comparison(size):  # PyTorch has no guard against clamping, as data decide it
         first = minimum(maximum(first, 0), extent)
     return sliced(x, dim % x.ndim, first, size, step)

@@ -129,11 +129,36 @@ def test_the_manual_runs():
     exec(example, {})
 
 
-def test_an_integer_argument_is_a_symbol_until_it_is_negative(compiles):
+def test_an_integer_argument_is_a_symbol_of_either_sign(compiles):
     fast, x = compiled(lambda x, k: x * k + k, dynamic=True), torch.randn(4)
-    for k, count in [(3, 1), (7, 1), (-2, 2)]:
+    for k, count in [(3, 1), (7, 1), (-2, 2), (-1, 2), (-9, 2), (5, 2)]:
         assert_close(fast(x, k), x * k + k)
         assert len(compiles) == count
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x[n:] * 2,
+        lambda x, n: x[:n] + x[n],
+        lambda x, n: x + n // 3 + 20 // n + n % 4 + 7 % n,
+        lambda x, n: F.pad(x, (n, 2)) * 2,
+        lambda x, n: (x[:, None] * x).triu(n),
+        lambda x, n: torch.arange(n, 3) * x[0],
+    ],
+)
+def test_one_program_serves_negative_integers(function, compiles):
+    fast = compiled(function, dynamic=True)
+    for x, n in [(torch.randn(9), -2), (torch.randn(9), -5), (torch.randn(12), -3)]:
+        assert_close(fast(x, n), function(x, n))
+    assert len(compiles) == 1
+
+
+def test_a_slice_that_starts_before_its_axis_needs_one_program(compiles):
+    fast, x = compiled(lambda x, n: x[n:] * 2, dynamic=True), torch.randn(4)
+    for n in (-6, -7, -20):
+        assert_close(fast(x, n), x * 2)
+    assert len(compiles) == 1
 
 
 def test_a_float_argument_may_change():
