@@ -64,6 +64,15 @@ def _with_any_underflow(rng, result):
     return np.where(np.isfinite(result), result, other)
 
 
+def _without_underflow(weights, scores, axis):
+    """Fused into attention, a weight that is too small for a half stays positive in float32."""
+    scores = scores.astype(np.float32)
+    is_lost = (weights == 0) & (
+        np.exp(scores - scores.max(axis, keepdims=True, initial=-np.inf)) > 0
+    )
+    return np.where(is_lost, ml_dtypes.finfo(weights.dtype).smallest_subnormal, weights)
+
+
 def _squares_leave_the_range(evaluate, op, x, symbols):
     """The reference sums squares in float64, and a schedule may do so in float32."""
     limits = np.finfo(float if x.itemsize == 8 else np.float32)
@@ -122,6 +131,8 @@ def _noisy(rng, evaluate, signs):
         results = evaluate(op, operands, symbols)
         if name == "attention" and np.isinf(operands[2]).any():
             results = [_with_any_underflow(rng, results[0])]
+        if name == "softmax" and results[0].itemsize == 2 and rng.random() < 0.5:
+            results = [_without_underflow(results[0], operands[0], op.attributes["axis"].value)]
         if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:
             is_lost = _RANGE_CHECKS[name](evaluate, op, operands[0], symbols)
             # Anything goes there, also where the reference's own order gave NaN.
