@@ -23,6 +23,7 @@ _FUNCTIONS = {"pow", "atan2", "exp", "expm1", "log", "log1p", "tanh", "erf", "si
 _ROUNDING = {"add", "sub", "mul", "div", *_FUNCTIONS}
 _SUMMING = {"softmax", "normalize", "matmul", "conv", "attention"}
 _COMBINING = {"reduce", "scan", "pool", "scatter"}
+_ON_SCORES = {"add", "sub", "mul", "div", "select", "reshape", "cast"}
 _EITHER_ZERO = _ROUNDING | _SUMMING | _COMBINING | {"max", "min"}
 
 
@@ -71,6 +72,21 @@ def _without_underflow(weights, scores, axis):
         np.exp(scores - scores.max(axis, keepdims=True, initial=-np.inf)) > 0
     )
     return np.where(is_lost, ml_dtypes.finfo(weights.dtype).smallest_subnormal, weights)
+
+
+def _makes_scores(op):
+    """Whether only a softmax reads a product, once it is scaled and masked."""
+    while len(uses := list(op.result.uses)) == 1:
+        op = uses[0].owner
+        if (name := op.operation.name.removeprefix("rabbet.")) not in _ON_SCORES:
+            return name == "softmax"
+    return False
+
+
+def _without_overflow(scores, lhs, rhs):
+    """Fused into attention, a score that is too large for a half stays finite in float32."""
+    is_lost = np.isinf(scores) & np.isfinite(np.float32(lhs) @ np.float32(rhs))
+    return np.where(is_lost, np.sign(scores) * np.float16(6e4), scores)
 
 
 def _squares_leave_the_range(evaluate, op, x, symbols):
@@ -133,6 +149,10 @@ def _noisy(rng, evaluate, signs):
             results = [_with_any_underflow(rng, results[0])]
         if name == "softmax" and results[0].itemsize == 2 and rng.random() < 0.5:
             results = [_without_underflow(results[0], operands[0], op.attributes["axis"].value)]
+        if name == "matmul" and results[0].dtype == np.float16 and _makes_scores(op):
+            results = [
+                _without_overflow(results[0], *operands) if rng.random() < 0.5 else results[0]
+            ]
         if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:
             is_lost = _RANGE_CHECKS[name](evaluate, op, operands[0], symbols)
             # Anything goes there, also where the reference's own order gave NaN.

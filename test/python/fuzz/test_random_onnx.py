@@ -50,6 +50,8 @@ def may_differ(node, x, *others):
             return limits and not ((x >= limits.min) & (x.astype(float) < limits.max)).all()
         case "LogSoftmax":
             return not (x < np.inf).all()
+        case "MaxPool" if np.isneginf(x).any():  # Its maximum starts from the lowest finite float.
+            return True
         case "ReduceMean":
             return x.size == 0
         case "Clip":  # It takes a missing bound to be finite, and ONNX's own function does not.
