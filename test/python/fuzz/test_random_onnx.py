@@ -41,6 +41,12 @@ def is_close(actual, expected):
     return np.isclose(actual, expected, *TOLERANCES[expected.dtype.name], equal_nan=True)
 
 
+def is_nearly_constant(x):
+    """Whether some channel's mean dwarfs its spread."""
+    channels = x.astype(float).reshape(*x.shape[:2], -1)
+    return (abs(channels.mean(2)) > 100 * np.sqrt(channels.var(2) + 1e-5)).any()
+
+
 def may_differ(node, x, *others):
     """Whether ONNX Runtime is no judge of this node on these operands."""
     match node.op_type:
@@ -56,6 +62,8 @@ def may_differ(node, x, *others):
             return x.size == 0
         case "Clip":  # It takes a missing bound to be finite, and ONNX's own function does not.
             return len(others) < 2 and np.isinf(x).any()
+        case "InstanceNormalization" if x.size and is_nearly_constant(x):  # Its formula cancels.
+            return True
         case name if name in _FRAGILE:
             return not all((abs(operand) < 80).all() for operand in (x, *others))
     return node.op_type in _UNORDERED and np.isnan(x).any()
