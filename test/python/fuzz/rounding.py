@@ -90,13 +90,18 @@ def _without_overflow(scores, lhs, rhs):
 
 
 def _squares_leave_the_range(evaluate, op, x, symbols):
-    """The reference sums squares in float64, and a schedule may do so in float32."""
+    """The reference sums squares in float64, and a schedule may do so in float32.
+
+    Equal values, centred with no epsilon, give 0 / 0 unless their mean is rounded.
+    """
     limits = np.finfo(float if x.itemsize == 8 else np.float32)
     axes = tuple(range(op.attributes["axis"].value, x.ndim))
     total = np.square(x.astype(float)).sum(axes, keepdims=True)
     is_finite = np.isfinite(x).all(axes, keepdims=True)
     is_tiny = (total > 0) & (total + op.attributes["epsilon"].value < limits.tiny / limits.eps)
-    return is_finite & ((total > limits.max / 4) | is_tiny)
+    is_flat = x.size > 0 and x.max(axes, keepdims=True) == x.min(axes, keepdims=True)
+    is_flat &= op.attributes["center"].value and op.attributes["epsilon"].value == 0
+    return is_finite & ((total > limits.max / 4) | is_tiny | is_flat)
 
 
 def _some_order_leaves_the_range(evaluate, op, x, symbols):
