@@ -23,6 +23,7 @@ _FUNCTIONS = {"pow", "atan2", "exp", "expm1", "log", "log1p", "tanh", "erf", "si
 _ROUNDING = {"add", "sub", "mul", "div", "dequantize", *_FUNCTIONS}
 _SUMMING = {"softmax", "normalize", "matmul", "conv", "attention"}
 _COMBINING = {"reduce", "scan", "pool", "scatter"}
+_ON_SCORES = {"add", "sub", "mul", "div", "select", "reshape", "cast"}
 _EITHER_ZERO = _ROUNDING | _SUMMING | _COMBINING | {"max", "min"}
 
 
@@ -64,14 +65,43 @@ def _with_any_underflow(rng, result):
     return np.where(np.isfinite(result), result, other)
 
 
+def _without_underflow(weights, scores, axis):
+    """Fused into attention, a weight that is too small for a half stays positive in float32."""
+    scores = scores.astype(np.float32)
+    is_lost = (weights == 0) & (
+        np.exp(scores - scores.max(axis, keepdims=True, initial=-np.inf)) > 0
+    )
+    return np.where(is_lost, ml_dtypes.finfo(weights.dtype).smallest_subnormal, weights)
+
+
+def _makes_scores(op):
+    """Whether only a softmax reads a product, once it is scaled and masked."""
+    while len(uses := list(op.result.uses)) == 1:
+        op = uses[0].owner
+        if (name := op.operation.name.removeprefix("rabbet.")) not in _ON_SCORES:
+            return name == "softmax"
+    return False
+
+
+def _without_overflow(scores, lhs, rhs):
+    """Fused into attention, a score that is too large for a half stays finite in float32."""
+    is_lost = np.isinf(scores) & np.isfinite(np.float32(lhs) @ np.float32(rhs))
+    return np.where(is_lost, np.sign(scores) * np.float16(6e4), scores)
+
+
 def _squares_leave_the_range(evaluate, op, x, symbols):
-    """The reference sums squares in float64, and a schedule may do so in float32."""
+    """The reference sums squares in float64, and a schedule may do so in float32.
+
+    Equal values, centred with no epsilon, give 0 / 0 unless their mean is rounded.
+    """
     limits = np.finfo(float if x.itemsize == 8 else np.float32)
     axes = tuple(range(op.attributes["axis"].value, x.ndim))
     total = np.square(x.astype(float)).sum(axes, keepdims=True)
     is_finite = np.isfinite(x).all(axes, keepdims=True)
     is_tiny = (total > 0) & (total + op.attributes["epsilon"].value < limits.tiny / limits.eps)
-    return is_finite & ((total > limits.max / 4) | is_tiny)
+    is_flat = x.size > 0 and x.max(axes, keepdims=True) == x.min(axes, keepdims=True)
+    is_flat &= op.attributes["center"].value and op.attributes["epsilon"].value == 0
+    return is_finite & ((total > limits.max / 4) | is_tiny | is_flat)
 
 
 def _some_order_leaves_the_range(evaluate, op, x, symbols):
@@ -122,6 +152,12 @@ def _noisy(rng, evaluate, signs):
         results = evaluate(op, operands, symbols)
         if name == "attention" and np.isinf(operands[2]).any():
             results = [_with_any_underflow(rng, results[0])]
+        if name == "softmax" and results[0].itemsize == 2 and rng.random() < 0.5:
+            results = [_without_underflow(results[0], operands[0], op.attributes["axis"].value)]
+        if name == "matmul" and results[0].dtype == np.float16 and _makes_scores(op):
+            results = [
+                _without_overflow(results[0], *operands) if rng.random() < 0.5 else results[0]
+            ]
         if name in _RANGE_CHECKS and is_long and is_float(results[0]) and rng.random() < 0.5:
             is_lost = _RANGE_CHECKS[name](evaluate, op, operands[0], symbols)
             # Anything goes there, also where the reference's own order gave NaN.
