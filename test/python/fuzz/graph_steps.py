@@ -1,10 +1,21 @@
 """One way to add each primitive to a random graph, and the strategy that strings them together."""
 
+import math
 import os
 from functools import partial
 
 import numpy as np
-from graph_drafts import ALL, BITS, FLOATS, INTEGERS, MAX_BOUND, NUMBERS, Draft, TooLarge
+from graph_drafts import (
+    ALL,
+    BITS,
+    FLOATS,
+    INTEGERS,
+    MAX_BOUND,
+    MAX_ELEMENTS,
+    NUMBERS,
+    Draft,
+    TooLarge,
+)
 from hypothesis import strategies as st
 
 import rabbet
@@ -322,7 +333,8 @@ def requantised(d):
 
 
 def quantised_weight(d, shape):
-    if not all(isinstance(e, int) for e in shape) or d.chance(4):
+    is_stored = all(isinstance(e, int) and e >= 0 for e in shape)
+    if not is_stored or math.prod(shape) > MAX_ELEMENTS or d.chance(4):
         return through_steps(d, d.like(shape, "float32"))
     dtype = d.choice(STEP_DTYPES)
     values = d.graph.constant(d.rng.integers(-128, 128, shape).astype(dtype))

@@ -15,6 +15,7 @@ import numpy as np
 
 import rabbet
 from rabbet_dialect.reference import _interpreter
+from rabbet_runtime import memory
 
 ULPS = 4
 RUNS = (8, 100)
@@ -28,7 +29,7 @@ _EITHER_ZERO = _ROUNDING | _SUMMING | _COMBINING | {"max", "min"}
 
 
 def is_float(array):
-    return array.dtype.kind not in "biu"
+    return memory.is_float(array.dtype)
 
 
 def _nudged(rng, array, ulps=ULPS):
