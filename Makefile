@@ -22,11 +22,12 @@ test: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The checkers and the qu
 test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings $(VENV)/.export  ## The same, with the long sweeps, real models and trial installs
 	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(PYTEST) -m ""
 
-bench: native $(VENV)/.bench $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx  ## Race ONNX Runtime and OpenVINO
+bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.onnx  ## Race ONNX Runtime and OpenVINO
 	$(BIN)/python bench/race.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/startup.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
+	$(BIN)/python bench/quantized.py --models $(MODELS)
 
 models: $(MODELS)/smollm2_135m.onnx  ## Export the models of the benchmarks and the slow tests
 
@@ -92,6 +93,10 @@ $(MODELS)/smollm2_135m.onnx:
 $(MODELS)/smollm2_cached.onnx:
 	$(MAKE) $(VENV)/.export
 	$(BIN)/python examples/export_smollm2.py $@
+
+# This model is quantised last.
+$(MODELS)/smollm2_quantized_nbits.onnx: $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx | $(VENV)/.bench
+	$(BIN)/python bench/quantize_models.py $(MODELS)
 
 clean:
 	rm -rf build dist

@@ -18,7 +18,7 @@ import numpy as np
 import suite
 
 PEERS = ("onnxruntime", "openvino")
-OTHER_CASES = ("minilm:8x128", "minilm:1x16", "minilm_quantized")
+OTHER_CASES = ("minilm:8x128", "minilm:1x16")
 
 
 def load_case(folder, case, threads):
@@ -35,12 +35,7 @@ def load_case(folder, case, threads):
     return path, inputs, engines.onnxruntime(path, threads, optimise=False)(inputs)
 
 
-def tolerance_of(case):
-    """In a quantised model, a last digit's difference moves a value by a whole step."""
-    return 0.1 if "quantized" in case else engines.TOLERANCE
-
-
-def race(case, arguments):
+def race(case, arguments, error_of=engines.relative_error):
     path, inputs, expected = load_case(arguments.models, case, arguments.threads)
     runners = {"rabbet": engines.rabbet(path, arguments.threads)}
     for peer in arguments.peers:
@@ -51,7 +46,7 @@ def race(case, arguments):
         except Exception as error:
             reason = " ".join(str(error).split())[:200]
             print(f"{peer} cannot load {case}: {reason}", file=sys.stderr)
-    errors = {name: engines.relative_error(run(inputs), expected) for name, run in runners.items()}
+    errors = {name: error_of(run(inputs), expected) for name, run in runners.items()}
     calls = {name: functools.partial(run, inputs) for name, run in runners.items()}
     times = engines.interleave(calls, arguments.rounds)
     fastest_peer = min((times[peer] for peer in PEERS if peer in times), default=np.nan)
@@ -82,7 +77,7 @@ def main():
         times = [f"{result['seconds'].get(name, np.nan) * 1e3:.2f}" for name in columns]
         suite.print_row(case, *times, f"{result['speed']:.2f}", f"{result['errors']['rabbet']:.1e}")
 
-    own_shapes = [case for case in results if ":" not in case and "quantized" not in case]
+    own_shapes = [case for case in results if ":" not in case]
     speeds = [result["speed"] for case, result in results.items() if case in own_shapes]
     if len(speeds) > 1:
         mean = statistics.geometric_mean(speeds)
@@ -93,10 +88,10 @@ def main():
         (name, case)
         for case, result in results.items()
         for name, error in result["errors"].items()
-        if not error <= tolerance_of(case)
+        if not error <= engines.TOLERANCE
     ]
     for name, case in wrong:
-        print(f"{name} is not within {tolerance_of(case)} on {case}", file=sys.stderr)
+        print(f"{name} is not within {engines.TOLERANCE} on {case}", file=sys.stderr)
     return int(any(name == "rabbet" for name, _ in wrong))
 
 

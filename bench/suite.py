@@ -38,7 +38,7 @@ def model_path(folder, name, exporter="export_models.py"):
 def describe_machine(threads):
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {threads} threads, float32"
+    return f"{names[0] if names else platform.machine()}, {threads} threads"
 
 
 def print_row(*cells):
