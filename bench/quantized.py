@@ -4,7 +4,8 @@
     python bench/quantized.py --models build/models MODEL ...   the race alone, of any models
 
 In a quantised model a last digit's difference moves a value by a whole step, so results are
-compared by their cosine, with ONNX Runtime's when its optimisations are off.
+compared by their cosine, with ONNX Runtime's when its optimisations are off. The last column is
+the same for ONNX Runtime with them on: it shows how much a model makes of such digits.
 """
 
 import multiprocessing
@@ -42,15 +43,17 @@ def cosine(outputs, expected):
 
 
 def report_speed(names, arguments):
-    """Whether all the results are right."""
-    suite.print_heading("median ms", "rabbet", *race.PEERS, "speed", "cosine")
+    """The models whose cosine is too low."""
+    suite.print_heading("median ms", "rabbet", *race.PEERS, "speed", "cosine", "the peer's")
     results = []
     for name in names:
         results.append(result := race.race(name, arguments, cosine))
         times = [f"{result['seconds'].get(e, np.nan) * 1e3:.2f}" for e in ("rabbet", *race.PEERS)]
-        suite.print_row(name, *times, f"{result['speed']:.2f}", f"{result['errors']['rabbet']:.4f}")
+        cosines = [f"{result['errors'][engine]:.4f}" for engine in ("rabbet", "onnxruntime")]
+        suite.print_row(name, *times, f"{result['speed']:.2f}", *cosines)
     print(f"\nGeometric mean: {statistics.geometric_mean(r['speed'] for r in results):.2f}")
-    return all(result["errors"]["rabbet"] >= LEAST_COSINE for result in results)
+    pairs = zip(names, results, strict=True)
+    return [name for name, result in pairs if not result["errors"]["rabbet"] >= LEAST_COSINE]
 
 
 def in_a_new_process(function, *arguments):
@@ -127,11 +130,14 @@ def main():
     arguments = parser.parse_args()
     print(f"{suite.describe_machine(arguments.threads)}; {engines.versions(*race.PEERS)}")
     if tuple(arguments.names) != EIGHT_BITS + FOUR_BITS:
-        return int(not report_speed(arguments.names, arguments))
-    are_right = [report_speed(names, arguments) for names in (EIGHT_BITS, FOUR_BITS)]
-    report_memory(arguments)
-    report_divergence(arguments)
-    return int(not all(are_right))
+        missed = report_speed(arguments.names, arguments)
+    else:
+        missed = report_speed(EIGHT_BITS, arguments) + report_speed(FOUR_BITS, arguments)
+        report_memory(arguments)
+        report_divergence(arguments)
+    for name in missed:
+        print(f"rabbet's cosine is under {LEAST_COSINE} on {name}", file=sys.stderr)
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

@@ -101,7 +101,8 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
 
 def _dense(flat: NDArray[Any], tensor: ir.RankedTensorType) -> ir.Attribute:
     data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat.view(np.uint8)
-    data = data & 0xF if flat.dtype.name.endswith("int4") else data  # ml_dtypes ignores the rest
+    if flat.dtype.name.endswith("int4"):
+        data = np.bitwise_and(data, 0xF, dtype=np.uint8)  # ml_dtypes ignores the rest
     return ir.DenseElementsAttr.get(data, type=tensor)
 
 

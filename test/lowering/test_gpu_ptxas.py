@@ -1,12 +1,11 @@
 """A driver holds the ptxas of its own release, so old ones must be content with the PTX too."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gpu_harness import OLDER_PTXAS, Compiled, assemble, assert_close, older_ptxas, sample, wide
+from onnx_helpers import exported
 
 import rabbet
 from rabbet import ops
@@ -42,9 +41,7 @@ def test_older_assemblers_and_the_simulator_object_to_accumulators_zeroed_after_
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_a_resnet_in_float16_draws_no_note_and_spills_nothing(name, arch):
-    path = Path(os.environ.get("RABBET_MODELS", "build/models"), f"{name}.onnx")
-    if not path.exists():
-        pytest.skip(f"{path} is not there: run `make models`, or set RABBET_MODELS")
+    path = exported(name)
     ptx = str(rabbet.lower(path, to="ptx", target="cuda", arch=arch, precision="float16"))
     assert ("wgmma.mma_async" if arch == "sm_90a" else "mma.sync") in ptx
     for release in (*OLDER_PTXAS, None):

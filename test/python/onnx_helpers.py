@@ -1,7 +1,11 @@
 """What the ONNX tests share: the reference interpreter as a back end, and an oracle."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import onnx
+import pytest
 
 from rabbet._from_onnx.model import open_model
 from rabbet._frontend.specialise import NeedsSpecialising, Variant
@@ -91,3 +95,10 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(actual[name], want, rtol=rtol, atol=atol, err_msg=name)
         else:
             np.testing.assert_array_equal(actual[name], want, err_msg=name)
+
+
+def exported(name):
+    path = Path(os.environ.get("RABBET_MODELS", "build/models"), f"{name}.onnx")
+    if not path.exists():
+        pytest.skip(f"{path} is not there: run `make models`, or set RABBET_MODELS")
+    return path

@@ -1,11 +1,8 @@
 """Pretrained models. `make models` exports those that are read from $RABBET_MODELS."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
-from onnx_helpers import onnx_runtime, op_names
+from onnx_helpers import exported, onnx_runtime, op_names
 
 import rabbet
 from rabbet._from_onnx.model import open_model
@@ -13,13 +10,6 @@ from rabbet._from_onnx.model import open_model
 pytestmark = pytest.mark.slow
 
 OPTIONS = {"cpu": {"target": "cpu"}, "sim": {"target": "cuda", "device": "sim"}}
-
-
-def exported(name):
-    path = Path(os.environ.get("RABBET_MODELS", "build/models"), f"{name}.onnx")
-    if not path.exists():
-        pytest.skip(f"{path} is not there: run `make models`, or set RABBET_MODELS")
-    return path
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
-from rabbet._graph.operands import Operand, aligned, along, as_tensor, widened
+from rabbet._graph.operands import aligned, along, as_tensor, widened
 from rabbet._graph.shapes import as_integer
-from rabbet._graph.tensor import Tensor
+from rabbet._graph.tensor import Operand, Tensor
 
 
 @operation
