@@ -130,7 +130,10 @@ defvar registerTile = (ins Within<1, 14>:$rows, PowerOfTwo<1, 4>:$vectors, Power
 def Rabbet_VectorLoopsAttr : Rabbet_Schedule<"VectorLoops", "vector_loops",
     (ins List<2, Within<0, 64>>:$loops, cpuLanes:$lanes)> {
   let summary = "CPU: plain loops, for any kernel of linalg ops";
-  let description = "`lanes` run along the loops from `loops[0]` to before `loops[1]`, taken as one.";
+  let description = [{
+    `lanes` run along the loops from `loops[0]` to before `loops[1]`, taken as one. If a last loop
+    of up to four follows, as an image's channels do, its points are interleaved in registers.
+  }];
 }
 
 def Rabbet_TransposeTilesAttr : Rabbet_Schedule<"TransposeTiles", "transpose_tiles",

@@ -290,6 +290,21 @@ def test_transposition_in_tiles_of_any_size(order, is_free):
         np.testing.assert_array_equal(model(x), -x.transpose(order))
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "float64"), (3, "float32"), (4, "uint8")])
+@pytest.mark.parametrize("is_free", [False, True])
+def test_a_few_channels_are_interleaved(channels, dtype, is_free, arch):
+    def channels_last(x):
+        return ops.permute_dims(x + x, (0, 2, 1))
+
+    sizes = [(2, 4133), (1, 1), (3, 16), (1, 0)] if is_free else [(2, 4133)]
+    shape = ("n", channels, "w") if is_free else (2, channels, 4133)
+    model = compiled(channels_last, shape, dtype=dtype, arch=arch)
+    for images, width in sizes:
+        x = RNG.integers(0, 100, (images, channels, width)).astype(dtype)
+        np.testing.assert_array_equal(model(x), (x + x).transpose(0, 2, 1))
+
+
 def test_result_does_not_depend_on_the_thread_count():
     weight, x = normal(300, 200), normal(130, 300)
     graph = rabbet.Graph("threads")

@@ -183,7 +183,7 @@ def test_a_target_shape_from_data_may_hold_0_and_minus_1():
 def test_a_weight_is_not_folded():
     model = parse("""g (float[1,2] x) => (float[1,2] y) <int8[2,2] w = {1,2,3,4}, float s = {2}> {
         d = DequantizeLinear(w, s) t = Transpose(d) y = MatMul(x, t) }""")
-    assert {"cast", "transpose"} <= set(op_names(open_model(model).to_graph()))
+    assert {"dequantize", "transpose"} <= set(op_names(open_model(model).to_graph()))
 
 
 def test_a_free_size_of_one_broadcasts_against_a_size_that_it_cannot_equal(target):

@@ -117,7 +117,7 @@ def test_damage_is_explained(path, damage, message):
     [
         (lambda m: m.update(requires=["clusters"]), "too new: it uses the feature 'clusters'"),
         (lambda m: m["plan"].append({"step": "fork"}), "too new: it uses the step 'fork'"),
-        (lambda m: m["inputs"][0].update(dtype="int4"), "too new: it uses the dtype 'int4'"),
+        (lambda m: m["inputs"][0].update(dtype="int3"), "too new: it uses the dtype 'int3'"),
         (lambda m: m["code"].update(target="metal"), "too new"),
         (lambda m: m["code"].update(features=["warp-drive"]), r"this CPU lacks \(warp-drive\)"),
         (lambda m: m["code"].update(triple="riscv64-linux-gnu"), "is for riscv64"),

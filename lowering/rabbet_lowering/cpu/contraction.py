@@ -233,7 +233,8 @@ class _Strips:
             for column in range(0, self._strip, line):
                 point = of.point(self._batch, row, start + column)
                 for buffer, offset in task.epilogue_streams(point):
-                    buffer.prefetch(offset, locality=2)
+                    if column * element_bytes(buffer.element) % CACHE_LINE == 0:
+                        buffer.prefetch(offset, locality=2)
 
     def _multiply(self, band: Band, start: Extent, panel: Extent, lhs: Source, rhs: Source) -> None:
         task, of, tile = self._task, self._of, self._tile

@@ -8,6 +8,7 @@ so that a run shares its loads.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from rabbet_lowering.cpu.dots import multiply_add_pairs
 from rabbet_lowering.cpu.task import CpuSchedule, Task
@@ -147,7 +148,7 @@ class _Depthwise:
         zeros = [constant(0, anchor.element, lanes.width)] * len(run)
         # x86 multiplies pairs faster than whole words. A weight's second half is made 0.
         in_pairs = anchor.operands[1].element == "i8" != anchor.element and task.machine.is_x86
-        multiply_add = multiply_add_pairs if in_pairs else fma
+        multiply_add = partial(multiply_add_pairs, task.machine) if in_pairs else fma
         with task.indices.loops([*outer, last // unrolled], zeros) as nest:
             for tap in range(unrolled):
                 taps = (*nest.index[:-1], nest.index[-1] * unrolled + tap, 0)

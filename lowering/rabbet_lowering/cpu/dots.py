@@ -15,6 +15,11 @@ from mlir.dialects import llvm
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.scalar import Val, apply, create, ir_type, shuffle
 
+_MADDWD = {
+    4: "llvm.x86.sse2.pmadd.wd",
+    8: "llvm.x86.avx2.pmadd.wd",
+    16: "llvm.x86.avx512.pmaddw.d.512",
+}
 _MADDUBS = {
     4: "llvm.x86.ssse3.pmadd.ub.sw.128",
     8: "llvm.x86.avx2.pmadd.ub.sw",
@@ -30,13 +35,12 @@ class Dot:
     is_rhs_unsigned: bool
 
 
-def multiply_add_pairs(a: Val, b: Val, total: Val) -> Val:
-    """On words of two 16-bit integers. Spelled in the form that LLVM turns into `pmaddwd`."""
-    steps = 2 * total.lanes
-    x, y = (regrouped(v, "i16", steps).convert("extsi", "i32") for v in (a, b))
-    products = x * y
-    first, second = (shuffle(products, products, range(k, steps, 2)) for k in (0, 1))
-    return total + (first + second)
+def multiply_add_pairs(machine: Machine, a: Val, b: Val, total: Val) -> Val:
+    """On words of two 16-bit integers. LLVM misses `pmaddwd` if it knows a half to be 0."""
+    x, y = (regrouped(v, "i16", 2 * total.lanes) for v in (a, b))
+    if machine.is_x86 and total.lanes in _MADDWD:
+        return total + _call(_MADDWD[total.lanes], total, x, y)
+    return total + _sum_of_pairs(x.convert("extsi", "i32") * y.convert("extsi", "i32"))
 
 
 def first_pairs(words: Val, is_unsigned: bool) -> Val:
@@ -52,7 +56,7 @@ def native_dot(machine: Machine, is_lhs_unsigned: bool) -> Dot | None:
     """One instruction for four bytes. x86's factors differ in sign, and Arm's are alike."""
     if machine.dot == "dotprod":
         name = f"llvm.aarch64.neon.{'udot' if is_lhs_unsigned else 'sdot'}"
-        return Dot(lambda a, b, total: _call(name, total, total, a, b), is_lhs_unsigned)
+        return Dot(lambda a, b, total: _call(name, total, total, *_bytes(a, b)), is_lhs_unsigned)
     return None if machine.dot == "none" else _mixed(_vnni, is_lhs_unsigned)
 
 
@@ -61,12 +65,12 @@ def saturating_dot(machine: Machine, is_lhs_unsigned: bool) -> Dot | None:
     return _mixed(_maddubs, is_lhs_unsigned) if "ssse3" in machine.features else None
 
 
-def widening_dot(is_lhs_unsigned: bool, is_rhs_unsigned: bool) -> Dot:
+def widening_dot(machine: Machine, is_lhs_unsigned: bool, is_rhs_unsigned: bool) -> Dot:
     """For any bytes on any CPU: the even ones as a pair, and then the odd ones."""
 
     def multiply_add(a: Val, b: Val, total: Val) -> Val:
         for x, y in zip(_parted(a, is_lhs_unsigned), _parted(b, is_rhs_unsigned), strict=True):
-            total = multiply_add_pairs(x, y, total)
+            total = multiply_add_pairs(machine, x, y, total)
         return total
 
     return Dot(multiply_add, is_rhs_unsigned)
@@ -80,21 +84,29 @@ def _mixed(instruction: Callable[[Val, Val, Val], Val], is_lhs_unsigned: bool) -
 
 
 def _vnni(unsigned: Val, signed: Val, total: Val) -> Val:
-    return _call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", total, total, unsigned, signed)
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
+    return _call(name, total, total, *_bytes(unsigned, signed))
 
 
 def _maddubs(unsigned: Val, signed: Val, total: Val) -> Val:
     halves = regrouped(total, "i16", 2 * total.lanes)
-    sums = _call(_MADDUBS[total.lanes], halves, None, unsigned, signed).convert("extsi", "i32")
-    first, second = (shuffle(sums, sums, range(k, sums.lanes, 2)) for k in (0, 1))
-    return total + (first + second)
+    sums = _call(_MADDUBS[total.lanes], halves, *_bytes(unsigned, signed))
+    return total + _sum_of_pairs(sums.convert("extsi", "i32"))
 
 
-def _call(name: str, like: Val, total: Val | None, *words: Val) -> Val:
-    """An intrinsic on bytes, whose result has the type of `like`."""
-    operands = [total] * (total is not None) + [regrouped(w, "i8", 4 * w.lanes) for w in words]
+def _sum_of_pairs(x: Val) -> Val:
+    first, second = (shuffle(x, x, range(k, x.lanes, 2)) for k in (0, 1))
+    return first + second
+
+
+def _bytes(*words: Val) -> list[Val]:
+    return [regrouped(x, "i8", 4 * x.lanes) for x in words]
+
+
+def _call(name: str, like: Val, *operands: Val) -> Val:
+    """An intrinsic, whose result has the type of `like`."""
     type_ = ir_type(like.element, like.lanes)
-    result = llvm.call_intrinsic(type_, name, [x.ir for x in operands if x is not None], [], [])
+    result = llvm.call_intrinsic(type_, name, [x.ir for x in operands], [], [])
     return Val(result, like.element, like.lanes)
 
 

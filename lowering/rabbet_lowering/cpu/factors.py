@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -135,7 +135,8 @@ class _Pairs(Factors):
     step = 2
 
     def __init__(self, task: Task, tile: Tile, weight: Tensor | None) -> None:
-        tile = replace(tile, multiply_add=dots.multiply_add_pairs, unroll=_unroll(task, tile))
+        multiply_add = partial(dots.multiply_add_pairs, task.machine)
+        tile = replace(tile, multiply_add=multiply_add, unroll=_unroll(task, tile))
         super().__init__(task, tile, weight)
         self.is_plain = False, False
 
@@ -172,7 +173,7 @@ class _Words(Factors):
             self._offset = 0 if rhs.is_unsigned else 8
         elif dot is not None and dot.is_rhs_unsigned != rhs.is_unsigned:
             self._offset = 128 if dot.is_rhs_unsigned else -128
-        dot = dot or dots.widening_dot(lhs.is_unsigned, rhs.is_unsigned)
+        dot = dot or dots.widening_dot(task.machine, lhs.is_unsigned, rhs.is_unsigned)
         unroll = max(_unroll(task, tile), 8 // rhs.bits)
         self.tile = replace(tile, element="i32", multiply_add=dot.multiply_add, unroll=unroll)
         self._needs_sums = bool(self._offset or rhs.zero)

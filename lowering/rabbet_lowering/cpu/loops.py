@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
-from rabbet_lowering.emit.scalar import Val, fold_lanes
+from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
@@ -25,6 +25,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
 _TILE_ROWS = 32  # of a transposition
+_MOST_INTERLEAVED = 4
 
 
 @register
@@ -42,16 +43,21 @@ class VectorLoops(CpuSchedule):
 
     @classmethod
     def candidates(cls, task: Task) -> list[VectorLoops]:
-        return list(_directions(task)) or [cls((0, 0), 1)]
+        found, rank = list(_directions(task)), len(task.kernel.frame.parallel)
+        if _can_interleave(task):
+            found.append(cls((rank - 2, rank - 1), task.machine.lanes("f32")))
+        return found or [cls((0, 0), 1)]
 
     def cost(self, task: Task) -> float:
         """How many accesses are not contiguous."""
-        return task.count_scattered(range(*self.loops), self.lanes)
+        return task.count_scattered(range(*self.loops), self.lanes) - self._interleaves(task)
 
     def objection(self, task: Task) -> str | None:
         (start, stop), rank = self.loops, len(task.kernel.frame.parallel)
         end = rank + len(task.kernel.reduced)
         if stop == start == 0 or start < stop == rank or rank <= start < stop == end:
+            return None
+        if self._interleaves(task) and _can_interleave(task):
             return None
         return f"its parallel loops end at {rank} and the rest at {end}; name the last of either"
 
@@ -66,8 +72,16 @@ class VectorLoops(CpuSchedule):
         def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
             compute_point(task, outer + inner, lanes)
 
-        work = product(kernel.reduced)
-        _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute)
+        if self._interleaves(task):
+            pixels, channels = parallel[-2:-1], parallel[-1]
+            _spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
+        else:
+            work = product(kernel.reduced)
+            _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute)
+
+    def _interleaves(self, task: Task) -> bool:
+        rank = len(task.kernel.frame.parallel)
+        return self.lanes > 1 and tuple(self.loops) == (rank - 2, rank - 1)
 
 
 @register
@@ -169,6 +183,32 @@ def _spread(
             compute(tuple(row), unflatten(start + position, inner), lanes)
 
         task.sweep(count, width, step)
+
+
+def _can_interleave(task: Task) -> bool:
+    """Whether the last loop is a very short one after a long one, as an image's channels are."""
+    kernel = task.kernel
+    *_, pixels, channels = (1, 1, *kernel.frame.parallel)
+    is_long = not isinstance(pixels, int) or pixels >= task.machine.lanes("f32")
+    is_short = channels in range(2, _MOST_INTERLEAVED + 1)
+    return is_long and is_short and not kernel.anchors and len(kernel.results) == 1
+
+
+def _interleave(task: Task, outer: Index, inner: Index, lanes: Lanes) -> None:
+    """Compute a vector of pixels for each channel, and store them together."""
+    (result,), (*_, pixels, channels) = task.kernel.results, task.kernel.frame.parallel
+    assert isinstance(channels, int)
+    reader, width, first = task.reader(lanes), lanes.width, inner[0] - lanes.lane
+    points = [task.result_index(result, (*outer, *inner, channel)) for channel in range(channels)]
+    planes = [reader.read(result, point).broadcast(width) for point in points]
+    a, b, c, d = planes + planes[:1] * (_MOST_INTERLEAVED - channels)
+    halves = shuffle(a, b, range(2 * width)), shuffle(c, d, range(2 * width))
+    value = shuffle(*halves, [k * width + i for i in range(width) for k in range(channels)])
+    wide = Lanes(value.lanes)
+    if lanes.mask is not None:
+        wide = task.indices.within(first * channels, pixels * channels, wide.width)
+    point = (*outer, *unflatten(first * channels + wide.lane, (pixels, channels)))
+    task.store(task.reader(wide, {result: value}), point)
 
 
 def _long_axes(task: Task) -> list[int]:

@@ -34,7 +34,10 @@ class Combination(NamedTuple):
 
 
 def unsupported(op: ir.Operation | ir.OpView, reason: str) -> UnsupportedError:
-    return UnsupportedError(f"'{op.operation.name}' {reason}", origin_of(op.location))
+    """The body of a named linalg op has no location, so there it is the parent's."""
+    parent = op.operation.parent
+    origin = origin_of(op.location) or (None if parent is None else origin_of(parent.location))
+    return UnsupportedError(f"'{op.operation.name}' {reason}", origin)
 
 
 def producer(value: ir.Value) -> ir.Operation | None:

@@ -26,6 +26,7 @@ _IN_KERNEL = _ANYWHERE | {
     *("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter"),
     *("func.return", "rabbet.yield"),
 }
+_ON_BITS = ("arith.constant", "arith.select", "arith.bitcast")
 _CONTROL_FLOW = ("scf.if", "scf.while")
 _IN_ENTRY = _IN_KERNEL | {
     "rabbet.launch",
@@ -85,11 +86,21 @@ def _fault(op: ir.Operation, is_body: bool, elements: set[ir.Type]) -> str | Non
         return (
             None if isinstance(value, ir.DenseElementsAttr) or is_resource(value) else "is sparse"
         )
+    if name.startswith(("arith.", "math.")) and _computes_in_float8(op):
+        return "does more with an 8-bit float than convert it to or from f32"
     if name.startswith("arith.") and "roundingmode" in op.attributes:
         return "has a rounding mode"
     if name == "func.return" and index in types_of(op.operands):
         return "gives an index"
     return None
+
+
+def _computes_in_float8(op: ir.Operation) -> bool:
+    types = (*types_of(op.operands), *op.results.types)
+    elements = [getattr(type_, "element_type", type_) for type_ in types]
+    widths = {element.width for element in elements if isinstance(element, ir.FloatType)}
+    is_conversion = op.name in ("arith.extf", "arith.truncf") and 32 in widths
+    return 8 in widths and not is_conversion and op.name not in _ON_BITS
 
 
 def _is_data(type_: ir.Type, elements: set[ir.Type]) -> bool:

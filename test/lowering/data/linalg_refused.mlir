@@ -21,11 +21,23 @@ func.func @main(%a: tensor<*xf32>) -> tensor<*xf32> {
   return %r : tensor<*xf32>
 }
 // -----
-// UnsupportedError: 'arith.trunci' gives a value of type tensor<8xi4>
+// UnsupportedError: 'arith.trunci' gives a value of type tensor<8xi3>
 func.func @main(%a: tensor<8xi8>) -> tensor<8xi8> {
-  %n = arith.trunci %a : tensor<8xi8> to tensor<8xi4>
-  %r = arith.extsi %n : tensor<8xi4> to tensor<8xi8>
+  %n = arith.trunci %a : tensor<8xi8> to tensor<8xi3>
+  %r = arith.extsi %n : tensor<8xi3> to tensor<8xi8>
   return %r : tensor<8xi8>
+}
+// -----
+// UnsupportedError: 'arith.addf' does more with an 8-bit float
+func.func @main(%a: tensor<8xf8E5M2>) -> tensor<8xf8E5M2> {
+  %r = arith.addf %a, %a : tensor<8xf8E5M2>
+  return %r : tensor<8xf8E5M2>
+}
+// -----
+// UnsupportedError: 'arith.mulf' does more with an 8-bit float
+func.func @main(%a: tensor<8x8xf8E5M2>) -> tensor<8x8xf8E5M2> {
+  %r = linalg.matmul ins(%a, %a : tensor<8x8xf8E5M2>, tensor<8x8xf8E5M2>) outs(%a : tensor<8x8xf8E5M2>) -> tensor<8x8xf8E5M2>
+  return %r : tensor<8x8xf8E5M2>
 }
 // -----
 // UnsupportedError: 'tensor.empty' has a size that is not arithmetic on other sizes

@@ -51,6 +51,18 @@ ELEMENTWISE = [
         **PAIRS,
     ),
     *cases("clip(x, 2, 8), clip(x, min=y), clip(x, max=3)", dtypes=NUMBERS, **PAIRS),
+    *cases(
+        "quantize(x, 0.0078125, 100)",
+        expected="clip(rint(x * 128) + 100, 0, 255).astype('uint8')",
+        dtypes=("float32", "float16"),
+        x="nb",
+    ),
+    *cases(
+        "dequantize(x, 0.25, 3)",
+        expected="(x.astype('float32') - 3) / 4",
+        dtypes=("int8", "uint8", "int16"),
+        x="nb",
+    ),
     *cases("where(m, x, y)", m=mask("n1"), x="b", y=""),
     *cases("where(m, x, 3), where(m, 1, x)", m=mask(""), x="nb", dtypes=NUMBERS),
     *(cases(f"astype(x, {dtype!r})", x=few("nb"), native=True)[0] for dtype in ALL),
