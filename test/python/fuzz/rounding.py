@@ -90,13 +90,19 @@ def _without_overflow(scores, lhs, rhs):
 
 
 def _squares_leave_the_range(evaluate, op, x, symbols):
-    """The reference sums squares in float64, and a schedule may do so in float32."""
+    """The reference sums squares in float64, and a schedule may do so in float32.
+
+    Values equal but for noise, centred with no epsilon, give 0 / 0 unless their mean rounds.
+    """
     limits = np.finfo(float if x.itemsize == 8 else np.float32)
     axes = tuple(range(op.attributes["axis"].value, x.ndim))
     total = np.square(x.astype(float)).sum(axes, keepdims=True)
     is_finite = np.isfinite(x).all(axes, keepdims=True)
     is_tiny = (total > 0) & (total + op.attributes["epsilon"].value < limits.tiny / limits.eps)
-    return is_finite & ((total > limits.max / 4) | is_tiny)
+    noise = 4 * (ULPS + 2 * x.size**0.5) * limits.eps * abs(x.astype(float))
+    is_flat = x.size > 0 and np.ptp(x.astype(float), axes, keepdims=True) <= noise
+    is_flat &= op.attributes["center"].value and op.attributes["epsilon"].value == 0
+    return is_finite & ((total > limits.max / 4) | is_tiny | is_flat)
 
 
 def _some_order_leaves_the_range(evaluate, op, x, symbols):
