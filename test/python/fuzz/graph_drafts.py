@@ -189,11 +189,12 @@ class Draft(Choices):
             self.depth -= 1
 
     def calls(self):
-        """Inputs for the graph, once for each binding of its symbols."""
+        """Inputs for the graph, once for each binding that makes no extent negative."""
         return [
             {
                 name: random_array(self.rng, [evaluate(e, binding) for e in x.shape], x.dtype)
                 for name, x in self.inputs.items()
             }
             for binding in self.bindings
+            if all(evaluate(e, binding) >= 0 for x in self.inputs.values() for e in x.shape)
         ]
