@@ -102,7 +102,7 @@ def Rabbet_PackingAttr : Rabbet_Record<"Packing", "packing",
     outputs.
   }];
   let relation = [{shape.size() == strides.size() && size_t(outer) + (group > 1) < shape.size() &&
-                   (winograd == 0 || (winograd % 2 == 0 && outer == 0 && group == 1 &&
+                   (winograd == 0 || (winograd % 2 == 0 && outer == 0 && (group == 1 || group == 4) &&
                                       shape.size() == 4 && shape[0] == 3 && shape[1] == 3))}];
   let relationText = "shape and strides must have one length, which is more than outer (by 2, with a group), "
                      "and winograd must be 0, or 2 or 4 for a shape of [3, 3, channels, outputs]";

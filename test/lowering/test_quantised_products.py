@@ -174,3 +174,27 @@ def test_only_a_program_that_multiplies_bytes_needs_the_instruction(tmp_path):
     for dtype, is_needed in (("uint8", True), ("float32", False)):
         rabbet.compile(product_of(dtype, "int8"), arch="neoverse-n1").save(tmp_path / dtype)
         assert ("dotprod" in artifact.read(tmp_path / dtype).code.features) == is_needed
+
+
+@pytest.mark.parametrize("arch", [name for name in PLACES if name in X86][:3])
+@pytest.mark.parametrize(
+    ("shape", "outputs", "dtype"),
+    [
+        ((2, 96, 15, 13), 104, "uint8"),
+        (("n", 64, "h", 12), 96, "int8"),
+        ((1, 1824, 10, 10), 48, "uint8"),
+    ],
+)
+def test_winograd_is_exact_on_bytes(arch, shape, outputs, dtype):
+    rng, fixed = np.random.default_rng(0), [n if isinstance(n, int) else 5 for n in shape]
+    x, weight = integers(rng, fixed, dtype), integers(rng, (outputs, shape[1], 3, 3), "int8")
+    x[0, :, :3], weight[0] = np.iinfo(dtype).max, -128
+    g = rabbet.Graph()
+    image, filters = g.input("x", shape, dtype), g.constant(weight)
+    operands = (centred(t, g.constant(np.zeros((), t.dtype))) for t in (image, filters))
+    g.output("y", prim.conv(*operands, [1, 1], [1, 1], 1))
+    assert "#rabbet.winograd" in str(rabbet.lower(g, to="scheduled", arch=arch))
+
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(int), (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, weight)
+    np.testing.assert_array_equal(rabbet.compile(g, arch=arch)(x), expected)

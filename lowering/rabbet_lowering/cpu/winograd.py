@@ -4,7 +4,9 @@ The image is cut into overlapping square patches. Patches and filters are transf
 point by point, and transformed back. Summed over the channels, each point is a matrix product,
 with a row for each patch.
 
-The transforms mix a patch's pixels, so each output's rounding error is in proportion to the largest
+Bytes are transformed into 16-bit integers, and their sums are exact.
+
+The transforms mix a patch's pixels, so a float's rounding error is in proportion to the largest
 of them, even one outside its window. A patch is therefore computed again, directly, if one of its
 windows holds only values far smaller than that. Weights can hide this, so results are judged too.
 """
@@ -12,20 +14,23 @@ windows holds only values far smaller than that. Weights can hide this, so resul
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
+from rabbet_lowering.cpu.dots import multiply_add_pairs, regrouped
 from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val, constant, fold_lanes, maximum, minimum
+from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, minimum
 from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
+from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.toom_cook import FILTERINGS
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -36,6 +41,7 @@ _TYPICAL_SIDE = 28  # what the cost model takes a symbolic height or width to be
 _WIDEST_RATIO = 16  # of a patch's largest value to that of any of its windows
 _WIDEST_OUTPUT_RATIO = 4096  # of a filter's largest output in a patch to its second smallest
 _MANY_ZEROS = 1 / 16
+_MOST_CHANNELS = 2**31 // (4 * 9 * 255 * 128)  # of bytes, for four times a sum to fit in int32
 
 # The cost model counts vector multiply-adds. These are what else there is, in the same unit.
 _COST_OF_TRANSFORM = 8  # for one vector at one point of a patch
@@ -55,7 +61,7 @@ class Winograd(CpuSchedule):
     @classmethod
     def applies(cls, task: Task) -> bool:
         anchor = task.kernel.anchor
-        if not anchor.is_convolution or len(anchor.loops) != 7 or anchor.element != "f32":
+        if not anchor.is_convolution or len(anchor.loops) != 7:
             return False
         if len(anchor.shape) != 4 or anchor.weight_loops != {3}:
             return False
@@ -64,18 +70,21 @@ class Winograd(CpuSchedule):
         if anchor.maps[0](loops) != (n, y + i, x + j, c) or of.depth[:2] != (3, 3):
             return False
         is_fixed = isinstance(of.depth[2], int) and isinstance(of.columns, int)
-        is_whole = is_fixed and of.depth[2] % task.machine.lanes("f32") == 0
-        return is_whole and of.has_constant_rhs and of.is_plain(1)
+        is_whole = is_fixed and of.depth[2] % (task.machine.lanes("f32") * _step(task)) == 0
+        is_plain = of.is_plain(1) if anchor.element == "f32" else _is_of_bytes(task, of)
+        return is_whole and of.has_constant_rhs and is_plain
 
     @classmethod
     def candidates(cls, task: Task) -> Iterator[Winograd]:
         """Those that clearly beat the direct form."""
-        if (found := Contraction(task).rhs_constant) is None:
+        is_exact = _step(task) > 1
+        has_faster_unit = is_exact and (task.machine.dot != "none" or not task.machine.is_x86)
+        if has_faster_unit or (found := Contraction(task).rhs_constant) is None:
             return
         weight, layout = found
         images, height, width, outputs = task.kernel.anchor.shape
         faster = []
-        for side in FILTERINGS:
+        for side in [2] if is_exact else FILTERINGS:
             patches = images * ceildiv(height, side) * ceildiv(width, side)
             tile = Tile.choose(task.machine, "f32", patches, outputs)
             candidate = cls(side, tile.rows, tile.vectors, tile.lanes)
@@ -83,25 +92,42 @@ class Winograd(CpuSchedule):
                 faster.append(candidate)
         stored = task.launches.contents(task.kernel, weight)
         views = (layout.view(array).reshape(layout.shape[-4:]) for array in stored)
-        if faster and not any(map(_invites_exactness, views)):
+        if faster and (is_exact or not any(map(_invites_exactness, views))):
             yield from faster
 
     def cost(self, task: Task) -> float:
         return _cost(task, self.outputs, FILTERINGS[self.outputs].inputs ** 2, _COST_OF_TRANSFORM)
 
     def objection(self, task: Task) -> str | None:
+        if _step(task) > 1 and self.outputs != 2:
+            return "for bytes, a patch has 2 outputs along each side"
         return self.tile.objection(task.machine)
 
     def pack(self, task: Task) -> None:
-        Contraction(task).pack_rhs(self.tile.columns, winograd=self.outputs)
+        Contraction(task).pack_rhs(self.tile.columns, _step(task) > 1, self.outputs)
 
     def emit(self, task: Task) -> None:
         self.pack(task)
-        _Convolution(task, self).compute()
+        (_OfBytes if _step(task) > 1 else _OfFloats)(task, self).compute()
 
     @property
     def tile(self) -> Tile:
         return Tile("f32", self.rows, self.vectors, self.lanes)
+
+
+def _step(task: Task) -> int:
+    """How many channels a 32-bit lane holds, once they are transformed."""
+    return 1 if task.kernel.anchor.element == "f32" else 2
+
+
+def _is_of_bytes(task: Task, of: Contraction) -> bool:
+    """Whether an int32 sum takes bytes, times the signed bytes of a stored weight."""
+    image, weight = of.quantised(0), of.quantised(1)
+    if not (image and weight and image.bits == weight.bits == 8 and of.anchor.element == "i32"):
+        return False
+    is_stored = locate(task.memory, weight.values, any_index(weight.values.shape, "w"))
+    is_shallow = isinstance(of.depth[2], int) and of.depth[2] <= _MOST_CHANNELS
+    return is_stored is not None and is_shallow and not weight.is_unsigned
 
 
 def _invites_exactness(weights: Array) -> bool:
@@ -119,7 +145,7 @@ def _invites_exactness(weights: Array) -> bool:
 def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
     """With so many `points` to multiply for each patch of `side` squared outputs."""
     images, *sides, outputs = task.kernel.anchor.shape
-    channels, lanes = task.kernel.reduced[2], task.machine.lanes("f32")
+    channels, lanes = task.kernel.reduced[2] // _step(task), task.machine.lanes("f32")
     assert isinstance(channels, int) and isinstance(outputs, int)
     lengths = (n if isinstance(n, int) else _TYPICAL_SIDE for n in sides)
     patches = (images if isinstance(images, int) else 1) * math.prod(-(-n // side) for n in lengths)
@@ -129,17 +155,23 @@ def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
     return points * (max(multiplying, streaming) + transforming)
 
 
-class _Convolution:
-    def __init__(self, task: Task, schedule: Winograd) -> None:
+class _Convolution(ABC):
+    """`_channels` counts lanes of 32 bits."""
+
+    def __init__(
+        self, task: Task, schedule: Winograd, multiply_add: Callable[[Val, Val, Val], Val] = fma
+    ) -> None:
         self._task = task
         self._filtering = filtering = FILTERINGS[schedule.outputs]
         self._anchor = anchor = task.kernel.anchor
         images, height, width, self._outputs = anchor.shape
-        self._channels = task.kernel.reduced[2]
+        self._channels = task.kernel.reduced[2] // _step(task)
         side = filtering.outputs
         self._grid: Shape = (images, ceildiv(height, side), ceildiv(width, side))
         patches = product(self._grid)
-        self._tile = tile = schedule.tile
+        self._tile = tile = replace(
+            schedule.tile, element=anchor.element, multiply_add=multiply_add
+        )
         self._points = filtering.inputs**2
 
         (weight,) = (argument for argument, packing in task.packings.items() if packing.winograd)
@@ -160,19 +192,28 @@ class _Convolution:
         # A line of padding keeps a patch's points out of each other's cache sets.
         self._input_pitch = block_patches * self._channels + CACHE_LINE // 4
         self._product_pitch = (block_patches + tile.rows + 1) * tile.columns
-        self._inputs = task.scratch("f32", self._points * self._input_pitch)
-        self._products = task.scratch("f32", self._points * self._product_pitch)
+        self._inputs = task.scratch(tile.element, self._points * self._input_pitch)
+        self._products = task.scratch(tile.element, self._points * self._product_pitch)
         widest = max(tile.columns, task.machine.lanes("f32"))
-        self._square = task.scratch("f32", self._points * widest)
-        self._results = task.scratch("f32", side * side * tile.columns)
-        self._magnitudes = task.scratch("i32", self._points * task.machine.lanes("f32"))
-        self._is_uneven = task.scratch("i1", block_patches)
+        self._square = task.scratch(tile.element, self._points * widest)
+        self._results = task.scratch(tile.element, side * side * tile.columns)
+        self._block_patches = block_patches
+
+    @abstractmethod
+    def _pixel(self, point: Extent, pixel: Index, channel: Extent, lanes: Lanes) -> Val:
+        """The image's `pixel`, which lies at this `point` of a patch, from a `channel` on."""
+
+    @abstractmethod
+    def _transform_input(self, values: Sequence[Val]) -> list[Val]: ...
+
+    @abstractmethod
+    def _mend(self, patch: Extent, column: Extent, lanes: Lanes) -> None:
+        """Make `_results` right, where they have just been transformed back."""
 
     def compute(self) -> None:
         task = self._task
         with task.indices.loops([self._count]) as nest:
             self._transform_patch(nest.index[0])
-            self._judge_patch(nest.index[0])
         with task.indices.loops([self._panel_count]) as panels:
             panel = task.indices.named(self._first_panel + panels.index[0], self._panels)
             with task.indices.loops([self._points]) as nest:
@@ -216,47 +257,23 @@ class _Convolution:
         n, top, left = self._corner(patch)
         # A patch that overhangs repeats the edge, which reaches only outputs that are dropped.
         columns = [task.indices.minimum(left + j, image.shape[2] - 1) for j in range(side)]
-        with task.indices.loops([self._points]) as nest:
-            self._magnitudes.store(
-                nest.index[0] * lanes.width + lanes.lane, constant(0, "i32"), lanes
-            )
         with task.indices.loops([self._channels // lanes.width]) as nest:
             channel = nest.index[0] * lanes.width + lanes.lane
 
             def read(i: Extent, j: int) -> Val:
                 row = task.indices.minimum(top + i, image.shape[1] - 1)
-                value = task.reader(lanes).read(image, (n, row, columns[j], channel))
-                at = (i * side + j) * lanes.width + lanes.lane
-                largest = maximum(self._magnitudes.load(at, lanes), _magnitude(value))
-                self._magnitudes.store(at, largest, lanes)
-                return value
+                return self._pixel(i * side + j, (n, row, columns[j]), channel - lanes.lane, lanes)
 
             def write(i: int, j: Extent, value: Val) -> None:
                 offset = (i * side + j) * self._input_pitch + patch * self._channels + channel
                 self._inputs.store(offset, value, lanes)
 
-            self._transform(self._filtering.transform_input, lanes, read, write)
+            self._transform(self._transform_input, lanes, read, write)
 
     def _kept(self, top: Extent, left: Extent) -> Shape:
         """How many of a patch's rows and columns of outputs lie within the result."""
         sides = zip(self._anchor.shape[1:3], (top, left), strict=True)
         return tuple(self._task.indices.minimum(n - at, self._filtering.outputs) for n, at in sides)
-
-    def _judge_patch(self, patch: Extent) -> None:
-        """Record whether the patch just transformed has a window that the rest would swamp."""
-        lanes, side = Lanes(self._task.machine.lanes("f32")), self._filtering.inputs
-        extremes = [constant(2**31 - 1, "i32"), constant(0, "i32")]
-        with self._task.indices.loops(self._kept(*self._corner(patch)[1:]), extremes) as nest:
-            (i, j), (least, most) = nest.index, nest.carried
-            pixels = [(i + tap // 3) * side + j + tap % 3 for tap in range(9)]
-            window = [self._magnitudes.load(p * lanes.width + lanes.lane, lanes) for p in pixels]
-            peak = fold_lanes(maximum, reduce(maximum, window))
-            # In so small a patch one pixel can be in every window, with a weight of 0 in some.
-            is_small = self._filtering.outputs <= 3
-            usual = fold_lanes(maximum, _second_largest(window)) if is_small else peak
-            nest.carried = [minimum(least, usual), maximum(most, peak)]
-        least, most = (bits.convert("bitcast", "f32") for bits in nest.carried)
-        self._is_uneven.store(patch, least * _WIDEST_RATIO < most)
 
     def _multiply(self, panel: Extent, point: Extent) -> None:
         task, tile = self._task, self._tile
@@ -283,11 +300,7 @@ class _Convolution:
 
     def _finish_patch(self, patch: Extent, start: Extent, column: Extent, lanes: Lanes) -> None:
         """Transform one vector of a patch's products back, and run the epilogue on its pixels."""
-        task, anchor, side = self._task, self._anchor, self._filtering.outputs
-        whole, indices = Lanes(lanes.width), task.indices
-
-        def offset(i: Extent, j: Extent) -> Extent:
-            return (i * side + j) * whole.width + whole.lane
+        task, whole = self._task, Lanes(lanes.width)
 
         def read(i: Extent, j: int) -> Val:
             point = i * self._filtering.inputs + j
@@ -295,24 +308,102 @@ class _Convolution:
             return self._products.load(at, whole)
 
         def write(i: int, j: Extent, value: Val) -> None:
-            self._results.store(offset(i, j), value, whole)
+            self._results.store(self._place(i, j, whole), value, whole)
 
         self._transform(self._filtering.transform_output, whole, read, write)
-        pixels = [self._results.load(offset(*divmod(k, side)), whole) for k in range(side * side)]
-        is_spoilt = _are_spoilt(pixels) | self._is_uneven.load(patch)
-
+        self._mend(patch, start + column, lanes)
         n, top, left = self._corner(patch)
-        counts = self._kept(top, left)
-        with when(is_spoilt), indices.loops(counts) as nest:
-            point = (n, top + nest.index[0], left + nest.index[1], start + column)
-            with indices.loops(task.kernel.reduced, [constant(0, "f32", whole.width)]) as taps:
-                term = task.reader(lanes).term(anchor, point + taps.index)
+        with task.indices.loops(self._kept(top, left)) as nest:
+            i, j = nest.index
+            value = self._results.load(self._place(i, j, whole), whole)
+            point = (n, top + i, left + j, start + column)
+            task.store(task.reader(lanes, {self._anchor: value}), point)
+
+    def _place(self, i: Extent, j: Extent, lanes: Lanes) -> Extent:
+        """Of an output in `_results`."""
+        return (i * self._filtering.outputs + j) * lanes.width + lanes.lane
+
+    def _places(self, lanes: Lanes) -> list[Extent]:
+        sides = range(self._filtering.outputs)
+        return [self._place(i, j, lanes) for i in sides for j in sides]
+
+
+class _OfBytes(_Convolution):
+    """A lane holds two channels. The filters are stored times 4, which makes them integers."""
+
+    def __init__(self, task: Task, schedule: Winograd) -> None:
+        super().__init__(task, schedule, partial(multiply_add_pairs, task.machine))
+        self._tile = replace(self._tile, unroll=1)  # or LLVM regroups the additions, and spills
+
+    def _pixel(self, point: Extent, pixel: Index, channel: Extent, lanes: Lanes) -> Val:
+        image, both = Contraction(self._task).quantised(0), Lanes(2 * lanes.width)
+        assert image is not None
+        reader = self._task.reader(both)
+        steps = reader.read(image.values, (*pixel, 2 * channel + both.lane)).broadcast(both.width)
+        return regrouped(reader.convert(steps, "i16", image.is_unsigned), "i32", lanes.width)
+
+    def _transform_input(self, values: Sequence[Val]) -> list[Val]:
+        halves = self._filtering.transform_input([regrouped(x, "i16", 2 * x.lanes) for x in values])
+        return [regrouped(x, "i32", x.lanes // 2) for x in halves]
+
+    def _mend(self, patch: Extent, column: Extent, lanes: Lanes) -> None:
+        whole = Lanes(lanes.width)
+        for at in self._places(whole):
+            self._results.store(at, apply("arith.shrsi", self._results.load(at, whole), 2), whole)
+
+
+class _OfFloats(_Convolution):
+    def __init__(self, task: Task, schedule: Winograd) -> None:
+        super().__init__(task, schedule)
+        self._magnitudes = task.scratch("i32", self._points * task.machine.lanes("f32"))
+        self._is_uneven = task.scratch("i1", self._block_patches)
+
+    def _pixel(self, point: Extent, pixel: Index, channel: Extent, lanes: Lanes) -> Val:
+        image, at = self._anchor.operands[0], point * lanes.width + lanes.lane
+        value = self._task.reader(lanes).read(image, (*pixel, channel + lanes.lane))
+        largest = maximum(self._magnitudes.load(at, lanes), _magnitude(value))
+        self._magnitudes.store(at, largest, lanes)
+        return value
+
+    def _transform_input(self, values: Sequence[Val]) -> list[Val]:
+        return self._filtering.transform_input(values)
+
+    def _transform_patch(self, patch: Extent) -> None:
+        lanes = Lanes(self._task.machine.lanes("f32"))
+        with self._task.indices.loops([self._points]) as nest:
+            at = nest.index[0] * lanes.width + lanes.lane
+            self._magnitudes.store(at, constant(0, "i32"), lanes)
+        super()._transform_patch(patch)
+        self._judge_patch(patch)
+
+    def _judge_patch(self, patch: Extent) -> None:
+        """Record whether the patch just transformed has a window that the rest would swamp."""
+        lanes, side = Lanes(self._task.machine.lanes("f32")), self._filtering.inputs
+        extremes = [constant(2**31 - 1, "i32"), constant(0, "i32")]
+        with self._task.indices.loops(self._kept(*self._corner(patch)[1:]), extremes) as nest:
+            (i, j), (least, most) = nest.index, nest.carried
+            pixels = [(i + tap // 3) * side + j + tap % 3 for tap in range(9)]
+            window = [self._magnitudes.load(p * lanes.width + lanes.lane, lanes) for p in pixels]
+            peak = fold_lanes(maximum, reduce(maximum, window))
+            # In so small a patch one pixel can be in every window, with a weight of 0 in some.
+            is_small = self._filtering.outputs <= 3
+            usual = fold_lanes(maximum, _second_largest(window)) if is_small else peak
+            nest.carried = [minimum(least, usual), maximum(most, peak)]
+        least, most = (bits.convert("bitcast", "f32") for bits in nest.carried)
+        self._is_uneven.store(patch, least * _WIDEST_RATIO < most)
+
+    def _mend(self, patch: Extent, column: Extent, lanes: Lanes) -> None:
+        task, whole = self._task, Lanes(lanes.width)
+        pixels = [self._results.load(at, whole) for at in self._places(whole)]
+        is_spoilt = _are_spoilt(pixels) | self._is_uneven.load(patch)
+        n, top, left = self._corner(patch)
+        with when(is_spoilt), task.indices.loops(self._kept(top, left)) as nest:
+            (i, j), zero = nest.index, constant(0, "f32", whole.width)
+            point = (n, top + i, left + j, column)
+            with task.indices.loops(task.kernel.reduced, [zero]) as taps:
+                term = task.reader(lanes).term(self._anchor, point + taps.index)
                 taps.carried = [taps.carried[0] + term]
-            self._results.store(offset(*nest.index), taps.carried[0], whole)
-        with indices.loops(counts) as nest:
-            point = (n, top + nest.index[0], left + nest.index[1], start + column)
-            value = self._results.load(offset(*nest.index), whole)
-            task.store(task.reader(lanes, {anchor: value}), point)
+            self._results.store(self._place(i, j, whole), taps.carried[0], whole)
 
 
 def _magnitude(value: Val) -> Val:

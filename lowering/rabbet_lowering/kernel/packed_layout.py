@@ -26,7 +26,7 @@ class Packing(Record):
     last axis but one: four bytes, or eight nibbles, of which its bytes' low ones come first.
 
     Unless `winograd` is 0, a second form follows the first: the nine taps of each filter,
-    transformed for patches of so many outputs.
+    transformed for patches of so many outputs. Bytes become four times that, in pairs of int16.
     """
 
     mnemonic: ClassVar[str] = "packing"
@@ -53,7 +53,8 @@ class Packing(Record):
     @property
     def size(self) -> int:
         plain = self.transformed_start
-        return plain + (plain // 9 * FILTERINGS[self.winograd].inputs ** 2 if self.winograd else 0)
+        points = FILTERINGS[self.winograd].inputs ** 2 if self.winograd else 0
+        return plain + plain // 9 * points * (2 if self.group > 1 else 1)
 
     def is_permutation_of(self, size: Extent) -> bool:
         """Whether the view holds each element of a constant of this size exactly once."""
@@ -120,4 +121,9 @@ class Packing(Record):
             for source, result in zip(
                 sources, target.reshape(panels, len(matrix), -1), strict=True
             ):
-                result[...] = matrix @ source
+                if self.group == 1:
+                    result[...] = matrix @ source
+                    continue
+                steps = (4 * matrix @ source.view(np.int8)).astype("<i2")
+                pairs = steps.view("<i4").reshape(len(matrix), -1, self.panel, 2)
+                result[...] = pairs.swapaxes(-1, -2).reshape(result.shape)
