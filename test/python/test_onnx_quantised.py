@@ -76,6 +76,15 @@ CASES = [
     case("QLinearConcat", *RESULT, *triple(2, 3), *triple(2, 5), fed=(2, 5), axis=-1),
     case("QLinearGlobalAveragePool", *triple(2, 5, 4, 6), *RESULT, channels_last=1),
     case("QLinearAveragePool", *triple(1, 3, 7, 6), *RESULT, kernel_shape=[3, 2], pads=[1, 0] * 2),
+    case(
+        "QLinearAveragePool",
+        *triple(1, 2, 5, 5),
+        *RESULT,
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+        ceil_mode=1,
+        count_include_pad=1,
+    ),
     case("NhwcMaxPool", steps(1, 7, 6, 5), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
     case(
         "QLinearConv",
@@ -210,3 +219,20 @@ def test_a_narrow_input_may_be_an_array_of_its_own_type(dtype, target):
     x = np.float32([-6, -1, 0, 3, 7]).astype(dtype)
     model, feeds = case("DequantizeLinear", x, np.float32(0.5), domain="").values
     np.testing.assert_array_equal(rabbet.compile(model, **target)(**feeds), x.astype(float) / 2)
+
+
+def test_bytes_given_for_a_4_bit_input_are_not_cut_short(target):
+    model, _ = case("DequantizeLinear", steps(3, dtype=ml_dtypes.int4), scales(), domain="").values
+    y = rabbet.compile(model, **target)(np.int8([1, -9, 100]))
+    np.testing.assert_allclose(y / y[0], [1, -9, 100], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 20)])
+def test_a_quantised_lstm_is_near_onnx_runtimes(shape, target):
+    w, r = (steps(2, depth, 20, dtype=np.int8) for depth in (7, 5))
+    parameters = [x for _ in "wr" for x in (scales(*shape) / 2, np.zeros(shape, np.int8))]
+    inputs = floats(4, 3, 7), w, r, floats(2, 40), *[None] * 4, *parameters
+    options = {"hidden_size": 5, "direction": "bidirectional"}
+    model, feeds = case("DynamicQuantizeLSTM", *inputs, **options).values
+    expected = onnx_runtime(model, feeds)["y"]
+    np.testing.assert_allclose(rabbet.compile(model, **target)(**feeds), expected, atol=0.02)

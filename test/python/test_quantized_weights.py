@@ -89,3 +89,36 @@ def test_the_command_line(tmp_path, capsys):
     name, _, _, cosine, *_ = report.splitlines()[2].replace(", ", ",").split()
     assert name == "logits"
     assert 0.99 < float(cosine) < 0.99999
+
+
+def test_compare_takes_a_saved_program_with_its_weights(tmp_path):
+    path, saved = tmp_path / "model.mlir", tmp_path / "model.rabbet"
+    path.write_text(rabbet.lower(language_model(), "rabbet", weights=True))
+    rabbet.compile(path, target="cpu", weights="int4").save(saved)
+    command = ["compare", str(saved), "--source", str(path)]
+    assert (main(command), main([*command, "--weights", "int4"])) == (1, 0)
+
+
+def test_rotary_tables_and_narrow_ones_stay_as_they_are():
+    g = rabbet.Graph()
+    ids, x = g.input("ids", ("n",), "int64"), g.input("x", ("n", 192))
+    cosines = g.constant(TABLE)[ids]
+    g.output("turned", ops.layer_norm(x * (ops.concat([cosines, cosines], axis=1) * 3)))
+    g.output("places", ops.layer_norm(g.constant(TABLE.reshape(-1, 4) + 1)[ids]))
+    assert {"800x96xf32>", "19200x4xf32>"} <= constants(g, weights="int4")
+
+
+def test_a_table_whose_rows_are_an_output_keeps_8_bits():
+    g = rabbet.Graph()
+    g.output("y", g.constant(TABLE)[g.input("ids", ("n",), "int64")] * 3)
+    assert "800x96xi8>" in constants(g, weights="int4")
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_4_bits_in_half_precision(precision, target):
+    weight, x = TABLE[:300].T.copy(), RNG.standard_normal((38, 96), np.float32)
+    g = rabbet.Graph()
+    g.output("y", ops.layer_norm(g.input("x", ("n", 96)) @ g.constant(weight)))
+    y = rabbet.compile(g, weights="int4", precision=precision, **target)(x)
+    expected = g.evaluate({"x": x})["y"]
+    assert 0.03 < np.linalg.norm(y - expected) / np.linalg.norm(expected) < 0.1

@@ -12,7 +12,7 @@ from mlir import ir
 from rabbet_dialect import rabbet
 from rabbet_lowering.graph.block_rounding import BLOCK, rounded_in_blocks
 from rabbet_lowering.graph.builder import Builder
-from rabbet_lowering.graph.node import ELEMENTWISE, VIEWS, Node
+from rabbet_lowering.graph.node import ELEMENTWISE, MOVES, VIEWS, Node
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
 from rabbet_lowering.passes import Pass, register
@@ -28,9 +28,10 @@ _MOST_STEPS = 8  # from a constant to its reader, or from a product to an output
 class QuantizeWeights(Pass):
     """Store the large constants of contractions and lookups in 8 or 4 bits, in blocks of 32.
 
-    Under "int4", these keep 8 bits: a table that is also a weight, a weight whose product is an
-    output, and a convolution's. A constant with any other reader, or a value that is not finite,
-    stays as it is. Each matmul with such a weight gets `may_round_lhs`.
+    Under "int4", these keep 8 bits: a table that is also a weight, one whose product or rows are
+    an output, and a convolution's. A constant stays as it is if it has any other reader, a value
+    that is not finite, or not one whole block; so does a table whose rows scale another tensor,
+    as a rotary embedding's do. Each matmul with such a weight gets `may_round_lhs`.
     """
 
     name: ClassVar[str] = "rabbet-quantize-weights"
@@ -50,7 +51,9 @@ class QuantizeWeights(Pass):
             return False
         readers, axis = [use.reader for use in uses if use], next(use.axis for use in uses if use)
         kinds = {reader.kind for reader in readers}
-        is_head = any(x.kind == "matmul" and _is_output(x) for x in readers)
+        if array.shape[axis] < BLOCK or (kinds == {"gather"} and any(map(_is_factor, readers))):
+            return False
+        is_head = any(map(_is_output, readers))
         bits = 8 if self.weights == "int8" or "conv" in kinds or len(kinds) > 1 or is_head else 4
         if (parts := rounded_in_blocks(array, axis, bits)) is None:
             return False
@@ -89,13 +92,24 @@ def _uses(x: Node, axes: tuple[int, ...], steps: int = _MOST_STEPS) -> Iterator[
 
 
 def _is_output(x: Node, steps: int = _MOST_STEPS) -> bool:
-    """Whether no later layer stands between a product and the caller."""
+    """Whether no later layer stands between `x` and the caller."""
     for op in x.users:
         kind = op.operation.name.removeprefix("rabbet.")
         if kind in ("func.return", "arg_reduce", "sort"):
             return True
         is_passed_on = kind in ELEMENTWISE | VIEWS | {"softmax"}
         if steps and is_passed_on and _is_output(Node(op.result), steps - 1):
+            return True
+    return False
+
+
+def _is_factor(x: Node, steps: int = _MOST_STEPS) -> bool:
+    """Whether the elements of `x`, wherever they are moved, multiply what is not a constant."""
+    for user in (Node(op.result) for op in x.users if len(op.results) == 1):
+        if user.kind == "mul" and all(y.unbroadcast.kind != "constant" for y in user.operands):
+            return True
+        is_passed_on = user.kind in MOVES | {"concat", "cast", "neg", "mul"}
+        if steps and is_passed_on and _is_factor(user, steps - 1):
             return True
     return False
 

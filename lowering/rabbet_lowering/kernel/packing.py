@@ -45,10 +45,11 @@ def pack(
     group = {"i4": _NIBBLES, "i8": 4 if in_words else 1}.get(argument.element, 1)
     packing = replace(view, outer=outer, panel=panel, group=group, winograd=winograd)
     buffer = _repacked(emitter, argument, packing)
-    unpacked = replace(emitter.memory, loaders=dict(emitter.memory.loaders))
 
     def load(at: Index, lanes: Lanes) -> Val:
         value = _load(buffer, packing, argument, [at[axis] for axis in axes], lanes)
+        others = {key: each for key, each in emitter.memory.loaders.items() if key is not operand}
+        unpacked = replace(emitter.memory, loaders=others)
         return Reader(unpacked, lanes, {argument: value}).read(operand, at)
 
     emitter.memory.loaders[operand] = load

@@ -95,13 +95,22 @@ def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Find
     arrays = _arrays(module, given, arguments.seed)
     served.reseed(arguments.seed)
     results = served.run(given)
-    findings = {
-        "kernel": _compare_kernels(module, settings, arrays, arguments),
-        "output": _compare_outputs(results, _interpret(module, given, arguments.seed)),
-    }
+    kernels = _compare_kernels(module, settings, arrays, arguments)
+    findings, tolerance = _compare_results(results, given, arguments.seed, opened)
+    return {"kernel": kernels, **findings}, tolerance
+
+
+def _compare_results(
+    results: Mapping[str, Array],
+    given: Mapping[str, Array],
+    seed: int,
+    opened: tuple[ir.Module, Settings],
+) -> tuple[dict[str, list[_Finding]], float]:
+    module, settings = opened
+    findings = {"output": _compare_outputs(results, _interpret(module, given, seed))}
     if settings.weights:
         module = _quantised(module, settings)
-        expected = _interpret(module, given, arguments.seed)
+        expected = _interpret(module, given, seed)
         findings |= {"cost": findings["output"], "output": _compare_outputs(results, expected)}
     return findings, _default_tolerance(module, settings.precision)
 
@@ -123,7 +132,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
             f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
             "give --source, with the .onnx, .onnxtxt or .mlir file that it was compiled from"
         )
-    saved = flags.open_model(arguments)
+    saved = flags.open_model(argparse.Namespace(**vars(arguments) | {"weights": None}))
     given, results = inputs.with_inputs(saved, arguments, saved.run)
     on_cpu = {"model": arguments.source, "target": "cpu", "arch": None, "device": None}
     builder = flags.builder(argparse.Namespace(**vars(arguments) | on_cpu))
@@ -139,10 +148,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
             f"{list(results)}, not {names}"
         )
 
-    def compare(opened: tuple[ir.Module, Settings]) -> tuple[dict[str, list[_Finding]], float]:
-        outputs = _compare_outputs(results, _interpret(opened[0], given, arguments.seed))
-        return {"output": outputs}, _default_tolerance(opened[0], opened[1].precision)
-
+    compare = partial(_compare_results, results, given, arguments.seed)
     if not isinstance(builder.source, OnnxSource):
         assert not isinstance(general, Obstacle)
         return compare(general)
@@ -186,7 +192,8 @@ def _default_tolerance(module: ir.Module, precision: str) -> float:
     def visit(op: ir.Operation) -> ir.WalkResult:
         if op.name != "rabbet.constant":  # Both sides read the same weights.
             dtypes.update(dtype_name(result.type.element_type) for result in op.results)
-        if op.name == "rabbet.quantize":
+        may_round = "may_round_lhs" in op.attributes and bool(op.attributes["may_round_lhs"])
+        if op.name == "rabbet.quantize" or may_round:
             dtypes.add("quantised")
         return ir.WalkResult.ADVANCE
 
@@ -233,11 +240,11 @@ def _compare_outputs(results: Mapping[str, Array], expected: list[Array]) -> lis
 def _finding(
     name: str, sources: tuple[str, ...], got: Array, wanted: Array, has_steps: bool = False
 ) -> _Finding:
-    """Integers must be equal, unless they are bytes in a graph that `has_steps` of quantisation."""
+    """Integers must be equal, but for narrow ones in a graph that `has_steps` of quantisation."""
     tensor = f"{got.dtype.name}{list(got.shape)}"
     if got.shape != wanted.shape:
         return _Finding(name, tensor, sources, np.inf, 0)
-    if got.dtype.kind in "biu" and not (has_steps and got.dtype in (np.int8, np.uint8)):
+    if got.dtype.kind in "biu" and not (has_steps and got.dtype != bool and got.itemsize <= 2):
         return _Finding(name, tensor, sources, 0.0 if (got == wanted).all() else np.inf, 0)
     got, wanted = got.astype(np.float64), wanted.astype(np.float64)
     finite = np.isfinite(wanted)

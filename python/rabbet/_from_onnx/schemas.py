@@ -35,6 +35,7 @@ _KINDS: Mapping[object, str] = {
     float | None: "FLOAT",
     list[int]: "INTS",
     list[float]: "FLOATS",
+    list[str]: "STRINGS",
 }
 
 

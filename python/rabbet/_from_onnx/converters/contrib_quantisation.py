@@ -22,6 +22,7 @@ from rabbet._from_onnx.converters.quantisation import (
     qlinear_conv,
     requantized,
 )
+from rabbet._from_onnx.converters.recurrent import recurrent
 from rabbet._from_onnx.converters.shapes import flattened, joined
 from rabbet._from_onnx.node import Node, check_min_rank, check_rank, scalar
 from rabbet._from_onnx.table import contrib
@@ -123,6 +124,31 @@ def _where(node: Node, condition: Tensor, *inputs: Any) -> Tensor:
     shape = node.sizes.common_shape(condition.shape, *(side.shape for side in sides))
     y = prim.select(*(node.sizes.stretch(x, shape) for x in (condition, *sides)))
     return _like(inputs[0], y, *inputs[6:])
+
+
+@contrib(
+    "DynamicQuantizeLSTM",
+    "X W:A R:A B? sequence_lens:int32? initial_h? initial_c? P? "
+    "W_scale W_zero_point:A R_scale R_zero_point:A",
+    3,
+    limit="the activations stay floats",
+    direction="forward",
+    hidden_size=int,
+    input_forget=0,
+    clip=float | None,
+    activations=list[str],
+    activation_alpha=list[float],
+    activation_beta=list[float],
+)
+def _lstm(node: Node, x: Tensor, w: Tensor, r: Tensor, *rest: Any) -> list[Tensor]:
+    """Its weights are transposed, with a scale for each direction or each of its columns."""
+
+    def real(weight: Tensor, *parameters: Tensor) -> Tensor:
+        check_rank(weight, "a weight", 3)
+        scale, zero = (p[:, None] if p.ndim == 2 else p for p in parameters)
+        return _real(node, weight, scale, zero, 0).mT
+
+    return recurrent(node, x, real(w, *rest[5:7]), real(r, *rest[7:]), *rest[:5])
 
 
 @contrib("QLinearConcat", "y_scale y_zero_point:A inputs:X*", axis=int)

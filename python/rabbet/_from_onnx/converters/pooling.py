@@ -57,8 +57,10 @@ def _argmax_indices(node: Node, window: Window, pads: Pads, x: Tensor, y: Tensor
 
 @converter("AveragePool")
 def average_pool(node: Node, x: Tensor) -> Tensor:
+    """ONNX Runtime's quantised one also counts what `ceil_mode` adds to the padding."""
     window, given, pads = _geometry(node, x)
-    return window.average(x, pads, given if node.get("count_include_pad") else None)
+    counted = given if node.operator == "AveragePool" else pads
+    return window.average(x, pads, counted if node.get("count_include_pad") else None)
 
 
 @converter("LpPool", since=2)

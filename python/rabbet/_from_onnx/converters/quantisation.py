@@ -16,7 +16,7 @@ from rabbet._from_onnx.table import contrib, converter
 from rabbet._from_onnx.values import Value, typed
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_float, is_half
-from rabbet._graph.operands import along, converted, reshaped, sliced, widened
+from rabbet._graph.operands import along, constant_behind, converted, reshaped, sliced, widened
 from rabbet._graph.shapes import as_axis, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import DTypeError, ShapeError
@@ -59,7 +59,10 @@ def _saturated(scaled: Tensor, offset: Tensor, element: int) -> Tensor:
 def _dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     given = ops.zeros([], dtype=x.dtype) if zero is None else zero
     scale, given, block = _parameters(node, x, scale, given)
-    y = dequantized(x, scale, None if zero is None else given, block, node.element(0))
+    # Only a constant gains by 4 bits, and an input's bytes might not fit them.
+    stays_wide = not is_float(x.dtype) and constant_behind(x) is None
+    element = element_types.element_of(x.dtype) if stays_wide else node.element(0)
+    y = dequantized(x, scale, None if zero is None else given, block, element)
     return converted(y, element_types.carrier_dtype(node.get("output_dtype") or node.element(1)))
 
 

@@ -87,8 +87,11 @@ _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 @converter(*_CELLS)
-def _recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None) -> list[Tensor]:
-    cell, reversals = _CELLS[node.operator], node.choice("direction", _REVERSALS)
+def recurrent(node: Node, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None) -> list[Tensor]:
+    cell, reversals = (
+        _CELLS[node.operator.removeprefix("DynamicQuantize")],
+        node.choice("direction", _REVERSALS),
+    )
     bias, lengths, *initial, peepholes = (*rest, *[None] * 5)[:5]
     for name, tensor in {"X": x, "W": w, "R": r}.items():
         check_rank(tensor, name, 3)
