@@ -83,7 +83,7 @@ def Rabbet_AttentionOp : Rabbet_Op<"attention", "inferAttention"> {
   let maxOperands = 5;
   let rules = [
     Rule<"attention.dtype", "`query` is a float.">,
-    Rule<"attention.same-dtype", "The operands have one dtype, but for a last one that is a bool mask.">,
+    Rule<"attention.same-dtype", "The operands have one dtype, but for a bool mask, and for a float32 bias on halves.">,
     Rule<"attention.rank", "The operands have four dimensions.">,
     Rule<"attention.batch", "`query` and `key` have the same batch.">,
     Rule<"attention.heads", "`Hk` divides `H`.">,

@@ -228,7 +228,10 @@ LogicalResult inferAttention(Inference &op) {
   ArrayRef<Tensor> floats = op.operands;
   if (floats.size() > 3 && floats.back().dtype.isInteger(1))
     floats = floats.drop_back();
-  if (failed(op.checkSameDtype("attention.same-dtype", floats)) ||
+  // Halves are scored in f32, so their bias may be one.
+  bool hasWideBias = floats.size() == 4 && floats[3].dtype.isF32() &&
+                     (floats[0].dtype.isF16() || floats[0].dtype.isBF16());
+  if (failed(op.checkSameDtype("attention.same-dtype", floats.drop_back(hasWideBias))) ||
       failed(op.checkDomain("attention.dtype", op.operands[0].dtype, Domain::Floats)))
     return failure();
   for (const Tensor &operand : op.operands)

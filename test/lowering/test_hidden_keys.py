@@ -108,3 +108,18 @@ def test_weights_that_the_graph_zeroes_still_multiply_the_values(target):
     model = compiled(lambda *x: attend(ops, ops.softmax, *x), (q, k, v, seen), target)
     with np.errstate(all="ignore"):
         assert_allclose(model(q, k, v, seen), attend(np, softmax, q, k, v, seen), atol=2e-5)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("rows", "has_free_depth"), [(QUERIES, False), (1, False), (QUERIES, True)]
+)
+def test_a_float32_bias_is_not_rounded_to_half(precision, rows, has_free_depth, target):
+    """A huge bias absorbs the scores, two huge ones differ, and a large one keeps its digits."""
+    q, k, v = operands()
+    bias = np.random.default_rng(1).standard_normal((rows, KEYS), np.float32) + 3000
+    bias[1:2], bias[2:3], bias[3:4], bias[3:4, 5] = -1e9, LOWEST, -2e9, -1e9
+    options, arrays = {**target, "precision": precision}, (q, k, v, bias)
+    model = compiled(lambda *x: ops.attention(*x, scale=0.5), arrays, options, has_free_depth)
+    expected = softmax(q @ k.mT * np.float32(0.5) + bias) @ v
+    assert_allclose(model(*arrays), expected, atol=5e-3 if precision == "float16" else 4e-2)

@@ -81,7 +81,7 @@ def _read_by_anchors(nodes: list[Node]) -> set[Node]:
     found: set[Node] = set()
     for node in reversed(nodes):
         if _is_anchor(node):
-            found.update(node.operands[:3])  # Not an attention's bias, which needs clamping.
+            found.update(node.operands[:3])  # An attention's bias stays float32.
         elif node.kind in _MOVES and node in found:
             found.update(_data(node))
     return found
@@ -134,10 +134,9 @@ class _Narrowing:
             return x
         if x in self._halves:
             return self._halves[x]
-        is_mask = node.kind == "attention" and position == 3
-        if is_mask or self._overflows(x):
-            x = self._clamped(b, x)
-        return b.cast(x, self._dtype)
+        if node.kind == "attention" and position == 3:
+            return x
+        return b.cast(self._clamped(b, x) if self._overflows(x) else x, self._dtype)
 
     def _overflows(self, x: Node) -> bool:
         array = x.unbroadcast.array

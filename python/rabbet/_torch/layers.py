@@ -84,11 +84,11 @@ def _attend(
 ) -> Tensor:
     if dropout:
         raise UnsupportedError("attention has dropout, as in training: call the model's eval()")
-    is_wider = mask is not None and mask.dtype.itemsize > qkv[0].dtype.itemsize
-    q, k, v = map(widened, qkv) if is_wider else qkv
+    q, k, v = qkv
     if mask is not None:
         bias = ops.where(mask, cast(0, q.dtype), -math.inf) if is_bool(mask.dtype) else mask
-        mask = ops.broadcast_to(cast(bias, q.dtype), (*q.shape[:3], k.shape[2]))
+        bias = bias if bias.dtype == q.dtype else cast(bias, widened(q).dtype)
+        mask = ops.broadcast_to(bias, (*q.shape[:3], k.shape[2]))
     return prim.attention(
         *(q, k, v, mask),
         scale=1 / math.sqrt(fixed(q.shape[3])) if scale is None else scale,

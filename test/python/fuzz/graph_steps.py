@@ -259,7 +259,8 @@ def attention(d):
     keys = d.extent()
     key = d.like((batch, key_heads, keys, depth), query.dtype)
     value = d.like((batch, key_heads, keys, d.extent() if d.chance(2) else depth), query.dtype)
-    bias = d.like((batch, heads, length, keys), query.dtype) if d.chance(3) else None
+    scored_in = "float32" if query.dtype.itemsize == 2 and d.chance(2) else query.dtype
+    bias = d.like((batch, heads, length, keys), scored_in) if d.chance(3) else None
     mask = d.like((batch, heads, length, keys), "bool") if d.chance(3) else None
     return prim.attention(
         *(query, key, value, bias, mask),

@@ -12,7 +12,6 @@ from rabbet._from_onnx.node import Node, check_rank
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.values import Value
 from rabbet._graph import primitives as prim
-from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import along, converted, positions, reshaped
 from rabbet._graph.shapes import replace
 from rabbet._graph.tensor import Tensor
@@ -55,10 +54,11 @@ def _attention(
         offset = lengths - rows
 
     masks = _masks(node, [batch, heads, rows, k.shape[2]], mask, lengths, offset)
-    dtypes = {x.dtype.name for x in (q, k, v, *masks) if is_float(x.dtype)}
-    dtype = q.dtype if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
+    wide = "float64" if any(x.dtype == "float64" for x in (q, k, v, *masks)) else "float32"
+    dtype = q.dtype if q.dtype == k.dtype == v.dtype and wide == "float32" else wide
     y = prim.attention(
-        *(x if x.dtype.kind == "b" else converted(x, dtype) for x in (q, k, v, *masks)),
+        *(converted(x, dtype) for x in (q, k, v)),
+        *(x if x.dtype in (dtype, "bool") else converted(x, wide) for x in masks),
         scale=node["scale"] if "scale" in node.attributes else node.static(depth) ** -0.5,
         causal_offset=offset if node["is_causal"] and not isinstance(offset, Tensor) else None,
         zero_masked_rows=bool(masks),
