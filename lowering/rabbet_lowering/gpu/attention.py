@@ -96,7 +96,8 @@ class AttentionTiles(GpuSchedule):
         arithmetic = Arithmetic.of(block, of.query.element)
         depth, value_depth = _padded(of.query.shape[3]), _padded(of.value.shape[3])
         queries, size = self.height, element_bytes(arithmetic.element)
-        streamed = self.keys * (depth + value_depth + len(of.masks) * queries)
+        masks = sum(max(element_bytes(mask.element) // size, 1) for mask in of.masks)
+        streamed = self.keys * (depth + value_depth + masks * queries)
         kept = queries * (depth + (0 if size == 2 else self.keys))  # see `_Head._weigh`
         shared = size * (kept + _STAGES * streamed) + SHARED_ALIGNMENT
         columns = self.keys + value_depth + len(of.masks) * self.keys // 2
@@ -172,7 +173,9 @@ class _Head:
         is_line = mask.repeats_along_outer and mask.access.along_depth
         rows, top = (1, 0) if is_line else (self._plan.height, self._top)
         stream = self._stream(mask, rows, keys, lambda step: (top, step * keys))
-        return replace(stream, layout=replace(stream.layout, swizzle=Swizzle.PAIRS))
+        element = max(stream.layout.element, tensor.element, key=element_bytes)
+        layout = replace(stream.layout, element=element, swizzle=Swizzle.PAIRS)
+        return replace(stream, layout=layout)
 
     def _operand(self, tensor: Tensor, *, is_turned: bool = False) -> Operand:
         of = self._of
