@@ -5,15 +5,14 @@
 Writes MODEL.onnx, MODEL.inputs.npz and MODEL.outputs.npz. Needs the `export` extra.
 """
 
-import argparse
 import os
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
+import suite
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -119,17 +118,11 @@ def export(name, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"of {', '.join(RECIPES)}")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(RECIPES):
-        parser.error(f"no recipe for {', '.join(sorted(unknown))}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or RECIPES:
+    folder, names = suite.chosen_recipes(__doc__, RECIPES)
+    for name in names:
         print(f"exporting {name}", flush=True)
         with torch.no_grad():
-            export(name, arguments.folder)
+            export(name, folder)
 
 
 if __name__ == "__main__":

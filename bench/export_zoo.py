@@ -7,16 +7,15 @@ free where users would leave them so. Beside each go .inputs.npz, at the traced 
 .other.npz, at different ones. `bench/check_zoo.py` checks them, and `bench/race.py` races them.
 """
 
-import argparse
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import safetensors.torch
+import suite
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -211,20 +210,14 @@ def export(recipe, path, dynamo):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"of {', '.join(RECIPES)}")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(RECIPES):
-        parser.error(f"no recipe for {', '.join(sorted(unknown))}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or RECIPES:
+    folder, names = suite.chosen_recipes(__doc__, RECIPES)
+    for name in names:
         print(f"exporting {name}", flush=True)
         torch.manual_seed(0)
         with torch.no_grad():
             recipe = RECIPES[name]()
-            export(recipe, arguments.folder / f"{name}_traced.onnx", dynamo=False)
-            export(recipe, arguments.folder / f"{name}.onnx", dynamo=True)
+            export(recipe, folder / f"{name}_traced.onnx", dynamo=False)
+            export(recipe, folder / f"{name}.onnx", dynamo=True)
 
 
 if __name__ == "__main__":

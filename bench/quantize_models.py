@@ -6,11 +6,9 @@ FOLDER must hold what `make models` and `examples/export_smollm2.py` write, and 
 MODEL.inputs.npz for each. The inputs of a language model are those of one decoding step.
 """
 
-import argparse
 import logging
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import engines
 import numpy as np
@@ -83,18 +81,13 @@ RECIPES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"of {', '.join(RECIPES)}")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(RECIPES):
-        parser.error(f"no recipe for {', '.join(sorted(unknown))}")
+    folder, names = suite.chosen_recipes(__doc__, RECIPES)
     logging.disable(logging.WARNING)
-    for name in arguments.names or RECIPES:
+    for name in names:
         print(f"quantising {name}", flush=True)
         source, quantize = RECIPES[name]
-        target = arguments.folder / f"{name}.onnx"
-        inputs = quantize(suite.model_path(arguments.folder, source), target)
+        target = folder / f"{name}.onnx"
+        inputs = quantize(suite.model_path(folder, source), target)
         np.savez(target.with_suffix(".inputs.npz"), **inputs)
 
 

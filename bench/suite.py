@@ -28,6 +28,18 @@ def argument_parser(description, names=NAMES):
     return parser
 
 
+def chosen_recipes(description, recipes):
+    """The folder and the models that the command line names."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"of {', '.join(recipes)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(recipes):
+        parser.error(f"no recipe for {', '.join(sorted(unknown))}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    return arguments.folder, arguments.names or list(recipes)
+
+
 def model_path(folder, name, exporter="export_models.py"):
     path = folder / f"{name}.onnx"
     if not path.exists():
