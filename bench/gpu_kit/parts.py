@@ -71,5 +71,4 @@ PARTS = {
     "tiles": racing("The chosen tile and the fastest", "sweep.time_tiles", group("tiles")),
     "sanitizer": Part("compute-sanitizer", "sanitizer.check", sanitized, needs_gpu=True),
     "compiled": racing("torch.compile", "timing.time_case", races("compiled"), 180),
-    "kernels": racing("The sum of the kernels' own times", "kernels.trace", races("replay")),
 }

@@ -157,25 +157,21 @@ def judge_race(ours, peer, case):
 
 
 @torch.no_grad()
-def contenders(kit, name, kind):
-    """The peer is PyTorch's libraries for the `kind` "replay", and else `torch.compile`."""
-    case = CASES[name]
+def time_case(kit, name, kind):
+    """Rabbet against PyTorch's libraries for the `kind` "replay", or else `torch.compile`."""
+    case, compiled = CASES[name], kind == "compiled"
     configure(kit, case.precision)
     arrays = case.timed_inputs(kit)
     tensors = [for_peer(array, case) for array in arrays]
     forward = case.on_torch(kit, weight_to_device)
-    if kind == "compiled":
+    if compiled:
         torch.compiler.reset()  # The cases share code, whose recompilations are limited.
         forward = torch.compile(forward, fullgraph=True, dynamic=False)
     graphs = {"peer": TorchGraph(forward, tensors)}
-    if case.is_memory_bound and kind == "replay":
+    if case.is_memory_bound and not compiled:
         graphs["copy"] = TorchGraph(torch.clone, tensors[:1])
-    return graphs | {"rabbet": RabbetGraph(kit.program(name), kit.driver(), arrays)}
+    graphs["rabbet"] = ours = RabbetGraph(kit.program(name), kit.driver(), arrays)
 
-
-def time_case(kit, name, kind):
-    case, graphs = CASES[name], contenders(kit, name, kind)
-    ours, compiled = graphs["rabbet"], kind == "compiled"
     row = {"seconds": race(graphs), "peer": "torch.compile" if compiled else case.library}
     row |= judge_race(ours.result(), graphs["peer"].result(), case)
     ours.close()
