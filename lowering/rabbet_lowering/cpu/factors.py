@@ -15,9 +15,8 @@ from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes
 from rabbet_lowering.kernel.body import producer, uncast, yielded
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten
+from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.quantised import unspread
-from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, product
 
@@ -94,8 +93,8 @@ class Factors:
         """Whether the right operand's integers are the packed constant's own."""
         if self.weight is None or (rhs := self.quantised[1]) is None:
             return False
-        is_stored = locate(self.task.memory, rhs.values, any_index(rhs.values.shape, "w"))
-        return is_stored is not None and self.task.packings[self.weight].group > 1
+        is_stored = self.of.depth_strides(1, rhs.values) is not None
+        return is_stored and self.task.packings[self.weight].group > 1
 
     def _element(self, at: Index, within: Extent = 0) -> Index:
         """The index into the contraction's own depth, of an element of the step `at`."""

@@ -30,7 +30,6 @@ from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, flatten, unflatten
-from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.toom_cook import FILTERINGS
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -71,7 +70,7 @@ class Winograd(CpuSchedule):
             return False
         is_fixed = isinstance(of.depth[2], int) and isinstance(of.columns, int)
         is_whole = is_fixed and of.depth[2] % (task.machine.lanes("f32") * _step(task)) == 0
-        is_plain = of.is_plain(1) if anchor.element == "f32" else _is_of_bytes(task, of)
+        is_plain = of.is_plain(1) if anchor.element == "f32" else _is_of_bytes(of)
         return is_whole and of.has_constant_rhs and is_plain
 
     @classmethod
@@ -120,14 +119,14 @@ def _step(task: Task) -> int:
     return 1 if task.kernel.anchor.element == "f32" else 2
 
 
-def _is_of_bytes(task: Task, of: Contraction) -> bool:
+def _is_of_bytes(of: Contraction) -> bool:
     """Whether an int32 sum takes bytes, times the signed bytes of a stored weight."""
     image, weight = of.quantised(0), of.quantised(1)
     if not (image and weight and image.bits == weight.bits == 8 and of.anchor.element == "i32"):
         return False
-    is_stored = locate(task.memory, weight.values, any_index(weight.values.shape, "w"))
+    is_stored = of.depth_strides(1, weight.values) is not None
     is_shallow = isinstance(of.depth[2], int) and of.depth[2] <= _MOST_CHANNELS
-    return is_stored is not None and is_shallow and not weight.is_unsigned
+    return is_stored and is_shallow and not weight.is_unsigned
 
 
 def _invites_exactness(weights: Array) -> bool:

@@ -77,8 +77,7 @@ class Product:
         of = self._of
 
         def index(batch: Index, outer: Extent, k: Extent) -> Index:
-            point = of.point(batch, *((0, outer) if side else (outer, 0)))
-            return of.anchor.maps[side](point + unflatten(k, of.depth))
+            return of.index(side, batch, outer, unflatten(k, of.depth))
 
         outer = of.columns if side else of.rows
         tensor, is_unsigned = of.anchor.operands[side], of.anchor.is_unsigned_factor(side)
