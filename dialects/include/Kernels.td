@@ -40,6 +40,27 @@ def Rabbet_TargetOp : Rabbet_LateOp<"target", [HasParent<"::mlir::ModuleOp">]> {
   let rules = [onceRule];
 }
 
+def Rabbet_StateOp : Rabbet_LateOp<"state", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Says that a session feeds the entry's argument `input` from its result `output`";
+  let description = [{
+    With a `buffer`, the state is updated in place. The argument `input` then only gives its shape.
+    Its elements are in the argument `buffer`, in whose memory the result `output` is computed; the
+    caller sees that result with the given `shape`. If the state grows along an `axis`, the buffer
+    has that axis first, and room for more. It may have a narrower dtype.
+
+    A call that overwrites elements may still fail. So it gets the state twice: in the argument
+    `current`, which it only reads, and in `buffer` as it was one call earlier.
+  }];
+  let arguments = (ins I64Attr:$input, I64Attr:$output, OptionalAttr<I64Attr>:$buffer,
+                       OptionalAttr<Rabbet_ShapeAttr>:$shape, OptionalAttr<I64Attr>:$axis,
+                       OptionalAttr<I64Attr>:$current);
+  let assemblyFormat = "attr-dict";
+  let rules = [
+    Rule<"state.positions", "Its arguments and its result exist, and belong to no other state.">,
+    Rule<"state.types", "The result has the dtype and the rank of `input`; or else the type of `buffer` and `current`, and then `shape` has that rank and `axis` is within it.">
+  ];
+}
+
 def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     [FunctionOpInterface, IsolatedFromAbove, HasParent<"::mlir::ModuleOp">]> {
   let summary = "Work that is done in one launch";
@@ -49,7 +70,7 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     same name elsewhere in the module. The kernel then says how to run that: over a `grid` of tasks
     or blocks, with `threads` to a block, and `scratch` bytes for each CPU thread or of shared
     memory. A `persistent` grid is cut down to one block for each SM. The function takes the values
-    of `extents`, and `tensor_maps`, after its buffers. `tied` is what its launches may tie.
+    of `extents`, and `tensor_maps`, after its buffers. `tied` is what each of its launches ties.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<FunctionType>:$function_type,
                        OptionalAttr<DictArrayAttr>:$arg_attrs, OptionalAttr<DictArrayAttr>:$res_attrs,
@@ -87,7 +108,8 @@ def Rabbet_LaunchOp : Rabbet_LateOp<"launch",
   let description = [{
     `tied` has an entry for each result: the position of the operand in whose memory it is computed,
     or -1. On tensors this changes no value, as the planner copies an operand that is read later.
-    The kernel must read such an operand only at the element that it is about to store.
+    The kernel must read such an operand only at the element that it is about to store, or as the
+    input of a scatter, which then touches only the elements that it updates.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<AnyType>:$arguments,
                        OptionalAttr<I64Attr>:$outs, OptionalAttr<DenseI64ArrayAttr>:$tied);
@@ -102,9 +124,9 @@ def Rabbet_LaunchOp : Rabbet_LateOp<"launch",
     Rule<"launch.signature", "Operands and results have the kernel's shapes, and are all tensors or all buffers.">,
     Rule<"launch.signature-dtype", "Operands and results have the kernel's dtypes.">,
     Rule<"launch.constant", "What the kernel takes as a constant is one, and a weight has the packing that the kernel reads.">,
-    Rule<"launch.tied", "A result is tied to an operand of its type that is not a constant, and no two to the same. An emitted kernel allows the tie.">,
+    Rule<"launch.tied", "A result is tied to an operand of its type that is not a constant, and no two to the same. An emitted kernel has the same ties.">,
     Rule<"launch.overlap", "A buffer that is written is no other operand, unless the two are tied.">,
-    Rule<"buffer.writable", "What is written is a `slot` or an `output`.">
+    Rule<"buffer.writable", "What is written is a `slot`, an `output` or the `buffer` of a state.">
   ];
 }
 

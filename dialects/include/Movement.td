@@ -127,9 +127,12 @@ def Rabbet_ScatterOp : Rabbet_Op<"scatter", "inferScatter"> {
   let description = [{
     The positions are those that `gather` would read. `kind` is `set`, `sum`, `prod`, `max` or
     `min`. Updates apply in row-major order, so with `set` the last one wins.
+
+    `disjoint` promises that the positions are in range and all differ, as those of a slice do. They
+    are then not checked, and updates apply in any order.
   }];
   let inputs = (ins Rabbet_Tensor:$input, Rabbet_Tensor:$updates, Variadic<Rabbet_Tensor>:$indices);
-  let options = (ins I64Attr:$batch_dims, StrAttr:$kind);
+  let options = (ins I64Attr:$batch_dims, StrAttr:$kind, OptionalAttr<BoolAttr>:$disjoint);
   let maxOperands = -1;
   let rules = indexingRules # [
     Rule<"scatter.same-dtype", "`updates` has the dtype of `input`.">,

@@ -44,6 +44,75 @@ static LogicalResult verifyOnce(Operation *op) {
 LogicalResult AllowTf32Op::verify() { return verifyOnce(*this); }
 LogicalResult TargetOp::verify() { return verifyOnce(*this); }
 
+/// The signature of the module's only public function, or else of `@main`.
+static FunctionType entryType(Operation *module) {
+  SmallVector<FunctionOpInterface> entries;
+  for (auto function : module->getRegion(0).getOps<FunctionOpInterface>())
+    if (!isa<KernelOp>(function) && function.isPublic())
+      entries.push_back(function);
+  for (FunctionOpInterface entry : entries)
+    if (entries.size() == 1 || entry.getName() == "main")
+      return dyn_cast<FunctionType>(entry.getFunctionType());
+  return nullptr;
+}
+
+static Type tensorOf(Type type) {
+  auto buffer = dyn_cast<BufferType>(type);
+  return buffer ? buffer.getTensor() : type;
+}
+
+static SmallVector<IntegerAttr> argumentsOf(StateOp state) {
+  SmallVector<IntegerAttr> positions;
+  for (StringAttr name :
+       {state.getInputAttrName(), state.getBufferAttrName(), state.getCurrentAttrName()})
+    if (auto position = state->getAttrOfType<IntegerAttr>(name))
+      positions.push_back(position);
+  return positions;
+}
+
+static bool hasItsOwnPositions(StateOp state, FunctionType entry) {
+  SmallVector<IntegerAttr> arguments = argumentsOf(state);
+  for (StateOp other : state->getBlock()->getOps<StateOp>()) {
+    if (other == state)
+      break;
+    if (other.getOutputAttr() == state.getOutputAttr())
+      return false;
+    llvm::append_range(arguments, argumentsOf(other));
+  }
+  auto isOwn = [&](IntegerAttr position) {
+    return position.getValue().ult(entry.getNumInputs()) && llvm::count(arguments, position) == 1;
+  };
+  return state.getOutput() < entry.getNumResults() && llvm::all_of(argumentsOf(state), isOwn);
+}
+
+static bool hasFittingTypes(StateOp state, FunctionType entry) {
+  auto input = dyn_cast<RankedTensorType>(tensorOf(entry.getInput(state.getInput())));
+  Type given = entry.getResult(state.getOutput());
+  auto output = dyn_cast<RankedTensorType>(tensorOf(given));
+  if (!input || !output)
+    return false;
+  if (!state.getBuffer())
+    return !state.getShape() && !state.getAxis() && !state.getCurrent() &&
+           input.getRank() == output.getRank() && input.getElementType() == output.getElementType();
+  uint64_t rank = input.getRank();
+  return output.getRank() == 2 && entry.getInput(*state.getBuffer()) == given &&
+         entry.getInput(state.getCurrent().value_or(*state.getBuffer())) == given &&
+         state.getShape() && state.getShapeAttr().getExtents().size() == rank &&
+         state.getAxis().value_or(0) < rank;
+}
+
+LogicalResult StateOp::verify() {
+  FunctionType entry = entryType((*this)->getParentOp());
+  if (!entry || !hasItsOwnPositions(*this, entry))
+    return refuse(*this, "state.positions", "Count the entry's arguments and results from 0.")
+           << "it names an argument or a result that is not there, or is taken";
+  if (!hasFittingTypes(*this, entry))
+    return refuse(*this, "state.types", "Pair an argument with the result that replaces it.")
+           << "result " << int64_t(getOutput()) << " cannot be the next value of argument "
+           << int64_t(getInput());
+  return verifyPlacement(*this);
+}
+
 //===--- Kernels ----------------------------------------------------------------------------===//
 
 ParseResult KernelOp::parse(OpAsmParser &parser, OperationState &state) {
@@ -144,18 +213,22 @@ LogicalResult KernelOp::verify() {
 
 //===--- Buffers ----------------------------------------------------------------------------===//
 
-static Type tensorOf(Type type) {
-  auto buffer = dyn_cast<BufferType>(type);
-  return buffer ? buffer.getTensor() : type;
-}
-
 static PackingAttr packingOf(Value buffer) {
   auto weight = buffer.getDefiningOp<WeightOp>();
   return weight ? weight->getAttrOfType<PackingAttr>(weight.getPackingAttrName()) : nullptr;
 }
 
+static bool isStateBuffer(Value buffer) {
+  auto argument = dyn_cast<BlockArgument>(buffer);
+  Block *module = argument ? argument.getOwner()->getParentOp()->getBlock() : nullptr;
+  return module && llvm::any_of(module->getOps<StateOp>(), [&](StateOp state) {
+           auto position = state->getAttrOfType<IntegerAttr>(state.getBufferAttrName());
+           return position && position.getValue() == argument.getArgNumber();
+         });
+}
+
 static LogicalResult checkWritable(Operation *op, Value buffer) {
-  if (isa_and_nonnull<SlotOp, OutputOp>(buffer.getDefiningOp()))
+  if (isa_and_nonnull<SlotOp, OutputOp>(buffer.getDefiningOp()) || isStateBuffer(buffer))
     return success();
   return refuse(op, "buffer.writable", "Copy it to a slot first.")
          << "it writes to an input or a weight";
@@ -283,10 +356,11 @@ static LogicalResult checkTies(LaunchOp launch, KernelOp kernel) {
         llvm::is_contained(entriesOf(kernel.getConstantsAttr()), operand))
       return refuse(launch, "launch.tied", "Tie it to an operand of its own, of the same type.")
              << "result " << int64_t(result) << " cannot be in the memory of operand " << operand;
-    if (kernel.isExternal() && tieOf(kernel.getTiedAttr(), result) != operand)
-      return refuse(launch, "launch.tied", "Tie it before the kernel is emitted.")
-             << "the kernel's code does not allow result " << int64_t(result) << " to be tied";
   }
+  for (size_t result = 0; kernel.isExternal() && result < kernel.getNumResults(); ++result)
+    if (tieOf(kernel.getTiedAttr(), result) != tieOf(launch.getTiedAttr(), result))
+      return refuse(launch, "launch.tied", "Change ties before the kernel is emitted.")
+             << "the kernel's code does not allow result " << int64_t(result) << " to be tied so";
   return success();
 }
 

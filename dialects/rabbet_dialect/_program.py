@@ -47,7 +47,7 @@ def check_program(module: ir.Module) -> None:
 
 def _check_verified(module: ir.Module) -> None:
     for op in module.body:
-        if not isinstance(op, func.FuncOp | rabbet.AllowTf32Op):
+        if not isinstance(op, func.FuncOp | rabbet.AllowTf32Op | rabbet.StateOp):
             message = f"{op.operation.name} is outside any function. Move it into one."
             raise _at(op, UnsupportedError(message))
     entry = entry_function(module)

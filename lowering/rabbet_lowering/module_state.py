@@ -15,7 +15,7 @@ from rabbet_runtime.errors import UnsupportedError
 # These mean the same in a graph and in linalg.
 _IN_BOTH = frozenset(
     {"arith.constant", "builtin.module", "func.call", "func.func", "func.return"}
-    | {f"rabbet.{name}" for name in ("allow_tf32", "attention", "bind", "require")}
+    | {f"rabbet.{name}" for name in ("allow_tf32", "attention", "bind", "require", "state")}
     | {f"rabbet.{name}" for name in ("scan", "scatter", "sort")}
 )
 _IN_LINALG = frozenset({"rabbet.check_index", "rabbet.dim"})
@@ -65,6 +65,10 @@ def mark_phase(module: ir.Module, phase: str) -> None:
 
 def kernels_of(module: ir.Module) -> dict[str, Any]:
     return {op.sym_name.value: op for op in module.body if isinstance(op, rabbet.KernelOp)}
+
+
+def states_of(module: ir.Module) -> list[Any]:
+    return [op for op in module.body if isinstance(op, rabbet.StateOp)]
 
 
 def is_old_kernel(op: ir.OpView) -> bool:

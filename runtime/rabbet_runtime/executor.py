@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import NamedTuple, Protocol
 
 from rabbet_runtime.arrays import Operand
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError, RequirementError
 from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
-from rabbet_runtime.memory import Array
+from rabbet_runtime.memory import Array, Bytes
 from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
 from rabbet_runtime.signature import Shape, Signature
 from rabbet_runtime.sizing import Sizes, Stages
@@ -32,6 +33,37 @@ class LaunchTime:
     count: int
 
 
+class Block(Protocol):
+    """`size` bytes of a device's memory, aligned as a slot is. They are freed with the object."""
+
+    address: int
+    size: int
+
+    def write(self, contents: Bytes) -> None:
+        """Set the first bytes."""
+
+    def read(self, size: int) -> Bytes:
+        """A copy of the first bytes, on the host."""
+
+    def copy_from(self, other: Block, size: int) -> None:
+        """Set the first bytes to those of another block of this device."""
+
+
+class Call(NamedTuple):
+    """One run of a program. Inputs and outputs are keyed by position.
+
+    A session's state is in blocks: `resident` has the addresses of such inputs, and each of `rooms`
+    is told an output's shape, once that is known, and gives its address. An input that is in
+    neither `inputs` nor `resident` is never read. With `times`, each launch is timed.
+    """
+
+    sizes: Sizes
+    inputs: Mapping[int, Operand]
+    resident: Mapping[int, int] = {}
+    rooms: Mapping[int, Callable[[Shape], int]] = {}
+    times: list[LaunchTime] | None = None
+
+
 class Executor(ABC):
     """Runs one program on one device. Any thread may call it at any time."""
 
@@ -40,16 +72,43 @@ class Executor(ABC):
         self.signature = Signature(program.inputs)
         self.stages = Stages(program)
         # Not a bound method: a cycle would hold a dropped model's memory until the next collection.
-        size = partial(_size_first_stage, self.signature, self.stages)
+        size = partial(_size_shapes, self.signature, self.stages)
         self.first_sizes = lru_cache(_REMEMBERED_SHAPES)(size)
 
     @abstractmethod
-    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
-        """Compute the outputs from `signature.arrays`. With `times`, also time each launch."""
+    def execute(self, call: Call) -> dict[int, Array]:
+        """The outputs that the stages size, but for those that have `rooms`, in any order."""
 
     @abstractmethod
+    def execute_on_device(self, call: Call) -> dict[int, DeviceArray]:
+        """As `execute`, but the outputs stay where they were computed."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Block:
+        """Uninitialised memory that kernels can use. It may outlive the executor."""
+
+    @abstractmethod
+    def to_device(self, array: Array) -> DeviceArray:
+        """A result that has been put together on the host."""
+
+    def call(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> Call:
+        """The call that gives all of `signature.arrays`."""
+        sizes = self.first_sizes(*[array.shape for array in inputs])
+        return Call(sizes, dict(enumerate(inputs)), times=times)
+
+    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
+        """Compute the outputs, in order, from `signature.arrays`."""
+        outputs = self.execute(self.call(inputs, times))
+        return [outputs[index] for index in range(len(outputs))]
+
     def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
         """As `run`, but the outputs stay where they were computed."""
+        outputs = self.execute_on_device(self.call(inputs))
+        return [outputs[index] for index in range(len(outputs))]
+
+    def size(self, values: Mapping[str, int]) -> Sizes:
+        """Check the inputs' symbols against the requirements, and size the first stage."""
+        return _size_first_stage(self.signature, self.stages, values)
 
     def bind(self, step: ReadExtent, value: int, values: Mapping[str, int]) -> Sizes:
         """Size the stage that `step` begins, from the `value` that it read and the earlier ones."""
@@ -87,8 +146,11 @@ def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputE
     )
 
 
-def _size_first_stage(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:
-    values = signature.solve(shapes)
+def _size_shapes(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:
+    return _size_first_stage(signature, stages, signature.solve(shapes))
+
+
+def _size_first_stage(signature: Signature, stages: Stages, values: Mapping[str, int]) -> Sizes:
     for step in stages.input_requirements:
         check_requirement(step, values, signature)
     return stages.first.size(values)

@@ -78,7 +78,7 @@ class CpuBackend(Backend[Task]):
 
         types = [argument.type for argument in block.arguments]  # some have changed
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-        ties = self.launches.ties(kernel)
+        ties = [kernel.tied, *kernel.results] if kernel.tied else []
         shared = {i for i, tensor in enumerate(kernel.arguments + kernel.results) if tensor in ties}
         noalias, plain = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()}), ir.DictAttr.get({})
         function.arg_attrs = [

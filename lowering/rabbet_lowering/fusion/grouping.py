@@ -131,6 +131,8 @@ class Grouping:
             self._prepare_operand(tensor)
         if tensor.role is Role.WINDOW:
             self._prepare_window(tensor)
+        if tensor.op_name == "rabbet.scatter":
+            self._prepare_update(tensor)
 
     def _joined(self, tensor: Tensor, step: int) -> Group | None:
         group = self._open.get(step)
@@ -163,6 +165,21 @@ class Grouping:
         is_last_padded = pad.is_padding and pad.shape[-1:] != pad.extracted[-1].shape[-1:]
         if is_last_padded and not self._inline_padding:
             self._store(pad)
+
+    def _prepare_update(self, scatter: Tensor) -> None:
+        """Finish the earlier reads of a scatter's input, so that it can be overwritten."""
+        updated, step = scatter.operands[0], self._latest[scatter]
+        pending = [updated] if updated.role is Role.STORED or updated in self._home else []
+        while pending:
+            shown = pending.pop()
+            for user in self._users[shown]:
+                if user is scatter or user not in self._latest:
+                    continue
+                is_part = isinstance(user.size, int) and user.size != updated.size
+                if user.role is Role.VIEW and not is_part and user not in scatter.operands:
+                    pending.append(user)
+                elif user.role not in ANCHORS:
+                    self._store(user, before=step)
 
     def _settle(self, results: list[Tensor]) -> None:
         """Decide who computes these results of one op. All their consumers are settled."""

@@ -124,6 +124,18 @@ class _Outline:
         )
         return "_".join(list(labels)[:3]) or "kernel"
 
+    @property
+    def tied(self) -> list[int] | None:
+        """A scatter works in place, if its input is in memory and is not otherwise read."""
+        *_, (_, last) = self.operations
+        if last is None or last.op_name != "rabbet.scatter":
+            return None
+        source = last.operands[0]
+        reads = sum(t.sources.count(source) for _, t in self.operations if t)
+        if reads > 1 or source.value not in self.arguments or _is_constant(source.value):
+            return None
+        return [list(self.arguments).index(source.value)]
+
     def build(self, name: str) -> ir.OpView:
         inputs = [value.type for value in self.arguments]
         signature = ir.TypeAttr.get(ir.FunctionType.get(inputs, [v.type for v in self.results]))
@@ -177,5 +189,6 @@ class _KernelTable:
             function.attributes["sym_name"] = ir.StringAttr.get(name)
             self._names[text] = name
         types = [value.type for value in outline.results]
-        launch: ir.OpView = rabbet.LaunchOp(types, self._names[text], list(outline.arguments))
+        operands = list(outline.arguments)
+        launch: ir.OpView = rabbet.LaunchOp(types, self._names[text], operands, tied=outline.tied)
         return launch

@@ -149,7 +149,6 @@ class GpuBackend(Backend[Block]):
             if not can_split(kernel, schedule.split_k):
                 reason = "only one pass of reductions, to a result of a fixed size, can be split"
                 raise refusal(kernel, f"{schedule} does not suit it: {reason}")
-            self.launches.ties(kernel)  # Refuses them while the launches still have them.
             first, second = split(self.launches, kernel, schedule.split_k)
 
         with kernel.anchor.value.location, self.function(first, self._code) as block:
@@ -180,9 +179,9 @@ class GpuBackend(Backend[Block]):
 
     def _parameter_tags(self, block: Block) -> ir.ArrayAttr:
         """Operands are never written, unless tied. Threads may share results."""
-        operands, ties = block.kernel.arguments, self.launches.ties(block.kernel)
+        operands, tied = block.kernel.arguments, block.kernel.tied
         read_only, plain = ir.Attribute.parse("{llvm.noalias, llvm.readonly}"), ir.DictAttr.get({})
-        tags = [plain if operand in ties else read_only for operand in operands]
+        tags = [plain if operand is tied else read_only for operand in operands]
         return ir.ArrayAttr.get(tags + [plain] * (len(block.body.arguments) - len(operands)))
 
 

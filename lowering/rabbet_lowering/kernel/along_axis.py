@@ -41,6 +41,10 @@ class Rows:
         start = ir.IntegerAttr(_option(anchor, "batch_dims" if is_scatter else "axis")).value
         stop = start + (len(anchor.operands) - 2 if is_scatter else 1)
         shape = anchor.shape
+        if kernel.tied:  # There is nothing to copy, so a row is as long as it has updates.
+            places = anchor.operands[2].shape
+            start = len(places) if _is_disjoint(anchor) else start
+            return Rows(places[:start], places[start:], shape[stop:], True)
         return Rows(shape[:start], shape[start:stop], shape[stop:], anchor.op_name != "rabbet.sort")
 
 
@@ -51,6 +55,11 @@ def compute_row(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> 
 def _option(anchor: Tensor, name: str) -> ir.Attribute:
     assert anchor.op is not None
     return anchor.op.attributes[name]
+
+
+def _is_disjoint(scatter: Tensor) -> bool:
+    assert scatter.op is not None
+    return "disjoint" in scatter.op.attributes and ir.BoolAttr(_option(scatter, "disjoint")).value
 
 
 def _combiner(anchor: Tensor) -> Callable[[Val, Val], Val]:
@@ -97,13 +106,16 @@ def scatter(
     """A row may have several `owners`. Each takes every so-manyth element, and its updates."""
     anchor, indices = emitter.kernel.anchor, emitter.indices
     source, updates, *positions = anchor.operands
-    result, along = emitter.memory.buffers[anchor], Rows.of(emitter.kernel).along
-    with indices.loops(along if owners == 1 else [ceildiv(product(along) - owner, owners)]) as nest:
-        at = nest.index
-        if owners > 1:
-            at = unflatten(indices.named(at[0] * owners + owner, product(along)), along)
-        index = before + at + after
-        result.store(flatten(index, anchor.shape), emitter.reader(lanes).read(source, index), lanes)
+    batch = ir.IntegerAttr(_option(anchor, "batch_dims")).value
+    result, along = emitter.memory.buffers[anchor], anchor.shape[batch : batch + len(positions)]
+    if not emitter.kernel.tied:
+        mine = along if owners == 1 else [ceildiv(product(along) - owner, owners)]
+        with indices.loops(mine) as nest:
+            at = nest.index
+            if owners > 1:
+                at = unflatten(indices.named(at[0] * owners + owner, product(along)), along)
+            value = emitter.reader(lanes).read(source, before + at + after)
+            result.store(flatten(before + at + after, anchor.shape), value, lanes)
 
     with indices.loops(positions[0].shape[len(before) :]) as nest:
         reader, at = emitter.reader(lanes), before + nest.index
@@ -118,7 +130,7 @@ def scatter(
         if owners > 1:
             is_inside &= indices.emit(flatten(target, along) % owners - owner).eq(0)
         with when(is_inside):
-            offset = flatten(before + target + after, anchor.shape)
+            offset = flatten(before[:batch] + target + after, anchor.shape)
             value = reader.read(updates, at + after)
             if ir.StringAttr(_option(anchor, "kind")).value != "set":
                 wide = computed_in(anchor.element)

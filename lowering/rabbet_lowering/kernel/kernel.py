@@ -27,6 +27,7 @@ class Kernel:
         self.constants = {self.arguments[i] for i in function.opview.constants or ()}
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
+        self.tied: Tensor | None = None  # the argument in whose memory the one result is computed
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
         stored = set(self.results) - set(self.arguments)
         if not stored or len(stored) < len(self.results):

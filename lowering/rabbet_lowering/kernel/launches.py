@@ -44,6 +44,8 @@ class Launches:
             for op in module.body
             if isinstance(op, rabbet.KernelOp) and op.body.blocks and op.sym_name.value in self.of
         }
+        for name, kernel in self.kernels.items():
+            kernel.tied = _tied_argument(kernel, self.of[name])
 
     def packings(self, kernel: Kernel) -> dict[Tensor, Packing]:
         """How the kernel says that its constants are packed."""
@@ -61,28 +63,12 @@ class Launches:
         owners = (launch.operands[position].owner for launch in self.of[kernel.name])
         return [to_array(owner.attributes["value"]) for owner in owners]
 
-    def ties(self, kernel: Kernel) -> list[Tensor]:
-        """The argument in whose memory some launch wants the result, and that result; or neither.
-
-        That is safe if an element of the result depends on only the same one of the argument.
-        """
-        tied = {i for launch in self.of[kernel.name] for i in launch.tied or () if i >= 0}
-        if not tied:
-            return []
-        if len(tied) > 1 or kernel.anchors or len(kernel.results) > 1:
-            raise refusal(kernel, "only an elementwise kernel's one result can be tied, in one way")
-        dependent = {argument := kernel.arguments[position := tied.pop()]}
-        for tensor in kernel.tensors:
-            if not dependent.isdisjoint(tensor.sources):
-                if not tensor.is_elementwise or not dependent.isdisjoint(tensor.extracted):
-                    reason = f"it reads arg{position} at other elements than it stores"
-                    raise refusal(kernel, f"{reason}, so a launch cannot tie the two")
-                dependent.add(tensor)
-        return [argument, *kernel.results]
-
     def declare(self, emitter: Emitter, grid: Shape, scratch: Extent, **attributes: Any) -> None:
         """Build the kernel that has been emitted, with no body."""
-        kernel, ties = emitter.kernel, self.ties(emitter.kernel)
+        kernel = emitter.kernel
+        tied = None if kernel.tied is None else [kernel.arguments.index(kernel.tied)]
+        for launch in self.of[kernel.name] if tied else ():
+            launch.tied = ir.DenseI64ArrayAttr.get(tied or [])
         sides = ([t.value.type for t in side] for side in (kernel.arguments, kernel.results))
         constants = [i for i, tensor in enumerate(kernel.arguments) if tensor in kernel.constants]
         rabbet.KernelOp(
@@ -93,9 +79,35 @@ class Launches:
             grid=grid,
             scratch=scratch,
             extents=tuple(map(symbol, kernel.symbols)),
-            tied=[kernel.arguments.index(ties[0])] if ties else None,
+            tied=tied,
             **attributes,
         )
+
+
+def _tied_argument(kernel: Kernel, launches: list[Any]) -> Tensor | None:
+    """The argument in whose memory some launch wants the result, and so all launches get it.
+
+    That is safe if an element of the result depends on only the same one of the argument.
+    """
+    tied = {i for launch in launches for i in launch.tied or () if i >= 0}
+    if not tied:
+        return None
+    is_scatter = kernel.anchor.op_name == "rabbet.scatter"
+    if len(tied) > 1 or (kernel.anchors and not is_scatter) or len(kernel.results) > 1:
+        reason = "only the one result of an elementwise kernel or a scatter can be tied, in one way"
+        raise refusal(kernel, reason)
+    dependent = {argument := kernel.arguments[position := tied.pop()]}
+    for tensor in kernel.tensors:
+        if not dependent.isdisjoint(tensor.sources):
+            is_updated = tensor is kernel.anchor and is_scatter and tensor.operands[0] is argument
+            others = tensor.operands[1:] if is_updated else tensor.extracted
+            if not (is_updated or tensor.is_elementwise) or not dependent.isdisjoint(others):
+                reason = f"it reads arg{position} at other elements than it stores"
+                raise refusal(kernel, f"{reason}, so a launch cannot tie the two")
+            dependent.add(tensor)
+    if is_scatter and kernel.anchor.operands[0] is not argument:
+        raise refusal(kernel, f"arg{position} is not what it updates, so the two cannot be tied")
+    return argument
 
 
 def packings_attr(kernel: Kernel, packings: Mapping[Tensor, Packing]) -> ir.DictAttr | None:

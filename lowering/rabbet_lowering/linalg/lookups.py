@@ -49,8 +49,9 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
     if count == 0:
         return
     indices = Node(r.broadcasts.get(indices.value, indices.value))
-    if _is_in_range(indices, bound):
+    if _is_in_range(indices, bound) or (indices.value, count, bound) in r.checked:
         return
+    r.checked.add((indices.value, count, bound))
 
     def offending(index: Val) -> Val:
         index, size = as_i64(index, element_of(indices.value)), _size(bound)
@@ -99,5 +100,6 @@ def _gather(r: Rewriter, node: Node) -> Tensor:
 @converts("scatter")
 def _scatter(r: Rewriter, node: Node) -> Tensor:
     """Linalg cannot say it, so it only gains its checks."""
-    _check_all(r, node, node.operands[2:])
+    if not ("disjoint" in node.attributes and node.flag("disjoint")):
+        _check_all(r, node, node.operands[2:])
     return node.op.operation.clone(r.ip).result

@@ -76,6 +76,7 @@ class Rewriter:
     ) -> None:
         self.templates = templates
         self.broadcasts = {} if broadcasts is None else broadcasts  # what each one repeats
+        self.checked: set[tuple[Tensor, Extent, Extent]] = set()  # indices, their count and bound
         self._empties: dict[ir.Type, Tensor] = {}
         self._shapes: dict[Shape, Tensor] = {}
 

@@ -23,6 +23,8 @@ from rabbet_lowering.patterns import apply_in_one_walk, remove_dead_ops, run_ups
 
 __all__ = ["NormalizeLinalg"]
 
+_DECLARATIONS = ("rabbet.target", "rabbet.allow_tf32", "rabbet.state")
+
 
 @register
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class NormalizeLinalg(Pass):
         run_upstream(module, "symbol-dce")
         entry = entry_function(module).operation
         others = [op.operation for op in module.body if op.operation != entry]
-        kernels = [op for op in others if op.name not in ("rabbet.target", "rabbet.allow_tf32")]
+        kernels = [op for op in others if op.name not in _DECLARATIONS]
         accepted.check_ops(entry, kernels)
         keep_scalars_in_tensors(entry)
         name_extents(entry, kernels)

@@ -16,11 +16,21 @@ from rabbet_runtime.program import Space
 
 
 @dataclass(eq=False)
+class Arm:
+    """The second arm of a branch: the branch begins at `fork`, and this arm at `start`."""
+
+    fork: int
+    start: int
+    end: int = -1
+
+
+@dataclass(eq=False)
 class Tensor:
     """A value that needs memory from `start` to `end`, both included.
 
     `size` is in bytes. In the arena, `index` is set when the tensor gets its slot. One that is
-    merged into another has that one as its `home`.
+    merged into another has that one as its `home`. `gaps` has the arms that read it, each with when
+    it was last needed before that.
     """
 
     type: ir.Type
@@ -29,7 +39,17 @@ class Tensor:
     end: int
     space: Space = "arena"
     index: int = -1
+    is_writable: bool = True
     home: Tensor | None = field(default=None, repr=False)
+    gaps: list[tuple[int, Arm]] = field(default_factory=list, repr=False)
+
+    def lives(self) -> list[tuple[int, int]]:
+        """When its value matters. A first arm may overwrite what only the second still reads."""
+        times = [self.start]
+        for last, arm in self.gaps:
+            times += [last, arm.start] if self.end <= arm.end else []
+        times.append(self.end)
+        return list(zip(times[::2], times[1::2], strict=True))
 
     def root(self) -> Tensor:
         """The tensor whose memory this one uses."""
@@ -44,16 +64,10 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Move:
-    """`destination` gets the value of `source`.
-
-    The source may be computed in the destination's memory if it starts after `free_after`, and, for
-    a destination that is `overwritten` later, is not needed beyond the move.
-    """
+    """`destination` gets the value of `source`."""
 
     source: Tensor
     destination: Tensor
-    free_after: int = -1
-    overwritten: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,10 @@ class Transfer:
 
     position: int
     moves: list[Move]
+
+    @property
+    def destinations(self) -> list[Tensor]:
+        return [move.destination for move in self.moves]
 
 
 @dataclass(frozen=True)

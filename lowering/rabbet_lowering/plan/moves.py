@@ -2,51 +2,57 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from rabbet_lowering.plan.draft import (
-    Draft,
-    DraftBranch,
-    DraftLoop,
-    DraftStep,
-    Move,
-    Tensor,
-    Transfer,
-)
+from rabbet_lowering.plan.draft import Draft, DraftBranch, DraftLoop, DraftStep, Tensor, Transfer
 
 Copies: TypeAlias = list[tuple[Tensor, Tensor]]
+_Lives: TypeAlias = list[tuple[int, int]]
 
 
 def settle_moves(draft: Draft) -> dict[int, Copies]:
-    """Merge what can be merged. Returns the (source, destination) copies left at each position."""
-    copies: dict[int, Copies] = {}
+    """Merge what can be merged. Returns the (source, destination) copies left at each position.
 
-    # In the order written, so that a tensor's life is known in full before it is itself merged.
-    def visit(steps: Sequence[DraftStep]) -> None:
-        for step in steps:
-            match step:
-                case Transfer(position, moves):
-                    for move in moves:
-                        _merge_if_safe(move, position)
-                    copies[position] = _in_safe_order(step, draft)
-                case DraftBranch(_, first, second) | DraftLoop(first, _, second):
-                    visit(first)
-                    visit(second)
-
-    visit(draft.steps)
-    return copies
+    This is the coalescing of a register allocator: the two sides of a move share their memory
+    unless there is a time when both are live.
+    """
+    lives: dict[Tensor, _Lives] = defaultdict(list)
+    for tensor in draft.tensors:
+        for life in tensor.lives():
+            insort(lives[tensor.root()], life)
+    transfers = list(_transfers(draft.steps))
+    for move in (move for transfer in transfers for move in transfer.moves):
+        _merge_if_safe(move.source.root(), move.destination.root(), lives)
+    for root, times in lives.items():
+        root.start, root.end = times[0][0], times[-1][1]
+    return {transfer.position: _in_safe_order(transfer, draft) for transfer in transfers}
 
 
-def _merge_if_safe(move: Move, position: int) -> None:
-    source, destination = move.source.root(), move.destination.root()
-    if source is destination or source.space != "arena" or source.start <= move.free_after:
+def _transfers(steps: Sequence[DraftStep]) -> Iterator[Transfer]:
+    for step in steps:
+        match step:
+            case Transfer():
+                yield step
+            case DraftBranch(_, first, second) | DraftLoop(first, _, second):
+                yield from _transfers(first + second)
+
+
+def _merge_if_safe(a: Tensor, b: Tensor, lives: dict[Tensor, _Lives]) -> None:
+    guest, home = (a, b) if a.space == "arena" else (b, a)
+    if guest is home or guest.space != "arena" or not home.is_writable:
         return
-    if move.overwritten and source.end > position:
-        return
-    source.home = destination
-    destination.start = min(destination.start, source.start)
+    few, many = sorted((lives[guest], lives[home]), key=len)
+    for start, end in few:
+        before = bisect_left(many, (end,))
+        if before and many[before - 1][1] > start:
+            return
+    for life in few:
+        insort(many, life)
+    del lives[guest]
+    guest.home, lives[home] = home, many
 
 
 def _in_safe_order(transfer: Transfer, draft: Draft) -> Copies:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,9 @@ from mlir import ir
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import dtype_name, shape_of
-from rabbet_lowering.module_state import kernels_of
+from rabbet_lowering.module_state import kernels_of, states_of
 from rabbet_lowering.plan.draft import (
+    Arm,
     Draft,
     DraftBranch,
     DraftLaunch,
@@ -46,7 +47,9 @@ class _Reader:
         self._tensors: dict[ir.Value[Any], Tensor] = {}
         self._weights: dict[tuple[ir.Attribute, ir.Attribute | None], Tensor] = {}
         self._sizes: dict[ir.Type, Extent] = {}
+        self._states = states_of(module)
         self._loops: list[_OpenLoop] = []
+        self._arms: list[Arm] = []
         self._now = 0
 
     def read_function(self, function: Any) -> Draft:
@@ -60,6 +63,11 @@ class _Reader:
             for index, value in enumerate(returned)
         ]
         self.draft.outputs = [move.destination for move in moves]
+        for state in (state for state in self._states if state.buffer is not None):
+            buffer = self.draft.outputs[state.output.value].home = self.draft.inputs[
+                state.buffer.value
+            ]
+            buffer.is_writable = True
         self.draft.steps.append(self._transfer(moves))
         return self.draft
 
@@ -90,9 +98,8 @@ class _Reader:
         tied = {position: results[r] for r, position in enumerate(op.tied or ()) if position >= 0}
         steps: list[DraftStep] = []
         if tied:  # the results start as those operands, as a loop's carried tensors do
-            moves = [Move(self._use(values[i]), to, overwritten=True) for i, to in tied.items()]
-            steps.append(self._transfer(moves))
-            self._now += 1
+            steps.append(self._transfer([Move(self._use(values[i]), to) for i, to in tied.items()]))
+        self._now += 1  # The results are written while the operands are still read.
         packings = self._kernels[op.kernel.value].packings or {}
         operands = [
             self._weight(value, packings[f"arg{i}"])
@@ -105,34 +112,35 @@ class _Reader:
         return [*steps, DraftLaunch(op, operands, results)]
 
     def read_if(self, op: Any) -> list[DraftStep]:
-        predicate, results, start = self._use(op.operands[0]), self._define(op.results), self._now
-        arms: list[list[DraftStep]] = [[], []]
-        for arm, region in zip(arms, op.regions, strict=True):
-            for block in region.blocks:
-                steps, yielded = self._read_block(block)
-                pairs = zip(map(self._use, yielded), results, strict=True)
-                arm += [*steps, self._transfer([Move(*pair, free_after=start) for pair in pairs])]
-        return [DraftBranch(predicate, *arms)]
+        predicate, fork = self._use(op.operands[0]), self._now
+        then, yielded = self._read_block(op.regions[0].blocks[0])
+        then.append(first := self._assign(yielded, []))
+        otherwise: list[DraftStep] = []
+        for block in op.regions[1].blocks:
+            self._arms.append(Arm(fork, self._now + 1))
+            self._now += 1
+            otherwise, yielded = self._read_block(block)
+            otherwise.append(second := self._assign(yielded, first.destinations))
+            self._tensors.update(zip(op.results, second.destinations, strict=True))
+            self._arms.pop().end = self._now
+        return [DraftBranch(predicate, then, otherwise)]
 
     def read_while(self, op: Any) -> list[DraftStep]:
+        """What is carried is three tensors in one place: on entry, in a trip, and after a trip."""
         before, after = (region.blocks[0] for region in op.regions)
-        state = self._define(before.arguments)
-        pairs = zip(map(self._use, op.operands), state, strict=True)
-        entry = self._transfer([Move(*pair, overwritten=True) for pair in pairs])
+        entry = self._assign(op.operands, [])
+        self._loops.append(_OpenLoop(start=self._now))
+        carried = self._define(before.arguments)
+        for tensor, home in zip(carried, entry.destinations, strict=True):
+            tensor.home = home
 
-        self._loops.append(_OpenLoop(start=self._now + 1))
-        condition, (flag, *forwarded) = self._read_block(before)
-        predicate, body_start = self._use(flag), self._now
-        for value, argument, result in zip(forwarded, after.arguments, op.results, strict=True):
-            self._tensors[argument] = self._tensors[result] = self._tensor(value)
+        condition, terminal = self._read_block(before)
+        predicate, *forwarded = map(self._use, terminal)
+        self._tensors.update(zip(after.arguments, forwarded, strict=True))
         body, yielded = self._read_block(after)
-        sources = [self._use(value) for value in yielded]
-        # So far, a carried tensor's `end` is the last time that an iteration reads it.
-        moves = [
-            Move(source, carried, free_after=max(body_start, carried.end))
-            for source, carried in zip(sources, state, strict=True)
-        ]
-        body.append(self._transfer(moves))
+        body.append(last := self._assign(yielded, carried))
+        final = dict(zip(carried, last.destinations, strict=True))
+        self._tensors.update(zip(op.results, map(final.get, forwarded, forwarded), strict=True))
         for tensor in self._loops.pop().captured:
             tensor.end = self._now
         return [entry, DraftLoop(condition, predicate, body)]
@@ -143,9 +151,17 @@ class _Reader:
         return [DraftRead(op.operation, list(map(self._use, op.operands)))]
 
     def _transfer(self, moves: list[Move]) -> Transfer:
+        self._now += 1
         for move in moves:
             self._touch(move.destination)
-        return Transfer(self._now, moves)
+        return Transfer(self._now - 1, moves)
+
+    def _assign(self, values: Iterable[Any], homes: Sequence[Tensor]) -> Transfer:
+        """Move `values` into new tensors, which are in the memory of `homes` if there are any."""
+        moves = [Move(self._use(value), self._new(value)) for value in values]
+        for move, home in zip(moves, homes, strict=False):
+            move.destination.home = home
+        return self._transfer(moves)
 
     def _use(self, value: Any) -> Tensor:
         tensor = self._tensor(value)
@@ -153,6 +169,9 @@ class _Reader:
         return tensor
 
     def _touch(self, tensor: Tensor) -> None:
+        for arm in self._arms:
+            if tensor.start < arm.fork and tensor.end < arm.start:
+                tensor.gaps.append((max(tensor.end, arm.fork), arm))
         tensor.end = self._now
         for loop in self._loops:
             if tensor.start < loop.start:
@@ -182,7 +201,8 @@ class _Reader:
                 raise UnsupportedError(message, origin_of(value.location))
             item_size = ITEM_SIZES[dtype_name(type_.element_type)]
             self._sizes[type_] = product((item_size, *shape_of(type_)))
-        tensor = Tensor(type_, self._sizes[type_], self._now, self._now, space, index)
+        is_writable = space in ("arena", "output")
+        tensor = Tensor(type_, self._sizes[type_], self._now, self._now, space, index, is_writable)
         self.draft.tensors.append(tensor)
         return tensor
 

@@ -168,8 +168,10 @@ def scatter(
     indices: Sequence[Tensor],
     batch_dims: int = 0,
     kind: str = "set",
+    disjoint: bool = False,
 ) -> Tensor:
-    return emit(rabbet.ScatterOp, input, updates, indices, batch_dims=batch_dims, kind=kind)[0]
+    options = {"batch_dims": batch_dims, "kind": kind, "disjoint": disjoint or None}
+    return emit(rabbet.ScatterOp, input, updates, indices, **options)[0]
 
 
 @operation

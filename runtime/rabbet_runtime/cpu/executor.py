@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from rabbet_runtime.cpu.cores import available_cores
 from rabbet_runtime.cpu.encoding import EncodedPlan, Registers
 from rabbet_runtime.cpu.linker import LinkedCode
 from rabbet_runtime.device_array import DeviceArray, on_host
-from rabbet_runtime.executor import Executor, LaunchTime, bad_index, check_requirement
-from rabbet_runtime.memory import Array, address_of
+from rabbet_runtime.executor import Block, Call, Executor, LaunchTime, bad_index, check_requirement
+from rabbet_runtime.memory import Array, Bytes, address_of
 from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require, TensorSpec
 from rabbet_runtime.sizing import Sizes, new_output
 
@@ -32,6 +31,21 @@ class _Arena:
         if size > self._block.size:
             self._block = memory.allocate(memory.with_headroom(size))
         return address_of(self._block)
+
+
+class _HostBlock:
+    def __init__(self, size: int) -> None:
+        self._bytes = memory.allocate(size)
+        self.address, self.size = address_of(self._bytes), size
+
+    def write(self, contents: Bytes) -> None:
+        self._bytes[: contents.size] = contents
+
+    def read(self, size: int) -> Bytes:
+        return self._bytes[:size].copy()
+
+    def copy_from(self, other: Block, size: int) -> None:
+        ctypes.memmove(self.address, other.address, size)
 
 
 class _Workspace:
@@ -89,47 +103,57 @@ class CpuExecutor(Executor):
         )
         self._idle: deque[_Workspace] = deque(maxlen=2 * cores)
 
-    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
-        sizes = self.first_sizes(*[array.shape for array in inputs])
+    def execute(self, call: Call) -> dict[int, Array]:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self._registers, self._plan.most_arguments, self._frame)
-        workspace.registers[: len(inputs)] = list(map(_host_address, self.program.inputs, inputs))
-        if times is None:
-            outputs = self._walk(workspace, sizes)
+        registers, specs = workspace.registers, self.program.inputs
+        for index, operand in call.inputs.items():
+            registers[index] = _host_address(specs[index], operand)
+        for index, address in call.resident.items():
+            registers[index] = address
+        if call.times is None:
+            outputs = self._walk(workspace, call)
         else:
-            outputs = self._walk_timed(workspace, sizes, times)
+            outputs = self._walk_timed(workspace, call, call.times)
         # After an exception, which may have struck anywhere, the workspace is dropped instead.
         self._idle.append(workspace)
         return outputs
 
-    def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
-        return list(map(on_host, self.run(inputs)))
+    def execute_on_device(self, call: Call) -> dict[int, DeviceArray]:
+        return {index: on_host(array) for index, array in self.execute(call).items()}
 
-    def _walk(self, workspace: _Workspace, sizes: Sizes) -> list[Array]:
+    def allocate(self, size: int) -> Block:
+        return _HostBlock(size)
+
+    def to_device(self, array: Array) -> DeviceArray:
+        return on_host(array)
+
+    def _walk(self, workspace: _Workspace, call: Call) -> dict[int, Array]:
         outputs: dict[int, Array] = {}
-        self._enter(workspace, sizes, outputs)
+        sizes = call.sizes
+        self._enter(workspace, call, sizes, outputs)
         position = 0
         while (position := self._interpret(workspace.frame_address, position)) != self._plan.end:
             exit = self._plan.exits[position]
             match exit.step:
                 case ReadExtent() as step:
                     sizes = self.bind(step, self._read(workspace, step.buffer), sizes.symbols)
-                    self._enter(workspace, sizes, outputs)
+                    self._enter(workspace, call, sizes, outputs)
                 case Require() as step:
                     check_requirement(step, sizes.symbols, self.signature)
                 case CheckIndex() as step:
                     raise bad_index(step, self._read(workspace, step.buffer), sizes.symbols)
             position = exit.resume
-        return [outputs[index] for index in range(len(outputs))]
+        return outputs
 
     def _walk_timed(
-        self, workspace: _Workspace, sizes: Sizes, times: list[LaunchTime]
-    ) -> list[Array]:
+        self, workspace: _Workspace, call: Call, times: list[LaunchTime]
+    ) -> dict[int, Array]:
         timers = np.zeros((len(self._plan.launches), 3), np.int64)
         workspace.frame.timers = address_of(timers)
-        outputs = self._walk(workspace, sizes)
+        outputs = self._walk(workspace, call)
         workspace.frame.timers = None
         ran = [row for row in zip(self._plan.launches, *timers.T.tolist(), strict=True) if row[3]]
         origin = min((start for _, start, _, _ in ran), default=0)
@@ -137,11 +161,17 @@ class CpuExecutor(Executor):
             times.append(LaunchTime(launch, (start - origin) / 1e9, total / 1e9, count))
         return outputs
 
-    def _enter(self, workspace: _Workspace, sizes: Sizes, outputs: dict[int, Array]) -> None:
+    def _enter(
+        self, workspace: _Workspace, call: Call, sizes: Sizes, outputs: dict[int, Array]
+    ) -> None:
         workspace.place(sizes)
         for index, shape, dtype in sizes.outputs:
-            outputs[index] = output = new_output(shape, dtype)
-            workspace.registers[self._registers.first_output + index] = address_of(output)
+            if index in call.rooms:
+                address = call.rooms[index](shape)
+            else:
+                outputs[index] = output = new_output(shape, dtype)
+                address = address_of(output)
+            workspace.registers[self._registers.first_output + index] = address
 
     def _read(self, workspace: _Workspace, buffer: int) -> int:
         address = workspace.registers[self._registers.of_buffer[buffer]]

@@ -6,20 +6,22 @@ import ctypes
 import itertools
 import time
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from rabbet_runtime import dlpack
-from rabbet_runtime.arrays import Operand, misplaced
+from rabbet_runtime.arrays import misplaced
 from rabbet_runtime.cuda.device import LoadedProgram, check_device, with_a_slot_for_each_buffer
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.resources import Region, Resources
-from rabbet_runtime.cuda.results import new_result
+from rabbet_runtime.cuda.results import DeviceBlock, new_result, upload
 from rabbet_runtime.cuda.runs import Run, Runs
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
-from rabbet_runtime.executor import Executor, LaunchTime, bad_index, check_requirement
+from rabbet_runtime.executor import Block, Call, Executor, LaunchTime, bad_index, check_requirement
 from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array, address_of
 from rabbet_runtime.program import (
@@ -35,6 +37,7 @@ from rabbet_runtime.program import (
     Require,
     Step,
 )
+from rabbet_runtime.signature import Shape
 from rabbet_runtime.sizing import Sizes, new_output
 
 _GRAPHS_PER_RUN = 64
@@ -49,6 +52,7 @@ class _Call:
     A call whose results stay on the device fills `results` instead of `outputs`.
     """
 
+    rooms: Mapping[int, Callable[[Shape], int]]
     values: Mapping[str, int] = field(default_factory=dict)
     outputs: dict[int, Array] = field(default_factory=dict)
     results: dict[int, DeviceArray] | None = None
@@ -91,26 +95,36 @@ class CudaExecutor(Executor):
         self._results = Region(resources, pinned=True)
         self._graphs_generation = self._device.generation
 
-    def run(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
-        call = _Call(times=None if times is None else {})
-        with self._queued(inputs, call):
-            outputs = self._download(call)
-        if times is not None and call.times:
-            origin = min(timed.start for timed in call.times.values())
-            times += [replace(timed, start=timed.start - origin) for timed in call.times.values()]
-        return outputs
+    def execute(self, call: Call) -> dict[int, Array]:
+        progress = _Call(call.rooms, times=None if call.times is None else {})
+        with self._queued(call, progress):
+            self._download(progress)
+        if call.times is not None and progress.times:
+            origin = min(timed.start for timed in progress.times.values())
+            call.times.extend(replace(t, start=t.start - origin) for t in progress.times.values())
+        return progress.outputs
 
-    def run_on_device(self, inputs: Sequence[Operand]) -> list[DeviceArray]:
+    def execute_on_device(self, call: Call) -> dict[int, DeviceArray]:
         results: dict[int, DeviceArray] = {}
-        call = _Call(results=results)
-        with self._queued(inputs, call):
-            self._synchronize(call)
-        return [results[index] for index in range(len(results))]
+        progress = _Call(call.rooms, results=results)
+        with self._queued(call, progress):
+            self._synchronize(progress)
+        return results
+
+    def allocate(self, size: int) -> Block:
+        return DeviceBlock(self.driver, size)
+
+    def to_device(self, array: Array) -> DeviceArray:
+        with self.driver.current():
+            result = new_result(self.driver, self._place, array.shape, array.dtype)
+            upload(self.driver, result._view.address, array)
+        return result
 
     @contextmanager
-    def _queued(self, inputs: Sequence[Operand], call: _Call) -> Iterator[None]:
+    def _queued(self, given: Call, call: _Call) -> Iterator[None]:
         """Take the device and queue the whole call. The body must leave the stream idle."""
-        sizes = self.first_sizes(*[array.shape for array in inputs])
+        sizes, nothing = given.sizes, np.empty(0)
+        inputs = [given.inputs.get(index, nothing) for index in range(len(self.program.inputs))]
         for spec, array in zip(self.program.inputs, inputs, strict=True):
             if isinstance(array, dlpack.View) and array.place != self._place:
                 raise misplaced(spec.name, array.place, self._place)
@@ -119,6 +133,7 @@ class CudaExecutor(Executor):
                 if any(isinstance(array, dlpack.View) for array in inputs):
                     self.driver.synchronize(dlpack.LEGACY_STREAM)
                 self._device.borrowed.clear()
+                self._device.borrowed |= {("input", i): at for i, at in given.resident.items()}
                 self._enter(sizes, call)
                 self._device.upload(inputs)
                 self._walk(self.program.plan, call)
@@ -165,7 +180,9 @@ class CudaExecutor(Executor):
         self._device.place(sizes)
         call.values = sizes.symbols
         for index, shape, dtype in sizes.outputs:
-            if call.results is None:
+            if index in call.rooms:
+                self._device.borrowed["output", index] = call.rooms[index](shape)
+            elif call.results is None:
                 call.outputs[index] = new_output(shape, dtype)
             else:
                 call.results[index] = result = new_result(self.driver, self._place, shape, dtype)
@@ -178,18 +195,16 @@ class CudaExecutor(Executor):
         self._synchronize(call)
         return int.from_bytes(ctypes.string_at(self._scalar, size), "little", signed=True)
 
-    def _download(self, call: _Call) -> list[Array]:
-        outputs = [call.outputs[index] for index in range(len(call.outputs))]
-        self._results.place([output.nbytes for output in outputs])
-        staged = list(zip(outputs, self._results.addresses, strict=True))
-        for index, (output, pinned) in enumerate(staged):
+    def _download(self, call: _Call) -> None:
+        self._results.place([output.nbytes for output in call.outputs.values()])
+        staged = list(zip(call.outputs.items(), self._results.addresses, strict=True))
+        for (index, output), pinned in staged:
             if output.size:
                 source = self._device.output_address(index)
                 self.driver.copy_to_host(pinned, source, output.nbytes, self._device.stream)
         self._synchronize(call)
-        for output, pinned in staged:
+        for (_, output), pinned in staged:
             ctypes.memmove(address_of(output), pinned, output.nbytes)
-        return outputs
 
     def _synchronize(self, call: _Call) -> None:
         self.driver.synchronize(self._device.stream)

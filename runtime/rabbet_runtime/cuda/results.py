@@ -14,7 +14,8 @@ from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.resources import Resources
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError
-from rabbet_runtime.memory import Array, address_of
+from rabbet_runtime.executor import Block
+from rabbet_runtime.memory import Array, Bytes, address_of
 from rabbet_runtime.sizing import new_output
 
 # Lent memory whose wait failed, by device. The next wait that succeeds frees it.
@@ -28,7 +29,7 @@ def new_result(
     memory = _ResultMemory(driver, place, max(math.prod(shape) * dtype.itemsize, 1))
     view = dlpack.View(place, memory.address, shape, dtype, owner=None)
     weakref.finalize(view, memory.free).atexit = False
-    return DeviceArray(view, partial(_download, driver, view), memory.lend)
+    return DeviceArray(view, partial(_download, driver, view.address, shape, dtype), memory.lend)
 
 
 class _ResultMemory:
@@ -61,10 +62,40 @@ class _ResultMemory:
             resources.close()
 
 
-def _download(driver: Driver, view: dlpack.View) -> Array:
-    array = new_output(view.shape, view.dtype)
+class DeviceBlock:
+    """A `Block`. Each transfer is complete when it returns."""
+
+    def __init__(self, driver: Driver, size: int) -> None:
+        self._driver, self.size, resources = driver, size, Resources(driver)
+        with driver.current():
+            self.address = resources.hold(driver.allocate(max(size, 1)), driver.free)
+        weakref.finalize(self, resources.close).atexit = False
+
+    def write(self, contents: Bytes) -> None:
+        with self._driver.current():
+            upload(self._driver, self.address, contents)
+
+    def read(self, size: int) -> Bytes:
+        return _download(self._driver, self.address, (size,), np.dtype(np.uint8))
+
+    def copy_from(self, other: Block, size: int) -> None:
+        if size:
+            with self._driver.current():
+                self._driver.copy_on_device(self.address, other.address, size, dlpack.LEGACY_STREAM)
+                self._driver.synchronize(dlpack.LEGACY_STREAM)
+
+
+def upload(driver: Driver, address: int, array: Array) -> None:
+    """Copy a row-major array to the device, and wait. The driver's context must be current."""
+    if array.size:
+        driver.copy_to_device(address, address_of(array), array.nbytes, dlpack.LEGACY_STREAM)
+        driver.synchronize(dlpack.LEGACY_STREAM)
+
+
+def _download(driver: Driver, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    array = new_output(shape, dtype)
     if array.size:
         with driver.current():
-            driver.copy_to_host(address_of(array), view.address, view.nbytes, dlpack.LEGACY_STREAM)
+            driver.copy_to_host(address_of(array), address, array.nbytes, dlpack.LEGACY_STREAM)
             driver.synchronize(dlpack.LEGACY_STREAM)
     return array

@@ -77,7 +77,7 @@ def test_random_graphs_hold_every_primitive():
     graphs = [draft_of(seed, range(10 * seed, 10 * seed + 10)).graph for seed in range(100)]
     seen = {word for graph in graphs for word in str(graph).split()}
     names = (getattr(op, "OPERATION_NAME", None) for op in vars(dialect).values())
-    later = "dim check_index allow_tf32 target kernel launch slot output weight copy load"
+    later = "dim check_index allow_tf32 state target kernel launch slot output weight copy load"
     assert set(filter(None, names)) - seen == {f"rabbet.{name}" for name in later.split()}
 
 
