@@ -151,8 +151,9 @@ def _size_shapes(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:
 
 
 def _size_first_stage(signature: Signature, stages: Stages, values: Mapping[str, int]) -> Sizes:
-    for step in stages.input_requirements:
-        check_requirement(step, values, signature)
+    if stages.violation(values):
+        for step in stages.input_requirements:
+            check_requirement(step, values, signature)
     return stages.first.size(values)
 
 

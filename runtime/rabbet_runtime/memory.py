@@ -49,7 +49,7 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 def pack(sizes: Iterable[int], alignment: int = ALIGNMENT) -> tuple[list[int], int]:
     """Lay pieces end to end, each aligned. Returns their offsets and the total size."""
-    *offsets, total = accumulate((align(size, alignment) for size in sizes), initial=0)
+    *offsets, total = accumulate([size + -size % alignment for size in sizes], initial=0)
     return offsets, total
 
 

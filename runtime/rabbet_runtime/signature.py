@@ -9,7 +9,16 @@ from typing import TypeAlias
 
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import InputError, RequirementError, UnsupportedError
-from rabbet_runtime.extent import Expr, Quotient, Symbol, evaluate, ranges, symbol_name, symbols
+from rabbet_runtime.extent import (
+    Evaluator,
+    Expr,
+    Quotient,
+    Symbol,
+    evaluate,
+    ranges,
+    symbol_name,
+    symbols,
+)
 from rabbet_runtime.memory import numpy_dtype
 from rabbet_runtime.program import TensorSpec
 from rabbet_runtime.seeds import KEYS, keys_of
@@ -45,6 +54,8 @@ class Signature:
         ]
         self._solved_from = self._choose_axes()
         self._ranges = ranges(axis.extent for axis in self._axes)
+        self._ranks = [len(spec.shape) for spec in inputs]
+        self._shapes = Evaluator([spec.shape for spec in inputs])
 
     def arrays(
         self, positional: Sequence[object], named: Mapping[str, object], seed: int = 0
@@ -57,19 +68,22 @@ class Signature:
 
     def solve(self, shapes: Sequence[Shape]) -> dict[str, int]:
         """The value of each symbol for inputs of `shapes`."""
-        for spec, shape in zip(self.inputs, shapes, strict=True):
-            _check_constant_extents(spec, shape)
+        if list(map(len, shapes)) != self._ranks:
+            self._check_constant_extents(shapes)
         values: dict[str, int] = {}
         for name, axis in self._solved_from.items():
             given = shapes[axis.input][axis.axis]
             values[name] = given if axis.is_bare_symbol else _root(axis.extent, name, given, values)
+        agrees = self._shapes(values) == list(shapes)
+        if not agrees:
+            self._check_constant_extents(shapes)
         for name, allowed in self._ranges:
             if not allowed.holds(values[name]):
                 axis = self._solved_from[name]
                 mismatch = _mismatch(self.inputs[axis.input], shapes[axis.input])
                 sizes = f"{name} is {values[name]}, but must be {allowed.words}"
                 raise InputError(f"{mismatch}: {sizes}")
-        for axis in self._axes:
+        for axis in () if agrees else self._axes:
             if evaluate(axis.extent, values) != shapes[axis.input][axis.axis]:
                 raise self._clash(axis, shapes[axis.input], values)
         return values
@@ -82,6 +96,10 @@ class Signature:
             source = ", ".join(places) or "computed from the inputs' values"
             parts.append(f"{name} = {values[name]} ({source})")
         return "; ".join(parts)
+
+    def _check_constant_extents(self, shapes: Sequence[Shape]) -> None:
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            _check_constant_extents(spec, shape)
 
     def _arrange(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         rest = self._names[len(positional) :]

@@ -10,12 +10,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rabbet_runtime.errors import DeviceError
-from rabbet_runtime.extent import Expr, Extent, evaluate, symbols
+from rabbet_runtime.extent import Evaluator, Expr, Extent, Largest, symbols
+from rabbet_runtime.forking import cached_property
 from rabbet_runtime.memory import Array, numpy_dtype, out_of_memory
 from rabbet_runtime.program import Copy, Launch, Program, ReadExtent, Require, Step, walk
 
@@ -36,31 +37,30 @@ class Stage:
         A size may come out negative, in a branch that is not taken or ahead of a `Require` that
         fails. Nothing then touches that memory, so it counts as empty.
         """
-        known = {extent: evaluate(extent, values) for extent in self.extents}
-        for extent, value in known.items():
-            if abs(value) >= 2**63:
-                raise DeviceError(f"out of memory: {extent} is {value:,}; try smaller inputs")
+        extents, scratch, slots, shapes = self._evaluate(values)
+        if extents and max(max(extents), -min(extents)) >= 2**63:
+            extent, value = max(zip(self.extents, extents, strict=True), key=lambda x: abs(x[1]))
+            raise DeviceError(f"out of memory: {extent} is {value:,}; try smaller inputs")
+        outputs = list(zip(self.outputs, shapes, self._dtypes, strict=True))
+        return Sizes(self, values, extents, scratch, slots, outputs)
 
-        def size_of(extent: Extent) -> int:
-            return max(extent if isinstance(extent, int) else known[extent], 0)
+    @cached_property
+    def _evaluate(self) -> Evaluator:
+        slots = list(map(Largest, self.slots.values()))
+        shapes = [tuple(Largest((n,)) for n in shape) for shape, _ in self.outputs.values()]
+        return Evaluator((list(self.extents), Largest(tuple(self.scratch)), slots, shapes))
 
-        return Sizes(
-            stage=self,
-            symbols=values,
-            extents=known,
-            scratch=max(map(size_of, self.scratch), default=0),
-            slots=[max(map(size_of, sizes)) for sizes in self.slots.values()],
-            outputs=[(i, tuple(map(size_of, s)), dtype) for i, (s, dtype) in self.outputs.items()],
-        )
+    @cached_property
+    def _dtypes(self) -> list[np.dtype[Any]]:
+        return [dtype for _, dtype in self.outputs.values()]
 
 
-@dataclass(frozen=True, eq=False)
-class Sizes:
+class Sizes(NamedTuple):
     """A stage as numbers, in the stage's own order. `symbols` has those of earlier stages too."""
 
     stage: Stage
     symbols: Mapping[str, int]
-    extents: Mapping[Expr, int]
+    extents: list[int]
     scratch: int
     slots: list[int]
     outputs: list[tuple[int, tuple[int, ...], np.dtype[Any]]]
@@ -96,6 +96,14 @@ class Stages:
             for step in program.plan
             if isinstance(step, Require) and self._add(step.lhs, step.rhs) is self.first
         ]
+
+    @cached_property
+    def violation(self) -> Evaluator:
+        """By how much the symbols miss any of `input_requirements`: zero if they meet them all."""
+        steps = self.input_requirements
+        excesses = [step.lhs - step.rhs for step in steps]
+        excesses += [step.rhs - step.lhs for step in steps if step.predicate == "eq"]
+        return Evaluator(Largest(tuple(excesses)))
 
     def __iter__(self) -> Iterator[Stage]:
         yield self.first

@@ -8,9 +8,12 @@ import random
 import pytest
 
 from rabbet_runtime.extent import (
+    Evaluator,
+    Largest,
     ceildiv,
     evaluate,
     is_nonnegative,
+    minimum,
     parse,
     substitute,
     symbol,
@@ -81,3 +84,15 @@ def test_any_name_survives_printing_and_pickling(name):
 def test_malformed_text_is_refused(text):
     with pytest.raises(ValueError, match="is not an extent"):
         parse(text)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_evaluator_agrees_with_evaluate(seed):
+    rng, odd = random.Random(seed), "a'] + \"\\\n\udc80"
+    a, b, c = (random_expression(rng, 3)[0] for _ in range(3))
+    extents = [a, minimum(b, c), a // (N - M), -symbol(odd), -7]
+    evaluator = Evaluator((extents, [(b,), ()], Largest((a, -3, c)), Largest(())))
+    for n, m in itertools.product(range(1, 6), repeat=2):
+        values = {"n": n, "m": m, "lane": 5, "row": n - 1, odd: m}
+        x, y, z, *rest = (evaluate(extent, values) for extent in (a, b, c, *extents))
+        assert evaluator(values) == (rest, [(y,), ()], max(x, z, 0), 0)

@@ -71,7 +71,7 @@ class _Workspace:
             return
         offsets, total = memory.pack(sizes.slots)
         base = self._arenas[number].reserve(total)
-        values: list[Any] = [*sizes.extents.values(), *[base + offset for offset in offsets]]
+        values: list[Any] = [*sizes.extents, *[base + offset for offset in offsets]]
         self.registers[self._starts[number] : self._starts[number] + len(values)] = values
         if sizes.scratch > self.frame.scratch_stride:
             stride = memory.align(sizes.scratch, 2 * memory.ALIGNMENT)  # lines are fetched in pairs

@@ -27,13 +27,16 @@ from rabbet_runtime.extent.algebra import (
     symbols,
     terms_of,
 )
+from rabbet_runtime.extent.evaluator import Evaluator, Largest
 from rabbet_runtime.extent.parser import parse, parse_list
 
 __all__ = [
     "LARGEST",
     "Atom",
+    "Evaluator",
     "Expr",
     "Extent",
+    "Largest",
     "Minimum",
     "Monomial",
     "Quotient",
