@@ -13,7 +13,7 @@ from rabbet_dialect.module import check_program
 from rabbet_lowering import phases, pipeline
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.fusion import UpgradeKernels
-from rabbet_lowering.graph import InlineCalls, SetPrecision
+from rabbet_lowering.graph import DeclareState, InlineCalls, SetPrecision
 from rabbet_lowering.kernel.checksums import check_checksums
 from rabbet_lowering.module_state import (
     allows_tf32,
@@ -102,6 +102,8 @@ def _resuming(phase: str, module: ir.Module, settings: Settings) -> list[Pass]:
         from rabbet_lowering.normalize import NormalizeLinalg
 
         passes.append(NormalizeLinalg())
+    if settings.state is not None:
+        passes.append(DeclareState(settings.state))
     if phase == "scheduled" and any(op.schedule is None for op in kernels_of(module).values()):
         passes.append(ChooseSchedules())
     return passes

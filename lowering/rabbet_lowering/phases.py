@@ -44,8 +44,9 @@ def passes_between(start: str | None, end: str, settings: Settings) -> list[Pass
 def _to_rabbet(settings: Settings) -> list[Pass]:
     from rabbet_lowering import graph
 
+    is_cpu = settings.target == "cpu"
     return graph.pipeline(
-        settings.shapes, settings.precision, settings.weights, settings.target == "cpu"
+        settings.shapes, settings.precision, settings.weights, is_cpu, settings.state
     )
 
 

@@ -29,6 +29,7 @@ class Settings:
     # Which of "target" and "arch" were not asked for, and so give way to a module's own target.
     defaulted: tuple[str, ...] = ()
     weights: str | None = None
+    state: Mapping[str, str] | None = None  # Outputs by the input they feed. Empty is "auto".
 
     @property
     def inlines_padding(self) -> bool:
@@ -38,7 +39,7 @@ class Settings:
     @property
     def past_the_graph(self) -> Settings:
         """What still applies once the graph's passes have settled its shapes and types."""
-        return replace(self, precision="float32", shapes={}, weights=None)
+        return replace(self, precision="float32", shapes={}, weights=None, state=None)
 
 
 def target_for(arch: str | None) -> str:

@@ -25,6 +25,7 @@ from rabbet_runtime.errors import (
     UnsupportedError,
     VerifyError,
 )
+from rabbet_runtime.session import Session
 
 if TYPE_CHECKING:
     from rabbet._driver.compile import compile, load, lower
@@ -50,6 +51,7 @@ __all__ = [
     "ModelError",
     "OptionError",
     "RequirementError",
+    "Session",
     "ShapeError",
     "Tensor",
     "UnsupportedError",

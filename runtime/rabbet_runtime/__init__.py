@@ -11,6 +11,7 @@ from rabbet_runtime.errors import (
 )
 from rabbet_runtime.model import Model, load
 from rabbet_runtime.program import TensorSpec
+from rabbet_runtime.session import Session
 
 __all__ = [
     "ArtifactError",
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Model",
     "RequirementError",
+    "Session",
     "TensorSpec",
     "UnsupportedError",
     "load",

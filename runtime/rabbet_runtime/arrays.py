@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -31,6 +32,16 @@ def as_operand(name: str, value: object, dtype: np.dtype[Any]) -> Operand:
         mismatch = f"expected row-major order, given strides {view.strides} {where}"
         raise InputError(f"input {name!r}: {mismatch}; make it contiguous first")
     return view
+
+
+def by_name(inputs: Mapping[str, object]) -> Mapping[str, object]:
+    """What was given to `run`, if it is a dict."""
+    if not isinstance(inputs, Mapping):
+        raise InputError(
+            f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
+            "call the model itself to give inputs by position"
+        )
+    return inputs
 
 
 def misplaced(name: str, given: dlpack.Place, expected: dlpack.Place) -> InputError:

@@ -6,18 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
-from rabbet_runtime.arrays import Operand
+from rabbet_runtime import dlpack
+from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError, RequirementError
 from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
 from rabbet_runtime.memory import Array, Bytes
 from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
+from rabbet_runtime.seeds import Seeds
 from rabbet_runtime.signature import Shape, Signature
 from rabbet_runtime.sizing import Sizes, Stages
 
 _REMEMBERED_SHAPES = 256
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,27 @@ class Executor(ABC):
     @abstractmethod
     def to_device(self, array: Array) -> DeviceArray:
         """A result that has been put together on the host."""
+
+    def to_host(self, name: str, operand: Operand) -> Array:
+        """The elements of the input `name`, wherever this device can read them."""
+        if isinstance(operand, dlpack.View):
+            raise misplaced(name, operand.place, dlpack.HOST)
+        return operand
+
+    def guarded(
+        self, run: Callable[[list[Operand]], _Result], arrays: list[Operand], seeds: Seeds
+    ) -> _Result:
+        """`run` with the next random keys, unless the program's file is overwritten meanwhile."""
+        if file := self.program.file:
+            file.check()
+        try:
+            if not self.signature.is_random:
+                return run(arrays)
+            with seeds.next_keys() as keys:
+                return run([*arrays[:-1], keys])
+        finally:
+            if file and file.is_mapped:
+                file.check()
 
     def call(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> Call:
         """The call that gives all of `signature.arrays`."""

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 from rabbet_runtime import artifact
-from rabbet_runtime.arrays import Operand
+from rabbet_runtime.arrays import Operand, by_name
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, InputError
 from rabbet_runtime.executor import Executor, LaunchTime
 from rabbet_runtime.memory import Array
 from rabbet_runtime.program import CpuCode, Program, TensorSpec
 from rabbet_runtime.seeds import Seeds
+from rabbet_runtime.session import Session, Whole
+from rabbet_runtime.state import run_whole
+from rabbet_runtime.state_layout import StateLayout
 
 Device: TypeAlias = int | Literal["sim"] | None
-
-_Result = TypeVar("_Result")
 
 _MAX_THREADS = 1024
 
@@ -41,8 +43,10 @@ class Model:
         self._seeds = seed if isinstance(seed, Seeds) else Seeds(seed)
         self._options = (device, threads)
         self._executor = _create_executor(program, device, threads)
-        self._signature = self._executor.signature
-        self._output_names = [spec.name for spec in program.outputs]
+        self._output_names = [spec.name for spec in program.own_outputs]
+        self._layout = StateLayout(self._executor) if program.state else None
+        self._signature = self._layout.whole if self._layout else self._executor.signature
+        self._is_in_place = any(state.buffer is not None for state in program.state)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -52,7 +56,7 @@ class Model:
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each output, in order."""
-        return self._program.outputs
+        return self._program.own_outputs
 
     @property
     def _program(self) -> Program:
@@ -60,18 +64,26 @@ class Model:
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
-        outputs = self._run(self._executor.run, self._signature.arrays(inputs, named))
+        outputs = self._run(self._signature.arrays(inputs, named))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        outputs = self._run(self._executor.run, self._arrays(inputs))
+        outputs = self._run(self._arrays(inputs))
         return dict(zip(self._output_names, outputs, strict=True))
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
-        outputs = self._run(self._executor.run_on_device, self._arrays(inputs))
+        executor, arrays = self._executor, self._arrays(inputs)
+        if self._is_in_place:
+            outputs = list(map(executor.to_device, self._run(arrays)))
+        else:
+            outputs = executor.guarded(executor.run_on_device, arrays, self._seeds)
         return dict(zip(self._output_names, outputs, strict=True))
+
+    def session(self, initial: Mapping[str, object] | None = None) -> Session:
+        """Start carrying the model's state, from `initial`, by input name, or else from zeros."""
+        return new_session(self, initial)
 
     def reseed(self, seed: int | None) -> None:
         """Draw random numbers from here on as a model that was just loaded with `seed` does."""
@@ -81,26 +93,15 @@ class Model:
         """Write the program to a `.rabbet` file, atomically."""
         artifact.write(self._program, path)
 
-    def _run(self, run: Callable[[list[Operand]], _Result], arrays: list[Operand]) -> _Result:
-        """`run`, unless the program's file is overwritten, before the call or during it."""
-        if file := self._executor.program.file:
-            file.check()
-        try:
-            if not self._signature.is_random:
-                return run(arrays)
-            with self._seeds.next_keys() as keys:
-                return run([*arrays[:-1], keys])
-        finally:
-            if file and file.is_mapped:
-                file.check()
+    def _run(self, arrays: list[Operand], times: list[LaunchTime] | None = None) -> list[Array]:
+        layout, executor = self._layout, self._executor
+        run = partial(run_whole, layout) if layout and self._is_in_place else executor.run
+        return executor.guarded(
+            run if times is None else partial(run, times=times), arrays, self._seeds
+        )
 
     def _arrays(self, inputs: Mapping[str, object]) -> list[Operand]:
-        if not isinstance(inputs, Mapping):
-            raise InputError(
-                f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
-                "call the model itself to give inputs by position"
-            )
-        return self._signature.arrays((), inputs)
+        return self._signature.arrays((), by_name(inputs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (artifact.to_bytes(self._program), *self._options, self._seeds.seed)
@@ -128,10 +129,24 @@ def executor_of(model: Model) -> Executor:
     return model._executor
 
 
+def new_session(
+    model: Model, initial: Mapping[str, object] | None, specialised: Whole | None = None
+) -> Session:
+    """`specialised` serves the calls that break one of the program's requirements."""
+    if model._layout is None:
+        raise InputError("the model has no state: compile it with state='auto', or with its pairs")
+    return Session(model._layout, Seeds(model._seeds.seed), initial, specialised)
+
+
+def symbols_of(model: Model, inputs: Mapping[str, object]) -> dict[str, int]:
+    """The sizes of the model's free dimensions, in a call on `inputs`."""
+    return model._signature.solve([array.shape for array in model._arrays(inputs)])
+
+
 def profile(model: Model, inputs: Mapping[str, object]) -> list[LaunchTime]:
     """Run once, and return the time of each launch that ran, in the order of the plan."""
     times: list[LaunchTime] = []
-    model._executor.run(model._arrays(inputs), times)
+    model._run(model._arrays(inputs), times)
     return times
 
 

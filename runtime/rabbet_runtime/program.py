@@ -37,6 +37,9 @@ ITEM_SIZES: Mapping[str, int] = {
     **dict.fromkeys(NARROW_DTYPES, 1),
 }
 
+HIDDEN = "rabbet.state."
+"""Begins the names of the inputs and outputs that only a session sees."""
+
 NO_BAD_INDEX = -(2**63)
 """What the scalar of a `CheckIndex` holds when every index is in range."""
 
@@ -51,6 +54,22 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class State:
+    """A session feeds the input of position `input` from the output of position `output`.
+
+    With a `buffer`, no step touches those two. The elements are in that input instead, as rows, and
+    are updated there. An `axis` that grows comes first, and the buffer has room for more. If there
+    is a `current`, that input holds the state, and the buffer starts as it was one call earlier.
+    """
+
+    input: int
+    output: int
+    buffer: int | None = None
+    axis: int | None = None
+    current: int | None = None
 
 
 @dataclass(frozen=True)
@@ -231,6 +250,17 @@ class Program:
     plan: tuple[Step, ...] = field(repr=False)
     metadata: Mapping[str, str] = field(default_factory=dict)
     file: SavedFile | None = field(default=None, repr=False)
+    state: tuple[State, ...] = ()
+
+    @property
+    def own_inputs(self) -> tuple[TensorSpec, ...]:
+        """The model's inputs, and the random keys."""
+        return tuple(spec for spec in self.inputs if not spec.name.startswith(HIDDEN))
+
+    @property
+    def own_outputs(self) -> tuple[TensorSpec, ...]:
+        """The model's outputs."""
+        return tuple(spec for spec in self.outputs if not spec.name.startswith(HIDDEN))
 
     @property
     def target(self) -> Literal["cpu", "cuda"]:

@@ -1,6 +1,6 @@
 """The keys from which a program computes its random numbers.
 
-A program has no state. One that draws random numbers takes one more input, after the caller's, and
+A program that draws random numbers takes one more input, after the caller's, and
 each call gets new keys in it.
 """
 
@@ -46,6 +46,13 @@ class Seeds:
             raise InputError(f"seed must be an integer or None, given {seed!r}")
         self.seed = None if seed is None else int(seed)
         self._calls, self._failed = itertools.count(), deque[int]()
+
+    def copy(self) -> Seeds:
+        """Seeds that give the keys which these will give next."""
+        other, call = Seeds(self.seed), next(self._calls)
+        self._failed.appendleft(call)
+        other._calls, other._failed = itertools.count(call + 1), self._failed.copy()
+        return other
 
     @contextmanager
     def next_keys(self) -> Iterator[Array]:

@@ -38,9 +38,12 @@ class _Axis:
 
 
 class Signature:
-    """The inputs of a program. The caller's are those that are `given`: all but the random keys."""
+    """The inputs of a program. The caller's are those that are `given`: all but the random keys.
 
-    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+    If it `is_partial`, it has only some of them, and leaves out the axes that those do not settle.
+    """
+
+    def __init__(self, inputs: Sequence[TensorSpec], is_partial: bool = False) -> None:
         self.inputs = tuple(inputs)
         self.is_random = self.inputs[-1:] == (KEYS,)
         self.given = self.inputs[:-1] if self.is_random else self.inputs
@@ -52,7 +55,8 @@ class Signature:
             for axis, extent in enumerate(spec.shape)
             if isinstance(extent, Expr)
         ]
-        self._solved_from = self._choose_axes()
+        self._solved_from = self._choose_axes(is_partial)
+        self._axes = [axis for axis in self._axes if axis.symbols <= self._solved_from.keys()]
         self._ranges = ranges(axis.extent for axis in self._axes)
         self._ranks = [len(spec.shape) for spec in inputs]
         self._shapes = Evaluator([spec.shape for spec in inputs])
@@ -123,7 +127,7 @@ class Signature:
         takes = ", ".join(map(str, self.given)) or "no inputs"
         return InputError(f"{'; '.join(parts)}. The model takes {takes}")
 
-    def _choose_axes(self) -> dict[str, _Axis]:
+    def _choose_axes(self, is_partial: bool) -> dict[str, _Axis]:
         """Pick for each symbol an axis in which it is the only unknown, in the order of solving."""
         chosen: dict[str, _Axis] = {}
         pending = sorted(self._axes, key=lambda axis: not axis.is_bare_symbol)
@@ -134,6 +138,8 @@ class Signature:
                 if len(unknown) == 1 and unknown[0] not in _rounded_symbols(axis.extent):
                     chosen[unknown[0]] = axis
             pending = [axis for axis in pending if not axis.symbols <= chosen.keys()]
+            if len(chosen) == solved and is_partial:
+                break
             if len(chosen) == solved:
                 raise UnsupportedError(
                     f"{self._place(pending[0])} is {pending[0].extent}, and the shapes of the "

@@ -87,8 +87,13 @@ class Stages:
                 self._add(step.scratch).scratch.add(step.scratch)
         for index, slot in enumerate(program.slots):
             self._add_together(slot.sizes).slots[index] = slot.sizes
+        in_place = {state.output for state in program.state if state.buffer is not None}
         for index, spec in enumerate(program.outputs):
-            self._add_together(spec.shape).outputs[index] = (spec.shape, numpy_dtype(spec.dtype))
+            if index not in in_place:
+                self._add_together(spec.shape).outputs[index] = (
+                    spec.shape,
+                    numpy_dtype(spec.dtype),
+                )
 
         # These are checked before anything is allocated for shapes that may be absurd.
         self.input_requirements = [

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from rabbet_lowering.graph.attention import RecognizeAttention
+from rabbet_lowering.graph.in_place import UpdateStateInPlace
 from rabbet_lowering.graph.inline import InlineCalls
 from rabbet_lowering.graph.layouts import AssignLayouts
 from rabbet_lowering.graph.precision import Precision, SetPrecision
@@ -13,10 +14,12 @@ from rabbet_lowering.graph.projections import MergeProjections
 from rabbet_lowering.graph.quantizing import QuantizeWeights, RoundActivations, Weights
 from rabbet_lowering.graph.simplify import RemoveDeadCode, Simplify
 from rabbet_lowering.graph.specialize import SpecializeShapes
+from rabbet_lowering.graph.state import DeclareState
 from rabbet_lowering.passes import Pass
 
 __all__ = [
     "AssignLayouts",
+    "DeclareState",
     "InlineCalls",
     "MergeProjections",
     "QuantizeWeights",
@@ -26,6 +29,7 @@ __all__ = [
     "SetPrecision",
     "Simplify",
     "SpecializeShapes",
+    "UpdateStateInPlace",
     "pipeline",
 ]
 
@@ -35,6 +39,7 @@ def pipeline(
     precision: str = "float32",
     weights: str | None = None,
     rounds_activations: bool = False,
+    state: Mapping[str, str] | None = None,
 ) -> list[Pass]:
     """The passes of the `rabbet` phase.
 
@@ -46,6 +51,7 @@ def pipeline(
     return [
         InlineCalls(),
         SpecializeShapes(dict(shapes or {})),
+        *([] if state is None else [DeclareState(state)]),
         Simplify(),
         RecognizeAttention(),
         MergeProjections(),
@@ -55,4 +61,5 @@ def pipeline(
         MergeProjections(),
         *([QuantizeWeights(cast(Weights, weights))] if weights else []),
         *[RoundActivations()] * rounds_activations,
+        UpdateStateInPlace(half_cache=weights is not None),
     ]

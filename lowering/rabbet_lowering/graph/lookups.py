@@ -1,4 +1,4 @@
-"""A gather at evenly spaced, known positions is a slice, which needs no index check."""
+"""Lookups at known positions. A gather at evenly spaced ones is a slice, and needs no check."""
 
 from __future__ import annotations
 
@@ -20,6 +20,11 @@ class _Range:
 
     start: Extent
     step: int
+
+
+@rule("scatter")
+def _scatter_of_nothing(b: Builder, node: Node) -> Node | None:
+    return node.input if 0 in node.operands[2].shape else None
 
 
 @rule("gather")

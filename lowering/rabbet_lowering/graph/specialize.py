@@ -30,6 +30,7 @@ _SHAPE_ATTRIBUTES = {
     "rabbet.reshape": ("shape",),
     "rabbet.slice": ("starts", "sizes"),
     "rabbet.pad": ("low", "high"),
+    "rabbet.state": ("shape",),
 }
 _EXTENT_ATTRIBUTES = {
     "rabbet.iota": ("size",),
@@ -115,8 +116,9 @@ def _defined_values(op: ir.Operation) -> Iterator[ir.Value[Any]]:
 
 def _substitute_attributes(op: ir.Operation, values: Mapping[str, Extent]) -> None:
     for name in _SHAPE_ATTRIBUTES.get(op.name, ()):
-        extents = extents_of(op.attributes[name])
-        op.attributes[name] = shape_attr(tuple(substitute(extent, values) for extent in extents))
+        if name in op.attributes:
+            extents = extents_of(op.attributes[name])
+            op.attributes[name] = shape_attr(tuple(substitute(n, values) for n in extents))
     for name in _EXTENT_ATTRIBUTES.get(op.name, ()):
         if name in op.attributes:
             op.attributes[name] = extent_attr(substitute(extent_of(op.attributes[name]), values))

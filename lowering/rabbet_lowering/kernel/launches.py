@@ -96,7 +96,8 @@ def _tied_argument(kernel: Kernel, launches: list[Any]) -> Tensor | None:
     if len(tied) > 1 or (kernel.anchors and not is_scatter) or len(kernel.results) > 1:
         reason = "only the one result of an elementwise kernel or a scatter can be tied, in one way"
         raise refusal(kernel, reason)
-    dependent = {argument := kernel.arguments[position := tied.pop()]}
+    position: int = tied.pop()
+    dependent = {argument := kernel.arguments[position]}
     for tensor in kernel.tensors:
         if not dependent.isdisjoint(tensor.sources):
             is_updated = tensor is kernel.anchor and is_scatter and tensor.operands[0] is argument

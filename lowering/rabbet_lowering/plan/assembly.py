@@ -16,7 +16,7 @@ from rabbet_dialect.module import entry_function, input_names, output_names
 from rabbet_dialect.records import fields_of
 from rabbet_dialect.types import attribute_values, dtype_name, shape_of, tensor_in
 from rabbet_lowering.kernel.packed_layout import Packing
-from rabbet_lowering.module_state import kernels_of
+from rabbet_lowering.module_state import kernels_of, states_of
 from rabbet_lowering.plan.dataflow import check_dataflow, naming_inputs
 from rabbet_lowering.plan.slots import slot_for
 from rabbet_lowering.plan.weights import Weight, store_weights
@@ -36,6 +36,7 @@ from rabbet_runtime.program import (
     ReadExtent,
     Require,
     Space,
+    State,
     Step,
     TensorMap,
     TensorSpec,
@@ -67,6 +68,7 @@ def source_labels(location: ir.Location) -> tuple[str, ...]:
 class _Assembler:
     def __init__(self, module: ir.Module, code: CpuCode | CudaCode) -> None:
         self._entry, self._declared, self._code = entry_function(module), kernels_of(module), code
+        self._states = [attribute_values(op) for op in states_of(module)]
         self._kernels: list[Kernel] = []
         self._launches: dict[str, Launch] = {}
         self._weights: list[Weight] = []
@@ -83,9 +85,16 @@ class _Assembler:
         for index, value in enumerate(body.arguments):
             self._declare(value, "input", index)
         steps = self._steps(body)
-        for index, value in enumerate(self._returned):
+        outputs = list(self._specs(output_names(self._entry), self._returned))
+        inputs = self._specs(input_names(self._entry), list(body.arguments))
+        places = [("output", index) for index in range(len(outputs))]
+        for state in (state for state in self._states if "shape" in state):
+            index, dtype = state["output"], inputs[state["input"]].dtype
+            outputs[index] = TensorSpec(outputs[index].name, dtype, state.pop("shape"))
+            places[index] = ("input", state["buffer"])
+        for place, value in zip(places, self._returned, strict=True):
             buffer = self._buffers[self._numbers[value]]
-            if (buffer.space, buffer.index) != ("output", index):
+            if (buffer.space, buffer.index) != place:
                 raise _refusal(terminator, "must return each rabbet.output once, and nothing else")
 
         sizes: dict[int, list[Extent]] = defaultdict(list)
@@ -94,13 +103,14 @@ class _Assembler:
                 sizes[buffer.index].append(buffer.size)
         program = Program(
             code=self._code,
-            inputs=self._specs(input_names(self._entry), list(body.arguments)),
-            outputs=self._specs(output_names(self._entry), self._returned),
+            inputs=inputs,
+            outputs=tuple(outputs),
             kernels=tuple(self._kernels),
             weights=(),
             slots=tuple(map(slot_for, sizes.values())),
             buffers=tuple(self._buffers),
             plan=steps,
+            state=tuple(State(**state) for state in self._states),
         )
         check_dataflow(program)
         return replace(program, weights=store_weights(self._weights), plan=naming_inputs(program))

@@ -12,6 +12,7 @@ from rabbet_lowering.plan.slots import stage_of, symbols_in
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Extent
 from rabbet_runtime.program import (
+    HIDDEN,
     Branch,
     CheckIndex,
     Copy,
@@ -110,8 +111,8 @@ def naming_inputs(program: Program) -> tuple[Step, ...]:
         match step:
             case CheckIndex():
                 inputs = enumerate(program.inputs)
-                names = tuple(spec.name for bit, spec in inputs if masks[step.buffer] >> bit & 1)
-                return replace(step, inputs=names)
+                names = (spec.name for bit, spec in inputs if masks[step.buffer] >> bit & 1)
+                return replace(step, inputs=tuple(n for n in names if not n.startswith(HIDDEN)))
             case Branch(predicate, then, otherwise):
                 return Branch(predicate, tuple(map(named, then)), tuple(map(named, otherwise)))
             case Loop(condition, predicate, body):

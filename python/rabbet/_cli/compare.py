@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -139,7 +139,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
     open_graph = partial(_open_graph, builder, arguments.source)
     general = open_graph(Variant())
     if isinstance(general, Obstacle):
-        names = [spec.name for spec in Variants(builder).outputs]
+        names = [spec.name for spec in Variants(builder).own_outputs]
     else:
         names = output_names(entry_function(general[0]))
     if names != list(results):
@@ -161,12 +161,17 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
 def _open_graph(
     builder: Builder, path: Path, variant: Variant
 ) -> tuple[ir.Module, Settings] | Obstacle:
-    from rabbet_lowering.module_state import phase_of
+    from rabbet_lowering.module_state import phase_of, states_of
 
     opened = builder.open(variant)
-    if not isinstance(opened, Obstacle) and (phase := phase_of(opened[0])) is not None:
+    if isinstance(opened, Obstacle):
+        return opened
+    module, settings = opened
+    if (phase := phase_of(module)) is not None:
         raise OptionError(f"{path} is in the phase '{phase}': compare needs the graph")
-    return opened
+    if states_of(module):
+        raise OptionError(f"{path} has its state built in: compare needs the graph as it was given")
+    return module, replace(settings, state=None)
 
 
 def _arrays(module: ir.Module, given: Mapping[str, Array], seed: int) -> list[Array]:

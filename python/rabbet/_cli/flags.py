@@ -35,6 +35,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, metavar="N", help="default: as many as the process may use")
     add("--precision", choices=PRECISIONS, help="default: float32, the model's own types")
     add("--weights", choices=WEIGHTS, help="quantise the large weights; default: as they are")
+    description = "auto, or the inputs that a session feeds from outputs"
+    add("--state", type=_state, metavar="auto|INPUT=OUTPUT,...", help=description)
     add("--no-cache", action="store_true", help="neither read nor write the disk cache")
     add_sizes(parser, "--shape", "fix a named dimension; may be repeated")
 
@@ -68,6 +70,7 @@ def options(arguments: argparse.Namespace) -> Options:
         threads=arguments.threads,
         precision=arguments.precision or "float32",
         weights=arguments.weights,
+        state=arguments.state,
         cache=not arguments.no_cache,
     )
 
@@ -99,6 +102,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
         "--arch": arguments.arch in (None, program.code.arch),
         "--precision": arguments.precision is None,
         "--weights": arguments.weights is None,
+        "--state": arguments.state is None,
     }
     for flag, agrees in agreement.items():
         if not agrees:
@@ -106,7 +110,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
                 f"{arguments.model} is compiled already, for {program.target} "
                 f"({program.code.arch}), and {flag} cannot change that"
             )
-    check_dimensions(as_dict(arguments.shape), program.inputs)
+    check_dimensions(as_dict(arguments.shape), program.own_inputs)
     return program
 
 
@@ -116,6 +120,13 @@ def _device(text: str) -> Device:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected the index of a GPU or sim, given {text!r}")
     return int(text)
+
+
+def _state(text: str) -> dict[str, str] | str:
+    pairs = [entry.split("=") for entry in text.split(",")]
+    if text != "auto" and any(len(pair) != 2 for pair in pairs):
+        raise argparse.ArgumentTypeError(f"expected auto or INPUT=OUTPUT, given {text!r}")
+    return text if text == "auto" else dict(pairs)
 
 
 def _sizes(text: str) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import memory
 from rabbet_runtime.errors import ModelError, VerifyError
-from rabbet_runtime.program import CpuCode, Program, Require, TensorSpec, walk
+from rabbet_runtime.program import HIDDEN, CpuCode, Program, Require, State, TensorSpec, walk
 from rabbet_runtime.sizing import Stages
 
 
@@ -32,8 +32,8 @@ def main(arguments: argparse.Namespace) -> int:
     flags.check_output(arguments.html, arguments.model)
     program, variant = flags.saved_program(arguments), None
     if program is not None:
-        check_dimensions(given, program.inputs)
-        _print_signature(program.inputs, program.outputs, {})
+        check_dimensions(given, program.own_inputs)
+        _print_signature(program.own_inputs, program.own_outputs, {})
     else:
         program, variant = _compile_and_describe(flags.builder(arguments), fixed, given)
     if program is not None:
@@ -74,8 +74,8 @@ def _compile_and_describe(
     if not isinstance(builder.source, OnnxSource):
         program = builder.program(Variant())
         assert isinstance(program, Program)
-        check_dimensions(given.keys() - fixed.keys(), program.inputs)
-        _print_signature(program.inputs, program.outputs, reasons)
+        check_dimensions(given.keys() - fixed.keys(), program.own_inputs)
+        _print_signature(program.own_inputs, program.own_outputs, reasons)
         return program, Variant()
 
     model = builder.source.open()
@@ -100,8 +100,10 @@ def _compile_and_describe(
         except (ModelError, VerifyError):
             break  # The sizes were a guess, and the model does not take them.
     is_general = isinstance(result, Program) and not forced
-    described = result if isinstance(result, Program) and is_general else model
-    _print_signature(described.inputs, described.outputs, reasons)
+    if isinstance(result, Program) and is_general:
+        _print_signature(result.own_inputs, result.own_outputs, reasons)
+    else:
+        _print_signature(model.inputs, model.outputs, reasons)
     if model.optional_inputs:
         text.section("Optional inputs", model.optional_inputs)
     text.section("Unsupported operators", [])
@@ -125,6 +127,8 @@ def _print_signature(
 def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool) -> None:
     if requirements := [step.message for step in walk(program.plan) if isinstance(step, Require)]:
         text.section("Checked on each call", dict.fromkeys(requirements))
+    if kept := [_describe_state(program, state) for state in program.state]:
+        text.section("State", [line for line in kept if not line.startswith(HIDDEN)])
     at = f", at {text.sizes(sizes.items())}" if sizes else ""
     rows = []
     for launch in program.launches:
@@ -136,6 +140,14 @@ def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool
     heading = ("kernel", "work", "traffic", "sources")
     text.section(title, text.table(heading, rows, "<>><") if rows else [])
     text.section(f"Memory{at}", _memory(program, sizes))
+
+
+def _describe_state(program: Program, state: State) -> str:
+    how = "replaced whole"
+    if state.buffer is not None:
+        how = f"updated in place, as {program.inputs[state.buffer].dtype}"
+        how += "" if state.current is None else ", in two copies"
+    return f"{program.inputs[state.input].name} from {program.outputs[state.output].name}: {how}"
 
 
 def _memory(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:

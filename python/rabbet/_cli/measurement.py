@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from rabbet._cli.work import work_of
 from rabbet_runtime import Model
 from rabbet_runtime.memory import Array
-from rabbet_runtime.model import executor_of, profile
+from rabbet_runtime.model import executor_of, profile, symbols_of
 from rabbet_runtime.program import Launch
 
 if TYPE_CHECKING:
@@ -118,8 +118,7 @@ def _outline(model: Model, inputs: Mapping[str, Array]) -> Report:
 
 def _describe(model: Model, inputs: Mapping[str, Array], launch: Launch, runs: int) -> KernelReport:
     executor = executor_of(model)
-    sizes = executor.first_sizes(*(x.shape for x in executor.signature.arrays((), inputs)))
-    work = work_of(launch, executor.program, sizes.symbols)
+    work = work_of(launch, executor.program, symbols_of(model, inputs))
     name = executor.program.kernels[launch.kernel].name
     flops, moved = (amount and amount * runs for amount in (work.flops, work.bytes))
     return KernelReport(name, launch.sources, runs, flops, moved)

@@ -25,8 +25,8 @@ def render(
     """`code` has the text of each kernel, by the kernel's name and then by phase."""
     facts = f"{len(program.kernels)} kernels in {len(program.launches)} launches"
     at = f", at {text.sizes(sizes.items())}" if sizes else ""
-    signature = [("input", str(spec)) for spec in program.inputs]
-    signature += [("output", str(spec)) for spec in program.outputs]
+    signature = [("input", str(spec)) for spec in program.own_inputs]
+    signature += [("output", str(spec)) for spec in program.own_outputs]
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),

@@ -33,6 +33,8 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         threads: CPU threads. The default is as many as the process may use.
         precision: "float32" (the default: the model's own types), "tf32", "float16" or "bfloat16".
         weights: "int8" or "int4", to quantise the large constants of contractions and lookups.
+        state: the inputs that `Model.session` feeds from outputs, as `{"past.0": "present.0"}`.
+            "auto" pairs each `past…` with its `present…`.
         cache: whether to keep the program on disk, under `RABBET_CACHE_DIR` or the user's cache
             folder. The default is True.
         seed: makes the model's random numbers repeatable. By default they differ in every run.

@@ -11,18 +11,19 @@ from rabbet._driver.programs import Builder
 from rabbet._driver.variants import Variants, symbols_at_fault
 from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_runtime import artifact
+from rabbet_runtime.arrays import by_name
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import (
     ArtifactError,
     DeviceError,
-    InputError,
     RequirementError,
     UnsupportedError,
 )
 from rabbet_runtime.memory import Array
-from rabbet_runtime.model import executor_of
+from rabbet_runtime.model import executor_of, new_session
 from rabbet_runtime.program import Program, TensorSpec
 from rabbet_runtime.seeds import KEYS, Seeds
+from rabbet_runtime.session import Session
 
 _Result = TypeVar("_Result")
 _Action: TypeAlias = Callable[
@@ -63,24 +64,31 @@ class Model:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each input that must be given, in order."""
-        return tuple(spec for spec in self._described.inputs if spec != KEYS)
+        return tuple(spec for spec in self._described.own_inputs if spec != KEYS)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each output, in order."""
-        return self._described.outputs
+        return self._described.own_outputs
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        return self._dispatch(_run, (), _by_name(inputs))[0]
+        return self._dispatch(_run, (), by_name(inputs))[0]
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
-        return self._dispatch(_run_on_device, (), _by_name(inputs))[0]
+        return self._dispatch(_run_on_device, (), by_name(inputs))[0]
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
         return self._dispatch(_call, inputs, named)[0]
+
+    def session(self, initial: Mapping[str, object] | None = None) -> Session:
+        """Start carrying the model's `state`, from `initial`, by input name, or else from zeros."""
+        if isinstance(self._general, Obstacle):
+            raise self._general.error("to keep a session's state")
+        self._placed = self._placed or self._place(self._general)
+        return new_session(self._placed, initial, self.run if self._variants else None)
 
     def reseed(self, seed: int | None) -> None:
         """Draw random numbers from here on as a model that was just compiled with `seed` does."""
@@ -161,15 +169,6 @@ def serving(model: Model, inputs: Mapping[str, object]) -> tuple[rabbet_runtime.
 def general_program(model: Model) -> Program | None:
     """The program that knows nothing of a call, if the model has one."""
     return model._general if isinstance(model._general, Program) else None
-
-
-def _by_name(inputs: Mapping[str, object]) -> Mapping[str, object]:
-    if not isinstance(inputs, Mapping):
-        raise InputError(
-            f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
-            "call the model itself to give inputs by position"
-        )
-    return inputs
 
 
 def _run(

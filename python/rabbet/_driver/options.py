@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -40,6 +41,7 @@ class Others(TypedDict, total=False):
     precision: str
     cache: bool
     seed: int | None
+    state: Mapping[str, str] | Literal["auto"] | None
 
 
 class Options(Others, total=False):
@@ -85,8 +87,8 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
         arch, cores = _default_gpu(device, will_run)
     elif will_run and device not in (None, "sim"):
         _describe_gpu(int(device))  # If it is not there, say so before compiling.
-    shapes = _shapes(options.get("shapes"))
-    return Settings(target, arch, precision, shapes, cores, defaulted, weights), placement
+    shapes, state = _shapes(options.get("shapes")), _state(options.get("state"))
+    return Settings(target, arch, precision, shapes, cores, defaulted, weights, state), placement
 
 
 def _target(target: str, arch: str | None, device: Device) -> str:
@@ -119,6 +121,19 @@ def _shapes(shapes: Mapping[str, int] | None) -> dict[str, int]:
                 f"of 0 or more, {example}"
             )
     return {name: int(size) for name, size in shapes.items()}
+
+
+def _state(state: object) -> dict[str, str] | None:
+    if isinstance(state, str) and state == "auto":
+        return {}
+    if state is None:
+        return None
+    if not isinstance(state, Mapping) or {*map(type, [*state, *state.values()])} - {str}:
+        raise OptionError(
+            "state must be 'auto', or a dict from the name of an input to that of the output which "
+            f"feeds it, such as {{'past.0.key': 'present.0.key'}}; not {reprlib.repr(state)}"
+        )
+    return dict(state) or None
 
 
 def _default_gpu(device: Device, will_run: bool) -> tuple[str, int | None]:

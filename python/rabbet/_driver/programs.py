@@ -115,4 +115,6 @@ class Builder:
             )
         except NeedsSpecialising as need:
             return need.obstacle
-        return graph.module, dataclasses.replace(self.settings, shapes={})
+        # A variant may fix the very size that grows, so it takes and returns the whole state.
+        state = self.settings.state if variant.is_general else None
+        return graph.module, dataclasses.replace(self.settings, shapes={}, state=state)

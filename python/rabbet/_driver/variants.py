@@ -30,11 +30,11 @@ class Variants:
         self._specialiser = Specialiser()
 
     @property
-    def inputs(self) -> tuple[TensorSpec, ...]:
+    def own_inputs(self) -> tuple[TensorSpec, ...]:
         return self._with_fixed_shapes(self._source.open().inputs)
 
     @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
+    def own_outputs(self) -> tuple[TensorSpec, ...]:
         return self._with_fixed_shapes(self._source.open().outputs)
 
     def overrides(self, names: Mapping[str, object]) -> bool:
@@ -43,7 +43,7 @@ class Variants:
 
     def read(self, positional: Sequence[object], named: Mapping[str, object]) -> Invocation:
         """The call that has these inputs, once they are checked against the model's."""
-        model, required = self._source.open(), self.inputs
+        model, required = self._source.open(), self.own_inputs
         optional = {spec.name: spec for spec in model.optional_inputs if spec.name in named}
         others = {name: value for name, value in named.items() if name not in optional}
         arrays = Signature(required).arrays(positional, others)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args
 
-from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, damaged, too_new
+from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, STATE, damaged, too_new
 from rabbet_runtime.extent import Extent, parse
 from rabbet_runtime.memory import Bytes
 from rabbet_runtime.program import (
@@ -26,6 +26,7 @@ from rabbet_runtime.program import (
     Require,
     Slot,
     Space,
+    State,
     Step,
     TensorMap,
     TensorSpec,
@@ -41,7 +42,7 @@ def read_manifest(text: bytes, data: Bytes) -> Program:
     try:
         manifest = json.loads(text)
         for feature in manifest.get("requires", ()):
-            _known("feature", feature, (MINIMA, RANGES, RANDOM))
+            _known("feature", feature, (MINIMA, RANGES, RANDOM, STATE))
         return Program(
             code=_code(manifest["code"], data),
             inputs=tuple(map(_spec, manifest["inputs"])),
@@ -52,6 +53,7 @@ def read_manifest(text: bytes, data: Bytes) -> Program:
             buffers=tuple(map(_buffer, manifest["buffers"])),
             plan=_steps(manifest["plan"]),
             metadata=manifest["metadata"],
+            state=tuple(map(_state, manifest.get("state", ()))),
         )
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise damaged(f"the file's manifest is malformed ({error!r})") from None
@@ -76,6 +78,10 @@ def _with_late_fences(ptx: str) -> str:
 
 def _spec(record: _Record) -> TensorSpec:
     return TensorSpec(record["name"], _dtype(record), _extents(record["shape"]))
+
+
+def _state(record: _Record) -> State:
+    return State(record["input"], record["output"], *map(record.get, ("buffer", "axis", "current")))
 
 
 def _kernel(record: _Record) -> Kernel:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
-from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, Blobs
+from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, STATE, Blobs
 from rabbet_runtime.extent import Expr, Minimum, atoms_of, ranges
 from rabbet_runtime.program import (
     Branch,
@@ -21,6 +21,7 @@ from rabbet_runtime.program import (
     Program,
     ReadExtent,
     Require,
+    State,
     Step,
     TensorMap,
     TensorSpec,
@@ -43,6 +44,7 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
         "buffers": [{"space": b.space, "index": b.index, **_type(b)} for b in program.buffers],
         "plan": _steps(program.plan),
         "metadata": dict(program.metadata),
+        **({"state": list(map(_state, program.state))} if program.state else {}),
     }
     written: set[Expr] = set()
 
@@ -52,7 +54,8 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
 
     dumps = partial(json.dumps, separators=(",", ":"), default=spell)
     text = dumps(manifest)
-    if features := _features(written) + [RANDOM] * (KEYS in program.inputs):
+    is_in_place = any(state.buffer is not None for state in program.state)
+    if features := _features(written) + [RANDOM] * (KEYS in program.inputs) + [STATE] * is_in_place:
         text = dumps({"requires": features, **manifest})
     return text.encode()
 
@@ -74,6 +77,12 @@ def _code(code: CpuCode | CudaCode, blobs: Blobs) -> dict[str, Any]:
         "features": sorted(code.features),
         "objects": [blobs.add(image) for image in code.objects],
     }
+
+
+def _state(state: State) -> dict[str, int]:
+    optional = {"buffer": state.buffer, "axis": state.axis, "current": state.current}
+    given = {key: value for key, value in optional.items() if value is not None}
+    return {"input": state.input, "output": state.output, **given}
 
 
 def _steps(steps: Iterable[Step]) -> list[dict[str, Any]]:

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rabbet_runtime import dlpack
-from rabbet_runtime.arrays import misplaced
+from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.cuda.device import LoadedProgram, check_device, with_a_slot_for_each_buffer
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.resources import Region, Resources
-from rabbet_runtime.cuda.results import DeviceBlock, new_result, upload
+from rabbet_runtime.cuda.results import DeviceBlock, download, new_result, upload
 from rabbet_runtime.cuda.runs import Run, Runs
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
@@ -119,6 +119,13 @@ class CudaExecutor(Executor):
             result = new_result(self.driver, self._place, array.shape, array.dtype)
             upload(self.driver, result._view.address, array)
         return result
+
+    def to_host(self, name: str, operand: Operand) -> Array:
+        if not isinstance(operand, dlpack.View):
+            return operand
+        if operand.place != self._place:
+            raise misplaced(name, operand.place, self._place)
+        return download(self.driver, operand.address, operand.shape, operand.dtype)
 
     @contextmanager
     def _queued(self, given: Call, call: _Call) -> Iterator[None]:

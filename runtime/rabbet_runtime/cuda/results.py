@@ -29,7 +29,7 @@ def new_result(
     memory = _ResultMemory(driver, place, max(math.prod(shape) * dtype.itemsize, 1))
     view = dlpack.View(place, memory.address, shape, dtype, owner=None)
     weakref.finalize(view, memory.free).atexit = False
-    return DeviceArray(view, partial(_download, driver, view.address, shape, dtype), memory.lend)
+    return DeviceArray(view, partial(download, driver, view.address, shape, dtype), memory.lend)
 
 
 class _ResultMemory:
@@ -76,7 +76,7 @@ class DeviceBlock:
             upload(self._driver, self.address, contents)
 
     def read(self, size: int) -> Bytes:
-        return _download(self._driver, self.address, (size,), np.dtype(np.uint8))
+        return download(self._driver, self.address, (size,), np.dtype(np.uint8))
 
     def copy_from(self, other: Block, size: int) -> None:
         if size:
@@ -92,7 +92,8 @@ def upload(driver: Driver, address: int, array: Array) -> None:
         driver.synchronize(dlpack.LEGACY_STREAM)
 
 
-def _download(driver: Driver, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def download(driver: Driver, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """A copy on the host."""
     array = new_output(shape, dtype)
     if array.size:
         with driver.current():

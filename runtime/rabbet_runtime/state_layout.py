@@ -1,0 +1,125 @@
+"""Which of a program's inputs and outputs are state, and the shapes that it starts with."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from rabbet_runtime.arrays import Operand, as_operand
+from rabbet_runtime.errors import InputError
+from rabbet_runtime.executor import Executor
+from rabbet_runtime.extent import evaluate, symbol_name, symbols
+from rabbet_runtime.memory import Array, numpy_dtype
+from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State
+from rabbet_runtime.signature import Shape, Signature
+
+
+class Group:
+    """States of one type, such as the keys and values of all layers. A call sizes them once.
+
+    `positions` are those of the inputs that get the current blocks, and the spare ones. The axes
+    that are `growing` change their size from call to call, and no input of the caller has it.
+    """
+
+    def __init__(self, program: Program, states: list[State], given: set[str | None]) -> None:
+        first = states[0]
+        self.states, self.names = states, [program.inputs[state.input].name for state in states]
+        self.input, self.output = program.inputs[first.input], program.outputs[first.output]
+        self.buffer = None if first.buffer is None else program.inputs[first.buffer]
+        self.is_hidden = self.input.name.startswith(HIDDEN)
+        self.only_appends = first.buffer is not None and first.current is None
+        self.stored_dtype = (self.buffer or self.input).dtype
+        self.order = sorted(range(len(self.input.shape)), key=lambda axis: axis != first.axis)
+        self.positions = (
+            [s.current for s in states if s.current is not None]
+            or [s.input for s in states if s.buffer is None],
+            [s.buffer for s in states if s.buffer is not None],
+        )
+        pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))
+        self.growing = [a for a, (old, new) in pairs if old != new and not symbols(old) <= given]
+        if first.axis is not None:
+            self.growing = [first.axis]
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.order)
+
+    def bytes(self, shape: Shape) -> int:
+        return math.prod(shape) * ITEM_SIZES[self.stored_dtype]
+
+
+class StateLayout:
+    """What all sessions of a model have in common.
+
+    The caller's inputs are `given`, at `positions`. `sized` has a state of each group before them.
+    """
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, program = executor, executor.program
+        self.whole = Signature(program.own_inputs)
+        held = {i for state in program.state for i in (state.input, state.buffer, state.current)}
+        self.positions = [i for i in range(len(program.inputs)) if i not in held]
+        self.given = Signature([program.inputs[i] for i in self.positions], is_partial=True)
+        fed = {state.output for state in program.state}
+        self.returned = {i: spec for i, spec in enumerate(program.outputs) if i not in fed}
+
+        alike: dict[object, list[State]] = defaultdict(list)
+        for state in program.state:
+            specs = [program.inputs[i] for i in (state.input, state.buffer) if i is not None]
+            types = [(spec.dtype, spec.shape) for spec in (*specs, program.outputs[state.output])]
+            alike[*types, state.axis, state.current is None].append(state)
+        named = {symbol_name(extent) for spec in self.given.inputs for extent in spec.shape}
+        self.groups = [Group(program, states, named) for states in alike.values()]
+        self.sized = Signature([*(group.input for group in self.groups), *self.given.inputs])
+
+        self._specs = {spec.name: spec for spec in program.own_inputs}
+        self.outputs_of = {
+            name: program.outputs[state.output].name
+            for state in sorted(program.state, key=lambda state: state.input)
+            if (name := program.inputs[state.input].name) in self._specs
+        }
+
+    def checked(self, initial: Mapping[str, object]) -> dict[str, Array]:
+        """Copies, on the host, of some or all of the state."""
+        if not isinstance(initial, Mapping):
+            raise InputError(f"initial is a dict of arrays, given a {type(initial).__name__}")
+        arrays = {}
+        for name, value in initial.items():
+            if name not in self.outputs_of:
+                raise InputError(f"{name!r} is not state; these are: {', '.join(self.outputs_of)}")
+            operand = as_operand(name, value, numpy_dtype(self._specs[name].dtype))
+            arrays[name] = self.executor.to_host(name, operand).copy()
+        signature = Signature([self._specs[name] for name in arrays], is_partial=True)
+        signature.solve([array.shape for array in arrays.values()])
+        return arrays
+
+    def settled(
+        self,
+        shapes: Sequence[Shape | None],
+        arrays: Sequence[Operand] | None,
+        keeps_hidden: bool = True,
+    ) -> list[Shape]:
+        """Each group's shape in a call on `arrays`. Without a call, what is still open is 1."""
+        kept = [
+            s if keeps_hidden or not g.is_hidden else None
+            for g, s in zip(self.groups, shapes, strict=True)
+        ]
+        if None not in kept:
+            return [shape for shape in kept if shape is not None]
+        known = zip(self.sized.inputs, [*kept, *(a.shape for a in arrays or ())], strict=False)
+        pairs = (pair for spec, s in known for pair in zip(spec.shape, s or (), strict=False))
+        values = {name: size for extent, size in pairs if (name := symbol_name(extent))}
+        for group in self.groups:
+            empty = (name for axis in group.growing for name in symbols(group.input.shape[axis]))
+            values = dict.fromkeys(empty, 0) | values
+
+        def start(group: Group) -> Shape:
+            missing = {name for n in group.input.shape for name in symbols(n)} - values.keys()
+            if missing and arrays is not None:
+                raise InputError(
+                    f"no input says what {min(missing)!r} is in the state {group.input}: start the "
+                    "session with initial=, or compile the model with shapes="
+                )
+            return tuple(evaluate(n, values | dict.fromkeys(missing, 1)) for n in group.input.shape)
+
+        return [start(g) if s is None else s for g, s in zip(self.groups, kept, strict=True)]
