@@ -64,7 +64,9 @@ def _gather(x: Array, *indices: Array, batch_dims: int) -> Any:
     return x[_positions(x, indices, batch_dims)]
 
 
-def _scatter(x: Array, updates: Array, *indices: Array, batch_dims: int, kind: str) -> Array:
+def _scatter(
+    x: Array, updates: Array, *indices: Array, batch_dims: int, kind: str, disjoint: bool = False
+) -> Array:
     positions = _positions(x, indices, batch_dims)
     if not updates.size:
         return x

@@ -91,6 +91,14 @@ def positions(size: Extent, axis: int, rank: int, dtype: str = "int64") -> Tenso
     return along(prim.iota(size, dtype), axis, rank)
 
 
+def element_indices(index: Tensor, axis: int) -> list[Tensor]:
+    """An index for every axis: `index` along `axis`, and each element's own place otherwise."""
+    return [
+        index if other == axis else stretched(positions(size, other, index.ndim), index.shape)
+        for other, size in enumerate(index.shape)
+    ]
+
+
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     """`x` with its axes in `order`, with no op if they already are."""
     return x if list(order) == list(range(x.ndim)) else prim.transpose(x, order)

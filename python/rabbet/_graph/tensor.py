@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
@@ -80,6 +81,11 @@ class Tensor:
         """The tensor with its last two axes swapped."""
         return OPERATIONS["matrix_transpose"](self)
 
+    @property
+    def at(self) -> Updater:
+        """`x.at[key].set(value)` is a copy of `x` after `x[key] = value`."""
+        return Updater(self)
+
     def astype(self, dtype: DTypeLike) -> Tensor:
         """`ops.astype(self, dtype)`."""
         return OPERATIONS["astype"](self, dtype)
@@ -126,7 +132,7 @@ class Tensor:
         return OPERATIONS["getitem"](self, key)
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
-        fix = "make a new one with ops.scatter or ops.where"
+        fix = "make a new one, as in `x = x.at[index].set(value)`"
         raise _located(usage_error("tensor.immutable", f"{self!r} cannot be assigned to", fix))
 
     def __len__(self) -> int:
@@ -160,6 +166,46 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({type_text(self)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Updater:
+    """`x.at`, which takes any index that `x` takes."""
+
+    tensor: Tensor
+
+    def __getitem__(self, key: Any) -> Update:
+        return Update(self.tensor, key)
+
+    __iter__ = None  # or Python would try 0, 1, 2, ... for ever
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """`x.at[key]`. Each method gives a new tensor, and applies every repeat of an index in turn."""
+
+    tensor: Tensor
+    key: Any
+
+    def set(self, values: Operand) -> Tensor:
+        """The tensor with `values` in place of the selected elements."""
+        return OPERATIONS["at"](self.tensor, self.key, values, "set")
+
+    def add(self, values: Operand) -> Tensor:
+        """The tensor with `values` added to the selected elements."""
+        return OPERATIONS["at"](self.tensor, self.key, values, "sum")
+
+    def multiply(self, values: Operand) -> Tensor:
+        """The tensor with the selected elements multiplied by `values`."""
+        return OPERATIONS["at"](self.tensor, self.key, values, "prod")
+
+    def min(self, values: Operand) -> Tensor:
+        """The tensor with the selected elements lowered to at most `values`."""
+        return OPERATIONS["at"](self.tensor, self.key, values, "min")
+
+    def max(self, values: Operand) -> Tensor:
+        """The tensor with the selected elements raised to at least `values`."""
+        return OPERATIONS["at"](self.tensor, self.key, values, "max")
 
 
 def value_of(tensor: Tensor) -> ir.Value[Any]:

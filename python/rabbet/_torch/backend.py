@@ -36,7 +36,6 @@ _ALSO_DECOMPOSED = (
     "leaky_relu",
     "linalg_vector_norm",
     "native_group_norm",
-    "select_scatter",
     "upsample_bicubic2d",
     "upsample_bilinear2d",
     "upsample_nearest1d",

@@ -84,7 +84,7 @@ _BY_PARTS = {
         mean mean.dim cumsum
     """,
     (1,): "copy full full_like fill.Scalar",
-    (0, 1): "slice_scatter",
+    (0, 1): "slice_scatter select_scatter",
     (1, 2): "where.self",
     (0, 2): "constant_pad_nd index_put masked_scatter",
     (0, 3): "scatter.src scatter.value scatter_add",

@@ -9,7 +9,7 @@ from rabbet import ops
 from rabbet._frontend.size_arithmetic import has_comparison
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_float
-from rabbet._graph.operands import along, sliced
+from rabbet._graph.operands import along, element_indices, sliced
 from rabbet._graph.shapes import Shape, replace
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
@@ -153,8 +153,16 @@ def _slice_scatter(
     first, count = _start(call, start, x.shape[axis]), part.shape[axis]
     if step != 1:
         return ops.scatter(x, ops.arange(count) * step + first, part, axis=axis)
+    if axis < x.ndim - 1:
+        return x.at[(*[slice(None)] * axis, slice(first, first + count))].set(part)
+    # A scatter along the last axis moves one element at a time, and this moves vectors.
     after = sliced(x, axis, first + count, x.shape[axis] - first - count)
     return ops.concat([sliced(x, axis, 0, first), part, after], axis=axis)
+
+
+@converts("select_scatter")
+def _select_scatter(call: Call, x: Tensor, part: Tensor, dim: int, index: Extent) -> Tensor:
+    return _slice_scatter(call, x, ops.expand_dims(part, dim % x.ndim), dim, index, None, 1)
 
 
 @converts("diagonal")
@@ -232,8 +240,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, kind: str) -> Tens
     rows, index, updates = as_vector(x), as_vector(index), cast(source, x.dtype)
     if updates.ndim:
         updates = prim.slice(updates, [0] * rows.ndim, index.shape, [1] * rows.ndim)
-    indices = list(ops.meshgrid(*map(ops.arange, index.shape), indexing="ij"))
-    indices[dim] = _unwrapped(index, rows.shape[dim])
+    indices = element_indices(_unwrapped(index, rows.shape[dim]), dim % rows.ndim)
     result = prim.scatter(rows, ops.broadcast_to(updates, index.shape), indices, kind=kind)
     return ops.reshape(result, x.shape)
 
@@ -270,18 +277,18 @@ def _is_mask(index: Tensor) -> bool:
     return index.dtype.name in ("bool", "uint8")
 
 
-def _picks(call: Call, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+def _key(call: Call, indices: Sequence[Tensor | None]) -> tuple[Tensor | slice, ...]:
     """`indices` with one for each axis, all of one shape: a mask becomes its positions."""
     picks: list[Tensor | None] = []
     for index in indices:
         picks += ops.nonzero(index) if index is not None and _is_mask(index) else [index]
     aligned = iter(call.sizes.broadcast(*(index for index in picks if index is not None)))
-    return [None if index is None else next(aligned) for index in picks]
+    return tuple(slice(None) if index is None else next(aligned) for index in picks)
 
 
 @converts("index.Tensor _unsafe_index.Tensor")
 def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return x[tuple(slice(None) if index is None else index for index in _picks(call, indices))]
+    return x[_key(call, indices)]
 
 
 @converts("nonzero")
@@ -317,16 +324,10 @@ def _index_put(
             spread = ops.reshape(spread, replace(spread.shape, first, *[1] * index.ndim))
             mask = along(cast(index, "bool"), first, x.ndim)
             return ops.where(mask, x + spread if accumulate else spread, x)
-    picks = {axis: i for axis, i in enumerate(_picks(call, indices)) if i is not None}
-    # As in NumPy, the picked axes stay in place if they are adjacent, and otherwise come first.
-    start = first if max(picks) - first < len(picks) else 0
-    together = range(start, start + len(picks))
-    x = ops.moveaxis(x, list(picks), together)
-    shape = (*x.shape[:start], *picks[first].shape, *x.shape[together.stop :])
+    key = _key(call, indices)
+    shape = x[key].shape
     values = call.sizes.stretch(_with_rank(values, len(shape)), shape)
-    kind: Any = "sum" if accumulate else "set"
-    result = ops.scatter(x, tuple(picks.values()), values, axis=start, kind=kind)
-    return ops.moveaxis(result, together, list(picks))
+    return x.at[key].add(values) if accumulate else x.at[key].set(values)
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:

@@ -72,7 +72,7 @@ from rabbet.ops._elementwise import (
 )
 from rabbet.ops._indexing import getitem as _getitem
 from rabbet.ops._indexing import length as _length
-from rabbet.ops._indexing import scatter, take, take_along_axis
+from rabbet.ops._indexing import take, take_along_axis
 from rabbet.ops._linalg import diagonal, matmul, matrix_transpose, outer, tensordot, trace, vecdot
 from rabbet.ops._manipulation import (
     broadcast_arrays,
@@ -157,6 +157,8 @@ from rabbet.ops._transcendental import (
     tan,
     tanh,
 )
+from rabbet.ops._updating import at as _at
+from rabbet.ops._updating import scatter
 from rabbet.ops._windows import avg_pool, conv, conv_transpose, max_pool
 
 __all__ = [
@@ -312,5 +314,5 @@ __all__ = [
     "zeros_like",
 ]
 
-_OPERATIONS.update({name: globals()[name] for name in __all__}, getitem=_getitem)
+_OPERATIONS.update({name: globals()[name] for name in __all__}, getitem=_getitem, at=_at)
 _OPERATIONS["length"] = _length  # type: ignore[assignment]

@@ -70,6 +70,14 @@ class Span:
                 size = ceildiv(-clamped(graph, start - stop, 0, message), abs(step))
         return Span(start, size, abs(step) if size != 1 else 1, step < 0)
 
+    def positions(self, extent: Extent) -> Tensor:
+        """Where its elements lie in an axis of `extent`."""
+        offsets = prim.iota(self.size, "int64")
+        offsets = offsets if self.stride == 1 else offsets * self.stride
+        if self.is_reversed:
+            return extent - 1 - self.start - offsets
+        return offsets if self.start == 0 else offsets + self.start
+
 
 def _from_front(bound: Extent, extent: Extent, message: str) -> Extent:
     """A bound as a distance from the front. An expression like `-n` counts from the end."""

@@ -1,7 +1,9 @@
 """What each function of `rabbet.ops` should give: NumPy's own, or a plain restatement."""
 
+import functools
 import itertools
 import math
+import types
 
 import numpy as np
 
@@ -164,18 +166,31 @@ def top_k(x, k, axis=-1, largest=True):
     return [np.take(f(x, axis, largest), range(k), axis) for f in (sort, argsort)]
 
 
-def scatter(x, indices, updates, axis=0, kind="set"):
-    key = (
-        *[slice(None)] * (axis % x.ndim),
-        *(indices if isinstance(indices, tuple) else [indices]),
-    )
-    result = x.copy()
+def _updated(x, key, kind, updates):
+    result = np.array(x)
     if kind == "set":
         result[key] = updates
     else:
         ufuncs = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
         ufuncs[kind].at(result, key, updates)
     return result
+
+
+def scatter(x, indices, updates, axis=0, kind="set"):
+    picks = indices if isinstance(indices, tuple) else [indices]
+    return _updated(x, (*[slice(None)] * (axis % x.ndim), *picks), kind, updates)
+
+
+class At:
+    """`At(x)` stands for `x.at`."""
+
+    def __init__(self, x):
+        self.x = x
+
+    def __getitem__(self, key):
+        kinds = {"set": "set", "add": "sum", "multiply": "prod", "min": "min", "max": "max"}
+        update = functools.partial(_updated, self.x, key)
+        return types.SimpleNamespace(**{k: functools.partial(update, v) for k, v in kinds.items()})
 
 
 def unique_values(x):

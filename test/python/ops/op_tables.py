@@ -180,6 +180,55 @@ INDEXING = [
     ),
 ]
 
+
+def updates(*keys, method="set", **operands):
+    """Values that differ from place to place, and values that broadcast."""
+    texts = [f"x.at[{key}].{method}(flip(x[{key}])), x.at[{key}].{method}(v)" for key in keys]
+    return [
+        case
+        for text in texts
+        for case in cases(text, expected=text.replace("x.at[", "At(x)["), v=few(""), **operands)
+    ]
+
+
+PICKS = {"i": index("n1"), "j": index("2", "int32"), "k": index("", "uint8")}
+UPDATING = [
+    *updates(
+        *(":, 1", "..., -1", ":, 0, -2", ":, a - 1", "None, :, None", "...", "()", "..., None"),
+        *(":, 1:", ":, :-1", ":, -2:", ":, 1:3, 2:-1", ":, 2:1", ":2, :, None, 1::2"),
+        *("::2", "1::2", "::-1", "::-3", ":n", ": n + 5", "..., ::-1"),
+        *("..., 3:0:-2", "..., -2::-1", "..., :1:-1", "..., -a:", "..., b // 2 :"),
+        *(":, [2, 0, -1]", ":, [0, 1], [1, 2]", ":, []", ":, [[0], [1]], 2", ":, :, True"),
+        x="nab",
+    ),
+    *updates("9:", "-9:2", "9::-2", ":-9:-1", "-9::-1", x="5n"),
+    *updates("()", "None", "...", "True", "False", x=""),
+    *updates(
+        *("i", ":, i", "i, j", "..., j", "i, :, j", ":, i, j", "1, :, j", "i, ..., None, j"),
+        *(":, i, ..., j", "::-1, i, 1:3", "k", "k, 1:, k", "None, :, j", "1:, None, j, None"),
+        x="abc",
+        **PICKS,
+    ),
+    *updates(
+        *("m", ":, k", "::-1, k, 1:", ":, [True, False, True]"),
+        x="n3b",
+        m=mask("n3"),
+        k=mask("3"),
+    ),
+    *(
+        case
+        for method in ("add", "multiply", "min", "max")
+        for case in updates(
+            *("...", "1:, ::2", ":, i", "i, :, j", "x > 0"),
+            method=method,
+            x=few("abc"),
+            dtypes=NUMBERS,
+            **PICKS,
+        )
+    ),
+    *updates("None", method="add", x=few(""), dtypes=NUMBERS),
+]
+
 SEARCHING = [
     *cases(
         "argmax(x, axis=1), argmin(x, axis=-1, keepdims=True)",
@@ -337,6 +386,7 @@ TABLES = {
     "creation": CREATION,
     "manipulation": MANIPULATION,
     "indexing": INDEXING,
+    "updating": UPDATING,
     "searching": SEARCHING,
     "statistics": STATISTICS,
     "linear_algebra": LINEAR_ALGEBRA,

@@ -53,6 +53,9 @@ def movement(x, n):
     y[0] += 1
     y[:, ::2] *= 2
     y[x > 1] = 0
+    y[1:-1] -= x[2:]
+    y[:, -2] = y[:, 0]
+    y[-1, 2] = 3
     return [
         *[t + 1 for t in (x[1:, ::2], x[-1], x[:, -3:100], x.T, x[None].squeeze(0), x.diagonal())],
         *[x.flip(1), x.repeat(2, 1, 2), x.roll(2, 1), x.tril(), torch.stack([x, x], 1), y],

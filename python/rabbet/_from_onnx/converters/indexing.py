@@ -12,6 +12,7 @@ from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import (
     along,
     converted,
+    element_indices,
     gathered,
     positions,
     reshaped,
@@ -81,11 +82,7 @@ def _scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -
     axis = as_axis(node["axis"], x.ndim)
     check_rank(indices, "indices", x.ndim)
     updates = node.sizes.conform(updates, indices.shape, "updates has the shape of indices")
-    coordinates = [
-        indices if i == axis else stretched(positions(size, i, x.ndim), indices.shape)
-        for i, size in enumerate(indices.shape)
-    ]
-    return _scatter(node, x, updates, [converted(index, "int64") for index in coordinates])
+    return _scatter(node, x, updates, element_indices(indices, axis))
 
 
 def _scatter(node: Node, x: Tensor, updates: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -117,8 +114,8 @@ def _tensor_scatter(
         rows += along(node.sizes.conform(starts, [batch], "one write index for each sample"), 0, 2)
     if node.choice("mode", {"linear": False, "circular": True}):
         rows %= cache.shape[axis]
-    cache, update = ops.moveaxis(cache, axis, 1), ops.moveaxis(update, axis, 1)
-    return ops.moveaxis(prim.scatter(cache, update, [rows], batch_dims=1), 1, axis)
+    rows = reshaped(rows, [batch, *[1] * (axis - 1), length])
+    return prim.scatter(cache, update, [stretched(rows, shape[: axis + 1])], batch_dims=axis)
 
 
 @converter("ReverseSequence")
