@@ -33,6 +33,10 @@ class List<int count, Field entry>
   let printer = "$_printer << '[' << $_self << ']'";
 }
 
+defvar keysOfPiece = Field<"int64_t",
+    "0, or a power of two from 16 to 4096: for up to four queries, a first launch takes the keys in pieces of so many",
+    "@ == 0 || powersOfTwo(@, 16, 4096)">;
+
 def Extents : Field<"::rabbet::ShapeAttr", "a `#rabbet.shape`"> {
   let printer = "$_printer.printAttribute($_self)";
 }
@@ -155,7 +159,7 @@ def Rabbet_DepthwiseAttr : Rabbet_Schedule<"Depthwise", "depthwise", (ins cpuLan
 }
 
 def Rabbet_AttentionBlocksAttr : Rabbet_Schedule<"AttentionBlocks", "attention_blocks",
-    (ins Within<1, 4096>:$queries, PowerOfTwo<64, 4096>:$keys)> {
+    (ins Within<1, 4096>:$queries, PowerOfTwo<64, 4096>:$keys, keysOfPiece:$split_keys)> {
   let summary = "CPU: attention with an online softmax, on so many `queries` and `keys` at a time";
 }
 
@@ -197,7 +201,8 @@ def Rabbet_WarpgroupTilesAttr : Rabbet_Schedule<"WarpgroupTiles", "warpgroup_til
 }
 
 def Rabbet_AttentionTilesAttr : Rabbet_Schedule<"AttentionTiles", "attention_tiles",
-    (ins PowerOfTwo<1, 4>:$warps, PowerOfTwo<16, 32>:$queries, PowerOfTwo<16, 64>:$keys)> {
+    (ins PowerOfTwo<1, 4>:$warps, PowerOfTwo<16, 32>:$queries, PowerOfTwo<16, 64>:$keys,
+         keysOfPiece:$split_keys)> {
   let summary = "GPU: attention with an online softmax: `queries` to a warp, and `keys` to a step";
 }
 

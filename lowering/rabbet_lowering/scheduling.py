@@ -12,6 +12,7 @@ from rabbet_dialect.records import mnemonic_of
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.checksums import add_checksums
+from rabbet_lowering.kernel.decoding import split_along_keys
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
 from rabbet_lowering.kernel.packed_layout import Packing
@@ -133,7 +134,12 @@ def _emission(kind: type[Schedule[Any]], backend: Backend[Any]) -> Pattern:
         kernel = backend.launches.kernels.get(op.sym_name.value)
         if kernel is None or op.schedule is None or mnemonic_of(op.schedule) != kind.mnemonic:
             return None
-        backend.emit(kernel, kind.from_attribute(op.schedule))
+        schedule = kind.from_attribute(op.schedule)
+        _, *copies = parts = split_along_keys(backend.launches, kernel)
+        for part in parts:
+            backend.emit(part, schedule)
+        for copy in copies:
+            copy.function.erase()
         return []
 
     return emit

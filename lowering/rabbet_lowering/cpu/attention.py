@@ -10,18 +10,22 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from rabbet_lowering.cpu.decoding import Piece, combine_pieces
 from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Tile, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import exp_of_nonpositive
 from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, select
-from rabbet_lowering.kernel.attention import Attention
+from rabbet_lowering.kernel.attention import Attention, larger, origin_of
+from rabbet_lowering.kernel.decoding import Pieces
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv
+
+_PIECE = 128  # keys, which with their values stay in the L1 cache
 
 
 @register
@@ -30,6 +34,7 @@ class AttentionBlocks(CpuSchedule):
     mnemonic = "attention_blocks"
     queries: int
     keys: int
+    split_keys: int
 
     @classmethod
     def applies(cls, task: Task) -> bool:
@@ -37,24 +42,30 @@ class AttentionBlocks(CpuSchedule):
 
     @classmethod
     def candidates(cls, task: Task) -> list[AttentionBlocks]:
-        return [cls(queries=240, keys=256)]
+        pieces = Pieces(Attention.of(task.kernel.anchor), _PIECE)
+        return [cls(queries=240, keys=256, split_keys=_PIECE if pieces.pays else 0)]
+
+    def objection(self, task: Task) -> str | None:
+        return self._pieces(task).objection() if self.split_keys else None
 
     def emit(self, task: Task) -> None:
-        _Head(task, self).compute()
+        def many() -> None:
+            _Head(task, self).compute()
 
+        pieces = self._pieces(task)
+        if not self.split_keys:
+            many()
+        elif task.kernel.results == task.kernel.partials:
+            Piece(task, pieces).compute()
+        else:
+            pieces.either(task, lambda: combine_pieces(task, pieces), many)
 
-def _larger(a: Val, b: Val) -> Val:
-    """A maximum that may drop NaN, which reaches the result through the exponentials anyway."""
-    return select(a > b, a, b)
+    def _pieces(self, task: Task) -> Pieces:
+        return Pieces(Attention.of(task.kernel.anchor), self.split_keys)
 
 
 def _exp(x: Val) -> Val:
     return exp_of_nonpositive(x) if x.element == "f32" else apply("math.exp", x)
-
-
-def _origin(top: Val) -> Val:
-    """What a row's scores are taken relative to: its largest, unless all of them are masked."""
-    return select(top.eq(-math.inf), 0, top)
 
 
 class _Head:
@@ -198,13 +209,13 @@ class _Head:
             if lanes.mask is not None:
                 score = select(lanes.mask, score, -math.inf)
             scores.store(r * self._score_pitch + column, score, whole)
-            return [_larger(score, top[0])]
+            return [larger(score, top[0])]
 
         old, seen = self._tops.load(row), self._reach(row)
         (tops,) = task.sweep(seen, whole.width, adjust, [old.broadcast(whole.width)])
-        top = fold_lanes(_larger, tops)
+        top = fold_lanes(larger, tops)
         self._tops.store(row, top)
-        self._shrinks.store(r, _exp(old - _origin(top)))
+        self._shrinks.store(r, _exp(old - origin_of(top)))
 
         if of.causal_offset is not None:  # a later row of the band may reach further
             done = ceildiv(seen, whole.width)
@@ -214,7 +225,7 @@ class _Head:
 
     def _exponentiate(self, r: Extent, row: Extent, reach: Extent) -> None:
         lanes, wide = Lanes(self._score_tile.lanes), self._wide
-        origin, place = _origin(self._tops.load(row)), row * lanes.width + lanes.lane
+        origin, place = origin_of(self._tops.load(row)), row * lanes.width + lanes.lane
         total = self._totals.load(place, lanes) * self._shrinks.load(r)
         with self._task.indices.loops([ceildiv(reach, wide.width)], [total]) as nest:
             offset = r * self._score_pitch + nest.index[0] * wide.width + wide.lane

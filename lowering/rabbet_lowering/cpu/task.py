@@ -48,7 +48,6 @@ class Task(Emitter):
     ) -> None:
         super().__init__(kernel, block, expansions)
         self.machine, self.launches = machine, launches
-        self.count: Extent = 0
         self.scratch_bytes: Extent = 0
         *_, self._number, self._scratch = block.arguments
         # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one

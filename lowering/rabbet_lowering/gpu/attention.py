@@ -17,6 +17,7 @@ from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.gpu.attention_by_rows import attend_in_warp
 from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block, GpuSchedule
+from rabbet_lowering.gpu.decoding import Piece, combine_pieces, lanes_for
 from rabbet_lowering.gpu.instructions import commit_copies, wait_for_copies
 from rabbet_lowering.gpu.machine import WARP, typical
 from rabbet_lowering.gpu.multipliers import Arithmetic, MmaTile
@@ -26,7 +27,8 @@ from rabbet_lowering.gpu.product import Epilogue
 from rabbet_lowering.gpu.shared_tiles import SharedTile, Swizzle, TileLayout
 from rabbet_lowering.gpu.warp import combine_across, synchronise_warp
 from rabbet_lowering.gpu.warp_tiles import Factor
-from rabbet_lowering.kernel.attention import Attention
+from rabbet_lowering.kernel.attention import Attention, origin_of
+from rabbet_lowering.kernel.decoding import Pieces
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
@@ -36,6 +38,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 from rabbet_runtime.memory import align
 
 _STAGES = 2
+_PIECE = 64  # keys
 _MOST_TOTALS = 144  # registers, of a thread's 255, for scores, bias and weighted values
 _TYPICAL_LENGTH, _TYPICAL_HEADS = 512, 32
 
@@ -53,6 +56,7 @@ class AttentionTiles(GpuSchedule):
     warps: int
     queries: int  # of one warp
     keys: int  # in one step
+    split_keys: int = 0
 
     @classmethod
     def applies(cls, block: Block) -> bool:
@@ -76,10 +80,16 @@ class AttentionTiles(GpuSchedule):
 
         fitting = [tile for tile in ATTENTION_TILES if tile.fits(block, of)]
         named = [tile for tile in fitting if tile.tile_name == block.target.tile]
-        return named or list(filter(suits, fitting))
+        pieces = Pieces(of, _PIECE)
+        if named or not (pieces.pays and lanes_for(pieces)):
+            return named or list(filter(suits, fitting))
+        return [replace(tile, split_keys=_PIECE) for tile in filter(suits, fitting)]
 
     def objection(self, block: Block) -> str | None:
-        if self not in ATTENTION_TILES:
+        pieces = Pieces(Attention.of(block.kernel.anchor), self.split_keys)
+        if self.split_keys and (pieces.objection() or not lanes_for(pieces)):
+            return pieces.objection() or "to split the keys, depths over 128 must come in eights"
+        if replace(self, split_keys=0) not in ATTENTION_TILES:
             return "32 queries to a warp need 4 warps, and at least as many keys"
         is_fine = self.fits(block, Attention.of(block.kernel.anchor))
         return None if is_fine else "it needs too many registers, or too much shared memory"
@@ -106,7 +116,16 @@ class AttentionTiles(GpuSchedule):
         return shared <= block.gpu.portable_shared_bytes and totals <= most
 
     def emit(self, block: Block) -> None:
-        _Head(block, self).compute()
+        def many() -> None:
+            _Head(block, self).compute()
+
+        pieces = Pieces(Attention.of(block.kernel.anchor), self.split_keys)
+        if not self.split_keys:
+            many()
+        elif block.kernel.results == block.kernel.partials:
+            Piece(block, pieces).compute()
+        else:
+            pieces.either(block, lambda: combine_pieces(block, pieces, self.warps * WARP), many)
 
 
 ATTENTION_TILES = tuple(
@@ -249,7 +268,7 @@ class _Head:
         """The row relative to its new largest score, and the weights of `scores`."""
         mine = reduce(maximum, scores, row.top)
         top = combine_across(maximum, mine, self._scores.columns.threads)
-        shift = select(top.eq(-math.inf), 0, top)
+        shift = origin_of(top)
 
         def weight(score: Val) -> Val:
             exponent = (score - shift) * (factor * math.log2(math.e))

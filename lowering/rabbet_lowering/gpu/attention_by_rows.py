@@ -12,7 +12,7 @@ from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.warp import combine_across
-from rabbet_lowering.kernel.attention import Attention
+from rabbet_lowering.kernel.attention import Attention, origin_of
 from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
@@ -72,7 +72,7 @@ def attend_in_warp(block: Block, row: Index, piece: Extent) -> None:
         (key,), (top, total, result, blank) = nest.index, nest.carried
         score = score_of(key)
         new_top = maximum(top, score)
-        shift = select(new_top.eq(-math.inf), 0, new_top)
+        shift = origin_of(new_top)
         decay, weight = exp(top - shift), exp(score - shift)
         at = (batch, of.key_head(head), key, indices.minimum(column, columns - 1))
         value = read(of.value, at)

@@ -12,10 +12,19 @@ from collections.abc import Iterable, Iterator
 from mlir import ir
 
 from rabbet_dialect.types import extent_attr, extent_of
+from rabbet_lowering.kernel.decoding import pieces_of
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.tensor import nested_operations
-from rabbet_runtime.extent import Extent, Symbol, evaluate, is_nonnegative, symbols, terms_of
+from rabbet_runtime.extent import (
+    Extent,
+    Symbol,
+    evaluate,
+    is_nonnegative,
+    product,
+    symbols,
+    terms_of,
+)
 
 LIMIT = 2**31 - 2**24
 
@@ -67,7 +76,7 @@ def _largest(extents: list[Extent]) -> list[Extent]:
 
 
 def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
-    pending: list[Extent] = []
+    pending = [product(pieces.shape)] if (pieces := pieces_of(kernel)) else []
     for tensor in kernel.arguments + kernel.tensors:
         pending += [tensor.size, *tensor.shape]
         if tensor.op_name == "rabbet.sort":  # its networks and heaps reach past the end

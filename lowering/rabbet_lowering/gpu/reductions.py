@@ -94,7 +94,7 @@ class GroupReduction(GpuSchedule):
 def combine_partials(block: Block) -> None:
     """The second launch of a split kernel, whose last arguments are the first one's results."""
     kernel = block.kernel
-    partials = dict(zip(kernel.anchors, kernel.arguments[-len(kernel.anchors) :], strict=True))
+    partials = dict(zip(kernel.anchors, kernel.partials, strict=True))
     length = kernel.arguments[-1].shape[0]
     innermost = next((n for n in reversed(kernel.frame.parallel) if n != 1), 1)
     width = next(w for w in (4, 2, 1) if innermost % w == 0)

@@ -11,10 +11,12 @@ from rabbet_lowering.emit.scalar import Val, apply, bits, constant, is_float, se
 from rabbet_lowering.gpu.machine import WARP
 
 
-def combine_across(combine: Callable[[Val, Val], Val], value: Val, threads: int) -> Val:
-    """Combine the scalars of each run of `threads` neighbours. All of them get the result."""
+def combine_across(
+    combine: Callable[[Val, Val], Val], value: Val, threads: int, apart: int = 1
+) -> Val:
+    """In each run of `threads`, combine the scalars that are `apart`. All get their result."""
     distance = threads // 2
-    while distance:
+    while distance >= apart:
         value = combine(value, _shuffle(value, gpu.ShuffleMode.XOR, distance))
         distance //= 2
     return value

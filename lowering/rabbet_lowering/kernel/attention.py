@@ -15,6 +15,16 @@ from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, floordiv
 
 
+def larger(a: Val, b: Val) -> Val:
+    """A maximum that may drop NaN, which reaches the result through the exponentials anyway."""
+    return select(a > b, a, b)
+
+
+def origin_of(top: Val) -> Val:
+    """What a row's scores are taken relative to: its largest, unless all of them are masked."""
+    return select(top.eq(-math.inf), 0, top)
+
+
 @dataclass(frozen=True)
 class Attention:
     query: Tensor  # [batch, heads, queries, depth]

@@ -45,6 +45,7 @@ class Emitter:
             for tensor, parameter in zip(tensors, parameters, strict=False)
         }
         self.memory = Memory(kernel.graph, self.indices, expansions, buffers)
+        self.count: Extent = 0  # of tasks, or of blocks
         self.packings: dict[Tensor, Packing] = {}
         self._results_of: dict[object, Any] = {}
 

@@ -27,6 +27,8 @@ class Kernel:
         self.constants = {self.arguments[i] for i in function.opview.constants or ()}
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
+        self.partials: list[Tensor] = []  # what a split's first launch hands to its second
+        self.share: Extent = 1  # of the multiplying, for a launch of a split
         self.tied: Tensor | None = None  # the argument in whose memory the one result is computed
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
         stored = set(self.results) - set(self.arguments)
@@ -129,7 +131,7 @@ class Kernel:
         if self.anchor.role is Role.ATTENTION:
             query, _, value = self.anchor.operands[:3]
             scores = product(query.shape[:3]) * value.shape[2]
-            return 2 * scores * (query.shape[3] + value.shape[3])
+            return 2 * scores * (query.shape[3] + value.shape[3]) * self.share
         return 2 * product(self.anchor.loops) if self.anchor.role is Role.CONTRACTION else 0
 
 
