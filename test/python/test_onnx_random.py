@@ -10,7 +10,7 @@ from onnx_helpers import Interpreted, assert_same, parse
 import rabbet
 import rabbet_runtime
 from rabbet._cli.main import main
-from rabbet._frontend.randomness import philox
+from rabbet._graph.randomness import philox
 
 COUNT = 40_000
 NOISE = parse(

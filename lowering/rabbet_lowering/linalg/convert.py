@@ -20,6 +20,7 @@ from rabbet_lowering.linalg import (  # noqa: F401 (they register the patterns)
     reductions,
     rows,
 )
+from rabbet_lowering.linalg.index_ranges import indices_in_range
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
 from rabbet_lowering.module_state import mark_phase, phase_of
@@ -38,7 +39,7 @@ class ConvertToLinalg(Pass):
     def run(self, module: ir.Module) -> None:
         check_bounds(module)
         _narrow_factors(module)
-        apply_in_one_walk(module, _Conversion().patterns())
+        apply_in_one_walk(module, _Conversion(module).patterns())
         if phase_of(module) is None:
             mark_phase(module, "linalg")
 
@@ -55,8 +56,9 @@ def _narrow_factors(module: ir.Module) -> None:
 class _Conversion:
     """Makes the patterns, and holds what they share."""
 
-    def __init__(self) -> None:
-        self._rewriters: dict[ir.Block, Rewriter] = defaultdict(partial(Rewriter, {}, {}))
+    def __init__(self, module: ir.Module) -> None:
+        rewriter = partial(Rewriter, {}, {}, indices_in_range(module))
+        self._rewriters: dict[ir.Block, Rewriter] = defaultdict(rewriter)
         self._nowhere = ir.Location.unknown()
 
     def patterns(self) -> list[Pattern]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rabbet_dialect.constants import to_array
 from rabbet_dialect.types import extent_attr
 from rabbet_lowering.emit.scalar import Val, apply, maximum, minimum, select
 from rabbet_lowering.graph.node import Node
@@ -37,19 +36,12 @@ def _size(bound: Extent) -> Val:
     return index_of(bound).convert("index_cast", "i64")
 
 
-def _is_in_range(indices: Node, bound: Extent) -> bool:
-    if indices.kind != "arith.constant":
-        return False
-    array = to_array(indices.op.attributes["value"])
-    return is_nonnegative(bound - int(array.max()) - 1) and is_nonnegative(bound + int(array.min()))
-
-
 def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
     count = product(indices.shape)
     if count == 0:
         return
     indices = Node(r.broadcasts.get(indices.value, indices.value))
-    if _is_in_range(indices, bound) or (indices.value, count, bound) in r.checked:
+    if (indices.value, count, bound) in r.checked:
         return
     r.checked.add((indices.value, count, bound))
 
@@ -67,8 +59,9 @@ def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
 
 def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:
     bounds = node.input.shape[node.integer("batch_dims") :]
-    for tensor, bound in zip(indices, bounds, strict=False):
-        _check(r, tensor, bound)
+    for number, (tensor, bound) in enumerate(zip(indices, bounds, strict=False)):
+        if (node.value, number) not in r.in_range:
+            _check(r, tensor, bound)
 
 
 def _position(index: Val, bound: Extent) -> Val:
@@ -100,6 +93,5 @@ def _gather(r: Rewriter, node: Node) -> Tensor:
 @converts("scatter")
 def _scatter(r: Rewriter, node: Node) -> Tensor:
     """Linalg cannot say it, so it only gains its checks."""
-    if not ("disjoint" in node.attributes and node.flag("disjoint")):
-        _check_all(r, node, node.operands[2:])
+    _check_all(r, node, node.operands[2:])
     return node.op.operation.clone(r.ip).result

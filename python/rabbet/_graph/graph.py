@@ -84,6 +84,8 @@ class Graph(GraphState):
             self._block.erase_argument(len(self._inputs))
             raise
         self._inputs[name] = argument
+        if KEYS.name in self._inputs:
+            self._move_keys_last()
         self._input_symbols |= names
         self._ranges.update(stated)
         self._signature_is_stale = True
@@ -182,6 +184,12 @@ class Graph(GraphState):
             problem = f"{what} cannot be added inside a branch, loop or function"
             raise usage_error("graph.top-level", problem, "add it outside")
 
+    def _move_keys_last(self) -> None:
+        old = ir.BlockArgument(self._inputs.pop(KEYS.name))
+        self._inputs[KEYS.name] = self._block.add_argument(old.type, old.location)
+        old.replace_all_uses_with(self._inputs[KEYS.name])
+        self._block.erase_argument(old.arg_number)
+
     def _write_signature(self) -> None:
         # This takes time in proportion to the signature, so it waits until the module is read.
         inputs, outputs = list(self._inputs.values()), list(self._outputs.values())
@@ -205,7 +213,7 @@ def constant_view(graph: Graph, array: Array) -> Tensor:
 
 @operation
 def random_keys(graph: Graph) -> Tensor:
-    """The input that holds each call's random keys. No other input may be added after it."""
+    """The input that holds each call's random keys. It stays the last, whatever is added later."""
     if KEYS.name not in graph._inputs:
         keys = tensor_type(KEYS.shape, element_type(KEYS.dtype))
         graph._inputs[KEYS.name] = graph._block.add_argument(keys, ir.Location.current)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from mlir import ir
@@ -25,7 +25,7 @@ from rabbet._graph.refusal import dtype_error
 from rabbet._graph.shapes import Axes, as_axes, as_axis, common_shape
 from rabbet._graph.tensor import Operand, Tensor, value_of
 from rabbet_dialect.constants import to_array
-from rabbet_dialect.types import numpy_dtype
+from rabbet_dialect.types import attribute_values, numpy_dtype
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative
 from rabbet_runtime.memory import Array
 
@@ -141,6 +141,14 @@ def reduced(x: Tensor, kind: str, axis: Axes, keepdims: bool = False) -> Tensor:
     result = prim.reduce(x, kind, axes) if axes else x
     kept = [1 if position in axes else extent for position, extent in enumerate(x.shape)]
     return reshaped(result, kept) if keepdims else result
+
+
+def producer_of(x: Tensor) -> tuple[str, list[Tensor], dict[str, Any]]:
+    """The name, operands and attributes of the op that gives `x`. An argument has none."""
+    if isinstance(op := value_of(x).owner, ir.Block):
+        return "", [], {}
+    operands = [Tensor(x.graph, x._scope, value) for value in op.operands]
+    return op.name.removeprefix("rabbet."), operands, attribute_values(op.opview)
 
 
 def constant_of(x: Tensor) -> Array | None:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mlir import ir
 
@@ -19,6 +19,8 @@ from rabbet_runtime.extent import Extent, Minimum, Range
 building: ContextVar[Any] = ContextVar("building", default=None)
 """The graph whose transaction is in progress. It is None while the user's own code runs."""
 
+RegionKind: TypeAlias = Literal["branch", "loop", "function"]
+
 
 @dataclass(eq=False)
 class Scope:
@@ -27,6 +29,8 @@ class Scope:
     insertion_point: ir.InsertionPoint
     parent: Scope | None = None  # the scope whose values this one may use
     depth: int = 0
+    kind: RegionKind | None = None
+    stream: Any = None  # of random numbers: an argument that a loop or a function gains if it draws
     height: int = 0  # how many levels of regions and calls it holds
     symbols: set[str] = field(default_factory=set)
     uncommitted: list[ir.Operation] = field(default_factory=list)

@@ -5,7 +5,8 @@ PyTorch's for convolution and pooling. Each call either adds its ops to the grap
 `rabbet.VerifyError` and leaves the graph as it was.
 """
 
-from rabbet._graph.control import cond, function, while_loop
+from rabbet._graph.control import cond, function
+from rabbet._graph.loops import while_loop
 from rabbet._graph.tensor import OPERATIONS as _OPERATIONS
 from rabbet.ops._creation import (
     arange,
@@ -102,6 +103,8 @@ from rabbet.ops._neural import (
     softmax,
 )
 from rabbet.ops._quantisation import dequantize, quantize
+from rabbet.ops._sampling import sample
+from rabbet.ops._scan import scan
 from rabbet.ops._searching import (
     argmax,
     argmin,
@@ -273,6 +276,8 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "sample",
+    "scan",
     "scatter",
     "searchsorted",
     "sigmoid",

@@ -8,8 +8,8 @@ import numpy as np
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph, operation
-from rabbet._graph.control import while_loop
 from rabbet._graph.dtypes import is_float, is_integer
+from rabbet._graph.loops import while_loop
 from rabbet._graph.operands import (
     as_tensor,
     check_same_dtype,

@@ -183,6 +183,15 @@ def scatter(d):
     return prim.scatter(x, d.like(shape, x.dtype), indices, batch, kind)
 
 
+def update(d):
+    """Through slices, so that the scatter is disjoint."""
+    method = d.choice(["set", "add", "max"])
+    x = d.tensor(domain("sum"), range(1, 5))
+    slices = [slice(None), slice(None), slice(1, None), slice(None, None, -2), slice(None, 2)]
+    key = tuple(d.choice(slices) for _ in x.shape)
+    return getattr(x.at[key], method)(d.like(x[key].shape, x.dtype))
+
+
 def reduce(d):
     kind = d.choice(KINDS)
     x = d.tensor(domain(kind))
@@ -384,6 +393,18 @@ def while_loop(d):
     )
 
 
+def scan_loop(d):
+    inits, xs, is_reversed = some_tensors(d), d.tensor(ranks=range(1, 5)), d.chance(2)
+    y = d.tensor(ranks=range(4))
+
+    def step(carry, x):
+        *carry, row = body_giving(d, [*inits, y], x, *carry)
+        return carry, row
+
+    final, ys = ops.scan(step, inits, xs[:3], reverse=is_reversed)
+    return [*final, ys]
+
+
 def call(d):
     @ops.function
     def callee(*arguments):
@@ -415,12 +436,12 @@ def require(d):
 
 FLAT_STEPS = [
     *(binary, unary, binary, unary, binary, compare, select, cast, bitcast, iota, extent),
-    *(broadcast, reshape, transpose, reverse, slice_, pad, concat, gather, scatter),
+    *(broadcast, reshape, transpose, reverse, slice_, pad, concat, gather, scatter, update),
     *(reduce, reduce, arg_reduce, scan, sort, softmax, normalize),
     *(matmul, matmul, conv, pool, attention, spelled_out_attention, widened_product, bind, require),
     *(requantised, quantised_product),
 ]
-STEPS = [*FLAT_STEPS, cond, while_loop, call]
+STEPS = [*FLAT_STEPS, cond, while_loop, scan_loop, call]
 
 
 def add_steps(d, count):

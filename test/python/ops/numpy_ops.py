@@ -218,6 +218,22 @@ def while_loop(cond_fn, body_fn, state):
     return state
 
 
+def scan(f, carry, xs=None, length=None, reverse=False):
+    def each(function, *trees):
+        if isinstance(trees[0], tuple):
+            return tuple(each(function, *parts) for parts in zip(*trees, strict=True))
+        return None if trees[0] is None else function(*trees)
+
+    count = len(xs[0] if isinstance(xs, tuple) else xs) if length is None else length
+    # A step on zeros gives the shapes of the results, even if there are no rows.
+    _, like = f(carry, each(lambda x: np.zeros(x.shape[1:], x.dtype), xs))
+    ys = each(lambda y: np.zeros((count, *y.shape), y.dtype), like)
+    for i in range(count)[:: -1 if reverse else 1]:
+        carry, y = f(carry, each(lambda x, i=i: x[i], xs))
+        each(lambda stack, row, i=i: stack.__setitem__(i, row), ys, y)
+    return carry, ys
+
+
 def function(body):
     return body
 

@@ -244,6 +244,12 @@ SEARCHING = [
     *cases(
         "searchsorted(sort(x), y), searchsorted(sort(x), y, side='right')", x=few("n"), y=few("ab")
     ),
+    *cases(
+        "sample(x, temperature=0), sample(x, top_k=1), sample(x, top_p=0, temperature=2)",
+        expected="[argmax(x, axis=-1)] * 3",
+        x=few("nab"),
+        dtypes=FLOATS,
+    ),
     *cases("searchsorted(x, x, sorter=argsort(x))", x=EDGES),
 ]
 
@@ -371,6 +377,15 @@ CONTROL = [
         "function(lambda v, k: (roll(v, k), flip(v)))(x, 2)",
         x="nb",
         y="",
+    ),
+    *cases(
+        "scan(lambda c, r: (r, c), y, x)",
+        "scan(lambda c, r: ((c[1], r[0]), (r[1][:2], c[0])), (y, y), (x, flip(x)), reverse=True)",
+        "scan(lambda c, r: (roll(c, 1), None), y, length=n)[0]",
+        "scan(lambda c, r: (c + 1, where(c > 1, y, flip(y))), 0, None, a)",
+        "scan(lambda c, r: (None, scan(lambda c, e: (e, c), r[0], r)[1]), None, x, n)[1]",
+        x="nb",
+        y="b",
     ),
     *cases(
         "while_loop(lambda i, t: i < a, lambda i, t: (i + 1, t + sum(x[x > x[i]])), (0, sum(x)))",

@@ -15,6 +15,7 @@ from onnx import TensorProto
 
 from rabbet import ops
 from rabbet._from_onnx import element_types
+from rabbet._from_onnx.converters.buffers import in_buffer, rewritten
 from rabbet._from_onnx.converters.forms import (
     Form,
     filled,
@@ -35,7 +36,7 @@ from rabbet_runtime.extent import Extent, product
 
 _LEAST_CAPACITY = 1024
 _GROWTH = 4
-"""Each trip writes its whole buffer, and each new start repeats the trips so far."""
+"""Each new start repeats the trips so far."""
 
 Trip = Callable[[Tensor, Sequence[Value]], Sequence[Value]]
 """From the number of a trip and the state, to the next state."""
@@ -134,11 +135,14 @@ class _GrowingLoop:
             return _all_fit(now[:count], capacities) & self.goes_on(counter, now[count:])
 
         def trip(counter: Tensor, now: Sequence[Tensor]) -> list[Tensor]:
-            after = taken_apart(self.node, self.trip(counter, self.opened(now[count:])), self.forms)
+            carried = now[count:]
+            after = taken_apart(self.node, self.trip(counter, self.opened(carried)), self.forms)
             peaks = map(prim.max, now[:count], self._counts(after))
-            return [*peaks, *self._closed(after, capacities)]
+            buffers = [rewritten(self.node, carried[i], after[i]) for i in self.growing]
+            return [*peaks, *self._closed(after, buffers)]
 
-        first = [*self._counts(start), *self._closed(start, capacities)]
+        buffers = list(map(in_buffer, (start[i] for i in self.growing), capacities))
+        first = [*self._counts(start), *self._closed(start, buffers)]
         _, final = loop_while(self.node, goes_on, first, trip)
         return final[:count], final[count:]
 
@@ -151,15 +155,12 @@ class _GrowingLoop:
             tensors[index] = reshaped(sliced(tensors[index], 0, 0, product(shape)), shape)
         return put_together(tensors, self.forms)
 
-    def _closed(self, tensors: Sequence[Tensor], capacities: Sequence[Extent]) -> list[Tensor]:
+    def _closed(self, tensors: Sequence[Tensor], buffers: Sequence[Tensor]) -> list[Tensor]:
         carried = list(tensors)
-        for index, capacity in zip(self.growing, capacities, strict=True):
-            x = tensors[index]
-            longer = ops.pad(reshaped(x, [x.size]), [(0, capacity)])
-            carried[index] = sliced(longer, 0, 0, capacity)
-            carried += [
-                ops.asarray(e, dtype="int64") for e in open_extents(x, self.patterns[index])
-            ]
+        for index, buffer in zip(self.growing, buffers, strict=True):
+            carried[index] = buffer
+            extents = open_extents(tensors[index], self.patterns[index])
+            carried += [ops.asarray(extent, dtype="int64") for extent in extents]
         return carried
 
     def _counts(self, tensors: Sequence[Tensor]) -> list[Tensor]:

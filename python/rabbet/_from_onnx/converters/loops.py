@@ -9,21 +9,13 @@ from typing import NoReturn, TypeVar
 from rabbet import ops
 from rabbet._from_onnx.evaluator import HOPELESS
 from rabbet._from_onnx.node import Node
-from rabbet._frontend.size_arithmetic import is_at_least
+from rabbet._graph import loops
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import reshaped, sliced
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import UnsupportedError
-from rabbet_runtime.extent import Extent, ceildiv, symbols
+from rabbet_runtime.extent import Extent, symbols
 
 T = TypeVar("T")
-
-_BLOCK = 32
-"""Writing a row copies its whole stack, so a long loop fills short stacks, and stacks those."""
-
-Trip = tuple[Sequence[Tensor], Sequence[Tensor]]
-Step = Callable[[Tensor, Sequence[Tensor]], Trip]
-"""From the number of a trip and the state, to the next state and one row of each stacked result."""
 
 
 class ShapeVaries(UnsupportedError):
@@ -87,51 +79,20 @@ def loop_while(
 
 
 def repeat(
-    node: Node, count: Extent, state: Sequence[Tensor], step: Step
+    node: Node, count: Extent, state: Sequence[Tensor], step: loops.Step
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The state after `count` steps, and the steps' rows stacked along a new first axis."""
     outside = node.sizes.symbols_so_far()
-    _, rows = rehearse_trip(node, state, step)
-    if any(symbols(extent) - outside for row in rows for extent in row.shape):
-        raise ShapeVaries
-    if not rows or is_at_least(_BLOCK, count):
-        return _stacking(node, count, count, state, rows, step)
 
-    def block(index: Tensor, now: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        def offset_step(offset: Tensor, inner: Sequence[Tensor]) -> Trip:
-            counter = index * _BLOCK + offset
+    def trip(counter: Tensor, before: list[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
+        with node.region():
             node.evaluator.declare_counter(counter)
-            return step(counter, inner)
+            after, rows = step(counter, before)
+            if any(symbols(extent) - outside for row in rows for extent in row.shape):
+                raise ShapeVaries
+            return [_like(node, *pair) for pair in zip(after, before, strict=True)], rows
 
-        trips = ops.minimum(count - index * _BLOCK, _BLOCK)
-        return _stacking(node, trips, _BLOCK, now, rows, offset_step)
-
-    blocks = ceildiv(count, _BLOCK)
-    like = [ops.zeros([_BLOCK, *row.shape], dtype=row.dtype) for row in rows]
-    final, stacks = _stacking(node, blocks, blocks, state, like, block)
-    return final, [
-        sliced(reshaped(x, [blocks * _BLOCK, *x.shape[2:]]), 0, 0, count) for x in stacks
-    ]
-
-
-def _stacking(
-    node: Node,
-    trips: Extent | Tensor,
-    height: Extent,
-    state: Sequence[Tensor],
-    like: Sequence[Tensor],
-    step: Step,
-) -> tuple[list[Tensor], list[Tensor]]:
-    """One loop, which writes rows of the types of `like` into stacks of `height` rows."""
-    stacks = [ops.zeros([height, *row.shape], dtype=row.dtype) for row in like]
-
-    def trip(counter: Tensor, carried: Sequence[Tensor]) -> list[Tensor]:
-        after, rows = step(counter, carried[: len(state)])
-        pairs = zip(carried[len(state) :], rows, strict=True)
-        return [*after, *(prim.scatter(stack, row, [counter]) for stack, row in pairs)]
-
-    _, final = loop_while(node, lambda counter, _: counter < trips, [*state, *stacks], trip)
-    return final[: len(state)], final[len(state) :]
+    return loops.repeat(count, state, trip)
 
 
 def _like(node: Node, after: Tensor, before: Tensor) -> Tensor:

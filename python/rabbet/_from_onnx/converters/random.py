@@ -12,7 +12,7 @@ from rabbet._from_onnx import element_types
 from rabbet._from_onnx.node import Node, check_rank, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._from_onnx.tensors import check_shape
-from rabbet._frontend import randomness
+from rabbet._graph import randomness
 from rabbet._graph.dtypes import DType, is_float
 from rabbet._graph.operands import converted, widened
 from rabbet._graph.tensor import Tensor

@@ -10,13 +10,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from mlir import ir
 from numpy.typing import DTypeLike
 
-from rabbet import ops
 from rabbet._graph import primitives as prim
+from rabbet._graph.builder import current_graph, operation
 from rabbet._graph.graph import Graph, random_keys
 from rabbet._graph.operands import converted, reshaped
 from rabbet._graph.tensor import Tensor
+from rabbet_dialect.types import element_type, tensor_type
 from rabbet_runtime.extent import Extent, product
 from rabbet_runtime.seeds import digest
 
@@ -35,6 +37,23 @@ def stream_at(graph: Graph, place: Sequence[str | Tensor], seed: float | None = 
     for depth, trip in enumerate(part for part in place if isinstance(part, Tensor)):
         stream += converted(trip, "uint64") * (digest(names, depth) | 1)
     return stream
+
+
+@operation
+def fresh_stream() -> Tensor:
+    """A stream unlike that of any other use, trip of a loop, or call of a function or the graph."""
+    graph = current_graph()
+    scope = next(scope for scope in graph._scope.enclosing() if scope.kind != "branch")
+    if scope.kind is not None and scope.stream is None:
+        scalar, block = tensor_type((), element_type("uint64")), scope.insertion_point.block
+        scope.stream = Tensor(graph, scope, block.add_argument(scalar, ir.Location.current))
+    outer: Tensor = random_keys(graph)[0] if scope.kind is None else scope.stream
+    return outer + digest("use", next(graph._serial))
+
+
+def next_stream(stream: Tensor) -> Tensor:
+    """That of a loop's next trip. Each loop has its own step, so nested ones do not meet."""
+    return stream + (digest("trip", next(stream.graph._serial)) | 1)
 
 
 def philox(left: Tensor, right: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,5 +91,5 @@ def normal(stream: Tensor, shape: Sequence[Extent], dtype: DTypeLike) -> Tensor:
     first, second = _words(stream, product(shape))
     # Floats are dense near 0, so all 32 bits count there, and the tails reach 6.7.
     positive = (converted(converted(first, "uint32"), dtype) + 0.5) * 2.0**-32
-    radius = ops.sqrt(-2 * ops.log(positive))
-    return reshaped(radius * ops.cos(_fraction(second, dtype) * math.tau), shape)
+    radius = prim.sqrt(-2 * prim.log(positive))
+    return reshaped(radius * prim.cos(_fraction(second, dtype) * math.tau), shape)

@@ -1,0 +1,87 @@
+"""Which indices are certain to be in range: constants, `iota`, loops' counters, and their sums."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from rabbet_lowering.graph.node import VIEWS, Node
+from rabbet_lowering.graph.traversal import find_nodes
+from rabbet_runtime.extent import Extent, is_nonnegative
+
+_MAX_DEPTH = 8
+
+
+class _Bounds(NamedTuple):
+    """Both are included."""
+
+    low: Extent
+    high: Extent
+
+
+def indices_in_range(module: ir.Module) -> set[tuple[ir.Value, int]]:
+    """The result of a gather or a scatter, with the number of each index that needs no check."""
+    found = set()
+    for node in find_nodes(module, {"gather", "scatter"}):
+        indices = node.operands[1 if node.kind == "gather" else 2 :]
+        extents = node.input.shape[node.integer("batch_dims") :]
+        is_promised = "disjoint" in node.attributes and node.flag("disjoint")
+        for number, (index, extent) in enumerate(zip(indices, extents, strict=False)):
+            if is_promised or _fit(_bounds(index, _MAX_DEPTH), extent):
+                found.add((node.value, number))
+    return found
+
+
+def _fit(bounds: _Bounds | None, extent: Extent) -> bool:
+    if bounds is None:
+        return False
+    return is_nonnegative(extent + bounds.low) and is_nonnegative(extent - 1 - bounds.high)
+
+
+def _bounds(node: Node, depth: int) -> _Bounds | None:
+    if (array := node.array) is not None:
+        return _Bounds(int(array.min()), int(array.max())) if array.size else None
+    if depth and node.kind in VIEWS:
+        return _bounds(node.input, depth - 1)
+    if not depth or node.dtype != "int64":  # a narrower type could have wrapped around
+        return None
+    match node.kind:
+        case "iota":
+            return _Bounds(0, node.size - 1)
+        case "extent":
+            return _Bounds(node.extent("value"), node.extent("value"))
+        case "argument":
+            return _bounds_of_counter(ir.BlockArgument(node.value), depth - 1)
+        case "add" | "sub":
+            a, b = (_bounds(operand, depth - 1) for operand in node.operands)
+            if a is None or b is None:
+                return None
+            b = b if node.kind == "add" else _Bounds(-b.high, -b.low)
+            return _Bounds(a.low + b.low, a.high + b.high)
+    return None
+
+
+def _bounds_of_counter(argument: ir.BlockArgument, depth: int) -> _Bounds | None:
+    """In a loop's body, a scalar that rises by 1 and that the condition holds below a limit."""
+    body, number = argument.owner, argument.arg_number
+    loop = body.owner.operation
+    if loop.name != "rabbet.while_loop" or body != loop.regions[1].blocks[0]:
+        return None
+    condition, counter, after = loop.regions[0].blocks[0], Node(argument), _yielded(body, number)
+    if after.kind != "add" or counter not in after.operands:
+        return None
+    start = _bounds(Node(loop.operands[number]), depth)
+    if start is None or counter.rank or not any(x.splat == 1 for x in after.operands):
+        return None
+    test = _yielded(condition, 0)
+    for term in test.operands if test.kind == "and" else [test]:
+        is_less = term.kind == "compare" and term.text("predicate") == "lt"
+        is_limit = is_less and term.input.value == condition.arguments[number]
+        if is_limit and (limit := _bounds(term.operands[1], depth)):
+            return _Bounds(start.low, limit.high - 1)
+    return None
+
+
+def _yielded(block: ir.Block, number: int) -> Node:
+    return Node(block.operations[len(block.operations) - 1].operands[number])
