@@ -19,7 +19,7 @@ class Group:
     """States of one type, such as the keys and values of all layers. A call sizes them once.
 
     `positions` are those of the inputs that get the current blocks, and the spare ones. The axes
-    that are `growing` change their size from call to call, and no input of the caller has it.
+    that are `growing` change their size from call to call, and nothing else settles it.
     """
 
     def __init__(self, program: Program, states: list[State], given: set[str | None]) -> None:
@@ -69,6 +69,13 @@ class StateLayout:
             types = [(spec.dtype, spec.shape) for spec in (*specs, program.outputs[state.output])]
             alike[*types, state.axis, state.current is None].append(state)
         named = {symbol_name(extent) for spec in self.given.inputs for extent in spec.shape}
+        self._equalities = [
+            (name, other)
+            for step in executor.stages.input_requirements
+            for side, other in ((step.lhs, step.rhs), (step.rhs, step.lhs))
+            if step.predicate == "eq" and (name := symbol_name(side)) and symbols(other) <= named
+        ]
+        named |= {name for name, _ in self._equalities}
         self.groups = [Group(program, states, named) for states in alike.values()]
         self.sized = Signature([*(group.input for group in self.groups), *self.given.inputs])
 
@@ -109,6 +116,9 @@ class StateLayout:
         known = zip(self.sized.inputs, [*kept, *(a.shape for a in arrays or ())], strict=False)
         pairs = (pair for spec, s in known for pair in zip(spec.shape, s or (), strict=False))
         values = {name: size for extent, size in pairs if (name := symbol_name(extent))}
+        for name, extent in self._equalities:
+            if name not in values and symbols(extent) <= values.keys():
+                values[name] = evaluate(extent, values)
         for group in self.groups:
             empty = (name for axis in group.growing for name in symbols(group.input.shape[axis]))
             values = dict.fromkeys(empty, 0) | values

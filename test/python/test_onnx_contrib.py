@@ -8,6 +8,7 @@ from onnx import helper
 from onnx_helpers import Interpreted, assert_same, onnx_runtime, op_names, parse
 
 import rabbet
+from rabbet._driver.model import general_program
 
 RNG = np.random.default_rng(0)
 # These extents are free dimensions in every model here.
@@ -244,6 +245,36 @@ def test_what_lies_in_a_cache_past_a_samples_length_is_not_read(target):
 
 
 # ONNX Runtime has the forms below only for GPUs, so they are held against equivalents.
+
+
+def test_a_session_updates_a_grouped_cache_in_place(target):
+    """As ONNX Runtime GenAI exports it: lengths from a mask, and a name for the cache's depth."""
+    cache = "float[batch, 2, past, depth]"
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+        g (float[batch, new, 128] x, int64[batch, total] mask, {cache} past_k, {cache} past_v)
+          => (float[batch, new, 64] y, float[batch, 2, total, depth] present_k,
+              float[batch, 2, total, depth] present_v) <int64[1] axis = {{1}}, int64 one = {{1}}> {{
+          lengths = ReduceSum<keepdims = 0>(mask, axis)
+          wide_lasts = Sub(lengths, one)
+          lasts = Cast<to = 6>(wide_lasts)
+          shape = Shape(mask)
+          wide_total = Gather(shape, one)
+          total = Cast<to = 6>(wide_total)
+          y, present_k, present_v = com.microsoft.GroupQueryAttention<
+              num_heads = 4, kv_num_heads = 2>(x, , , past_k, past_v, lasts, total)
+        }}""")
+    compiled = rabbet.compile(model, state="auto", **target)
+    assert all(state.current for state in general_program(compiled).state[:2])
+    session, state = compiled.session(), dict.fromkeys(["past_k", "past_v"], floats(2, 2, 0, 16))
+    mask = np.int64([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]])
+    for new in (5, 1, 1, 1, 1):
+        inputs = {"x": floats(2, new, 128), "mask": mask}
+        expected, real = onnx_runtime(model, inputs | state), mask[:, -new:] == 1
+        np.testing.assert_allclose(session.run(inputs)["y"][real], expected["y"][real], atol=1e-5)
+        state = {name: expected[name.replace("past", "present")] for name in state}
+        mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
+    np.testing.assert_array_equal(session.state()["past_k"][0], state["past_k"][0])
 
 
 def test_packed_projections_and_a_mask_for_the_longest_sequence():

@@ -1,5 +1,7 @@
 """Pretrained models. `make models` exports those that are read from $RABBET_MODELS."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx_helpers import exported, onnx_runtime, op_names
@@ -26,6 +28,17 @@ def test_a_model_agrees_with_pytorch(name, where):
     for actual, want in zip(outputs.values(), expected.values(), strict=True):
         assert actual.shape == want.shape
         assert np.abs(actual - want).max() <= 1e-4 * np.abs(want).max()
+
+
+@pytest.mark.parametrize(("where", "count"), [("cpu", 32), ("sim", 6)])
+def test_a_sessions_greedy_tokens_are_pytorchs(where, count):
+    path = exported("smollm2_cached")
+    expected = json.loads(path.with_suffix(".json").read_text())
+    session = rabbet.compile(path, state="auto", cache=False, **OPTIONS[where]).session()
+    ids = expected["prompt_ids"]
+    for token in expected["ids"][:count]:
+        ids = [int(session.run({"input_ids": [ids]})["logits"].argmax())]
+        assert ids == [token]
 
 
 def test_minilm_keeps_its_dimensions_free_and_no_shape_arithmetic():

@@ -17,6 +17,7 @@ from rabbet_lowering.kernel.along_axis import (
     Scan,
     compute_row,
     scatter,
+    scattered_axes,
 )
 from rabbet_lowering.kernel.indices import SCALAR
 from rabbet_lowering.kernel.layout import Index, unflatten
@@ -80,11 +81,15 @@ class OwnedScatter(GpuSchedule):
 
     @classmethod
     def candidates(cls, block: Block) -> list[OwnedScatter]:
-        indices, length = block.kernel.anchor.operands[2], _length(block)
+        anchor = block.kernel.anchor
+        indices, length = (
+            anchor.operands[2],
+            typical(product(scattered_axes(anchor)), _TYPICAL_LENGTH),
+        )
         of_row = indices.shape[len(Rows.of(block.kernel).before) :]
         updates = max(typical(product(of_row), _TYPICAL_COUNT), 1)
         owners = min(_spare_threads(block), length // 4, 8 * length // updates)
-        return [cls(power_of_two_above(owners))]
+        return [cls(power_of_two_above(min(owners, updates) if block.kernel.tied else owners))]
 
     def objection(self, block: Block) -> str | None:
         is_fine = self.owners == 1 or self.owners * _count(block) <= LIMIT

@@ -16,6 +16,7 @@ from rabbet_dialect import rabbet
 from rabbet_dialect.module import entry_function, input_names, input_signature, output_names
 from rabbet_dialect.types import element_type, shape_attr, tensor_type
 from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.conditions import Condition
 from rabbet_lowering.graph.node import VIEWS, Node, Shape
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.specialize import symbols_in
@@ -26,6 +27,7 @@ from rabbet_runtime.program import HIDDEN
 
 # Fewer elements than this take less time to copy than a launch does.
 _WORTH_OVERWRITING = 1 << 13
+_HALVES = ("float16", "bfloat16")
 
 
 @register
@@ -65,8 +67,23 @@ class _Entry:
         self._inputs, self._outputs = input_names(self._function), output_names(self._function)
         self._own = len(self._inputs)
         self._is_random = input_signature(self._function).is_random
+        required = [Condition.of(op) for op in self.block if isinstance(op, rabbet.RequireOp)]
+        self._equal = [{each.lhs, each.rhs} for each in required if each.predicate == "eq"]
         self._added: list[ir.Value[Any]] = []
         self._fresh: dict[object, Extent] = {}
+
+    def original(self, x: Node, is_narrowed: bool) -> Node:
+        """What `x` is all that is made from, under other names for its extents or as a half."""
+        while x.kind in ("slice", "cast") and x.input.only_user == x:
+            pairs = zip(x.shape, x.input.shape, strict=True)
+            if not all(a == b or {a, b} in self._equal for a, b in pairs):
+                break
+            if x.kind == "cast" and not (
+                is_narrowed and x.input.dtype == "float32" and x.dtype in _HALVES
+            ):
+                break
+            x, is_narrowed = x.input, is_narrowed and x.kind != "cast"
+        return x
 
     def size_for(self, stem: str, key: object) -> Extent:
         """A new symbol for each `key`. States that are alike share one, and so share kernels."""
@@ -131,10 +148,9 @@ class _Update:
             before = before.input
         append = before if (axis := _appended_axis(before)) is not None else None
         before = before.input if append else before
-        if is_narrowed and before.kind == "cast" and given.only_user == before:
-            is_fed = before.dtype in ("float16", "bfloat16")
-        else:
-            is_fed = before == given and not is_narrowed
+        is_fed = entry.original(before, is_narrowed) == given and (
+            before.dtype in _HALVES or not is_narrowed
+        )
 
         least = 0 if axis is None else axis + 1
         splits = {x.integer("batch_dims") + len(x.values) - 2 for x in scatters} or {least}

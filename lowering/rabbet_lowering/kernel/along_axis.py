@@ -57,6 +57,12 @@ def _option(anchor: Tensor, name: str) -> ir.Attribute:
     return anchor.op.attributes[name]
 
 
+def scattered_axes(scatter: Tensor) -> Shape:
+    """The extents of the axes that its indices pick along."""
+    start = ir.IntegerAttr(_option(scatter, "batch_dims")).value
+    return scatter.shape[start : start + len(scatter.operands) - 2]
+
+
 def _is_disjoint(scatter: Tensor) -> bool:
     assert scatter.op is not None
     return "disjoint" in scatter.op.attributes and ir.BoolAttr(_option(scatter, "disjoint")).value
@@ -106,8 +112,8 @@ def scatter(
     """A row may have several `owners`. Each takes every so-manyth element, and its updates."""
     anchor, indices = emitter.kernel.anchor, emitter.indices
     source, updates, *positions = anchor.operands
-    batch = ir.IntegerAttr(_option(anchor, "batch_dims")).value
-    result, along = emitter.memory.buffers[anchor], anchor.shape[batch : batch + len(positions)]
+    result, along = emitter.memory.buffers[anchor], scattered_axes(anchor)
+    batch = len(anchor.shape) - len(along) - len(after)
     if not emitter.kernel.tied:
         mine = along if owners == 1 else [ceildiv(product(along) - owner, owners)]
         with indices.loops(mine) as nest:

@@ -109,12 +109,12 @@ class Builder:
         model = self.source.open()
         check_dimensions(self.settings.shapes, model.inputs)
         shapes = {**self.settings.shapes, **variant.shapes}
+        # A variant may fix the very size that grows, so it takes and returns the whole state.
+        state = self.settings.state if variant.is_general else None
         try:
             graph = model.to_graph(
-                shapes, variant.values, variant.overridden, variant.wrong_guesses
+                shapes, variant.values, variant.overridden, variant.wrong_guesses, state is not None
             )
         except NeedsSpecialising as need:
             return need.obstacle
-        # A variant may fix the very size that grows, so it takes and returns the whole state.
-        state = self.settings.state if variant.is_general else None
         return graph.module, dataclasses.replace(self.settings, shapes={}, state=state)

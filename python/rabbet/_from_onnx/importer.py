@@ -67,8 +67,9 @@ class _NodeOrigin:
 class Importer:
     """One import of a model into a graph."""
 
-    def __init__(self, sizes: Sizes, catalogue: Catalogue, file: str) -> None:
+    def __init__(self, sizes: Sizes, catalogue: Catalogue, file: str, keeps_state: bool) -> None:
         self.graph = sizes.graph
+        self._keeps_state = keeps_state
         self.sizes = sizes
         self.evaluator = Evaluator(self.sizes)
         self._catalogue = catalogue
@@ -213,6 +214,7 @@ class Importer:
             place=place,
             region=self._region,
             expand=expand,
+            keeps_state=self._keeps_state,
         )
         if operation.full_operator not in CONVERTERS:
             return expand()

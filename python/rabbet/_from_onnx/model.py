@@ -84,6 +84,7 @@ class OnnxModel:
         values: Mapping[str, Array] = {},
         overridden: Mapping[str, Sequence[Extent]] = {},
         wrong_guesses: Set[str] = frozenset(),
+        keeps_state: bool = False,
     ) -> Graph:
         """Import the model, or raise `NeedsSpecialising`.
 
@@ -104,7 +105,8 @@ class OnnxModel:
                     fixed[name] = size
 
         def build(graph: Graph) -> Graph:
-            importer = Importer(Sizes(graph, wrong_guesses), self._catalogue, self._storage.label)
+            sizes = Sizes(graph, wrong_guesses)
+            importer = Importer(sizes, self._catalogue, self._storage.label, keeps_state)
             inputs = {}
             for spec in specs:
                 shape = [substitute(e, fixed) for e in overridden.get(spec.name, spec.shape)]

@@ -62,6 +62,8 @@ class Node:
     """To be entered around all that is built inside a branch or a loop."""
     expand: Callable[[], list[Value]]
     """Converts the body by which ONNX defines the operator, instead."""
+    keeps_state: bool
+    """Whether the model is compiled for sessions."""
 
     @property
     def graph(self) -> Graph:

@@ -109,7 +109,7 @@ func.func @sort(%x: tensor<100xf32>) -> tensor<100xf32> {
 
 // -----
 
-// GPU: schedule = #rabbet.owned_scatter<owners = 16>
+// GPU: schedule = #rabbet.owned_scatter<owners = 4>
 // BLOCKS-LABEL: gpu.func @scatter_
 // BLOCKS-NOT:     atomic
 // BLOCKS:         gpu.return

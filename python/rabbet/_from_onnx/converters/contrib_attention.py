@@ -237,7 +237,11 @@ def _group_query_attention(
 
 
 def _appended(node: Node, past: Tensor | None, x: Tensor, cached: Tensor, total: Extent) -> Tensor:
-    """The present cache: each sample's `cached` rows of `past`, then those of `x`, then zeros."""
+    """The present cache: each sample's `cached` rows of `past`, then those of `x`, then zeros.
+
+    In a session, the rest of `past` stays in place of the zeros, as it does in ONNX Runtime when
+    the past and the present share a buffer.
+    """
     batch, heads, rows, _ = x.shape
     if past is None:
         past = sliced(x, 2, 0, 0)
@@ -245,10 +249,13 @@ def _appended(node: Node, past: Tensor | None, x: Tensor, cached: Tensor, total:
     past = node.sizes.conform(past, replace(x.shape, 2, past.shape[2]), "the past fits the key")
     node.sizes.require(total - rows, "<=", past.shape[2], "the past holds the earlier tokens")
     capacity = maximum(total, past.shape[2])
+    past = ops.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
+    if node.keeps_state:
+        row = reshaped(cached, [batch, 1, 1]) + positions(rows, 2, 3)
+        return prim.scatter(past, x, [node.sizes.stretch(row, x.shape[:3])], 2)
     since = positions(capacity, 2, 4) - cached
     index = node.sizes.stretch(ops.clip(since, 0, rows - 1), [batch, heads, capacity, 1])
     fresh = prim.gather(x, [reshaped(index, [batch, heads, capacity])], 2)
-    past = ops.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
     return ops.where(since < 0, past, ops.where(since < rows, fresh, 0))
 
 
