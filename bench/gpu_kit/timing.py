@@ -16,6 +16,7 @@ from cases import CASES
 
 from rabbet_runtime.cuda.device import LoadedProgram
 from rabbet_runtime.cuda.resources import Resources
+from rabbet_runtime.cuda.runs import Runs
 from rabbet_runtime.program import Copy, Launch
 from rabbet_runtime.signature import Signature
 from rabbet_runtime.sizing import Stages
@@ -33,16 +34,20 @@ class RabbetGraph:
         self._driver, self._resources = driver, Resources(driver)
         steps = [step for step in program.plan if isinstance(step, Launch | Copy)]
         stages, values = Stages(program), Signature(program.inputs).solve([x.shape for x in inputs])
+        runs = Runs(program.plan, stages.input_requirements).all
         with driver.current():
-            self._loaded = loaded = LoadedProgram(program, stages, self._resources, isolate=False)
+            self._loaded = loaded = LoadedProgram(program, stages, runs, self._resources, False)
             sizes = stages.first.size(values)
             _, self._shape, self._dtype = sizes.outputs[0]
-            loaded.place(sizes)
-            loaded.upload(inputs)
+            loaded.placement.begin_call(dict(enumerate(inputs)), {})
+            loaded.placement.place(sizes)
+            for run in runs:
+                loaded.send_table(run, values)
             for step in steps:
                 loaded.queue(step, values)
             # Whatever is in the output later, the graph wrote it.
-            driver.memset(loaded.output_address(0), 0xFF, sizes.output_bytes[0], loaded.stream)
+            size = math.prod(self._shape) * self._dtype.itemsize
+            driver.memset(loaded.placement.output_address(0), 0xFF, size, loaded.stream)
             driver.synchronize(loaded.stream)
             driver.begin_capture(loaded.stream)
             for step in steps * CALLS_PER_GRAPH:
@@ -56,7 +61,7 @@ class RabbetGraph:
             self._driver.launch_graph(self._graph, self._stream)
 
     def result(self):
-        array, source = np.empty(self._shape, self._dtype), self._loaded
+        array, source = np.empty(self._shape, self._dtype), self._loaded.placement
         with self._driver.current():
             address = source.output_address(0)
             self._driver.copy_to_host(array.ctypes.data, address, array.nbytes, self._stream)

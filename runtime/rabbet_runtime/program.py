@@ -144,6 +144,11 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle: int = 0
 
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether it depends on a call's sizes."""
+        return not all(isinstance(extent, int) for extent in self.dims + self.strides)
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -155,6 +160,9 @@ class Launch:
 
     A `persistent` GPU kernel shares out its work among however many blocks it has along x. The
     grid gives the most that it can use, and it gets no more than one for each SM of the device.
+
+    With `extents_in_memory`, a GPU kernel gets instead of `extents` the address of 64-bit words:
+    the grid's first extent, then those. It may then be given more blocks along x, which do nothing.
     """
 
     kernel: int
@@ -167,6 +175,11 @@ class Launch:
     flops: Extent = 0
     sources: tuple[str, ...] = ()
     persistent: bool = False
+    extents_in_memory: bool = False
+
+    def has_in_memory(self, tensor_map: TensorMap) -> bool:
+        """Whether the kernel gets the address of one of its `tensor_maps`, and not its bytes."""
+        return self.extents_in_memory and tensor_map.is_symbolic
 
 
 @dataclass(frozen=True)

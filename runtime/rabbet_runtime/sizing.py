@@ -65,11 +65,6 @@ class Sizes(NamedTuple):
     slots: list[int]
     outputs: list[tuple[int, tuple[int, ...], np.dtype[Any]]]
 
-    @property
-    def output_bytes(self) -> list[int]:
-        """The size of each of `outputs`."""
-        return [math.prod(shape) * dtype.itemsize for _, shape, dtype in self.outputs]
-
 
 class Stages:
     """The stages of a program."""

@@ -180,7 +180,8 @@ def test_infinities_stay_in_their_rows(dtype, arch):
 def test_convolution(dtype, channels, groups, stride):
     kernel = check_convolution(dtype, channels, groups, stride)
     if groups < channels:  # the padding costs no more than a condition on each copy
-        assert "ld.global" not in kernel.ptx
+        (launch,) = kernel.program.launches
+        assert kernel.ptx.count("ld.global") == 1 + len(launch.extents)  # the sizes alone
 
 
 @pytest.mark.parametrize("tile", TILES[Unit.WGMMA], ids=lambda tile: tile.name)

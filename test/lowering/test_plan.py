@@ -234,7 +234,7 @@ def test_a_launch_carries_what_its_declaration_and_location_say():
     grid, sources = ((n + 7) // 8, 2, 1), ("/layer/Add", "net.py:12")
     assert program.plan == (
         Require(n, "le", 512, "too long"),
-        Launch(0, (0,), (1,), grid, (n,), 4096, maps, 2 * n, sources, persistent=True),
+        Launch(0, (0,), (1,), grid, (n,), 4096, maps, 2 * n, sources, True, extents_in_memory=True),
     )
 
 

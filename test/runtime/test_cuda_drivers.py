@@ -203,6 +203,26 @@ def persistent_grid_fits_the_device(library):
         assert shim.device.launches[-1].grid == (blocks, 1, 1)
 
 
+def new_lengths_replay_a_graph(library):
+    import rabbet
+
+    shim = libcuda_shim.install(library)
+    shim.device.sm_count = 8
+    rng = np.random.default_rng(0)
+    weight = rng.integers(-3, 4, (64, 64)).astype(np.float16)
+    graph = rabbet.Graph("product")
+    graph.output("y", graph.input("x", ("rows", 64), "float16") @ graph.constant(weight))
+    model = rabbet.compile(graph, arch="sm_90a", cache=False)
+    for call, rows in enumerate([1, 250, 250, 130, 256, 193, 200]):
+        if call == 3:
+            before = shim.calls.copy()
+        x = rng.integers(-3, 4, (rows, 64)).astype(np.float16)
+        np.testing.assert_array_equal(model.run_on_device({"x": x})["y"].numpy(), x @ weight)
+    calls = shim.calls - before
+    assert calls["cuGraphLaunch"] == calls["cuTensorMapEncodeTiled"] == 4
+    assert not any(calls[name] for name in ("cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"))
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     return libcuda_shim.build(tmp_path_factory.mktemp("shim"))
@@ -210,7 +230,13 @@ def library(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "scenario",
-    [every_call, driver_without_a_device, compiled_model, persistent_grid_fits_the_device],
+    [
+        every_call,
+        driver_without_a_device,
+        compiled_model,
+        persistent_grid_fits_the_device,
+        new_lengths_replay_a_graph,
+    ],
 )
 @pytest.mark.parametrize("bindings", ["installed", "oldest"])
 def test_through_the_real_bindings(scenario, bindings, library):

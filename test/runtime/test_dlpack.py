@@ -140,21 +140,24 @@ class Consumer:
             self.driver.copy_to_host(self.pinned, view.address, X.nbytes, self.stream)
         return view
 
-    def check(self, address):
-        """The copy was right, and its source has been freed."""
+    def reuse(self):
+        """Compute other values, and return where."""
+        return self.executor.run_on_device([-X])[0]._view.address
+
+    def check(self):
         with self.driver.current():
             self.driver.synchronize(self.stream)
-            with pytest.raises(rabbet.DeviceError, match="not within a device allocation"):
-                self.driver.memset(address, 0, 1, self.stream)
         assert ctypes.string_at(self.pinned, X.nbytes) == (2 * X).tobytes()
 
 
-def test_a_result_is_not_freed_under_its_consumer():
+def test_a_result_is_not_reused_under_its_consumer():
     consumer = Consumer()
-    consumer.check(consumer.take().address)
+    address = consumer.take().address
+    assert consumer.reuse() == address
+    consumer.check()
 
 
-def test_a_result_that_is_dropped_during_a_capture_is_freed_later():
+def test_a_result_that_is_dropped_during_a_capture_is_reused_later():
     consumer = Consumer()
     driver, view = consumer.driver, consumer.take()
     address = view.address
@@ -163,8 +166,10 @@ def test_a_result_that_is_dropped_during_a_capture_is_freed_later():
         del view
         with pytest.raises(rabbet.DeviceError, match="invalidated"):
             driver.end_capture(stream)
+    assert consumer.reuse() != address
     consumer.take()
-    consumer.check(address)
+    assert consumer.reuse() == address
+    consumer.check()
 
 
 class GpuTensor:
@@ -194,7 +199,7 @@ def check_a_gpu(shim):
 
     result = model.run_on_device({"x": GpuTensor(driver, X)})["y"]
     copies = {name: count for name, count in shim.calls.items() if "Memcpy" in name}
-    assert copies == {"cuMemcpyHtoDAsync": 1}  # the producer's own
+    assert copies == {"cuMemcpyHtoDAsync": 2}  # the producer's own, and the sizes
     assert result.__dlpack_device__() == (2, 0)
     assert model(Producer(result)).tolist() == (4 * X).tolist()
 
@@ -216,11 +221,11 @@ def check_a_gpu(shim):
     model(model.run_on_device({"x": X})["y"])
     assert shim.calls["cuCtxSynchronize"] == waits  # no other library has seen that result
 
-    capsule, frees = result.__dlpack__(stream=7), shim.calls["cuMemFree"]
+    capsule = result.__dlpack__(stream=7)
     del result
-    assert shim.calls["cuMemFree"] == frees
+    assert shim.calls["cuCtxSynchronize"] == waits
     del capsule
-    assert shim.calls["cuMemFree"] == frees + 1
+    assert shim.calls["cuCtxSynchronize"] == waits + 1
 
 
 def test_gpu_tensors_through_the_bindings(tmp_path):

@@ -17,7 +17,7 @@ from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import function_body, ir_type
 from rabbet_lowering.kernel.backend import Backend
-from rabbet_lowering.kernel.emitter import parameter_types
+from rabbet_lowering.kernel.emitter import buffer_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.schedule import Schedule
@@ -47,7 +47,8 @@ class CpuBackend(Backend[Task]):
 
     @contextmanager
     def function(self, kernel: Kernel, code: ir.Block) -> Iterator[Task]:
-        types = [*parameter_types(kernel), ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
+        types = [*buffer_types(kernel), *(ir_type("i64") for _ in kernel.symbols)]
+        types += [ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
         block = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code)).add_entry_block()
         conversions = halves.conversions(self._machine)
         expansions = {**FLOAT32_FUNCTIONS, **conversions, **library_calls(code, _LIBM)}

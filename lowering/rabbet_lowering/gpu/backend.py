@@ -10,6 +10,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import gpu, memref
 
+from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import function_body
@@ -22,6 +23,7 @@ from rabbet_lowering.gpu.block import (
     Block,
     GpuSchedule,
     Target,
+    parameter_types,
     shared_type,
 )
 from rabbet_lowering.gpu.index_width import index_bits_for, require_narrow_indices
@@ -31,7 +33,6 @@ from rabbet_lowering.gpu.reductions import combine_partials
 from rabbet_lowering.gpu.splitting import can_split, split
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.backend import Backend
-from rabbet_lowering.kernel.emitter import parameter_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.schedule import Schedule
@@ -134,7 +135,8 @@ class GpuBackend(Backend[Block]):
             block = Block(
                 kernel, body, {**expansions, **conversions, **FLOAT8_CONVERSIONS}, self._target
             )
-            yield block
+            with when(block.is_needed):
+                yield block
             gpu.ReturnOp([])
 
         types = [argument.type for argument in body.arguments]  # packing may have changed some
@@ -178,11 +180,12 @@ class GpuBackend(Backend[Block]):
         )
 
     def _parameter_tags(self, block: Block) -> ir.ArrayAttr:
-        """Operands are never written, unless tied. Threads may share results."""
-        operands, tied = block.kernel.arguments, block.kernel.tied
+        """Extents are never written, nor are operands unless tied. Threads may share results."""
+        kernel = block.kernel
         read_only, plain = ir.Attribute.parse("{llvm.noalias, llvm.readonly}"), ir.DictAttr.get({})
-        tags = [plain if operand is tied else read_only for operand in operands]
-        return ir.ArrayAttr.get(tags + [plain] * (len(block.body.arguments) - len(operands)))
+        tags = [plain if operand is kernel.tied else read_only for operand in kernel.arguments]
+        tags += [plain] * len(kernel.results) + [read_only] * bool(kernel.symbols)
+        return ir.ArrayAttr.get(tags + [plain] * len(block.tensor_maps))
 
 
 def _listed(chosen: Mapping[str, GpuSchedule]) -> str:

@@ -12,7 +12,7 @@ from mlir.dialects import gpu, memref
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, ir_type
 from rabbet_lowering.gpu.machine import WARP, Gpu
-from rabbet_lowering.kernel.emitter import Emitter
+from rabbet_lowering.kernel.emitter import Emitter, buffer_types
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
@@ -42,12 +42,20 @@ def shared_type(element: str, size: int) -> ir.MemRefType:
     return ir.MemRefType.get([size], ir_type(storage_element(element)), memory_space=space)
 
 
+def parameter_types(kernel: Kernel) -> list[ir.Type]:
+    """The buffers; then, if there are symbols, a row of the true number of blocks and of those."""
+    row = ir.MemRefType.get([1 + len(kernel.symbols)], ir_type("i64"))
+    return buffer_types(kernel) + [row] * bool(kernel.symbols)
+
+
 class Block(Emitter):
     """Blocks and threads are both numbered along x alone, which has no limit that matters."""
 
     def __init__(
         self, kernel: Kernel, body: ir.Block, expansions: Expansions, target: Target
     ) -> None:
+        self.is_needed: Val | bool = True
+        """A recorded graph serves many sizes, so it may start more blocks than were asked for."""
         super().__init__(kernel, body, expansions, ALIGNMENT)
         self.body, self.target, self.gpu = body, target, target.gpu
         self.count: Extent = 0
@@ -59,6 +67,15 @@ class Block(Emitter):
         self.shared_bytes = 0
         self.tensor_maps: list[ir.Attribute] = []
         self._next_shared = 0
+
+    def extents(self, parameters: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        if not self.kernel.symbols:
+            return []
+        positions = range(1 + len(self.kernel.symbols))
+        count, *values = (memref.load(parameters[0], [constant(i, "index").ir]) for i in positions)
+        number = Val(gpu.block_id(gpu.Dimension.x), "index")
+        self.is_needed = number < Val(count, "i64").convert("index_cast", "index")
+        return values
 
     def launch(self, counts: Sequence[Extent], threads: int) -> Index:
         """Run one block of `threads` for each index into `counts`, and return this block's."""

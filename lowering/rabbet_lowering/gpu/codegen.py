@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
+from rabbet_dialect.records import fields_of
 from rabbet_lowering.gpu.machine import Gpu
 from rabbet_lowering.module_state import (
     check_target,
@@ -21,13 +22,15 @@ from rabbet_lowering.module_state import (
 )
 from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.errors import UnsupportedError
-from rabbet_runtime.program import CudaCode
+from rabbet_runtime.program import CudaCode, TensorMap
 
 # What is left of the math dialect by now is instructions. Without its own conversion first, the
 # one to NVVM would make library calls of them.
 _CONVERSION = """gpu.module(
     cse, convert-scf-to-cf, convert-math-to-llvm, convert-nvvm-to-llvm,
     convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv}, reconcile-unrealized-casts)"""
+
+_MAPS_IN_MEMORY = 83  # the version of PTX that has their fence
 
 
 @register
@@ -51,7 +54,7 @@ class ConvertToNvvm(Pass):
             for function, _ in _entries(module, code):
                 function.attributes["gpu.kernel"] = ir.UnitAttr.get()
             PassManager.parse(_CONVERSION).run(code)
-            code.attributes["targets"] = _targets(machine)
+            code.attributes["targets"] = _targets(module)
             _mark_entries(module, code)
             mark_phase(module, "nvvm")
 
@@ -66,7 +69,7 @@ def assembly(module: ir.Module) -> str:
         code.regions[0].blocks.append()
     _mark_entries(module, code)
     needs_library = any(_name(op).startswith("__nv_") for op in code.regions[0].blocks[0])
-    code.attributes["targets"] = _targets(machine, _libdevice() if needs_library else None)
+    code.attributes["targets"] = _targets(module, _libdevice() if needs_library else None)
     passes = PassManager.parse("builtin.module(gpu-module-to-binary{format=isa})")
     passes.enable_verifier(False)
     passes.run(scratch.operation)
@@ -75,7 +78,7 @@ def assembly(module: ir.Module) -> str:
     ptx = text.decode().rstrip("\0")
     # To LLVM a wgmma is inline assembly, so it cannot tell that mixed signs came in later.
     is_mixed = machine.has_warpgroups and re.search(r"wgmma\S+\.(u8\.s8|s8\.u8)", ptx)
-    return ptx.replace(".version 8.0", ".version 8.4", 1) if is_mixed else ptx
+    return re.sub(r"\.version 8\.[03]", ".version 8.4", ptx, count=1) if is_mixed else ptx
 
 
 def machine_code(module: ir.Module) -> CudaCode:
@@ -98,16 +101,25 @@ def _mark_entries(module: ir.Module, code: ir.Operation) -> None:
             attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([kernel.threads.value, 1, 1])
         # Otherwise ptxas may spill registers so that more blocks fit on an SM.
         attributes["nvvm.minctasm"] = ir.Attribute.parse("1 : i32")
-        if count := len(kernel.tensor_maps or ()):
+        if maps := _tensor_maps(kernel):
             plain = [ir.DictAttr.get({})] * len(function.regions[0].blocks[0].arguments)
             tags = list(attributes.get("arg_attrs", plain))
-            tags[-count:] = [ir.Attribute.parse(by_value)] * count
+            tags[-len(maps) :] = [
+                ir.Attribute.parse("{}" if m.is_symbolic else by_value) for m in maps
+            ]
             attributes["arg_attrs"] = ir.ArrayAttr.get(tags)
 
 
-def _targets(machine: Gpu, library: str | None = None) -> ir.Attribute:
+def _tensor_maps(kernel: Any) -> list[TensorMap]:
+    return [TensorMap(**fields_of(attribute)) for attribute in kernel.tensor_maps or ()]
+
+
+def _targets(module: ir.Module, library: str | None = None) -> ir.Attribute:
+    machine = Gpu.of(module)
+    maps = [each for kernel in kernels_of(module).values() for each in _tensor_maps(kernel)]
+    version = max(machine.ptx_version, _MAPS_IN_MEMORY * any(each.is_symbolic for each in maps))
     link = f", link = [{ir.StringAttr.get(library)}]" if library else ""
-    features = f"+ptx{machine.ptx_version}"
+    features = f"+ptx{version}"
     return ir.Attribute.parse(
         f'[#nvvm.target<O = 2, chip = "{machine.name}", features = "{features}"{link}>]'
     )

@@ -106,6 +106,10 @@ class _Ring:
             hopper.set_registers(self._registers[0], "decrease")
         threads = ThreadGroup(_GROUP, block.remainder(block.thread, _GROUP))
         is_leader = block.indices.less(threads.rank, 1)
+        if any(tensor_map.is_in_memory for tensor_map in self._maps.values()):
+            with when(is_leader):
+                for tensor_map in self._maps.values():
+                    tensor_map.acquire()
         with (
             when(bool(self._gathered) or is_leader),
             self._tiles() as (before, batch, (piece, down, across)),

@@ -70,6 +70,12 @@ def set_registers(count: int, action: str) -> None:
     nvvm.setmaxregister(count, action)
 
 
+def acquire_tensor_map(tensor_map: ir.Value) -> None:
+    """Have the accelerator see a map as the host last wrote it to global memory."""
+    scope = ir.Attribute.parse("#nvvm.mem_scope<sys>")
+    nvvm.fence_proxy_acquire(scope, tensor_map, constant(128, "i32").ir)
+
+
 def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier: ir.Value) -> None:
     """Start copying a box of a tensor to shared memory. Its bytes count towards `barrier`."""
     coordinates = [x.convert("index_cast", "i32").ir for x in corner]

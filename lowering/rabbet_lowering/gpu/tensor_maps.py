@@ -11,7 +11,7 @@ from mlir.dialects import llvm
 from rabbet_dialect.records import record_attr
 from rabbet_dialect.types import dtype_name, shape_attr
 from rabbet_lowering.emit.scalar import ir_type
-from rabbet_lowering.gpu.hopper_instructions import copy_box
+from rabbet_lowering.gpu.hopper_instructions import acquire_tensor_map, copy_box
 from rabbet_lowering.gpu.instructions import address
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES, SharedTile, TileLayout
@@ -68,6 +68,7 @@ class TensorMap:
 
     def __init__(self, view: Strided, layout: TileLayout, kind: str) -> None:
         self._view, self._block = view, view.operand.block
+        self.is_in_memory = any(map(symbols, view.shape + view.strides))
         _, lines, span = layout.shape
         position = self._block.kernel.arguments.index(view.argument)
         # Told that float32 is tf32, the accelerator rounds it. The tensor cores would truncate.
@@ -82,6 +83,11 @@ class TensorMap:
         )
         self._block.tensor_maps.append(attribute)
         self._map = self._block.body.add_argument(llvm.PointerType.get(), ir.Location.current)
+
+    def acquire(self) -> None:
+        """The thread that copies must do this first. A symbolic map is rewritten between calls."""
+        if self.is_in_memory:
+            acquire_tensor_map(self._map)
 
     def copy(
         self, tile: SharedTile, batch: Index, outer: Extent, k: Extent, barrier: ir.Value

@@ -11,6 +11,7 @@ import zlib
 from mlir import ir
 
 from rabbet_dialect.diagnostics import origin_of
+from rabbet_dialect.types import attribute_values
 from rabbet_lowering.module_state import kernels_of, machine_of
 from rabbet_runtime.errors import VerifyError
 
@@ -42,4 +43,6 @@ def check_checksums(module: ir.Module) -> None:
 
 def _checksum(op: ir.OpView, machine: str) -> ir.Attribute:
     described = [f"{name} = {op.attributes[name]}" for name in _DESCRIBING if name in op.attributes]
+    if machine.startswith("#rabbet.gpu") and attribute_values(op).get("extents"):
+        described.append("in memory")  # Code that takes them as parameters must be refused.
     return ir.StringAttr.get(f"{zlib.crc32(' '.join([machine, *described]).encode()):08x}")

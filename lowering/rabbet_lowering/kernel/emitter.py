@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from mlir import ir
 
-from rabbet_lowering.emit.scalar import Val, constant, ir_type
+from rabbet_lowering.emit.scalar import Val, constant
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
@@ -21,14 +21,13 @@ from rabbet_runtime.extent import Extent, product
 _T = TypeVar("_T")
 
 
-def parameter_types(kernel: Kernel) -> list[ir.Type]:
-    """Operands, results, extents: how a kernel's parameters begin on every target."""
-    buffers = [parameter_type(t.element, t.size) for t in kernel.arguments + kernel.results]
-    return [*buffers, *(ir_type("i64") for _ in kernel.symbols)]
+def buffer_types(kernel: Kernel) -> list[ir.Type]:
+    """Operands, then results: how a kernel's parameters begin on every target."""
+    return [parameter_type(t.element, t.size) for t in kernel.arguments + kernel.results]
 
 
 class Emitter:
-    """Made at the start of a block whose arguments begin with `parameter_types(kernel)`."""
+    """Made at the start of a block whose arguments begin with `buffer_types(kernel)`."""
 
     def __init__(
         self, kernel: Kernel, block: ir.Block, expansions: Expansions, alignment: int = 1
@@ -36,7 +35,7 @@ class Emitter:
         self.kernel = kernel
         tensors = kernel.arguments + kernel.results
         parameters = list(block.arguments)
-        extents = zip(kernel.symbols, parameters[len(tensors) :], strict=False)
+        extents = zip(kernel.symbols, self.extents(parameters[len(tensors) :]), strict=False)
         self.indices = Indices(
             {name: Val(value, "i64").convert("index_cast", "index") for name, value in extents}
         )
@@ -48,6 +47,10 @@ class Emitter:
         self.count: Extent = 0  # of tasks, or of blocks
         self.packings: dict[Tensor, Packing] = {}
         self._results_of: dict[object, Any] = {}
+
+    def extents(self, parameters: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        """The i64 value of each of the kernel's symbols, from the parameters after the buffers."""
+        return parameters
 
     def once(self, analysis: Callable[[Self], _T]) -> _T:
         """`analysis(self)`, which is run only the first time: it may be slow, or pack a weight."""

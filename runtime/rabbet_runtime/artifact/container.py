@@ -16,7 +16,7 @@ VERSION = 1
 
 # The features that a manifest may require.
 MINIMA, RANGES, RANDOM = "extent-minima", "extent-ranges", "random-keys"
-STATE = "state"
+STATE, EXTENTS_IN_MEMORY = "state", "extents-in-memory"
 
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
 HEADER_BYTES = _FIELDS.size + 32  # the checksum follows

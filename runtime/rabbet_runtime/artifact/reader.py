@@ -6,7 +6,15 @@ import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args
 
-from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, STATE, damaged, too_new
+from rabbet_runtime.artifact.container import (
+    EXTENTS_IN_MEMORY,
+    MINIMA,
+    RANDOM,
+    RANGES,
+    STATE,
+    damaged,
+    too_new,
+)
 from rabbet_runtime.extent import Extent, parse
 from rabbet_runtime.memory import Bytes
 from rabbet_runtime.program import (
@@ -42,7 +50,7 @@ def read_manifest(text: bytes, data: Bytes) -> Program:
     try:
         manifest = json.loads(text)
         for feature in manifest.get("requires", ()):
-            _known("feature", feature, (MINIMA, RANGES, RANDOM, STATE))
+            _known("feature", feature, (MINIMA, RANGES, RANDOM, STATE, EXTENTS_IN_MEMORY))
         return Program(
             code=_code(manifest["code"], data),
             inputs=tuple(map(_spec, manifest["inputs"])),
@@ -106,6 +114,7 @@ def _launch(record: _Record) -> Launch:
         flops=_extent(record["flops"]),
         sources=tuple(record["sources"]),
         persistent=record.get("persistent", False),
+        extents_in_memory=record.get("extents_in_memory", False),
     )
 
 

@@ -7,7 +7,14 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
-from rabbet_runtime.artifact.container import MINIMA, RANDOM, RANGES, STATE, Blobs
+from rabbet_runtime.artifact.container import (
+    EXTENTS_IN_MEMORY,
+    MINIMA,
+    RANDOM,
+    RANGES,
+    STATE,
+    Blobs,
+)
 from rabbet_runtime.extent import Expr, Minimum, atoms_of, ranges
 from rabbet_runtime.program import (
     Branch,
@@ -54,8 +61,10 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
 
     dumps = partial(json.dumps, separators=(",", ":"), default=spell)
     text = dumps(manifest)
-    is_in_place = any(state.buffer is not None for state in program.state)
-    if features := _features(written) + [RANDOM] * (KEYS in program.inputs) + [STATE] * is_in_place:
+    features = _features(written) + [RANDOM] * (KEYS in program.inputs)
+    features += [STATE] * any(state.buffer is not None for state in program.state)
+    features += [EXTENTS_IN_MEMORY] * any(step.extents_in_memory for step in program.launches)
+    if features:
         text = dumps({"requires": features, **manifest})
     return text.encode()
 
@@ -104,6 +113,7 @@ def _step(step: Step) -> dict[str, Any]:
                 "flops": step.flops,
                 "sources": step.sources,
                 **({"persistent": True} if step.persistent else {}),
+                **({"extents_in_memory": True} if step.extents_in_memory else {}),
             }
         case Copy():
             return {"step": "copy", "source": step.source, "destination": step.destination}

@@ -5,30 +5,18 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from rabbet_runtime.arrays import Operand
 from rabbet_runtime.cuda import driver as api
+from rabbet_runtime.cuda.placement import Placement
 from rabbet_runtime.cuda.resources import Region, Resources
-from rabbet_runtime.dlpack import View
+from rabbet_runtime.cuda.runs import Run
+from rabbet_runtime.cuda.tables import Table, encode
 from rabbet_runtime.errors import ArtifactError
 from rabbet_runtime.extent import Extent, evaluate
-from rabbet_runtime.memory import ALIGNMENT, address_of
-from rabbet_runtime.program import Copy, CudaCode, Launch, Program, Slot, TensorMap
-from rabbet_runtime.sizing import Sizes, Stages
+from rabbet_runtime.program import CheckIndex, Copy, CudaCode, Launch, Program
+from rabbet_runtime.sizing import Stages
 
 _ARCH = re.compile(r"sm_(\d+)(\d)([a-z]?)")
-
-
-def with_a_slot_for_each_buffer(program: Program) -> Program:
-    """`program`, with no two buffers in the same part of the arena."""
-    slots: list[Slot] = []
-    buffers = list(program.buffers)
-    for position, buffer in enumerate(buffers):
-        if buffer.space == "arena":
-            buffers[position] = replace(buffer, index=len(slots))
-            slots.append(Slot((buffer.size,)))
-    return replace(program, slots=tuple(slots), buffers=tuple(buffers))
 
 
 def check_device(code: CudaCode, driver: api.Driver) -> None:
@@ -45,132 +33,113 @@ def check_device(code: CudaCode, driver: api.Driver) -> None:
 
 
 class LoadedProgram:
-    """Queues launches and copies. `generation` changes whenever recorded addresses go stale.
-
-    `borrowed` has, by space and index, the inputs and outputs of the current call that are in the
-    caller's memory instead of ours.
-    """
+    """Queues the steps of `runs`."""
 
     def __init__(
-        self, program: Program, stages: Stages, resources: Resources, isolate: bool
+        self,
+        program: Program,
+        stages: Stages,
+        runs: Sequence[Run],
+        resources: Resources,
+        isolate: bool,
     ) -> None:
         assert isinstance(program.code, CudaCode)
-        self._program = program
-        self._driver = driver = resources.driver
+        self.program, self.resources = program, resources
+        self.driver = driver = resources.driver
         self.stream = resources.hold(driver.create_stream(), driver.destroy_stream)
-        self._sm_count = driver.sm_count
-        self.generation = 0
-        self.borrowed: dict[tuple[str, int], int] = {}
+        self.sm_count = driver.sm_count
 
         self._functions: list[int] = []
         if program.kernels:
             module = resources.hold(driver.load_module(program.code.ptx), driver.unload_module)
             self._functions = [driver.get_function(module, k.name) for k in program.kernels]
         self._shared_limits = [0 for _ in program.kernels]
+        self.placement = Placement(program, stages, resources, self.stream, isolate)
 
-        self._addresses: dict[str, dict[int, int]] = {
-            space: {} for space in ("input", "output", "weight", "arena")
-        }
-        self._inputs = Region(resources, isolate=isolate)
-        self._outputs = [Region(resources, isolate=isolate) for _ in stages]
-        self._arenas = [Region(resources, isolate=isolate) for _ in stages]
-        self._placed: list[Sizes | None] = [None for _ in stages]
-        self._staging = Region(resources, pinned=True)
-        self._upload_weights(Region(resources, isolate=isolate))
+        self._tables: dict[Run, Table] = {}
+        self._table_of: dict[int, Table] = {}  # by the id of a launch
+        for run in runs:
+            if launches := [s for s in run.steps if isinstance(s, Launch) and s.extents_in_memory]:
+                self._tables[run] = Table(program, launches)
+                self._table_of |= dict.fromkeys(map(id, launches), self._tables[run])
+        checks = [check for run in runs for check in run.checks]
+        table_sizes = [table.size for table in self._tables.values()]
+        on_host, on_device = Region(resources, pinned=True), Region(resources, isolate=isolate)
+        on_host.place([*table_sizes, *[8] * (len(checks) + 1)])
+        on_device.place(table_sizes)
+        pinned = iter(on_host.addresses)
+        for table, address in zip(self._tables.values(), on_device.addresses, strict=True):
+            table.pinned, table.address = next(pinned), address
+        self._scalar = next(pinned)
+        self._found_by = dict(zip(map(id, checks), pinned, strict=True))
 
-    def place(self, sizes: Sizes) -> None:
-        """Give a stage's slots and outputs their memory. The stream must be idle."""
-        stage = sizes.stage
-        if self._placed[stage.number] is sizes:
-            return
-        self._placed[stage.number] = None
-        self._place("arena", self._arenas[stage.number], list(stage.slots), sizes.slots)
-        self._place("output", self._outputs[stage.number], list(stage.outputs), sizes.output_bytes)
-        self._placed[stage.number] = sizes
+    def send_table(self, run: Run, values: Mapping[str, int]) -> None:
+        """Queue what the kernels of `run` must know of the symbols, once between two waits."""
+        if table := self._tables.get(run):
+            table.send(values, self.placement, self.driver, self.stream)
 
-    def upload(self, inputs: Sequence[Operand]) -> None:
-        """Queue the copies of those `inputs` that need one. The stream must be idle."""
-        sizes = [0 if _is_usable_in_place(array) else array.nbytes for array in inputs]
-        self._place("input", self._inputs, range(len(inputs)), sizes)
-        self._staging.place(sizes)
-        places = zip(inputs, self._staging.addresses, self._inputs.addresses, strict=True)
-        for index, (array, pinned, device) in enumerate(places):
-            if not array.nbytes:
-                continue
-            if isinstance(array, View) and _is_usable_in_place(array):
-                self.borrowed["input", index] = array.address
-            elif isinstance(array, View):
-                self._driver.copy_on_device(device, array.address, array.nbytes, self.stream)
-            else:
-                ctypes.memmove(pinned, address_of(array), array.nbytes)
-                self._driver.copy_to_device(device, pinned, array.nbytes, self.stream)
+    def forget_tables(self) -> None:
+        """After a failure, what was queued may not have arrived."""
+        for table in self._tables.values():
+            table.forget()
 
-    def queue(self, step: Launch | Copy, values: Mapping[str, int]) -> None:
-        """Queue `step`, for the symbols `values`."""
+    def queue(
+        self, step: Launch | Copy | CheckIndex, values: Mapping[str, int], amount: int | None = None
+    ) -> None:
+        """Queue `step` for the symbols `values`, or for a larger `amount` of blocks or bytes."""
+        address = self.placement.address
         if isinstance(step, Launch):
-            self._launch(step, values)
-        elif (size := evaluate(self._program.buffers[step.source].size, values)) > 0:
-            destination, source = self.address(step.destination), self.address(step.source)
-            self._driver.copy_on_device(destination, source, size, self.stream)
+            self._launch(step, values, evaluate(step.grid[0], values) if amount is None else amount)
+        elif isinstance(step, CheckIndex):
+            self.driver.copy_to_host(self._found_by[id(step)], address(step.buffer), 8, self.stream)
+        else:
+            if amount is None:
+                amount = evaluate(self.program.buffers[step.source].size, values)
+            if amount > 0:
+                destination, source = address(step.destination), address(step.source)
+                self.driver.copy_on_device(destination, source, amount, self.stream)
 
-    def address(self, buffer: int) -> int:
-        """Where a buffer is on the device now."""
-        place = self._program.buffers[buffer]
-        borrowed = self.borrowed.get((place.space, place.index))
-        return borrowed or self._addresses[place.space][place.index]
+    def found_by(self, check: CheckIndex) -> int:
+        """The index that `check` fetched. The stream must have been idle since it was queued."""
+        return ctypes.c_int64.from_address(self._found_by[id(check)]).value
 
-    def output_address(self, index: int) -> int:
-        """Where an output is on the device now."""
-        return self._addresses["output"][index]
+    def read(self, buffer: int, size: int) -> int:
+        """Wait for the stream, and for the integer of `size` bytes in `buffer`."""
+        self.driver.copy_to_host(self._scalar, self.placement.address(buffer), size, self.stream)
+        self.driver.synchronize(self.stream)
+        return int.from_bytes(ctypes.string_at(self._scalar, size), "little", signed=True)
 
-    def _place(self, space: str, region: Region, keys: Sequence[int], sizes: Sequence[int]) -> None:
-        replaced = True  # unless `place` returns, since it frees before it allocates
-        try:
-            replaced = region.place(sizes)
-        finally:
-            self.generation += replaced
-        self._addresses[space].update(zip(keys, region.addresses, strict=True))
-
-    def _upload_weights(self, region: Region) -> None:
-        weights = self._program.weights
-        self._place("weight", region, range(len(weights)), [weight.size for weight in weights])
-        try:
-            for weight, device in zip(weights, region.addresses, strict=True):
-                if size := weight.size:
-                    self._driver.copy_to_device(device, address_of(weight), size, self.stream)
-        finally:  # after a failure the memory is freed, and earlier copies may be under way
-            self._driver.synchronize(self.stream)
-
-    def _launch(self, step: Launch, values: Mapping[str, int]) -> None:
-        x, y, z = _evaluate_all(step.grid, values)
+    def _launch(self, step: Launch, values: Mapping[str, int], x: int) -> None:
+        y, z = _evaluate_all(step.grid[1:], values)
         if min(x, y, z) <= 0:
             return
         if step.persistent:
-            x = min(x, self._sm_count)
-        addresses = [self.address(buffer) for buffer in step.operands + step.results]
-        words = [*addresses, *_evaluate_all(step.extents, values)]
-        parameters = [word.to_bytes(8, "little", signed=word < 0) for word in words]
-        for tensor in step.tensor_maps:
-            parameters.append(self._encode(tensor, addresses[tensor.buffer], values))
-
+            x = min(x, self.sm_count)
         function, shared = self._functions[step.kernel], max(evaluate(step.scratch, values), 0)
         # Static shared memory counts against the default limit too, so always ask.
         if shared > self._shared_limits[step.kernel]:
-            self._driver.allow_shared_memory(function, shared)
+            self.driver.allow_shared_memory(function, shared)
             self._shared_limits[step.kernel] = shared
-        block = self._program.kernels[step.kernel].block
-        self._driver.launch(function, (x, y, z), block, shared, parameters, self.stream)
+        block, parameters = self.program.kernels[step.kernel].block, self._parameters(step, values)
+        self.driver.launch(function, (x, y, z), block, shared, parameters, self.stream)
 
-    def _encode(self, tensor: TensorMap, address: int, values: Mapping[str, int]) -> bytes:
-        # The driver refuses an empty tensor. A kernel reads nothing of one, so any valid map does.
-        dims = tuple(max(size, 1) for size in _evaluate_all(tensor.dims, values))
-        strides = tuple(stride or 16 for stride in _evaluate_all(tensor.strides, values))
-        encoded = api.TensorMap(address, tensor.dtype, dims, strides, tensor.box, tensor.swizzle)
-        return self._driver.encode_tensor_map(encoded)
-
-
-def _is_usable_in_place(operand: Operand) -> bool:
-    return isinstance(operand, View) and operand.address % ALIGNMENT == 0
+    def _parameters(self, step: Launch, values: Mapping[str, int]) -> list[bytes]:
+        addresses = list(map(self.placement.address, step.operands + step.results))
+        if step.extents_in_memory:
+            row, *maps = self._table_of[id(step)].addresses(step)
+            words = [*addresses, row]
+        else:
+            words, maps = [*addresses, *_evaluate_all(step.extents, values)], []
+        parameters = [word.to_bytes(8, "little", signed=word < 0) for word in words]
+        for tensor in step.tensor_maps:
+            if step.has_in_memory(tensor):
+                parameters.append(maps.pop(0).to_bytes(8, "little"))
+            else:
+                dims, strides = (_evaluate_all(e, values) for e in (tensor.dims, tensor.strides))
+                parameters.append(
+                    encode(self.driver, tensor, addresses[tensor.buffer], dims, strides)
+                )
+        return parameters
 
 
 def _evaluate_all(extents: Sequence[Extent], values: Mapping[str, int]) -> list[int]:

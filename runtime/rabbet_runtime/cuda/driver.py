@@ -109,7 +109,7 @@ class Driver(Protocol):
         """Queue a kernel. `parameters` has the little-endian bytes of each of its parameters."""
 
     def encode_tensor_map(self, tensor_map: TensorMap) -> bytes:
-        """Return the 128 opaque bytes that a kernel takes as a parameter."""
+        """Return the 128 opaque bytes that a kernel takes as a parameter, or from memory."""
 
     def begin_capture(self, stream: int) -> None:
         """Record what is queued on `stream` instead of running it, until `end_capture`.

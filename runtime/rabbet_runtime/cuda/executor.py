@@ -6,18 +6,18 @@ import ctypes
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import Operand, misplaced
-from rabbet_runtime.cuda.device import LoadedProgram, check_device, with_a_slot_for_each_buffer
+from rabbet_runtime.cuda.device import LoadedProgram, check_device
 from rabbet_runtime.cuda.driver import Driver
+from rabbet_runtime.cuda.graphs import Graphs
+from rabbet_runtime.cuda.placement import with_a_slot_for_each_buffer
 from rabbet_runtime.cuda.resources import Region, Resources
-from rabbet_runtime.cuda.results import DeviceBlock, download, new_result, upload
+from rabbet_runtime.cuda.results import DeviceBlock, ResultPool, download, upload
 from rabbet_runtime.cuda.runs import Run, Runs
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
@@ -28,7 +28,6 @@ from rabbet_runtime.program import (
     NO_BAD_INDEX,
     Branch,
     CheckIndex,
-    Copy,
     CudaCode,
     Launch,
     Loop,
@@ -39,8 +38,6 @@ from rabbet_runtime.program import (
 )
 from rabbet_runtime.signature import Shape
 from rabbet_runtime.sizing import Sizes, new_output
-
-_GRAPHS_PER_RUN = 64
 
 _simulated_devices = itertools.count()
 
@@ -82,18 +79,15 @@ class CudaExecutor(Executor):
         )
         self._runs = Runs(program.plan, checked=self.stages.input_requirements)
         self._lock = ProcessLock()
-        self._resources = resources = Resources(driver)
+        resources = Resources(driver)
         weakref.finalize(self, resources.close).atexit = False
-
-        checks = [check for run in self._runs.all for check in run.checks]
-        scalars = Region(resources, pinned=True)
+        self._pool = ResultPool(driver, self._place, isolate)
+        weakref.finalize(self, self._pool.close).atexit = False
         with driver.current():
-            self._device = LoadedProgram(placed, self.stages, resources, isolate)
-            scalars.place([8] * (1 + len(checks)))
-        self._scalar, *found = scalars.addresses
-        self._found_by = dict(zip(map(id, checks), found, strict=True))
-        self._results = Region(resources, pinned=True)
-        self._graphs_generation = self._device.generation
+            self._device = LoadedProgram(placed, self.stages, self._runs.all, resources, isolate)
+        self._placement = self._device.placement
+        self._graphs = {run: Graphs(run, self._device) for run in self._runs.all}
+        self._staging = Region(resources, pinned=True)
 
     def execute(self, call: Call) -> dict[int, Array]:
         progress = _Call(call.rooms, times=None if call.times is None else {})
@@ -115,8 +109,9 @@ class CudaExecutor(Executor):
         return DeviceBlock(self.driver, size)
 
     def to_device(self, array: Array) -> DeviceArray:
-        with self.driver.current():
-            result = new_result(self.driver, self._place, array.shape, array.dtype)
+        with self._lock(), self.driver.current():
+            self._pool.collect()
+            result = self._pool.take(array.shape, array.dtype)
             upload(self.driver, result._view.address, array)
         return result
 
@@ -130,22 +125,21 @@ class CudaExecutor(Executor):
     @contextmanager
     def _queued(self, given: Call, call: _Call) -> Iterator[None]:
         """Take the device and queue the whole call. The body must leave the stream idle."""
-        sizes, nothing = given.sizes, np.empty(0)
-        inputs = [given.inputs.get(index, nothing) for index in range(len(self.program.inputs))]
-        for spec, array in zip(self.program.inputs, inputs, strict=True):
-            if isinstance(array, dlpack.View) and array.place != self._place:
-                raise misplaced(spec.name, array.place, self._place)
+        views = {i: array for i, array in given.inputs.items() if isinstance(array, dlpack.View)}
+        for index, view in views.items():
+            if view.place != self._place:
+                raise misplaced(self.program.inputs[index].name, view.place, self._place)
         with self._lock(), self.driver.current():
             try:
-                if any(isinstance(array, dlpack.View) for array in inputs):
+                if views:
                     self.driver.synchronize(dlpack.LEGACY_STREAM)
-                self._device.borrowed.clear()
-                self._device.borrowed |= {("input", i): at for i, at in given.resident.items()}
-                self._enter(sizes, call)
-                self._device.upload(inputs)
+                self._pool.collect()
+                self._placement.begin_call(given.inputs, given.resident)
+                self._enter(given.sizes, call)
                 self._walk(self.program.plan, call)
                 yield
             except BaseException:
+                self._device.forget_tables()
                 with suppress(DeviceError):  # the next call expects an idle stream
                     self.driver.synchronize(self._device.stream)
                 raise
@@ -155,7 +149,11 @@ class CudaExecutor(Executor):
         for step in self._runs[steps]:
             match step:
                 case Run():
-                    self._start(step, call)
+                    self._device.send_table(step, call.values)
+                    if call.times is None:
+                        self._graphs[step].start(call.values)
+                    else:
+                        self._queue_timed(step, call.values, call.times)
                     call.unread += [(check, call.values) for check in step.checks]
                 case Branch():
                     taken = self._read(step.predicate, 1, call)
@@ -184,78 +182,45 @@ class CudaExecutor(Executor):
             raise
 
     def _enter(self, sizes: Sizes, call: _Call) -> None:
-        self._device.place(sizes)
-        call.values = sizes.symbols
+        call.values, borrowed = sizes.symbols, self._placement.borrowed["output"]
         for index, shape, dtype in sizes.outputs:
             if index in call.rooms:
-                self._device.borrowed["output", index] = call.rooms[index](shape)
+                borrowed[index] = call.rooms[index](shape)
             elif call.results is None:
                 call.outputs[index] = new_output(shape, dtype)
             else:
-                call.results[index] = result = new_result(self.driver, self._place, shape, dtype)
-                self._device.borrowed["output", index] = result._view.address
+                call.results[index] = result = self._pool.take(shape, dtype)
+                borrowed[index] = result._view.address
+        self._placement.place(sizes)
 
     def _read(self, buffer: int, size: int, call: _Call) -> int:
-        """Wait for the integer of `size` bytes in `buffer`."""
-        source = self._device.address(buffer)
-        self.driver.copy_to_host(self._scalar, source, size, self._device.stream)
-        self._synchronize(call)
-        return int.from_bytes(ctypes.string_at(self._scalar, size), "little", signed=True)
+        value = self._device.read(buffer, size)
+        self._check_indices(call)
+        return value
 
     def _download(self, call: _Call) -> None:
-        self._results.place([output.nbytes for output in call.outputs.values()])
-        staged = list(zip(call.outputs.items(), self._results.addresses, strict=True))
-        for (index, output), pinned in staged:
-            if output.size:
-                source = self._device.output_address(index)
-                self.driver.copy_to_host(pinned, source, output.nbytes, self._device.stream)
+        sizes = [0] * len(self.program.outputs)
+        for index, output in call.outputs.items():
+            sizes[index] = output.nbytes
+        self._staging.place(sizes)
+        pinned, stream = self._staging.addresses, self._device.stream
+        for index in call.outputs:
+            if sizes[index]:
+                source = self._placement.output_address(index)
+                self.driver.copy_to_host(pinned[index], source, sizes[index], stream)
         self._synchronize(call)
-        for (_, output), pinned in staged:
-            ctypes.memmove(address_of(output), pinned, output.nbytes)
+        for index, output in call.outputs.items():
+            ctypes.memmove(address_of(output), pinned[index], sizes[index])
 
     def _synchronize(self, call: _Call) -> None:
         self.driver.synchronize(self._device.stream)
+        self._check_indices(call)
+
+    def _check_indices(self, call: _Call) -> None:
         for check, values in call.unread:
-            index = ctypes.c_int64.from_address(self._found_by[id(check)]).value
-            if index != NO_BAD_INDEX:
+            if (index := self._device.found_by(check)) != NO_BAD_INDEX:
                 raise bad_index(check, index, values)
         call.unread.clear()
-
-    def _start(self, run: Run, call: _Call) -> None:
-        """Queue `run`. It becomes a graph when its symbols and addresses come a second time."""
-        if self._graphs_generation != self._device.generation:
-            for other in self._runs.all:
-                self._forget_graphs(other, keep=0)
-            self._graphs_generation = self._device.generation
-        key = (*call.values.values(), *self._device.borrowed.items())
-        if call.times is not None:
-            self._queue_timed(run, call.values, call.times)
-        elif (graph := self._graph(run, key, call.values)) is None:
-            self._queue(run.steps, call.values)
-        else:
-            self.driver.launch_graph(graph, self._device.stream)
-
-    def _graph(self, run: Run, key: Hashable, values: Mapping[str, int]) -> int | None:
-        if key not in run.graphs:
-            self._forget_graphs(run, keep=_GRAPHS_PER_RUN - 1)
-            run.graphs[key] = None
-        elif run.graphs[key] is None:
-            # Another thread ruins a capture by waiting for the whole device. A fault of our own
-            # is raised again when the steps are queued directly.
-            with suppress(DeviceError):
-                run.graphs[key] = self._capture(run, values)
-        run.graphs.move_to_end(key)
-        return run.graphs[key]
-
-    def _queue(
-        self, steps: Sequence[Launch | Copy | CheckIndex], values: Mapping[str, int]
-    ) -> None:
-        for step in steps:
-            if isinstance(step, CheckIndex):
-                source = self._device.address(step.buffer)
-                self.driver.copy_to_host(self._found_by[id(step)], source, 8, self._device.stream)
-            else:
-                self._device.queue(step, values)
 
     def _queue_timed(
         self, run: Run, values: Mapping[str, int], times: dict[int, LaunchTime]
@@ -264,26 +229,9 @@ class CudaExecutor(Executor):
         for step in run.steps:
             self.driver.synchronize(self._device.stream)
             start = time.perf_counter()
-            self._queue([step], values)
+            self._device.queue(step, values)
             self.driver.synchronize(self._device.stream)
             if isinstance(step, Launch):
                 so_far = times.get(id(step), LaunchTime(step, start, 0.0, 0))
                 seconds = so_far.seconds + time.perf_counter() - start
                 times[id(step)] = replace(so_far, seconds=seconds, count=so_far.count + 1)
-
-    def _capture(self, run: Run, values: Mapping[str, int]) -> int:
-        driver, stream = self.driver, self._device.stream
-        driver.begin_capture(stream)
-        try:
-            self._queue(run.steps, values)
-        except BaseException:
-            with suppress(DeviceError):
-                driver.destroy_graph(driver.end_capture(stream))
-            raise
-        return self._resources.hold(driver.end_capture(stream), driver.destroy_graph)
-
-    def _forget_graphs(self, run: Run, keep: int) -> None:
-        while len(run.graphs) > keep:
-            _, graph = run.graphs.popitem(last=False)
-            if graph is not None:
-                self._resources.release(graph, self.driver.destroy_graph)

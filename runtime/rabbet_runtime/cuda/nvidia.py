@@ -213,7 +213,8 @@ class NvidiaDriver:
             cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B.value,
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.value,
         )
-        _check(f"cuTensorMapEncodeTiled of {tensor_map}", cuda.CUresult(status))
+        if status:
+            _check(f"cuTensorMapEncodeTiled of {tensor_map}", cuda.CUresult(status))
         return ctypes.string_at(aligned, _TENSOR_MAP_BYTES)
 
     def begin_capture(self, stream: int) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from operator import le
 from typing import TypeAlias
 
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.errors import DeviceError
-from rabbet_runtime.memory import pack, with_headroom
+from rabbet_runtime.memory import align, pack
 
 _ALIGNMENT = 256
+_DOUBLED_BYTES = 4 << 20
 
 Release: TypeAlias = Callable[[int], None]
 
@@ -42,7 +44,7 @@ class Resources:
 
 
 class Region:
-    """Memory for several pieces, laid end to end in one allocation that only grows.
+    """Memory for several pieces, laid end to end in one allocation. Their rooms only grow.
 
     With `isolate`, each piece is instead an allocation of exactly its size, which lets the
     simulator see an access that strays from it.
@@ -56,34 +58,49 @@ class Region:
         self._free = driver.free_pinned if pinned else driver.free
         self._resources, self._isolate = resources, isolate
         self._blocks: list[int] = []
-        self._capacity = 0
-        self._sizes: Sequence[int] | None = None
+        self._sizes: list[int] | None = None  # for which the pieces were last laid out
+        self.rooms: list[int] = []
         self.addresses: list[int] = []
 
-    def place(self, sizes: Sequence[int]) -> bool:
-        """Set `addresses` for pieces of `sizes`. Returns whether any memory was replaced.
+    def holds(self, sizes: list[int]) -> bool:
+        """Whether pieces of `sizes` can stay at `addresses`."""
+        if self._isolate or self._sizes is None:
+            return sizes == self._sizes
+        return sizes == self._sizes or all(map(le, sizes, self.rooms))
 
-        Nothing that uses the old addresses may be queued.
+    def place(self, sizes: list[int]) -> None:
+        """Set `addresses` for pieces of `sizes`, of which there are always as many.
+
+        Unless it `holds` them, nothing that uses the old addresses may be queued.
         """
-        if sizes == self._sizes:
-            return False
+        if self.holds(sizes):
+            return
+        rooms = [max(size, 1) for size in sizes] if self._isolate else self._grown(sizes)
         self._sizes = None
-        offsets, total = pack([max(size, 1) for size in sizes], _ALIGNMENT)
-        replace = self._isolate or total > self._capacity
-        if self._isolate:
-            self._replace([max(size, 1) for size in sizes])
-            self.addresses = list(self._blocks)
-        else:
-            if replace:
-                self._replace([with_headroom(total)])
-            self.addresses = [self._blocks[0] + offset for offset in offsets]
-        self._sizes = sizes
-        return replace
-
-    def _replace(self, sizes: Sequence[int]) -> None:
-        self._capacity = 0
         while self._blocks:
             self._resources.release(self._blocks.pop(), self._free)
-        for size in sizes:
-            self._blocks.append(self._resources.hold(self._allocate(size), self._free))
-        self._capacity = sum(sizes)
+        if self._isolate:
+            self.addresses = list(map(self._new_block, rooms))
+        else:
+            offsets, total = pack(rooms, _ALIGNMENT)
+            base = self._new_block(total) if total else 0
+            self.addresses = [base + offset for offset in offsets]
+        self._sizes, self.rooms = sizes, rooms
+
+    def _grown(self, sizes: list[int]) -> list[int]:
+        """Every piece that has been seen to vary gets headroom, so that they seldom move."""
+        if self._sizes is not None:
+            sizes = [
+                room if size == before else max(room, size + _headroom(size))
+                for size, before, room in zip(sizes, self._sizes, self.rooms, strict=True)
+            ]
+        return [align(max(size, 1), _ALIGNMENT) for size in sizes]
+
+    def _new_block(self, size: int) -> int:
+        self._blocks.append(self._resources.hold(self._allocate(size), self._free))
+        return self._blocks[-1]
+
+
+def _headroom(size: int) -> int:
+    """As much again for a small piece, and a quarter for a large one."""
+    return max(min(size, _DOUBLED_BYTES), size // 4)

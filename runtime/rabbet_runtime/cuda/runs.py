@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -12,15 +11,10 @@ from rabbet_runtime.program import Branch, CheckIndex, Copy, Launch, Loop, ReadE
 
 @dataclass(eq=False)
 class Run:
-    """Steps that are queued one after another, and so can be replayed as one CUDA graph.
-
-    `graphs` holds, for the symbols' most recent values, the graph, or None until one has been
-    recorded.
-    """
+    """Steps that are queued one after another, and so can be replayed as one CUDA graph."""
 
     steps: list[Launch | Copy | CheckIndex] = field(default_factory=list)
     checks: list[CheckIndex] = field(default_factory=list)
-    graphs: OrderedDict[Hashable, int | None] = field(default_factory=OrderedDict)
 
 
 HostStep: TypeAlias = Run | Branch | Loop | ReadExtent | Require

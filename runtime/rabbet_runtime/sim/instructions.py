@@ -207,6 +207,7 @@ _SYNCHRONISATION_RULES = [
     Rule(r"fence\.mbarrier_init\.release\.cluster", "", "fence_cluster", 90),
     Rule(r"fence(?:\.sc|\.acq_rel|\.release)?\.(?:cluster|gpu|sys)", "", "fence_cluster"),
     Rule(rf"fence(?:\.sc|{_ORDER})+", "", "nop"),
+    Rule(rf"fence\.proxy\.tensormap::generic\.acquire{_SCOPE}", "ar", "nop", 90),
     Rule(r"fence\.proxy\.async\.global", "", "nop", 90),
     Rule(rf"fence\.proxy\.async(?:{_SHARED})?", "", "fence_proxy", 90),
     Rule(rf"mbarrier\.init{_MBARRIER}", "ar", "mbarrier_init", 80),
