@@ -9,10 +9,13 @@ from collections.abc import Mapping, Sequence
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.executor import Executor
-from rabbet_runtime.extent import evaluate, symbol_name, symbols
+from rabbet_runtime.extent import Evaluator, evaluate, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State
 from rabbet_runtime.signature import Shape, Signature
+
+_LEAST_BYTES = 1 << 16  # of a buffer that grows
+_COUNTLESS = 1 << 30  # how many rows of no width a buffer holds
 
 
 class Group:
@@ -38,8 +41,28 @@ class Group:
         )
         pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))
         self.growing = [a for a, (old, new) in pairs if old != new and not symbols(old) <= given]
-        if first.axis is not None:
-            self.growing = [first.axis]
+        self._next_shape = Evaluator(
+            (self.output.shape, self.buffer.shape[1] if self.buffer else 0)
+        )
+        self._rows = None
+        if first.axis is not None and self.buffer is not None:
+            self.growing, self._rows = [first.axis], symbol_name(self.buffer.shape[0])
+
+    def next_size(self, values: dict[str, int], capacity: int) -> tuple[Shape, int]:
+        """The shape after a call, and the bytes that each buffer then needs, given those it has.
+
+        The number of rows in a buffer that grows is a symbol, which is added to `values`.
+        """
+        shape, width = self._next_shape(values)
+        needed, row_bytes = self.bytes(shape), width * ITEM_SIZES[self.stored_dtype]
+        assert self.buffer is not None
+        if self._rows is None:
+            return shape, max(needed, evaluate(self.buffer.shape[0], values) * row_bytes)
+        if capacity < max(needed, _LEAST_BYTES):
+            capacity = max(2 * capacity, needed + needed // 4, _LEAST_BYTES)
+        rows = capacity // row_bytes if row_bytes else _COUNTLESS
+        values[self._rows] = min(rows, values.get(self._rows, rows))
+        return shape, capacity
 
     def stored_shape(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.order)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,12 @@ class _Arena:
     """Memory that only grows, and keeps nothing when it does."""
 
     def __init__(self) -> None:
-        self._block = memory.allocate(0)
+        self._block = _HostBlock(0)
 
     def reserve(self, size: int) -> int:
         if size > self._block.size:
-            self._block = memory.allocate(memory.with_headroom(size))
-        return address_of(self._block)
+            self._block = _HostBlock(memory.with_headroom(size))
+        return self._block.address
 
 
 class _HostBlock:
@@ -53,6 +54,7 @@ class _Workspace:
 
     def __init__(self, registers: Registers, most_arguments: int, frame: native.Frame) -> None:
         self.registers = (ctypes.c_int64 * len(registers.initial))(*registers.initial)
+        self.resident: Mapping[int, int] = {}  # the addresses of state that the registers have
         self._arguments = memory.allocate(8 * most_arguments)
         self._starts = registers.stage_starts
         self._arenas = [_Arena() for _ in self._starts]
@@ -111,8 +113,10 @@ class CpuExecutor(Executor):
         registers, specs = workspace.registers, self.program.inputs
         for index, operand in call.inputs.items():
             registers[index] = _host_address(specs[index], operand)
-        for index, address in call.resident.items():
-            registers[index] = address
+        if call.resident is not workspace.resident:
+            workspace.resident = call.resident
+            for index, address in call.resident.items():
+                registers[index] = address
         if call.times is None:
             outputs = self._walk(workspace, call)
         else:
