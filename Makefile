@@ -22,12 +22,12 @@ test: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings  ## The checkers and the qu
 test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings $(VENV)/.export  ## The same, with the long sweeps, real models and trial installs
 	RABBET_MODELS="$${RABBET_MODELS:-$(abspath $(MODELS))}" $(PYTEST) -m ""
 
-bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.onnx  ## Race ONNX Runtime and OpenVINO
+bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.onnx $(MODELS)/llama.cpp/smollm2_Q8_0.gguf  ## Race ONNX Runtime, OpenVINO and llama.cpp
 	$(BIN)/python bench/race.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/startup.py --models $(MODELS)
-	$(BIN)/python bench/tokens.py --models $(MODELS)
 	$(BIN)/python bench/quantized.py --models $(MODELS)
+	$(BIN)/python bench/tokens.py --models $(MODELS)
 
 models: $(MODELS)/smollm2_135m.onnx  ## Export the models of the benchmarks and the slow tests
 
@@ -92,11 +92,15 @@ $(MODELS)/smollm2_135m.onnx:
 
 $(MODELS)/smollm2_cached.onnx:
 	$(MAKE) $(VENV)/.export
-	$(BIN)/python examples/export_smollm2.py $@
+	$(BIN)/python bench/export_smollm2.py $(MODELS)
 
 # This model is quantised last.
 $(MODELS)/smollm2_quantized_nbits.onnx: $(MODELS)/smollm2_135m.onnx $(MODELS)/smollm2_cached.onnx | $(VENV)/.bench
 	$(BIN)/python bench/quantize_models.py $(MODELS)
+
+# This file is written last.
+$(MODELS)/llama.cpp/smollm2_Q8_0.gguf: | $(VENV)/.build $(VENV)/.bench $(VENV)/.export
+	$(BIN)/python bench/llama_cpp.py $(MODELS)
 
 clean:
 	rm -rf build dist

@@ -2,7 +2,7 @@
 
     python bench/quantize_models.py FOLDER [MODEL ...]
 
-FOLDER must hold what `make models` and `examples/export_smollm2.py` write, and gets MODEL.onnx and
+FOLDER must hold what `make models` and `bench/export_smollm2.py` write, and gets MODEL.onnx and
 MODEL.inputs.npz for each. The inputs of a language model are those of one decoding step.
 """
 

@@ -32,7 +32,7 @@ def export(path, script, *arguments):
 @pytest.fixture(scope="module")
 def smollm2(models):
     path = models / "smollm2_cached.onnx"
-    return export(path, "examples/export_smollm2.py", path)
+    return export(path, "bench/export_smollm2.py", models)
 
 
 def test_one_program_generates_the_same_32_tokens_as_pytorch(smollm2, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
-"""Export SmolLM2-135M to ONNX, with a key-value cache and free lengths, for generate_text.py.
+"""Export SmolLM2-135M to ONNX, with a key-value cache and free lengths, as smollm2_cached.onnx.
 
     pip install torch transformers onnxscript
-    python examples/export_smollm2.py build/models/smollm2_cached.onnx
+    python bench/export_smollm2.py build/models
 
 One graph serves the prompt and each later token. It takes `input_ids` [batch, new] and each
 layer's cache [batch, heads, past, head size], where `past` may be 0. It returns the logits of the
@@ -65,8 +65,8 @@ def continuation(model):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("path", type=Path, help="the .onnx file to write")
-    path = parser.parse_args().path
+    parser.add_argument("folder", type=Path)
+    path = parser.parse_args().folder / "smollm2_cached.onnx"
     path.parent.mkdir(parents=True, exist_ok=True)
     model = transformers.AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=torch.float32)
     with torch.no_grad():
