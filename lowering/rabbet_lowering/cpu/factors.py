@@ -34,7 +34,7 @@ def factors_for(task: Task, tile: Tile, weight: Tensor | None, is_reused: bool) 
         if dot is None and _has_small_pairs(plain):
             dot = dots.saturating_dot(task.machine, lhs.is_unsigned)
         if dot or not is_reused:
-            return _Words(task, tile, weight, dot)
+            return _Words(task, tile, weight, dot, is_reused)
     if of.anchor.element == "i32" and of.depth[-1] % 2 == 0:
         fits = rhs is not None or all(map(_fits_16_bits, of.anchor.operands))
         return _Pairs(task, tile, weight) if fits else plain
@@ -45,7 +45,7 @@ def factors_for(task: Task, tile: Tile, weight: Tensor | None, is_reused: bool) 
         dot = dots.native_dot(task.machine, lhs.is_unsigned)
         if dot is None and rhs.bits == 4 and not lhs.is_unsigned:
             dot = dots.saturating_dot(task.machine, False)
-        return _Words(task, tile, weight, dot, _common_block(of))
+        return _Words(task, tile, weight, dot, is_reused, _common_block(of))
     is_direct = not is_reused and of.block(1) % group == 0
     return _Expanded(task, tile, weight, of.block(1)) if is_direct else plain
 
@@ -162,7 +162,13 @@ class _Words(Factors):
     step = 4
 
     def __init__(
-        self, task: Task, tile: Tile, weight: Tensor | None, dot: dots.Dot | None, block: int = 0
+        self,
+        task: Task,
+        tile: Tile,
+        weight: Tensor | None,
+        dot: dots.Dot | None,
+        is_reused: bool,
+        block: int = 0,
     ) -> None:
         super().__init__(task, tile, weight, block)
         lhs, rhs = self.quantised
@@ -173,10 +179,14 @@ class _Words(Factors):
         elif dot is not None and dot.is_rhs_unsigned != rhs.is_unsigned:
             self._offset = 128 if dot.is_rhs_unsigned else -128
         dot = dot or dots.widening_dot(task.machine, lhs.is_unsigned, rhs.is_unsigned)
-        unroll = max(_unroll(task, tile), 8 // rhs.bits)
+        is_unpacked_once = rhs.bits == 4 and is_reused  # into a panel of bytes
+        unroll = max(_unroll(task, tile), 1 if is_unpacked_once else 8 // rhs.bits)
         self.tile = replace(tile, element="i32", multiply_add=dot.multiply_add, unroll=unroll)
         self._needs_sums = bool(self._offset or rhs.zero)
-        self.is_plain = (self.lhs_strides or [None])[-1] == 1, self.is_in_words
+        self.is_plain = (
+            (self.lhs_strides or [None])[-1] == 1,
+            self.is_in_words and not is_unpacked_once,
+        )
 
     @property
     def lhs_strides(self) -> list[Extent | None] | None:
