@@ -9,13 +9,14 @@ from functools import partial, reduce
 import numpy as np
 
 from rabbet_lowering.cpu import dots
-from rabbet_lowering.cpu.task import Task
+from rabbet_lowering.cpu.task import CACHE_LINE, Task
 from rabbet_lowering.cpu.tiles import Rescale, Tile
 from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes
 from rabbet_lowering.kernel.body import producer, uncast, yielded
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
+from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.quantised import unspread
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, product
@@ -112,6 +113,17 @@ class Factors:
         packing, index = self.task.packings[self.weight], (*self.batch, *self._element(at), column)
         words = self.task.memory.buffers[self.weight].load(packing.offset(index), lanes)
         return words >> self.task.indices.emit(packing.shift(index)).convert("index_cast", "i32")
+
+    def _prefetch_parameters(self, block: Index, start: Extent) -> None:
+        """One row soon uses up a panel, so each block fetches a share of the next one's scales."""
+        task, blocks = self.task, self.depth[:-1]
+        for argument, packing in task.packings.items() if self.tile.rows == 1 else ():
+            if argument is not self.weight and packing.panel == self.tile.columns:
+                buffer, size = task.memory.buffers[argument], math.prod(packing.packed_shape[-2:])
+                share = -(-size // math.prod(n for n in blocks if isinstance(n, int)))
+                first = (start // packing.panel + 1) * size + flatten(block, blocks) * share
+                for offset in range(0, share, CACHE_LINE // element_bytes(buffer.element)):
+                    buffer.prefetch(first + offset, locality=2)
 
     def _zero(self, column: Extent, at: Index, lanes: Lanes) -> Val:
         """The right operand's zero point for the step `at`."""
@@ -239,6 +251,7 @@ class _Words(Factors):
             return list(map(Val.__add__, totals, exact))
 
         def scaled(block: Index, sums: list[list[Val]], totals: list[Val]) -> list[Val]:
+            self._prefetch_parameters(block, start)
             at, earlier, updated = (*block, 0), iter(totals), []
             scales = [self._scale(1, column, at, lanes) for column in columns]
             zeros = [-self._offset - self._zero(column, at, lanes) for column in columns]
@@ -274,6 +287,7 @@ class _Expanded(Factors):
 
     def rescale(self, rows: Index, start: Extent) -> Rescale:
         def scaled(block: Index, sums: list[list[Val]], totals: list[Val]) -> list[Val]:
+            self._prefetch_parameters(block, start)
             lanes, earlier = Lanes(self.tile.lanes), iter(totals)
             scales = [self._scale(1, c, (*block, 0), lanes) for c in self.tile.positions(start)]
             return [
