@@ -26,6 +26,7 @@ bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.o
 	$(BIN)/python bench/race.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/startup.py --models $(MODELS)
+	$(BIN)/python bench/host_time.py --models $(MODELS)
 	$(BIN)/python bench/quantized.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
 

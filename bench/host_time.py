@@ -2,11 +2,12 @@
 
     python bench/host_time.py --models build/models
 
-Every call has sizes that the model has not seen. It exits with 1 if a steady row's median is over
-the bound, or if that row allocates. The other rows include growing, and recording graphs.
+Times are the thread's CPU time, at new sizes. It exits with 1 if a steady row's median is over the
+bound, or if that row allocates. The other rows include growing, and recording graphs.
 """
 
 import contextlib
+import gc
 import itertools
 import statistics
 import sys
@@ -61,12 +62,13 @@ class IdleDriver:
 
 def measure(label, driver, run, calls, *, is_steady):
     """Print a row, and return whether it meets the bound."""
+    gc.collect()  # or the models of earlier rows would be freed during this one
     driver.calls.clear()
     times = []
     for inputs in calls:
-        start = time.perf_counter()
+        start = time.thread_time()
         run(inputs)
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
     median, allocations = statistics.median(times), driver.calls["allocate"]
     is_met = not is_steady or (median < BOUND_SECONDS and not allocations)
     suite.print_row(
