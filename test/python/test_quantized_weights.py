@@ -45,6 +45,16 @@ def test_a_tied_table_keeps_8_bits_and_is_stored_once(tmp_path):
     assert (tmp_path / "m").stat().st_size < 1.3 * 20 * TABLE.size
 
 
+def test_weights_stored_as_halves_are_rounded_once(target):
+    def product(weight):
+        g = rabbet.Graph()
+        g.output("y", g.input("x", ("n", 96)) @ g.constant(weight).astype("float32").mT)
+        return rabbet.compile(g, weights="int8", **target)(DOWN[:3])
+
+    halves = UP.astype(np.float16)
+    np.testing.assert_array_equal(product(halves), product(halves.astype(np.float32)))
+
+
 def test_a_weight_that_is_not_finite_stays_as_it_is():
     table = TABLE.copy()
     table[7, 7] = np.inf

@@ -60,6 +60,9 @@ class QuantizeWeights(Pass):
         b = Builder(constant.op)
         values, scale, *zero = map(b.constant, parts)
         weight = b.create(rabbet.DequantizeOp, values, scale, zero, block=BLOCK)
+        # Halves that are only stored as such are not rounded to halves again.
+        for cast in (user for op in constant.users if (user := Node(op.result)).kind == "cast"):
+            cast.value.replace_all_uses_with(b.cast(weight, cast.dtype).value)
         constant.value.replace_all_uses_with(b.cast(weight, constant.dtype).value)
         for matmul in (reader for reader in readers if reader.kind == "matmul"):
             matmul.op.attributes["may_round_lhs"] = ir.BoolAttr.get(True)
