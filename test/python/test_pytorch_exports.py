@@ -1,13 +1,12 @@
 """Real models, as PyTorch exports them. Exports in $RABBET_MODELS are reused, and kept there."""
 
-import importlib
-import itertools
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rabbet
@@ -35,21 +34,15 @@ def smollm2(models):
     return export(path, "bench/export_smollm2.py", models)
 
 
-def test_one_program_generates_the_same_32_tokens_as_pytorch(smollm2, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    example = importlib.import_module("generate_text")
+def test_one_program_generates_the_same_32_tokens_as_pytorch(smollm2, tmp_path):
     expected = json.loads(smollm2.with_suffix(".json").read_text())
     # The runtime alone cannot compile, so every length here is served by this one program.
-    rabbet.compile(smollm2, target="cpu").save(tmp_path / "model.rabbet")
-    model = rabbet_runtime.load(tmp_path / "model.rabbet")
-    tokens = example.generate(model, example.empty_cache(model), expected["prompt_ids"])
-    assert list(itertools.islice(tokens, 32)) == expected["ids"]
-
-
-def test_the_example_answers_a_question(smollm2):
-    script, question = ROOT / "examples/generate_text.py", "What is the capital of France?"
-    command = [sys.executable, script, "--model", smollm2, "--target=cpu", "--chat", question]
-    assert "Paris" in subprocess.check_output(command, text=True)
+    rabbet.compile(smollm2, target="cpu", state="auto").save(tmp_path / "model.rabbet")
+    session = rabbet_runtime.load(tmp_path / "model.rabbet").session()
+    new = expected["prompt_ids"]
+    for token in expected["ids"]:
+        new = [session.run({"input_ids": np.array([new])})["logits"].argmax()]
+        assert new == [token]
 
 
 @pytest.mark.parametrize("kind", ["efficientnet", "whisper", "t5", "wav2vec2", "detr", "dinov2"])

@@ -25,6 +25,19 @@ def refusal(function, *arguments, **options):
     return str(caught.value.inner_exception)
 
 
+def test_an_update_of_a_static_cache_is_one_scatter(compiles):
+    def update(keys, values, new, positions):
+        keys.index_copy_(2, positions, new)
+        values[:, :, 3:5] = new
+
+    caches, expected = ([torch.zeros(2, 3, 8, 4) for _ in "kv"] for _ in range(2))
+    new, positions = torch.randn(2, 3, 2, 4), torch.tensor([6, 1])
+    compiled(update)(*caches, new, positions)
+    update(*expected, new, positions)
+    assert_close(caches, expected)
+    assert len(re.findall(r"rabbet.scatter\W+%arg", compiles[0])) == 2
+
+
 def test_mutated_inputs_and_buffers_are_written_back(compiles):
     class Counter(nn.Module):
         def __init__(self):
