@@ -9,8 +9,8 @@ position alone, and without sampling. A figure is the median of all rounds, and 
 better of flash attention on and off.
 
 The share of bandwidth is what a decoding step must read, the weights and the cache, over what the
-same threads read in that time at their best. Fails if a speed is under its bound, or if a float32
-session does not give PyTorch's greedy tokens.
+same threads read in that time, at their best in a round. Fails if a speed is under its bound, or if
+a float32 session does not give PyTorch's greedy tokens.
 """
 
 import json
@@ -28,6 +28,7 @@ import suite
 import rabbet
 from rabbet._cli import peak
 from rabbet._driver.model import general_program
+from rabbet_runtime.program import ITEM_SIZES
 
 
 class Case(NamedTuple):
@@ -96,24 +97,26 @@ def peer_timers(name, model, path, arguments):
 
 
 def race(timers, case, arguments):
-    """The tokens a second of each of `timers`, which take turns, and the best bandwidth between."""
+    """The tokens a second of each of `timers`, which take turns, and the bandwidth between."""
     sizes = {"depth": case.depth, "prompt": case.prompt, "steps": case.steps}
-    samples, bandwidth = [[] for _ in timers], 0
+    samples, bandwidths = [[] for _ in timers], []
     for turn in range(arguments.rounds):
         for index in np.roll(range(len(timers)), turn):
             time.sleep(engines.PAUSE_SECONDS)
             samples[index] += timers[index](**sizes, repeats=REPEATS)[1:]
         time.sleep(engines.PAUSE_SECONDS)
-        bandwidth = max(bandwidth, peak.measure(arguments.threads).bytes)
-    return [(case.prompt + case.steps) / statistics.median(times) for times in samples], bandwidth
+        bandwidths.append(peak.measure(arguments.threads).bytes)
+    rates = [(case.prompt + case.steps) / statistics.median(times) for times in samples]
+    return rates, statistics.median(bandwidths)
 
 
 def bytes_per_step(model, case):
     """The embedding is also the last product's matrix, so a step reads every weight."""
-    session = model.session()
+    program, session = general_program(model), model.session()
     session.run({"input_ids": np.zeros((1, 1), np.int64)})
-    position = sum(x.nbytes for x in session.state().values())
-    weights = sum(x.nbytes for x in general_program(model).weights)
+    sizes = (ITEM_SIZES[program.inputs[state.buffer].dtype] for state in program.state)
+    position = sum(x.size * size for x, size in zip(session.state().values(), sizes, strict=True))
+    weights = sum(x.nbytes for x in program.weights)
     return weights + position * (case.depth + (case.steps + 1) / 2)
 
 
@@ -121,7 +124,7 @@ def report(weights, model, path, arguments):
     """Prints one table, and returns the bounds that are missed."""
     peer, missed = PEERS[weights], []
     timers = [partial(session_seconds, model.session), *peer_timers(peer, model, path, arguments)]
-    memory = ("MB a step", "best GB/s", "share")
+    memory = ("MB a step", "GB/s", "share")
     suite.print_heading(f"{weights}, tokens/s", "rabbet", peer, "speed", *memory)
     for case in CASES:
         (ours, *theirs), bandwidth = race(timers, case, arguments)

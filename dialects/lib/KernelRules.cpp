@@ -184,7 +184,8 @@ static LogicalResult checkArguments(KernelOp kernel) {
 
 static bool isInOneForm(KernelOp kernel) {
   if (kernel.isExternal())
-    return !kernel.getSchedule() && kernel.getGrid() && kernel.getScratch() && kernel.getExtents();
+    return !kernel.getSchedule() && !kernel.getFewRows() && kernel.getGrid() &&
+           kernel.getScratch() && kernel.getExtents();
   return !kernel.getGrid() && !kernel.getThreads() && !kernel.getScratch() &&
          !kernel.getExtents() && !kernel.getTensorMaps() && !kernel.getTied() &&
          !kernel.getFlops() && !kernel.getPersistent() && !kernel.getFlushDenormals();

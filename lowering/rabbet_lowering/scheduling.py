@@ -71,14 +71,16 @@ class ChooseSchedules(Pass):
 
 
 def _choose(backend: Backend[Any], kernel: Kernel) -> Schedule[Any]:
-    schedule, packings = backend.idle, {}
+    schedule, few_rows, packings = backend.idle, None, {}
     if not kernel.is_empty:
         with backend.draft(kernel) as draft:
             schedule, packings = choose(backend.target, draft), draft.packings
             schedule.pack(draft)
+            few_rows = backend.for_few_rows(schedule, draft)
         packings = plain_packings(kernel) | packings
     op: Any = kernel.function.opview
     op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
+    op.few_rows = few_rows and few_rows.to_attribute()
     return schedule
 
 

@@ -206,3 +206,36 @@ func.func @main() {
   %w = rabbet.weight(dense<1.0> : tensor<2xf32>) : !b
   return
 }
+
+// -----
+
+rabbet.state {input = 0, output = 0}
+// expected-error @below {{[state.positions] it names an argument or a result that is not there, or is taken}}
+rabbet.state {input = 1, output = 0}
+func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @below {{[state.positions]}}
+rabbet.state {input = 1, output = 0}
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @below {{[state.types] result 0 cannot be the next value of argument 1}}
+rabbet.state {input = 1, output = 0}
+func.func @main(%x: tensor<4xf32>, %y: tensor<4xi32>) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @below {{[state.types]}}
+rabbet.state {input = 0, output = 0, buffer = 1, axis = 1, shape = #rabbet.shape<[4]>}
+func.func @main(%x: tensor<4xf32>, %rows: tensor<4x1xf32>) -> tensor<4x1xf32> {
+  return %rows : tensor<4x1xf32>
+}

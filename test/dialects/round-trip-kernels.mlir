@@ -9,6 +9,9 @@ rabbet.target #rabbet.gpu<index_bits = 32, sms = 108, arch = "sm_80">
 // CHECK: rabbet.allow_tf32
 // TIDY:  rabbet.allow_tf32
 rabbet.allow_tf32
+// CHECK: rabbet.state {input = 0 : i64, output = 1 : i64}
+// TIDY:  rabbet.state
+rabbet.state {input = 0, output = 1}
 
 // CHECK:      rabbet.kernel @same(%arg0: tensor<4x4xf32>) -> tensor<4x4xf32>
 // CHECK-SAME:   schedule = #rabbet.warp_tiles<tile = [64, 64, 16], warps = [2, 2], stages = 3, split_k = 1>

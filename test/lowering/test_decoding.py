@@ -1,4 +1,6 @@
-"""Attention split along its keys, against the reference interpreter."""
+"""The kernels for a few rows or queries, against the reference interpreter."""
+
+import re
 
 import numpy as np
 import pytest
@@ -112,3 +114,48 @@ def test_the_size_of_a_piece_can_be_edited(keys, target):
     )
     model = rabbet.compile(edited.encode(), **target)
     check(model, graph, draw(model, np.random.default_rng(0), batch=1, queries=2, keys=700))
+
+
+def stateful_product(columns=136):
+    g, rng = rabbet.Graph(), np.random.default_rng(0)
+    x, past = g.input("x", ("batch", "rows", 128)), g.input("past", (1,))
+    g.output("y", x @ g.constant(rng.standard_normal((128, columns), np.float32) / 11) + past)
+    g.output("present", past)
+    return g
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "tolerance"),
+    [
+        (136, {}, 1e-5),
+        (131, {"precision": "float16"}, 1e-2),
+        (136, {"precision": "tf32"}, 1e-2),
+        (136, {"precision": "float16", "arch": "sm_90a"}, 1e-2),
+        (136, {"weights": "int8"}, 5e-2),
+    ],
+    ids=str,
+)
+def test_a_gpu_has_a_product_for_few_rows_and_one_for_many(columns, options, tolerance):
+    graph = stateful_product(columns)
+    model = rabbet.compile(graph, device="sim", state="auto", **options)
+    program = general_program(model)
+    few, many = (launch for launch in program.launches if launch.flops != 0)
+    assert len(program.weights) == 1 + ("weights" in options)
+    for batch, rows in [(1, 1), (2, 2), (1, 5), (0, 1), (3, 30)]:
+        sizes = {"batch": batch, "rows": rows}
+        is_run = [evaluate(launch.grid[0], sizes) > 0 for launch in (few, many)]
+        assert is_run == [0 < batch * rows <= 4, batch * rows > 4]
+        inputs = draw(model, np.random.default_rng(0), **sizes)
+        np.testing.assert_allclose(
+            model.run(inputs)["y"], graph.evaluate(inputs)["y"], atol=tolerance
+        )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("split_k = 1>", "split_k = 2>"), (r"group_reduction<.*?>", "points<lanes = 1>")],
+)
+def test_a_second_schedule_that_does_not_suit_is_refused(old, new):
+    text = rabbet.lower(stateful_product(), "scheduled", device="sim", state="auto")
+    with pytest.raises(rabbet.VerifyError, match="must be"):
+        rabbet.compile(re.sub(old, new, text).encode(), device="sim")

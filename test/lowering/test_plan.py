@@ -194,6 +194,30 @@ def test_a_tied_operand_is_copied_only_if_it_is_still_needed(operands, later, co
     assert len(copies(program)) == count
 
 
+@pytest.mark.parametrize(("later", "count"), [("%r", 0), ("%b", 3)])
+def test_a_loop_updates_what_it_carries_in_place_even_in_one_arm_of_a_branch(later, count):
+    program = plan(f"""func.func @main(%x: {T}) -> {T} {{
+        %first = rabbet.launch @f(%x) {F}
+        %last = scf.while (%a = %first) : ({T}) -> {T} {{
+          %flag = rabbet.launch @test(%a) : ({T}) -> {FLAG}
+          %bit = tensor.extract %flag[] : {FLAG}
+          scf.condition(%bit) %a : {T}
+        }} do {{ ^body(%b: {T}):
+          %flag = rabbet.launch @test(%b) : ({T}) -> {FLAG}
+          %bit = tensor.extract %flag[] : {FLAG}
+          %r = scf.if %bit -> {T} {{
+            %c = rabbet.launch @tied(%b, %x) {{tied = array<i64: 0>}} {G}
+            scf.yield %c : {T}
+          }} else {{
+            scf.yield %b : {T}
+          }}
+          %read = rabbet.launch @test({later}) : ({T}) -> {FLAG}
+          scf.yield %r : {T}
+        }}
+        return %last : {T} }}""")
+    assert len(copies(program)) == count
+
+
 def test_a_check_names_the_inputs_that_reach_it_even_in_a_later_iteration():
     program = plan(f"""func.func @main(%x: {T} {{rabbet.name = "ids"}},
         %y: {T} {{rabbet.name = "other"}}, %z: {T} {{rabbet.name = "step"}}) -> {T} {{

@@ -19,7 +19,7 @@ from rabbet_lowering.emit.scalar import function_body, ir_type
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.emitter import buffer_types
 from rabbet_lowering.kernel.kernel import Kernel
-from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.schedule import Schedule
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
@@ -57,6 +57,8 @@ class CpuBackend(Backend[Task]):
             func.ReturnOp([])
 
     def emit(self, kernel: Kernel, schedule: Schedule[Task]) -> None:
+        if "few_rows" in kernel.function.attributes:
+            raise refusal(kernel, "few_rows is for a GPU: a CPU's tiles adapt to the rows")
         after_declaration = ir.InsertionPoint.current
         with kernel.anchor.value.location:
             code = builtin.ModuleOp(ip=False)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import gpu, memref
 
+from rabbet_dialect.records import mnemonic_of
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
@@ -26,18 +27,19 @@ from rabbet_lowering.gpu.block import (
     parameter_types,
     shared_type,
 )
+from rabbet_lowering.gpu.contraction import TiledProduct
 from rabbet_lowering.gpu.index_width import index_bits_for, require_narrow_indices
 from rabbet_lowering.gpu.machine import Gpu, describe
 from rabbet_lowering.gpu.points import Points
-from rabbet_lowering.gpu.reductions import combine_partials
-from rabbet_lowering.gpu.splitting import can_split, split
+from rabbet_lowering.gpu.reductions import FewRows, GroupReduction, combine_partials
+from rabbet_lowering.gpu.splitting import by_rows, can_split, free_rows, split
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.schedule import Schedule
 from rabbet_lowering.kernel.tensor import Role
-from rabbet_lowering.module_state import allows_tf32
+from rabbet_lowering.module_state import allows_tf32, states_of
 from rabbet_lowering.settings import DEFAULT_GPU_ARCH
 from rabbet_runtime.extent import Extent
 
@@ -81,6 +83,7 @@ class GpuBackend(Backend[Block]):
         if tile is not None:
             check_choice("tile", tile, _TILE_NAMES)
         self._target = Target(Gpu.of(launches.module), allows_tf32(launches.module), tile, split_k)
+        self._has_state = bool(states_of(launches.module))
 
     @staticmethod
     def describe(launches: Launches, arch: str | None, sms: int | None) -> ir.Attribute:
@@ -103,6 +106,11 @@ class GpuBackend(Backend[Block]):
         if split_k is not None:
             others = {name: s for name, s in products.items() if s.split_k != split_k}
             _warn(f"a split into {split_k}", others)
+
+    def for_few_rows(self, schedule: Schedule[Block], block: Block) -> Schedule[Block] | None:
+        """Only a model with state is expected to decode. Others keep their compile time."""
+        is_tiled = isinstance(schedule, TiledProduct) and free_rows(block.kernel) is not None
+        return FewRows.beside_tiles(block) if is_tiled and self._has_state else None
 
     def _role(self, name: str) -> Role:
         return self.launches.kernels[name].anchor.role
@@ -146,27 +154,48 @@ class GpuBackend(Backend[Block]):
 
     def emit(self, kernel: Kernel, schedule: Schedule[Block]) -> None:
         assert isinstance(schedule, GpuSchedule)
-        first, second = kernel, None
-        if schedule.split_k > 1 and not kernel.is_empty:
-            if not can_split(kernel, schedule.split_k):
-                reason = "only one pass of reductions, to a result of a fixed size, can be split"
-                raise refusal(kernel, f"{schedule} does not suit it: {reason}")
-            first, second = split(self.launches, kernel, schedule.split_k)
+        if "few_rows" in kernel.function.attributes:
+            self._emit_by_rows(kernel, schedule, kernel.function.attributes["few_rows"])
+        elif schedule.split_k > 1 and not kernel.is_empty:
+            self._emit_split(kernel, schedule)
+        else:
+            self._declare(self._filled(kernel, schedule), kernel.flops)
 
-        with kernel.anchor.value.location, self.function(first, self._code) as block:
+    def _emit_split(self, kernel: Kernel, schedule: GpuSchedule) -> None:
+        if not can_split(kernel, schedule.split_k):
+            reason = "only one pass of reductions, to a result of a fixed size, can be split"
+            raise refusal(kernel, f"{schedule} does not suit it: {reason}")
+        first, second = split(self.launches, kernel, schedule.split_k)
+        self._declare(self._filled(first, schedule), kernel.flops)
+        with kernel.anchor.value.location, self.function(second, self._code) as block:
+            combine_partials(block)
+        self._declare(block, 0)
+        second.function.erase()
+
+    def _emit_by_rows(self, kernel: Kernel, schedule: GpuSchedule, given: ir.Attribute) -> None:
+        rows, is_reduction = free_rows(kernel), mnemonic_of(given) == GroupReduction.mnemonic
+        few = FewRows.from_attribute(given) if is_reduction else None
+        if rows is None or few is None or not isinstance(schedule, TiledProduct):
+            reason = "a group_reduction, beside the tiles of a matmul with free rows and one result"
+            raise refusal(kernel, f"few_rows must be {reason}")
+        if max(few.split_k, schedule.split_k) > 1:
+            raise refusal(kernel, "its result has no fixed size, so split_k must be 1")
+        parts = by_rows(self.launches, kernel, rows)
+        for part, each in zip(parts, (few, schedule), strict=True):
+            block = self._filled(part, each)
+            block.count *= part.share
+            self._declare(block, part.flops)
+        parts[1].function.erase()
+
+    def _filled(self, kernel: Kernel, schedule: GpuSchedule) -> Block:
+        with kernel.anchor.value.location, self.function(kernel, self._code) as block:
             if not kernel.is_empty:
                 self.check(schedule, block)
             self.fill(schedule, block)
         if block.shared_bytes > (most := block.gpu.portable_shared_bytes):
             reason = f"it needs {block.shared_bytes} bytes of shared memory, and may have {most}"
             raise refusal(kernel, f"{schedule} does not suit it: {reason}")
-        self._declare(block, kernel.flops)
-
-        if second is not None:
-            with kernel.anchor.value.location, self.function(second, self._code) as block:
-                combine_partials(block)
-            self._declare(block, 0)
-            second.function.erase()
+        return block
 
     def _declare(self, block: Block, flops: Extent) -> None:
         self.launches.declare(

@@ -36,6 +36,7 @@ class Product:
         offset = _result_offset(block, of.point(tuple(batch), row, column))
         self._is_turned = is_unit_step(offset, row) and not is_unit_step(offset, column)
         operands = self._operand(0), self._laid_out(self._operand(1))
+        self.weight = operands[1]
         self.lhs, self.rhs = reversed(operands) if self._is_turned else operands
         self.rows, self.columns = self.lhs.outer, self.rhs.outer
         if self._is_of_bytes and (kinds := self._byte_kinds()):

@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Self
 
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, fold_lanes, select
 from rabbet_lowering.gpu.block import Block, GpuSchedule, all_of
 from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import pack_if_depthwise, vector_width
+from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.splitting import can_split
 from rabbet_lowering.gpu.warp import combine_across
 from rabbet_lowering.kernel.contraction import Contraction
@@ -65,19 +67,26 @@ class GroupReduction(GpuSchedule):
         if length <= 1 or (is_window and length <= _SHORT_WINDOW and points >= length):
             return []
 
-        if along := is_packed_along or _runs_along(block):
+        return [cls.sized(block, is_packed_along or _runs_along(block), points, length)]
+
+    @classmethod
+    def sized(cls, block: Block, along: bool, points: int, length: int) -> Self:
+        """For about so many points, each of which reduces `length` terms."""
+        kernel = block.kernel
+        parallel, reduced = kernel.frame.parallel, kernel.reduced
+        if along:
             width = vector_width(block, range(len(parallel), len(parallel) + len(reduced)), reduced)
             groups, length = points, length // width
             members = _members_along(block, groups, length, width)
         else:
             width = vector_width(block, range(len(parallel)), parallel)
-            groups = points // width
+            groups = max(points // width, 1)
             members = _members_across(block, groups, length)
 
         wanted = block.gpu.sms * _THREADS_PER_SM // (groups * members)
         steps = length // members
         split_k = max(1, min(wanted, steps // 8)) if steps >= _STEPS_WORTH_A_LAUNCH else 1
-        return [cls(along, width, members, split_k if can_split(kernel, split_k) else 1)]
+        return cls(along, width, members, split_k if can_split(kernel, split_k) else 1)
 
     def objection(self, block: Block) -> str | None:
         count = product(block.kernel.reduced if self.along else block.kernel.frame.parallel)
@@ -89,6 +98,20 @@ class GroupReduction(GpuSchedule):
     def emit(self, block: Block) -> None:
         self.pack(block)
         _Group(block, self, block.kernel.reduced).compute()
+
+
+class FewRows(GroupReduction):
+    """A matmul's second schedule. It reads a weight in the layout that the tiles have chosen."""
+
+    @classmethod
+    def beside_tiles(cls, block: Block) -> Self:
+        of, weight = Contraction(block), block.once(Product).weight
+        points = typical(product((*of.batch, of.columns)), _TYPICAL_POINTS)
+        length = typical(product(of.depth), _TYPICAL_ROW)
+        return cls.sized(block, weight.access.along_depth, points, length)
+
+    def pack(self, block: Block) -> None:
+        block.once(Product)
 
 
 def combine_partials(block: Block) -> None:

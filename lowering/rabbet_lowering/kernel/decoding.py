@@ -26,11 +26,10 @@ from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
-from rabbet_lowering.kernel.splitting import split
+from rabbet_lowering.kernel.splitting import FEW, if_few, in_pieces, relaunch
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, floordiv, minimum
 
-FEW_QUERIES = 4
 LEAST_VECTOR = 4  # It divides both depths.
 _MOST_DEPTH = 256
 
@@ -45,7 +44,7 @@ class Pieces:
     @property
     def few(self) -> Extent:
         """1 if the call has few queries, and else 0."""
-        return minimum(floordiv(FEW_QUERIES, self.of.query.shape[2]), 1)
+        return if_few(self.of.query.shape[2])
 
     @property
     def count(self) -> Extent:
@@ -76,7 +75,7 @@ class Pieces:
         if not all(isinstance(extent, int) and extent > 0 for extent in fixed) or of.keys == 0:
             return "to split the keys, the heads and the depths must be fixed, and not 0"
         if self.few == 0:
-            return f"the keys are split only for up to {FEW_QUERIES} queries"
+            return f"the keys are split only for up to {FEW} queries"
         if of.query.element == "f64" or any(
             n % LEAST_VECTOR or n > _MOST_DEPTH for n in self.depths
         ):
@@ -90,7 +89,7 @@ class Pieces:
         return (
             batch,
             heads,
-            minimum(queries, FEW_QUERIES),
+            minimum(queries, FEW),
             self.count,
             self.depths[1] + LEAST_VECTOR,
         )
@@ -119,7 +118,7 @@ class Pieces:
             counts.append(emitter.count)
             return []
 
-        is_few = emitter.indices.less(self.of.query.shape[2], FEW_QUERIES + 1)
+        is_few = emitter.indices.less(self.of.query.shape[2], FEW + 1)
         branch(is_few, lambda: side(few), lambda: side(many))
         emitter.count = self.few * counts[0] + (1 - self.few) * counts[-1]
 
@@ -168,7 +167,9 @@ def split_along_keys(launches: Launches, kernel: Kernel) -> list[Kernel]:
     """The one or two kernels to emit in its place."""
     if (pieces := pieces_of(kernel)) is None:
         return [kernel]
-    first, second = split(launches, kernel, [pieces.type], only_finishes=False)
+    first, second = in_pieces(kernel, [pieces.type])
+    first.name += "_pieces"
+    relaunch(launches, kernel, first, second)
     first.share, second.share = pieces.few, 1 - pieces.few
     return [first, second]
 

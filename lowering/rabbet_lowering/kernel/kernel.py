@@ -28,7 +28,7 @@ class Kernel:
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
         self.partials: list[Tensor] = []  # what a split's first launch hands to its second
-        self.share: Extent = 1  # of the multiplying, for a launch of a split
+        self.share: Extent = 1  # 0 in the calls that leave the work to its other half
         self.tied: Tensor | None = None  # the argument in whose memory the one result is computed
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
         stored = set(self.results) - set(self.arguments)
@@ -132,7 +132,8 @@ class Kernel:
             query, _, value = self.anchor.operands[:3]
             scores = product(query.shape[:3]) * value.shape[2]
             return 2 * scores * (query.shape[3] + value.shape[3]) * self.share
-        return 2 * product(self.anchor.loops) if self.anchor.role is Role.CONTRACTION else 0
+        is_product = self.anchor.role is Role.CONTRACTION
+        return 2 * product(self.anchor.loops) * self.share if is_product else 0
 
 
 def _same_elements(tensor: Tensor, index: Index) -> Iterator[tuple[Tensor, Index]]:

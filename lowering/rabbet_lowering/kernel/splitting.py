@@ -1,8 +1,4 @@
-"""One kernel in two launches: the first computes pieces, and the second combines them.
-
-The pieces are always combined in the same order, and with no atomics, so the result has the same
-bits every time.
-"""
+"""One kernel in two launches. The second takes the first one's results as its last arguments."""
 
 from __future__ import annotations
 
@@ -14,49 +10,45 @@ from mlir import ir
 from rabbet_dialect import rabbet
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
-from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, floordiv, minimum
+
+FEW = 4
+"""The most rows, or queries, that a step of decoding is taken to have."""
 
 
-def split(
-    launches: Launches, kernel: Kernel, partials: Sequence[ir.Type], only_finishes: bool
-) -> tuple[Kernel, Kernel]:
-    """Replace each launch of `kernel` by launches of two. The second is a copy, to be erased.
+def if_few(rows: Extent) -> Extent:
+    """1 in a call with few rows, and else 0."""
+    return minimum(floordiv(FEW, rows), 1)
 
-    `partials` are the first one's results, and the second one's last arguments. If the second
-    `only_finishes`, it takes just what the epilogue reads, and the first keeps the name.
-    """
+
+def halves(kernel: Kernel, handed: Sequence[ir.Type]) -> tuple[Kernel, Kernel]:
+    """Two copies of `kernel`, to be renamed and adjusted. The second's function must be erased."""
     function = kernel.function.clone(ir.InsertionPoint(kernel.function)).operation
-    for type_ in partials:
+    for type_ in handed:
         function.regions[0].blocks[0].add_argument(type_, function.location)
+    return copy(kernel), Kernel(function)
 
-    first, second = copy(kernel), Kernel(function)
+
+def in_pieces(kernel: Kernel, partials: Sequence[ir.Type]) -> tuple[Kernel, Kernel]:
+    """The first computes `partials`, and the second combines them: in order, with no atomics."""
+    first, second = halves(kernel, partials)
     first.results = first.partials = second.partials = second.arguments[len(kernel.arguments) :]
-    needed = _needed_by_epilogue(second) if only_finishes else set(second.arguments)
-    kept = [i for i in range(len(kernel.arguments)) if second.arguments[i] in needed]
-    second.arguments = [second.arguments[i] for i in kept] + first.results
-    if only_finishes:
-        second.name += "_totals"
-    else:
-        first.name += "_pieces"
+    return first, second
 
+
+def relaunch(launches: Launches, kernel: Kernel, first: Kernel, second: Kernel) -> None:
+    """Replace each launch of `kernel` by one of each half."""
+    positions = [ir.BlockArgument(argument.value).arg_number for argument in second.arguments]
     for launch in launches.of.pop(kernel.name):
         with ir.InsertionPoint(launch), launch.location:
-            partial = _launch(first, list(launch.operands))
-            total = _launch(second, [*(launch.operands[i] for i in kept), *partial])
-        for old, new in zip(launch.results, total, strict=True):
+            operands = [*launch.operands, *_launch(first, list(launch.operands))]
+            results = _launch(second, [operands[position] for position in positions])
+        for old, new in zip(launch.results, results, strict=True):
             old.replace_all_uses_with(new)
         launch.erase()
-    return first, second
 
 
 def _launch(kernel: Kernel, operands: list[ir.Value]) -> list[ir.Value]:
     types = [result.value.type for result in kernel.results]
-    return list(rabbet.LaunchOp(types, kernel.name, operands).results)
-
-
-def _needed_by_epilogue(kernel: Kernel) -> set[Tensor]:
-    needed = set(kernel.results)
-    for tensor in reversed(kernel.tensors):
-        if tensor in needed and tensor not in kernel.anchors:
-            needed.update(tensor.sources)
-    return needed
+    tied = None if kernel.tied is None else [kernel.arguments.index(kernel.tied)]
+    return list(rabbet.LaunchOp(types, kernel.name, operands, tied=tied).results)
