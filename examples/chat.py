@@ -1,6 +1,6 @@
 """Chat with a Llama, Mistral, Qwen2 or Qwen3 model, which is built here with `rabbet.ops`.
 
-    pip install huggingface_hub jinja2 tokenizers
+    pip install huggingface_hub jinja2 safetensors tokenizers
     python examples/chat.py HuggingFaceTB/SmolLM2-135M-Instruct --weights int8
     echo "Why is the sky blue?" | python examples/chat.py path/to/folder --temperature 0
 
@@ -13,17 +13,18 @@ import sys
 import time
 from pathlib import Path
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import rabbet
 from rabbet import ops
 
-DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 IMPLEMENTED = {  # the first value of each is its default
     "model_type": ["llama", "mistral", "qwen2", "qwen3"],
     "hidden_act": ["silu"],
@@ -53,20 +54,9 @@ def read_config(folder):
 
 
 def read_weights(folder):
-    """The tensors of the safetensors files, mapped into memory."""
     shards = read_json(folder / "model.safetensors.index.json", optional=True).get("weight_map", {})
-    weights = {}
-    for file in sorted(set(shards.values())) or ["model.safetensors"]:
-        data = np.memmap(folder / file, mode="r")
-        start = 8 + int.from_bytes(data[:8], "little")
-        header = json.loads(bytes(data[8:start]))
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            if entry["dtype"] not in DTYPES:
-                raise ValueError(f"{name} is {entry['dtype']}, and not one of {list(DTYPES)}")
-            elements = data[start:][slice(*entry["data_offsets"])].view(DTYPES[entry["dtype"]])
-            weights[name] = elements.reshape(entry["shape"])
-    return weights
+    files = sorted(set(shards.values())) or ["model.safetensors"]
+    return {name: array for file in files for name, array in load_file(folder / file).items()}
 
 
 def rotary_frequencies(config, depth):
@@ -80,13 +70,11 @@ def rotary_frequencies(config, depth):
 
 def decoder(g, config, weights):
     """Add to `g` the input `tokens` and a key-value cache. Returns the next token's logits."""
-    unused = {name for name in weights if not name.endswith("rotary_emb.inv_freq")}
     heads = config["num_attention_heads"]
     depth = config.get("head_dim") or config["hidden_size"] // heads
 
     def weight(name):
-        unused.discard(name)
-        return g.constant(weights[name]).astype("float32")  # halves stay halves in memory
+        return g.constant(weights.pop(name)).astype("float32")  # halves stay halves in memory
 
     def linear(x, name):
         y = x @ weight(f"{name}.weight").T
@@ -135,7 +123,7 @@ def decoder(g, config, weights):
         x += linear(y, f"{layer}.mlp.down_proj")
     is_tied = config.get("tie_word_embeddings") and "lm_head.weight" not in weights
     logits = norm(x[-1:], "model.norm") @ (embedding if is_tied else weight("lm_head.weight")).T
-    if unused:
+    if unused := [name for name in weights if not name.endswith("rotary_emb.inv_freq")]:
         raise ValueError(f"this example has no use for the model's tensor {min(unused)}")
     return logits[0]
 
@@ -245,7 +233,7 @@ def main():
             for piece in chat.reply(question, args.tokens, args.temperature, args.top_p):
                 print(piece, end="", flush=True)
             print()
-    except (OSError, ValueError, TemplateError, rabbet.Error) as error:
+    except (OSError, ValueError, SafetensorError, TemplateError, rabbet.Error) as error:
         sys.exit(f"{args.model}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
