@@ -23,7 +23,7 @@ from rabbet_runtime.program import NO_BAD_INDEX
 
 BOUND_SECONDS = 0.2e-3
 TARGETS = [("sm_80", "float32"), ("sm_90a", "float16")]
-LONGEST_SENTENCE, PROMPT, STEPS, LONG_RUN = 256, 512, 100, 2000
+LONGEST_SENTENCE, PROMPT, STEPS, LONG_RUN = 256, 2048, 500, 2000
 
 
 class IdleDriver:
