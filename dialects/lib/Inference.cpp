@@ -276,6 +276,8 @@ LogicalResult Inference::checkChoice(StringRef attribute, ArrayRef<StringRef> ch
 LogicalResult Inference::checkKind(ArrayRef<StringRef> choices) const {
   if (failed(checkChoice("kind", choices)))
     return failure();
+  if (string("kind") == "set") // It only moves elements.
+    return success();
   bool isArithmetic = string("kind") == "sum" || string("kind") == "prod";
   return checkDomain("combine.dtype", operands[0].dtype,
                      isArithmetic ? Domain::Numbers : Domain::Everything);

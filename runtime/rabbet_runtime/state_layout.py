@@ -11,7 +11,7 @@ from rabbet_runtime.errors import InputError
 from rabbet_runtime.executor import Executor
 from rabbet_runtime.extent import Evaluator, evaluate, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
-from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State
+from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State, TensorSpec
 from rabbet_runtime.signature import Shape, Signature
 
 _LEAST_BYTES = 1 << 16  # of a buffer that grows
@@ -22,7 +22,7 @@ class Group:
     """States of one type, such as the keys and values of all layers. A call sizes them once.
 
     `positions` are those of the inputs that get the current blocks, and the spare ones. The axes
-    that are `growing` change their size from call to call, and nothing else settles it.
+    that are `growing` change their size from call to call, and start empty.
     """
 
     def __init__(self, program: Program, states: list[State], given: set[str | None]) -> None:
@@ -40,7 +40,11 @@ class Group:
             [s.buffer for s in states if s.buffer is not None],
         )
         pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))
-        self.growing = [a for a, (old, new) in pairs if old != new and not symbols(old) <= given]
+        self.growing = [
+            axis
+            for axis, (old, new) in pairs
+            if old != new and (symbols(old) & symbols(new) or not symbols(old) <= given)
+        ]
         self._next_shape = Evaluator(
             (self.output.shape, self.buffer.shape[1] if self.buffer else 0)
         )
@@ -136,15 +140,13 @@ class StateLayout:
         ]
         if None not in kept:
             return [shape for shape in kept if shape is not None]
-        known = zip(self.sized.inputs, [*kept, *(a.shape for a in arrays or ())], strict=False)
-        pairs = (pair for spec, s in known for pair in zip(spec.shape, s or (), strict=False))
-        values = {name: size for extent, size in pairs if (name := symbol_name(extent))}
+        growing = (group.input.shape[axis] for group in self.groups for axis in group.growing)
+        empty = {name: 0 for extent in growing for name in symbols(extent)}
+        given = _sizes(self.given.inputs, [array.shape for array in arrays or ()])
+        values = given | empty | _sizes([group.input for group in self.groups], kept)
         for name, extent in self._equalities:
             if name not in values and symbols(extent) <= values.keys():
                 values[name] = evaluate(extent, values)
-        for group in self.groups:
-            empty = (name for axis in group.growing for name in symbols(group.input.shape[axis]))
-            values = dict.fromkeys(empty, 0) | values
 
         def start(group: Group) -> Shape:
             missing = {name for n in group.input.shape for name in symbols(n)} - values.keys()
@@ -156,3 +158,9 @@ class StateLayout:
             return tuple(evaluate(n, values | dict.fromkeys(missing, 1)) for n in group.input.shape)
 
         return [start(g) if s is None else s for g, s in zip(self.groups, kept, strict=True)]
+
+
+def _sizes(specs: Sequence[TensorSpec], shapes: Sequence[Shape | None]) -> dict[str, int]:
+    known = zip(specs, shapes, strict=False)
+    pairs = (pair for spec, shape in known for pair in zip(spec.shape, shape or (), strict=False))
+    return {name: size for extent, size in pairs if (name := symbol_name(extent))}

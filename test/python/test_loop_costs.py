@@ -85,6 +85,19 @@ def test_scan_writes_only_its_rows(reverse, target):
     assert_cheap_trips(graph, target)
 
 
+def test_rows_that_are_read_after_an_update_need_no_copy(target):
+    graph = rabbet.Graph()
+    x = graph.input("x", ("n", 4))
+
+    def swapped(i, rows):
+        return i + 1, rows.at[i].set(rows[i - 1]).at[i - 1].set(rows[i])
+
+    graph.output("y", ops.while_loop(lambda i, _: i < graph.extent("n"), swapped, (1, -x))[1])
+    assert_cheap_trips(graph, target)
+    rows = np.arange(20, dtype=np.float32).reshape(5, 4)
+    np.testing.assert_array_equal(rabbet.compile(graph, **target)(rows), -np.roll(rows, -1, 0))
+
+
 def filled(first, goes_on, place):
     graph = rabbet.Graph()
     x = graph.input("x", ("n",), "int64")

@@ -17,6 +17,7 @@ from rabbet import ops
 from rabbet._driver.model import general_program
 from rabbet_runtime.extent import symbols
 from rabbet_runtime.model import executor_of
+from rabbet_runtime.program import walk
 
 RNG = np.random.default_rng(0)
 WORDS, HEADS, KEY_HEADS, DEPTH = 160, 4, 2, 32
@@ -289,6 +290,62 @@ def test_a_log_keeps_its_dtype_and_its_old_rows_can_be_read(target):
         kept = expected.pop("longer")
         assert_alike(session.run(inputs), expected)
     assert_alike(session.state(), {"log": kept}, 0)
+
+
+UPDATES = {
+    "two appends": lambda log, x, i: ops.concat([ops.concat([log, x]), x + log[i]]),
+    "a scatter, then an append": lambda log, x, i: ops.concat([log.at[i].add(x[0]), x]),
+}
+READS = {
+    "a branch": lambda old, new, i: ops.cond(i > 0, lambda: new[i], lambda: old[0]),
+    "a loop": lambda old, new, i: ops.while_loop(
+        lambda j, _: j < i, lambda j, total: (j + 1, total + new[j]), (0, old[0])
+    )[1],
+}
+
+
+@pytest.mark.parametrize(("update", "read"), list(zip(UPDATES, READS, strict=True)))
+def test_chains_of_updates_and_reads_in_regions_copy_nothing(update, read, target):
+    g = rabbet.Graph()
+    log, x, i = g.input("past", ("p", 3)), g.input("x", (1, 3)), g.input("i", (), "int64")
+    longer = UPDATES[update](log, x, i)
+    g.output("present", longer)
+    g.output("y", READS[read](log, longer, i))
+    model, kept = rabbet.compile(g, state="auto", **target), normal(3, 3)
+    program = general_program(model)
+    assert not rewrites(program, walk(program.plan), lambda s: s and "p" in symbols(s[0]))
+    session = model.session({"past": kept})
+    for position in (2, 0, 3, 1):
+        inputs = {"x": normal(1, 3), "i": np.int64(position)}
+        expected = g.evaluate(inputs | {"past": kept})
+        kept = expected.pop("present")
+        assert_alike(session.run(inputs), expected)
+    assert_alike(session.state(), {"past": kept})
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "int4"])
+def test_a_narrow_state_is_appended_to(dtype, target):
+    g = rabbet.Graph()
+    seen = ops.concat([g.input("past", ("p", 3), dtype), g.input("x", ("n", 3)).astype(dtype)])
+    g.output("present", seen)
+    g.output("y", seen.astype("float32"))
+    session = rabbet.compile(g, state="auto", **target).session()
+    x = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+    session.run({"x": x[:1]})
+    np.testing.assert_array_equal(session.run({"x": x[1:]})["y"], x)
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(-4, None)], ids=["all", "a window"])
+def test_a_growing_state_starts_empty_though_an_input_has_its_length(kept):
+    g = rabbet.Graph()
+    past, mask = g.input("past", ("p",)), g.input("mask", ("p",))
+    g.output("present", ops.concat([past, g.input("x", ("n",))])[kept])
+    g.output("y", ops.sum(past * mask))
+    session = rabbet.compile(g, state="auto", target="cpu").session()
+    with pytest.raises(rabbet.InputError, match="p = 0"):
+        session.run({"x": normal(2), "mask": normal(3)})
+    session.run({"x": np.float32([1, 2]), "mask": normal(0)})
+    assert session.run({"x": normal(1), "mask": np.float32([10, 100])})["y"] == 210
 
 
 def recurrence(length="n"):

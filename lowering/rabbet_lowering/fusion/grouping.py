@@ -9,7 +9,7 @@ nothing and widening casts save memory, so every kernel that needs one gets a co
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,12 +64,13 @@ class Grouping:
         for tensor in (results[0] for results in graph.results if results):
             for source in tensor.sources:
                 self._users[source].add(tensor)
-        for op, results in zip(graph.operations, graph.results, strict=True):
+        order = list(_with_late_scatters(graph))
+        for op, results in order:
             if results:
                 self._attach(results)
             elif op.name not in _SUPPORT:
                 self._keep(op)
-        for results in reversed(graph.results):
+        for _, results in reversed(order):
             self._settle(results)
 
     @property
@@ -224,6 +225,20 @@ class Grouping:
         group.results.append(tensor)
         self.stored_by[tensor] = group
         return group
+
+
+def _with_late_scatters(graph: TensorGraph) -> Iterator[tuple[ir.Operation, list[Tensor]]]:
+    """Each op and its results. A scatter waits until it is used, so reads of its input go first."""
+    waiting: dict[Tensor, ir.Operation] = {}
+    for op, results in zip(graph.operations, graph.results, strict=True):
+        if op.name not in _SUPPORT:
+            for due in results[0].sources if results else list(waiting):
+                if due in waiting:
+                    yield waiting.pop(due), [due]
+        if op.name == "rabbet.scatter":
+            waiting[results[0]] = op
+        else:
+            yield op, results
 
 
 def _is_widening(tensor: Tensor) -> bool:

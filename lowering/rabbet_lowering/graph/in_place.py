@@ -124,16 +124,15 @@ class _Entry:
 
 @dataclass(frozen=True)
 class _Update:
-    """`before` becomes `after`: by an `append` along `axis`, then `scatters`, each optional.
+    """`before` becomes `after` by `steps`, of which each appends along `axis`, or scatters.
 
     A row is what lies behind the first `split` axes.
     """
 
     before: Node
     after: Node
-    append: Node | None
+    steps: list[Node]
     axis: int | None
-    scatters: list[Node]
     split: int
 
     @staticmethod
@@ -142,12 +141,12 @@ class _Update:
         after = Node(entry.terminator.operands[state.output.value])
         is_narrowed = after.kind == "cast" and after.dtype == "float32"  # by `precision`
         before = after = after.input if is_narrowed else after
-        scatters: list[Node] = []
-        while before.kind == "scatter":
-            scatters.insert(0, before)
+        steps: list[Node] = []
+        while before.kind == "scatter" or _appended_axis(before) is not None:
+            steps.insert(0, before)
             before = before.input
-        append = before if (axis := _appended_axis(before)) is not None else None
-        before = before.input if append else before
+        scatters = [x for x in steps if x.kind == "scatter"]
+        axis, *others = {_appended_axis(x) for x in steps} - {None} or [None]
         is_fed = entry.original(before, is_narrowed) == given and (
             before.dtype in _HALVES or not is_narrowed
         )
@@ -156,17 +155,21 @@ class _Update:
         splits = {x.integer("batch_dims") + len(x.values) - 2 for x in scatters} or {least}
         is_small = isinstance(after.size, int) and after.size < _WORTH_OVERWRITING
         is_sized = all(symbols(extent) <= entry.symbols for extent in after.shape)
-        if not is_fed or not is_sized or len(splits) > 1 or min(splits) < least or is_small:
+        has_rows = not others and len(splits) == 1 and min(splits) >= least
+        if not is_fed or not is_sized or not has_rows or is_small:
             return None
-        return _Update(before, after, append, axis, scatters, splits.pop())
+        return _Update(before, after, steps, axis, splits.pop())
+
+    @property
+    def scatters(self) -> list[Node]:
+        return [x for x in self.steps if x.kind == "scatter"]
 
     @property
     def is_float32_cache(self) -> bool:
         """Whether it grows, and is read only as the keys or values of attention."""
-        chain = [self.before, *filter(None, [self.append]), *self.scatters]
-        if self.after.dtype != "float32" or self.append is None:
+        if self.after.dtype != "float32" or self.axis is None:
             return False
-        pending, is_attended = list(chain), False
+        pending, is_attended = [self.before, *self.steps], False
         while pending:
             for use in pending.pop().value.uses:
                 kind = use.owner.operation.name.removeprefix("rabbet.")
@@ -174,7 +177,7 @@ class _Update:
                     pending.append(Node(use.owner.result))
                 elif kind == "attention" and use.operand_number in (1, 2):
                     is_attended = True
-                elif kind != "func.return" and not any(use.owner == x.op for x in chain[1:]):
+                elif kind != "func.return" and not any(use.owner == x.op for x in self.steps):
                     return False
         return is_attended and all(x.text("kind") == "set" for x in self.scatters)
 
@@ -211,38 +214,54 @@ class _Buffer:
         current = buffer
         if update.scatters:
             current, numbers["current"] = entry.add_argument(self._shape, self._dtype)
-        self._show(Builder(entry.block.operations[0]), current, update.before)
-        if update.scatters:
-            buffer = self._overwrite(buffer, current)
-        elif update.append is not None:
-            buffer = self._append(buffer, update.append)
+        versions = self._overwrite(buffer, current) if update.scatters else self._stepped(buffer)
+        self._redirect_readers([current, *versions])
 
-        entry.terminator.operands[state.output.value] = buffer.value
+        entry.terminator.operands[state.output.value] = (versions or [buffer])[-1].value
         state.attributes["shape"] = shape_attr(update.after.shape)
         for name, number in numbers.items():
             state.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)
 
-    def _overwrite(self, buffer: Node, current: Node) -> Node:
+    def _overwrite(self, buffer: Node, current: Node) -> list[Node]:
         """The buffer is one call behind. The rows that a call changes are a state too."""
         entry, update = self._entry, self._update
         places = (index for scatter in update.scatters for index in scatter.operands[2:])
-        key = update.before.shape, update.after.shape, update.split, *places
+        steps = ((step.kind == "scatter", step.shape, len(step.values)) for step in update.steps)
+        key = update.before.shape, update.split, *steps, *places
         if is_new := key not in entry.stale_rows:
             shape = (entry.size_for("changed", key),)
             entry.stale_rows[key], position = entry.add_argument(shape, "int64")
 
-        b, stale = Builder((update.append or update.scatters[0]).op), entry.stale_rows[key]
+        b, stale = Builder(update.steps[0].op), entry.stale_rows[key]
         fresh = b.create(rabbet.GatherOp, current, [stale], batch_dims=0)
         buffer = b.create(rabbet.ScatterOp, buffer, fresh, [stale], batch_dims=0, kind="set")
-        if update.append is not None:
-            buffer = self._append(buffer, update.append)
-        for scatter in update.scatters:
-            buffer = self._scatter(buffer, scatter)
-
+        versions = self._stepped(buffer)
         if is_new:
             b = Builder(entry.terminator)
             entry.add_state(position, b.concat([b.reshape(x, [x.size]) for x in self._changed], 0))
-        return buffer
+        return versions
+
+    def _stepped(self, buffer: Node) -> list[Node]:
+        """The buffer after each step."""
+        return [
+            buffer := (self._scatter if step.kind == "scatter" else self._append)(buffer, step)
+            for step in self._update.steps
+        ]
+
+    def _redirect_readers(self, versions: list[Node]) -> None:
+        """Each reader gets a view of its own, since one that entered a region would be copied."""
+        update = self._update
+        for x, buffer in zip([update.before, *update.steps], versions, strict=True):
+            for op, position in [(use.owner, use.operand_number) for use in x.value.uses]:
+                if not update.scatters:  # Appends keep the old rows, so the old buffers can go.
+                    buffer = versions[sum(self._precedes(v, op.operation) for v in versions[1:])]
+                b = Builder(op)
+                op.operands[position] = b.cast(self._view(b, buffer, x.shape), x.dtype).value
+
+    def _precedes(self, x: Node, op: Any) -> bool:
+        while op.block != self._entry.block:
+            op = op.parent
+        return bool(x.op.operation.is_before_in_block(op))
 
     def _view(self, b: Builder, buffer: Node, shape: Shape) -> Node:
         """The state of that shape. `buffer` may also have one element for each row."""
@@ -250,10 +269,6 @@ class _Buffer:
         used = b.slice_axis(buffer, 0, 0, product(shape[: self._update.split]))
         stored = b.reshape(used, [shape[axis] for axis in order])
         return b.transpose(stored, [order.index(axis) for axis in range(len(shape))])
-
-    def _show(self, b: Builder, buffer: Node, x: Node) -> None:
-        """Have the readers of `x` read the buffer."""
-        x.value.replace_all_uses_with(b.cast(self._view(b, buffer, x.shape), x.dtype).value)
 
     def _numbers(self, b: Builder, count: Extent) -> Node:
         return b.create(rabbet.IotaOp, size=count, dtype=element_type("int64"))
@@ -269,31 +284,14 @@ class _Buffer:
         count, start = product(added.shape[:split]), product(before.shape[:split])
         offset = b.broadcast(b.create(rabbet.ExtentOp, value=start), [count])
         rows = b.reshape(b.apply("add", self._numbers(b, count), offset), added.shape[:split])
-        buffer = self._write(b, buffer, rows, added, kind="set", disjoint=True)
-        if not self._update.scatters:  # The old rows are still there, so the old buffer can go.
-            later = self._later_uses(before, append)
-            shown = b.cast(self._view(b, buffer, before.shape), before.dtype)
-            for op, position in later:
-                op.operands[position] = shown.value
-        self._show(b, buffer, append)
-        return buffer
-
-    def _later_uses(self, x: Node, anchor: Node) -> list[tuple[Any, int]]:
-        def is_later(op: Any) -> bool:
-            while op.block != self._entry.block:
-                op = op.parent
-            return bool(anchor.op.operation.is_before_in_block(op))
-
-        return [(u.owner, u.operand_number) for u in x.value.uses if is_later(u.owner.operation)]
+        return self._write(b, buffer, rows, added, kind="set", disjoint=True)
 
     def _scatter(self, buffer: Node, scatter: Node) -> Node:
         b, (_, updates, *indices) = Builder(scatter.op), scatter.operands
         shape = scatter.shape[: self._update.split]
         numbers = self._view(b, self._numbers(b, product(shape)), shape)
         rows = b.create(rabbet.GatherOp, numbers, indices, batch_dims=scatter.integer("batch_dims"))
-        buffer = self._write(b, buffer, rows, updates, kind=scatter.text("kind"))
-        self._show(b, buffer, scatter)
-        return buffer
+        return self._write(b, buffer, rows, updates, kind=scatter.text("kind"))
 
     def _write(self, b: Builder, buffer: Node, rows: Node, values: Node, **options: Any) -> Node:
         self._changed.append(rows)
