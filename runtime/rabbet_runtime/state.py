@@ -52,7 +52,7 @@ class StateStore:
         layout, (held, memories, side, is_spare_kept) = self._layout, self._now
         before = layout.settled(held, arrays, keeps_hidden=is_spare_kept)
         values = layout.sized.solve([*before, *[array.shape for array in arrays]])
-        after, capacities = before.copy(), {}
+        after, following, capacities = before.copy(), list(memories), {}
         for number, group in enumerate(layout.groups):
             if group.buffer is not None:
                 capacity = 0 if held[number] is None else memories[number].placed(side).capacity
@@ -60,11 +60,14 @@ class StateStore:
         sizes = layout.executor.size(values)
 
         def room(number: int, position: int, shape: Shape) -> int:
-            after[number] = shape
+            if layout.groups[number].is_left_out(before[number], shape):
+                following[number] = memories[number].swapped()
+            else:
+                after[number] = shape
             return memories[number].room(side, position, shape)
 
         def commit() -> None:
-            self._now = _Moment(after, memories, 1 - side, True)
+            self._now = _Moment(after, following, 1 - side, True)
 
         self._now = _Moment(held, memories, side, False)
         resident: Mapping[int, int] = {}

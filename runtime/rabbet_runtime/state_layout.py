@@ -68,6 +68,11 @@ class Group:
         values[self._rows] = min(rows, values.get(self._rows, rows))
         return shape, capacity
 
+    def is_left_out(self, before: Shape, after: Shape) -> bool:
+        """Whether an output is a placeholder: empty along an axis that does not grow."""
+        pairs = enumerate(zip(before, after, strict=True))
+        return any(new == 0 != old and axis not in self.growing for axis, (old, new) in pairs)
+
     def stored_shape(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.order)
 

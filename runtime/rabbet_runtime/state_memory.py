@@ -74,6 +74,12 @@ class GroupMemory:
         other._copy(self._sides[side], other._sides[side], shape)
         return other
 
+    def swapped(self) -> GroupMemory:
+        """The same blocks, each on the other side."""
+        other = GroupMemory(self._group, self._allocate)
+        other._sides = self._sides[1], self._sides[0]
+        return other
+
     def renew_spare(self, side: int, shape: Shape) -> None:
         """Make the spare buffers equal to the current ones."""
         if not self._group.only_appends:

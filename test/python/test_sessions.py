@@ -14,6 +14,8 @@ from plans import rewrites
 import rabbet
 import rabbet_runtime
 from rabbet import ops
+from rabbet._cli.main import main
+from rabbet._cli.work import work_of
 from rabbet._driver.model import general_program
 from rabbet_runtime.extent import symbols
 from rabbet_runtime.model import executor_of
@@ -417,6 +419,35 @@ def test_a_call_that_breaks_an_assumption_is_specialised(target):
     session = rabbet.compile(source, state="auto", **target).session()
     found = [session.run({"x": np.float32([n])})["y"].tolist() for n in range(5)]
     assert found == [[0], [0, 1], [0, 1, 2], [0, 1, 2], [0, 1, 2]]
+
+
+def test_an_empty_placeholder_leaves_its_state_as_it_was(target):
+    source = parsed("""g (float[b,n] x, bool again, float[b,m] past)
+        => (float[] present, float[] y) {
+        present, y = If(again) <
+            then_branch = t () => (float[] none, float[] kept) {
+                none = Constant<value = float[0,1] {}>() kept = Neg(past) },
+            else_branch = e () => (float[] made, float[] same) { made = Abs(x) same = Neg(made) }>
+        }""")
+    session = rabbet.compile(source, state="auto", **target).session()
+    for again, x, y in [(0, 1, 1), (1, 2, 1), (1, 3, 1), (1, 4, 1), (0, 5, 5), (1, 6, 5)]:
+        inputs = {"x": np.full((2, 3), x, np.float32), "again": np.array(bool(again))}
+        assert session.run(inputs)["y"].tolist() == [[-y] * 3] * 2
+        session = session.copy() if x == 3 else session
+
+
+def test_the_tools_know_of_a_half_cache_that_is_written_in_place(tmp_path, capsys):
+    g = rabbet.Graph()
+    x = g.input("x", (1, 2, 1, 8))
+    seen = ops.concat([g.input("past", (1, 2, "p", 8)), x], axis=2)
+    g.output("y", ops.attention(x, seen, seen))
+    g.output("present", seen)
+    path = tmp_path / "model.mlir"
+    path.write_text(str(g))
+    assert main(["compare", str(path), "--state", "auto", "--weights", "int8"]) == 0
+    program = general_program(rabbet.compile(g, state="auto", target="cpu"))
+    (append,) = [x for x in program.launches if "scatter" in program.kernels[x.kernel].name]
+    assert work_of(append, program, {"p": 900, "capacity0": 1000}).bytes <= 4 * x.size * 4
 
 
 def test_each_session_draws_its_own_random_numbers(target):

@@ -14,7 +14,7 @@ import numpy as np
 import rabbet_runtime
 from rabbet._cli import flags, inputs, text
 from rabbet._driver.formats import is_saved_program
-from rabbet._driver.model import serving
+from rabbet._driver.model import general_program, serving
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource
 from rabbet._driver.variants import Variants
@@ -22,6 +22,7 @@ from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.memory import Array
 from rabbet_runtime.model import executor_of
+from rabbet_runtime.program import Program
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -96,11 +97,13 @@ def _compare_source(arguments: argparse.Namespace) -> tuple[dict[str, list[_Find
     served.reseed(arguments.seed)
     results = served.run(given)
     kernels = _compare_kernels(module, settings, arrays, arguments)
-    findings, tolerance = _compare_results(results, given, arguments.seed, opened)
+    program = executor_of(served).program
+    findings, tolerance = _compare_results(program, results, given, arguments.seed, opened)
     return {"kernel": kernels, **findings}, tolerance
 
 
 def _compare_results(
+    program: Program,
     results: Mapping[str, Array],
     given: Mapping[str, Array],
     seed: int,
@@ -112,7 +115,9 @@ def _compare_results(
         module = _quantised(module, settings)
         expected = _interpret(module, given, seed)
         findings |= {"cost": findings["output"], "output": _compare_outputs(results, expected)}
-    return findings, _default_tolerance(module, settings.precision)
+    caches = (program.inputs[s.buffer].dtype for s in program.state if s.buffer is not None)
+    tolerances = [_TOLERANCES.get(dtype, 0) for dtype in caches]
+    return findings, max([_default_tolerance(module, settings.precision), *tolerances])
 
 
 def _quantised(module: ir.Module, settings: Settings) -> ir.Module:
@@ -148,7 +153,9 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
             f"{list(results)}, not {names}"
         )
 
-    compare = partial(_compare_results, results, given, arguments.seed)
+    program = general_program(saved)
+    assert program is not None
+    compare = partial(_compare_results, program, results, given, arguments.seed)
     if not isinstance(builder.source, OnnxSource):
         assert not isinstance(general, Obstacle)
         return compare(general)

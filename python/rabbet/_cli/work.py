@@ -30,6 +30,11 @@ def work_of(launch: Launch, program: Program, sizes: Mapping[str, int]) -> Work:
         most = max(known[: len(launch.results)], default=0)
         is_table = [not buffer.dtype.startswith(("int", "uint")) for buffer in buffers]
         known = [min(n, most) if table else n for n, table in zip(known, is_table, strict=True)]
+    places = [(buffer.space, buffer.index) for buffer in buffers]
+    if "scatter" in program.kernels[launch.kernel].name and places[0] in places[1:]:
+        # In place, it touches no more elements than it has updates.
+        most = max((n for n, p in zip(known, places, strict=True) if p != places[0]), default=1)
+        known = [min(n, most) for n in known]
     widths = [ITEM_SIZES[buffer.dtype] for buffer in buffers]
     return Work(flops, sum(count * width for count, width in zip(known, widths, strict=True)))
 
