@@ -201,6 +201,7 @@ def refuse(message):
 
 
 def questions():
+    sys.stdin.reconfigure(errors="strict")
     while True:
         try:
             line = input("> " if sys.stdin.isatty() else "")

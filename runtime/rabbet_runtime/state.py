@@ -52,7 +52,7 @@ class StateStore:
         layout, (held, memories, side, is_spare_kept) = self._layout, self._now
         before = layout.settled(held, arrays, keeps_hidden=is_spare_kept)
         values = layout.sized.solve([*before, *[array.shape for array in arrays]])
-        after, following, capacities = before.copy(), list(memories), {}
+        after, capacities = before.copy(), {}
         for number, group in enumerate(layout.groups):
             if group.buffer is not None:
                 capacity = 0 if held[number] is None else memories[number].placed(side).capacity
@@ -60,13 +60,13 @@ class StateStore:
         sizes = layout.executor.size(values)
 
         def room(number: int, position: int, shape: Shape) -> int:
-            if layout.groups[number].is_left_out(before[number], shape):
-                following[number] = memories[number].swapped()
-            else:
-                after[number] = shape
+            after[number] = shape
             return memories[number].room(side, position, shape)
 
         def commit() -> None:
+            following = list(memories)
+            for number in layout.placeholders(after):
+                after[number], following[number] = before[number], memories[number].swapped()
             self._now = _Moment(after, following, 1 - side, True)
 
         self._now = _Moment(held, memories, side, False)
@@ -114,11 +114,13 @@ class StateStore:
         growing = [number for number, g in enumerate(groups) if g.growing and not g.is_hidden]
         if not growing:
             raise InputError("truncate(): no state of this model grows; use reset()")
+        settled = self._layout.settled(now.shapes, None)
         for number in growing:
-            group, shape = groups[number], now.shapes[number]
-            most = min(shape[axis] if shape else 0 for axis in group.growing)
+            group, shape, name = groups[number], now.shapes[number], groups[number].names[0]
+            if len({group.input.shape[axis] for axis in group.growing}) > 1:
+                raise InputError(f"truncate(): {name!r} may grow along the axes {group.growing}")
+            most = settled[number][group.growing[0]]
             if not 0 <= length <= most:
-                name = group.names[0]
                 raise InputError(f"truncate(): {name!r} has {most} positions, given {length}")
             if shape is None:
                 continue

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from rabbet_runtime.arrays import Operand, as_operand
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.executor import Executor
-from rabbet_runtime.extent import Evaluator, evaluate, symbol_name, symbols
+from rabbet_runtime.extent import Evaluator, evaluate, is_nonnegative, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State, TensorSpec
 from rabbet_runtime.signature import Shape, Signature
@@ -22,7 +22,7 @@ class Group:
     """States of one type, such as the keys and values of all layers. A call sizes them once.
 
     `positions` are those of the inputs that get the current blocks, and the spare ones. The axes
-    that are `growing` change their size from call to call, and start empty.
+    that are `growing` hold positions. They start empty, as do others that no input sizes.
     """
 
     def __init__(self, program: Program, states: list[State], given: set[str | None]) -> None:
@@ -39,12 +39,13 @@ class Group:
             or [s.input for s in states if s.buffer is None],
             [s.buffer for s in states if s.buffer is not None],
         )
-        pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))
-        self.growing = [
-            axis
-            for axis, (old, new) in pairs
-            if old != new and (symbols(old) & symbols(new) or not symbols(old) <= given)
-        ]
+        self.growing: list[int] = []
+        self.starts_empty: set[str] = set()
+        for axis, (old, new) in enumerate(zip(self.input.shape, self.output.shape, strict=True)):
+            is_extended = symbols(old) & symbols(new) and not is_nonnegative(old - new)
+            if is_extended or (old != new and not symbols(old) <= given):
+                self.starts_empty |= symbols(old)
+                self.growing += [axis] if is_extended or not symbols(new) <= given else []
         self._next_shape = Evaluator(
             (self.output.shape, self.buffer.shape[1] if self.buffer else 0)
         )
@@ -67,11 +68,6 @@ class Group:
         rows = capacity // row_bytes if row_bytes else _COUNTLESS
         values[self._rows] = min(rows, values.get(self._rows, rows))
         return shape, capacity
-
-    def is_left_out(self, before: Shape, after: Shape) -> bool:
-        """Whether an output is a placeholder: empty along an axis that does not grow."""
-        pairs = enumerate(zip(before, after, strict=True))
-        return any(new == 0 != old and axis not in self.growing for axis, (old, new) in pairs)
 
     def stored_shape(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.order)
@@ -132,6 +128,18 @@ class StateLayout:
         signature.solve([array.shape for array in arrays.values()])
         return arrays
 
+    def placeholders(self, shapes: Sequence[Shape]) -> list[int]:
+        """The groups that are empty along an axis where other state is not: no call fits them."""
+        if all(map(all, shapes)):
+            return []
+        specs = [group.input for group in self.groups]
+        filled = _sizes(specs, [shape if all(shape) else None for shape in shapes])
+        return [
+            number
+            for number, (spec, shape) in enumerate(zip(specs, shapes, strict=True))
+            if any(n == 0 and name in filled for name, n in _sizes([spec], [shape]).items())
+        ]
+
     def settled(
         self,
         shapes: Sequence[Shape | None],
@@ -145,8 +153,7 @@ class StateLayout:
         ]
         if None not in kept:
             return [shape for shape in kept if shape is not None]
-        growing = (group.input.shape[axis] for group in self.groups for axis in group.growing)
-        empty = {name: 0 for extent in growing for name in symbols(extent)}
+        empty = {name: 0 for group in self.groups for name in group.starts_empty}
         given = _sizes(self.given.inputs, [array.shape for array in arrays or ()])
         values = given | empty | _sizes([group.input for group in self.groups], kept)
         for name, extent in self._equalities:

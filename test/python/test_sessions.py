@@ -422,8 +422,9 @@ def test_a_call_that_breaks_an_assumption_is_specialised(target):
 
 
 def test_an_empty_placeholder_leaves_its_state_as_it_was(target):
-    source = parsed("""g (float[b,n] x, bool again, float[b,m] past)
-        => (float[] present, float[] y) {
+    source = parsed("""g (float[b,n] x, bool again, float[b,m] past, float[b,p] past2)
+        => (float[] present, float[] y, float[] present2) {
+        present2 = Concat<axis = 1>(past2, x)
         present, y = If(again) <
             then_branch = t () => (float[] none, float[] kept) {
                 none = Constant<value = float[0,1] {}>() kept = Neg(past) },
@@ -434,6 +435,26 @@ def test_an_empty_placeholder_leaves_its_state_as_it_was(target):
         inputs = {"x": np.full((2, 3), x, np.float32), "again": np.array(bool(again))}
         assert session.run(inputs)["y"].tolist() == [[-y] * 3] * 2
         session = session.copy() if x == 3 else session
+
+
+def test_a_state_can_become_empty():
+    g = rabbet.Graph()
+    g.output("present", g.input("past", ("tracks", 2))[g.input("keep", ("tracks",), "bool")])
+    session = rabbet.compile(g, state="auto", target="cpu").session({"past": normal(3, 2)})
+    session.run({"keep": np.zeros(3, bool)})
+    assert session.state()["past"].shape == (0, 2)
+
+
+def test_a_batch_that_changes_does_not_hold_positions():
+    g = rabbet.Graph()
+    beams = g.input("past", ("b", "p"))[g.input("parents", ("k",), "int64")]
+    x = g.input("x", ("k", 1))
+    g.output("present", ops.concat([beams, x], axis=1))
+    g.output("present_sum", (g.input("past_sum", ("k", 1)) + x)[:64])
+    session = rabbet.compile(g, state="auto", target="cpu").session({"past": np.ones((1, 2), "f")})
+    session.run({"parents": np.zeros(3, np.int64), "x": (step := normal(3, 1))})
+    session.truncate(1)
+    assert_alike(session.state(), {"past": np.ones((3, 1), "f"), "past_sum": step})
 
 
 def test_the_tools_know_of_a_half_cache_that_is_written_in_place(tmp_path, capsys):

@@ -126,6 +126,8 @@ def _state(text: str) -> dict[str, str] | str:
     pairs = [entry.split("=") for entry in text.split(",")]
     if text != "auto" and any(len(pair) != 2 for pair in pairs):
         raise argparse.ArgumentTypeError(f"expected auto or INPUT=OUTPUT, given {text!r}")
+    if len({pair[0] for pair in pairs}) < len(pairs):
+        raise argparse.ArgumentTypeError(f"an input is named twice in {text!r}")
     return text if text == "auto" else dict(pairs)
 
 
