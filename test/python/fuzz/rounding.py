@@ -90,6 +90,15 @@ def _without_overflow(scores, lhs, rhs):
     return np.where(is_lost, np.sign(scores) * np.float16(6e4), scores)
 
 
+def _with_rounded_mean(rng, op, x, result):
+    """It shifts a whole row, which noise in the values does not: two of them always give ±1."""
+    axes, wide = tuple(range(op.attributes["axis"].value, x.ndim)), x.astype(float)
+    mean = wide.mean(axes, keepdims=True).astype(float if x.itemsize == 8 else np.float32)
+    deviation = np.sqrt(wide.var(axes, keepdims=True) + op.attributes["epsilon"].value)
+    shift = (_nudged(rng, mean, 1) - mean) / deviation
+    return np.asarray(result + np.where(np.isfinite(shift), shift, 0)).astype(result.dtype)
+
+
 def _squares_leave_the_range(evaluate, op, x, symbols):
     """The reference sums squares in float64, and a schedule may do so in float32.
 
@@ -154,6 +163,8 @@ def _noisy(rng, evaluate, signs):
         results = evaluate(op, operands, symbols)
         if name == "attention" and np.isinf(operands[2]).any():
             results = [_with_any_underflow(rng, results[0])]
+        if name == "normalize" and op.attributes["center"].value and operands[0].size:
+            results = [_with_rounded_mean(rng, op, operands[0], results[0])]
         if name == "softmax" and results[0].itemsize == 2 and rng.random() < 0.5:
             results = [_without_underflow(results[0], operands[0], op.attributes["axis"].value)]
         if name == "matmul" and results[0].dtype == np.float16 and _makes_scores(op):

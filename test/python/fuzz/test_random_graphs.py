@@ -90,6 +90,8 @@ def test_random_graphs_hold_every_primitive():
         (lambda x: ops.floor(x * 6), -1, False),
         (lambda x: ops.floor(x * 5), -1, True),
         (lambda x: -x, 1e-7, True),
+        (lambda x: ops.layer_norm(x + 100), 1e-5, False),
+        (lambda x: ops.layer_norm(x), 1e-5, True),
     ],
 )
 def test_only_rounding_is_excused(build, error, is_fault):
