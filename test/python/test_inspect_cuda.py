@@ -36,12 +36,12 @@ def only_row(lines):
 
 
 def test_a_simulated_run_counts_each_byte_once(inspect, tmp_path):
-    row = only_row(inspect("--device=sim", "--size=n=100")["Simulated"])
+    row = only_row(inspect("--device=sim", "--shape=n=100")["Simulated"])
     assert (row["loaded"], row["stored"]) == ("102.4 kB", "102.4 kB")
     assert (row["runs"], row["sector use"], row["bank conflicts"]) == ("1", "100%", "-")
     np.savez(tmp_path / "in.npz", x=np.ones((2, 256), np.float32))
     row = only_row(inspect("--device=sim", f"--inputs={tmp_path / 'in.npz'}")["Simulated"])
-    assert row["loaded"] == "2.0 kB"
+    assert (row["loaded"], row["stored"]) == ("4.1 kB", "2.0 kB")  # Each thread loads sizes too.
 
 
 def test_resources_need_no_run(inspect):
