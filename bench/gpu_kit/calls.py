@@ -27,8 +27,14 @@ def rabbet_caller(model, case):
         first, *cache = model.run_on_device(dict(named)).values()
         return first.numpy(), cache
 
-    names = [spec.name for spec in model.inputs]
-    return call_with_cache if case.keeps_cache else call
+    def call_in_session(inputs, cache):
+        if not cache:
+            session.truncate(0)
+        (first,) = session.run({names[0]: inputs[0]}).values()
+        return first, session
+
+    names, session = [spec.name for spec in model.inputs], case.state and model.session()
+    return call_in_session if session else call_with_cache if case.keeps_cache else call
 
 
 def torch_caller(forward):

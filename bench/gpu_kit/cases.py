@@ -25,6 +25,8 @@ NETWORKS = by_name(
     minilm("float16"),
     resnet50("float16"),
     smollm2("float16"),
+    smollm2("float16", state="auto"),
+    smollm2("float16", state="auto", weights="int4"),
     minilm("float16", 1, 128),
     resnet50("float16", 1),
     minilm("float16", 32, 128),

@@ -17,7 +17,8 @@ class Network:
     The calls of `checked` sizes are checked, and the first is the one that is replayed or repeated.
     The other `races` of whole calls take their sizes from `vary(generator, pattern, count)`.
     `shapes` fixes dimensions for the compiler. With `shows_features`, what is pooled at the end is
-    an output too, since the mean would hide a wrong row of pixels.
+    an output too, since the mean would hide a wrong row of pixels. `state` and `weights` are the
+    compiler's options; a network with `state` runs in a session.
     """
 
     title: str
@@ -30,6 +31,8 @@ class Network:
     shapes: tuple[tuple[str, int], ...] = ()
     shows_features: bool = False
     keeps_cache: bool = False
+    state: str | None = None
+    weights: str | None = None
 
     library, flops, is_memory_bound = "eager", 0, False
 
@@ -119,7 +122,7 @@ def tokens(generator, batch, new, past):
     return [ids, *generator.normal(size=(60, batch, 3, past, 64)).astype(np.float32)]
 
 
-def smollm2(precision):
+def smollm2(precision, state=None, weights=None):
     def vary(generator, pattern, count):
         """A decode step's past is the step before's present, which takes the place of this one."""
         if pattern == "decode":
@@ -127,6 +130,8 @@ def smollm2(precision):
         return [(1, generator.randint(8, 257), 0) for _ in range(count)]
 
     # ONNX Runtime's RotaryEmbedding refuses this file a larger batch.
-    checked, races = ((1, 1, 77), (1, 19, 0), (1, 3, 9)), ("decode", "prefill", "replay")
-    file = "smollm2_cached"
-    return Network("smollm2", precision, file, tokens, checked, races, vary, keeps_cache=True)
+    checked, races = ((1, 1, 77), (1, 19, 0), (1, 3, 9)), ("decode", "prefill")
+    title = "-".join(filter(None, ["smollm2", state and "session", weights]))
+    races += () if state else ("replay",)
+    options = {"keeps_cache": True, "state": state, "weights": weights}
+    return Network(title, precision, "smollm2_cached", tokens, checked, races, vary, **options)

@@ -42,7 +42,7 @@ class Operation:
     flops: int = 0
     is_memory_bound: bool = False
 
-    keeps_cache = False
+    keeps_cache, state = False, None
 
     @property
     def name(self):

@@ -34,16 +34,27 @@ def palette(deviation):
 
 @dataclasses.dataclass(frozen=True)
 class Seeded:
-    """A tensor of normal values. Those of a model differ in `number`, and so in their start."""
+    """A tensor of normal values. Those of a model differ in `number`, and so in their start.
+
+    One that `is_stepped` has 16 levels, with both extremes in every block of 32 rows. Quantising
+    it to 4 bits then loses nothing, so float references still hold.
+    """
 
     shape: tuple[int, ...]
     deviation: float
     number: int = 0
+    is_stepped: bool = False
 
     def astype(self, dtype):
         values = np.roll(palette(self.deviation), 733 * self.number).astype(dtype)
+        step = 2.0 ** round(math.log2(self.deviation / 3))
+        if self.is_stepped:
+            values = np.clip(np.rint(values / step), -8, 7) * step
         size = math.prod(self.shape)
-        return np.tile(values, size // PERIOD + 1)[:size].reshape(self.shape)
+        tensor = np.tile(values, size // PERIOD + 1)[:size].reshape(self.shape)
+        if self.is_stepped:
+            tensor[::32], tensor[1::32] = -8 * step, 7 * step
+        return tensor
 
 
 def shrink(program, deviations):

@@ -25,7 +25,8 @@ def pack(kits, case, folder):
     free_the_batch(model.graph)
     if case.shows_features:
         show_features(model.graph)
-    weights = [seed(*use, number) for number, use in enumerate(weights_in_order(model.graph))]
+    uses = enumerate(weights_in_order(model.graph))
+    weights = [seed(*use, number, case.weights == "int4") for number, use in uses]
     source = model.SerializeToString()
     kits[0].write_record(case.name, {"weights": weights, "expected": references(source, case)})
     deviations = {weight.deviation for weight in weights if isinstance(weight, Seeded)}
@@ -48,7 +49,8 @@ def pack_trained(kits, case, folder):
 
 
 def compile_case(source, case, arch):
-    return compile_program(source, arch, precision=case.precision, shapes=dict(case.shapes))
+    options = {"shapes": dict(case.shapes), "state": case.state, "weights": case.weights}
+    return compile_program(source, arch, precision=case.precision, **options)
 
 
 def free_the_batch(graph):
@@ -79,7 +81,7 @@ def weights_in_order(graph):
     ]
 
 
-def seed(tensor, operator, number):
+def seed(tensor, operator, number, is_stepped):
     """Overwrite `tensor`, and return its seed; or its values, if it is a scale or a frequency."""
     shape = tuple(tensor.dims)
     if len(shape) > 1:
@@ -89,7 +91,7 @@ def seed(tensor, operator, number):
         deviation = BIAS_DEVIATION
     else:
         return numpy_helper.to_array(tensor)
-    seeded = Seeded(shape, deviation, number)
+    seeded = Seeded(shape, deviation, number, is_stepped and operator == "MatMul")
     tensor.CopyFrom(numpy_helper.from_array(seeded.astype(np.float32), tensor.name))
     return seeded
 
