@@ -69,8 +69,9 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     `{arg1 = #rabbet.packing<...>}`. Emitting the `schedule` replaces the body by a function of the
     same name elsewhere in the module. The kernel then says how to run that: over a `grid` of tasks
     or blocks, with `threads` to a block, and `scratch` bytes for each CPU thread or of shared
-    memory. A `persistent` grid is cut down to one block for each SM. The function takes the values
-    of `extents`, and `tensor_maps`, after its buffers. `tied` is what each of its launches ties.
+    memory. A `persistent` grid is cut down to one block for each SM. A `dependent` kernel waits for
+    earlier ones itself, so it may start before they end. The function takes the values of
+    `extents`, and `tensor_maps`, after its buffers. `tied` is what each of its launches ties.
 
     On a GPU, a product with a free number of rows may have a second schedule, for `few_rows`. It
     becomes a kernel of its own, and each call launches the one that suits it.
@@ -87,7 +88,7 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
                        OptionalAttr<Rabbet_ShapeAttr>:$extents,
                        OptionalAttr<Rabbet_TensorMaps>:$tensor_maps,
                        OptionalAttr<DenseI64ArrayAttr>:$tied, OptionalAttr<Rabbet_ExtentAttr>:$flops,
-                       UnitAttr:$persistent, UnitAttr:$flush_denormals);
+                       UnitAttr:$persistent, UnitAttr:$dependent, UnitAttr:$flush_denormals);
   let regions = (region MaxSizedRegion<1>:$body);
   let hasCustomAssemblyFormat = 1;
   let extraClassDeclaration = [{

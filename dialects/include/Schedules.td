@@ -206,6 +206,11 @@ def Rabbet_AttentionTilesAttr : Rabbet_Schedule<"AttentionTiles", "attention_til
   let summary = "GPU: attention with an online softmax: `queries` to a warp, and `keys` to a step";
 }
 
+def Rabbet_WarpgroupAttentionAttr : Rabbet_Schedule<"WarpgroupAttention", "warpgroup_attention",
+    (ins Within<1, 3>:$consumers, PowerOfTwo<64, 128>:$keys)> {
+  let summary = "GPU: attention by TMA and `wgmma`: 64 queries to each of `consumers`, and `keys` to a step";
+}
+
 def Rabbet_AttentionByRowsAttr : Rabbet_Schedule<"AttentionByRows", "attention_by_rows"> {
   let summary = "GPU: any attention, with a warp for each query";
 }

@@ -188,7 +188,8 @@ static bool isInOneForm(KernelOp kernel) {
            kernel.getScratch() && kernel.getExtents();
   return !kernel.getGrid() && !kernel.getThreads() && !kernel.getScratch() &&
          !kernel.getExtents() && !kernel.getTensorMaps() && !kernel.getTied() &&
-         !kernel.getFlops() && !kernel.getPersistent() && !kernel.getFlushDenormals();
+         !kernel.getFlops() && !kernel.getPersistent() && !kernel.getDependent() &&
+         !kernel.getFlushDenormals();
 }
 
 LogicalResult KernelOp::verify() {

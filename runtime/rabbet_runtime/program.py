@@ -161,6 +161,8 @@ class Launch:
     A `persistent` GPU kernel shares out its work among however many blocks it has along x. The
     grid gives the most that it can use, and it gets no more than one for each SM of the device.
 
+    A `dependent` one waits for the kernels before it by itself, so it may start while they run.
+
     With `extents_in_memory`, a GPU kernel gets instead of `extents` the address of 64-bit words:
     the grid's first extent, then those. It may then be given more blocks along x, which do nothing.
     """
@@ -176,6 +178,7 @@ class Launch:
     sources: tuple[str, ...] = ()
     persistent: bool = False
     extents_in_memory: bool = False
+    dependent: bool = False
 
     def has_in_memory(self, tensor_map: TensorMap) -> bool:
         """Whether the kernel gets the address of one of its `tensor_maps`, and not its bytes."""

@@ -165,6 +165,29 @@ INLINE void require_initialised(Site site, const Allocation *allocation, u64 at,
          size, (unsigned long long)at, (unsigned long long)allocation->size);
 }
 
+// Kernels have run one after another here. On a GPU, any number of those before a dependent launch
+// may still be running, so until its wait it may touch nothing that some kernel writes.
+INLINE void require_waited(Site site, const char *verb) {
+  if (site.warp->early >> site.lane & 1)
+    fail(site, "global-memory race: this %s comes before griddepcontrol.wait, while earlier "
+               "kernels may still run", verb);
+}
+
+OPERATION(wait_for_grids) { warp->early &= ~lanes; }
+
+// cp.async.bulk.prefetch address, size
+OPERATION(bulk_prefetch) {
+  FOR_LANES(lane, lanes) {
+    Site site = {warp, lane};
+    u64 address = address_operand(site, 0);
+    u32 size = warp->low[in->operands[2]][lane];
+    require_aligned(site, address, GRANULE);
+    if (size % GRANULE)
+      fail(site, "a prefetch's size must be a multiple of %d, not %u", GRANULE, size);
+    checked(site, "prefetch", address, size);
+  }
+}
+
 // A granule's writers, as the running block sees them.
 INLINE Writers current_writers(const Device *device, Writers stored) {
   if (stored.block == device->block)
@@ -199,6 +222,12 @@ const u8 *read_global(Site site, u64 address, unsigned size) {
   const Allocation *allocation = checked(site, "load", address, size);
   u64 at = address & OFFSET_MASK;
   require_initialised(site, allocation, at, size);
+  if (block->launch.dependent && allocation->writers) {
+    require_waited(site, "load of a kernel's result");
+    if (site.warp->in->form.flags & NONCOHERENT)
+      fail(site, "global-memory race: a non-coherent load of a kernel's result may be moved above "
+                 "griddepcontrol.wait");
+  }
   block->communicates |= (site.warp->in->form.flags & STRONG) != 0;
   if (allocation->last_writer >= block->device->first_block) {
     Writers writers = current_writers(block->device, allocation->writers[at / GRANULE]);
@@ -217,6 +246,7 @@ const u8 *read_global(Site site, u64 address, unsigned size) {
 void write_global(Site site, u64 address, const void *data, unsigned size) {
   const Block *block = site.warp->block;
   Allocation *allocation = checked(site, "store", address, size);
+  require_waited(site, "store");
   u64 at = address & OFFSET_MASK;
   u16 bytes = granule_bytes(at, size);
   if (!allocation->writers)
@@ -243,6 +273,7 @@ void write_global(Site site, u64 address, const void *data, unsigned size) {
 
 u8 *update_global(Site site, u64 address, unsigned size) {
   const Allocation *allocation = checked(site, "atomic", address, size);
+  require_waited(site, "atomic");
   require_initialised(site, allocation, address & OFFSET_MASK, size);
   site.warp->block->communicates = true;
   return allocation->data + (address & OFFSET_MASK);

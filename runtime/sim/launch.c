@@ -116,6 +116,7 @@ static void start_warp(Warp *warp) {
   const Block *block = warp->block;
   u32 threads = thread_count(&block->launch) - warp->index * LANES;
   warp->live = threads >= LANES ? ALL_LANES : (1u << threads) - 1;
+  warp->early = block->launch.dependent ? ALL_LANES : 0;
   warp->paths[0] = (Path){0, warp->live, false};
   warp->path_count = 1;
   warp->barrier = -1;

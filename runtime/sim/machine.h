@@ -64,6 +64,7 @@ struct Warp {
   Block *block;
   uint32_t index; // also its agent
   Lanes live;
+  Lanes early; // the threads that may be running beside earlier kernels
 
   Path paths[LANES], *path;
   uint32_t path_count;
@@ -108,6 +109,7 @@ typedef struct {
   const uint8_t *parameters;
   Counters *counters;
   uint64_t branch_limit;
+  bool dependent; // it may start while earlier kernels run
 } Launch;
 
 typedef struct {

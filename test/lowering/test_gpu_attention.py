@@ -1,5 +1,6 @@
 """Attention on the simulator, against NumPy."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpu_harness import Compiled, assert_close, sample, softmax, wide
 from rabbet import ops
 from rabbet._graph.primitives import attention
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
+from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
 from rabbet_runtime.extent import evaluate, symbol
 
 
@@ -116,3 +118,82 @@ def test_memory_is_linear_in_length():
     assert len(kernel.schedules) == 1
     sizes = [evaluate(buffer.size, {"length": 10**4}) for buffer in kernel.program.buffers]
     assert max(sizes) == 8 * 10**4 * 64 * 4
+
+
+def on_hopper(function, *operands, dtype="float16", **overrides):
+    kernel = Compiled(function, *operands, dtype=dtype, arch="sm_90a", **overrides)
+    assert "warpgroup_attention" in kernel.schedules[-1]
+    return kernel
+
+
+def warpgroup_cases():
+    for tile, depth, offset in itertools.product(WARPGROUP_TILES, (64, 128), (None, 0)):
+        held = 3 * tile.keys + 2 * depth + (offset is not None)
+        if tile.consumers < 3 or held <= (512 if offset is None else 448):  # registers run out
+            dtype = "bfloat16" if (depth == 64) == (tile.keys == 64) else "float16"
+            is_quick = (tile.consumers, tile.keys, depth, offset) in [
+                (3, 128, 64, None),
+                (2, 128, 128, 0),
+            ]
+            name = f"{tile.tile_name}-{depth}-{dtype}-{'full' if offset is None else 'causal'}"
+            yield pytest.param(
+                tile, depth, offset, dtype, id=name, marks=() if is_quick else pytest.mark.slow
+            )
+
+
+@pytest.mark.parametrize(("tile", "depth", "offset", "dtype"), list(warpgroup_cases()))
+def test_every_tile_of_warpgroups(tile, depth, offset, dtype):
+    def shapes(length):
+        return (1, 4, length, depth), *[(1, 2, length, depth)] * 2
+
+    function = partial(attention, scale=0.2, causal_offset=offset)
+    kernel = on_hopper(function, *shapes("length"), dtype=dtype, tile=tile.tile_name, cores=3)
+    for length in (1, 0, tile.height, 2 * tile.height + 37):
+        inputs = [sample(*shape, dtype=dtype) for shape in shapes(length)]
+        assert_close(kernel(*inputs), expected(*inputs, offset=offset), dtype)
+
+    assert kernel.schedules == [str(tile)]
+    assert "cp.async.bulk.tensor" in kernel.ptx and "mma.sync.aligned.m16" not in kernel.ptx
+    assert kernel.launches[0].total.conflict_factor <= 1.05
+    kernel.assemble()
+
+
+@pytest.mark.parametrize("rows", [1, "length"])
+def test_warpgroups_with_masks_merged_projections_and_an_epilogue(rows):
+    def layer(merged, bias, mask, residual):
+        length = merged.shape[0]
+        q, k, v = (ops.permute_dims(merged[None, :, i], (0, 2, 1, 3)) for i in range(3))
+        mask, bias = (ops.broadcast_to(x, (1, 2, length, length)) for x in (mask, bias))
+        heads = attention(q, k, v, bias, mask, scale=0.2)
+        return ops.permute_dims(heads[0], (1, 0, 2)) + residual
+
+    n = "length"
+    kernel = on_hopper(layer, (n, 3, 2, 64), (rows, n), [(n,), "bool"], (n, 2, 64), cores=2)
+    assert len(kernel.schedules) == 1 and len(kernel.program.launches[0].tensor_maps) == 3
+    for n in (5, 203):
+        merged, residual = sample(n, 3, 2, 64, dtype="float16"), sample(n, 2, 64, dtype="float16")
+        bias, mask = sample(1 if rows == 1 else n, n, dtype="float16"), np.arange(n) % 3 > 0
+        q, k, v = merged.transpose(1, 2, 0, 3)[:, None]
+        heads = expected(q, k, v, np.where(mask, bias, -np.inf))
+        result = heads[0].transpose(1, 0, 2) + residual
+        assert_close(kernel(merged, bias, mask, residual), result, "float16")
+    kernel.assemble()
+
+
+@pytest.mark.parametrize("offset", [-140, 30])
+def test_warpgroups_keep_what_a_query_does_not_see_out_of_its_result(offset):
+    q, k, v = (sample(1, 1, 260, 64, dtype="float16") for _ in range(3))
+    function = partial(attention, scale=0.2, causal_offset=offset, zero_masked_rows=True)
+    kernel = on_hopper(function, q.shape, k.shape, v.shape, tile="q128k64g", cores=1)
+    result = np.nan_to_num(expected(q, k, v, offset=offset))
+    v[0, 0, 100] = result[0, 0, 100 - offset :] = np.nan
+    assert_close(kernel(q, k, v), result, "float16")
+
+
+@pytest.mark.parametrize("size", [300, 20_000, 1e12])
+def test_warpgroups_with_huge_scores(size):
+    q, k, v = (sample(1, 1, 130, 64, dtype="bfloat16") for _ in range(3))
+    q, k = ((x * size).astype("bfloat16") for x in (q, k))
+    function = partial(attention, scale=0.2, zero_masked_rows=True)
+    kernel = on_hopper(function, q.shape, k.shape, v.shape, dtype="bfloat16")
+    assert_close(kernel(q, k, v), expected(q, k, v), "bfloat16")

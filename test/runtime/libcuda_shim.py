@@ -32,12 +32,26 @@ INVALID_VALUE, NOT_INITIALIZED, NO_DEVICE, INVALID_CONTEXT = 1, 3, 100, 201
 OUT_OF_MEMORY, INVALID_PTX, NOT_FOUND, LAUNCH_FAILED, CAPTURE_INVALIDATED = 2, 218, 500, 719, 901
 CAPTURE_UNSUPPORTED, UNKNOWN = 900, 999
 CONTEXT = 0xC0DE0
+PROGRAMMATIC_STREAM_SERIALIZATION = 6
 DTYPES = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 DTYPES += ["bfloat16", "float32_ftz", "tfloat32"]
 
 Handle, Address = c_uint64, c_uint64
 Out, OutInt = POINTER(c_uint64), POINTER(c_int)
 FUNCTIONS = {}
+
+
+class LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("value", c_uint64 * 8))
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("sizes", c_uint * 7),
+        ("stream", Handle),
+        ("attrs", POINTER(LaunchAttribute)),
+        ("count", c_uint),
+    )
 
 
 def api(*argtypes, error=INVALID_VALUE, context=True):
@@ -100,6 +114,10 @@ class Shim:
     @api(c_int, Out, context=False)
     def cuGetErrorString(self, error, text):
         text[0] = ctypes.addressof(self.message)
+
+    @api(OutInt, context=False)
+    def cuDriverGetVersion(self, version):
+        version[0] = 13000
 
     @api(OutInt, context=False)
     def cuDeviceGetCount(self, count):
@@ -212,12 +230,22 @@ class Shim:
         self.device.allow_shared_memory(function, value)
 
     @api(Handle, *[c_uint] * 7, Handle, Out, c_void_p)
-    def cuLaunchKernel(self, function, *arguments):
+    def cuLaunchKernel(self, function, *arguments, dependent=False):
         *sizes, shared, stream, pointers, extra = arguments
         require(not extra, "`extra` is not null")
         lengths = self.device.parameter_sizes(function)
         parameters = [ctypes.string_at(pointers[i], length) for i, length in enumerate(lengths)]
-        self.device.launch(function, tuple(sizes[:3]), tuple(sizes[3:]), shared, parameters, stream)
+        grid, block = tuple(sizes[:3]), tuple(sizes[3:])
+        self.device.launch(function, grid, block, shared, parameters, stream, dependent)
+
+    @api(POINTER(LaunchConfig), Handle, Out, c_void_p)
+    def cuLaunchKernelEx(self, pointer, function, pointers, extra):
+        config = pointer[0]
+        attributes = [
+            (each.id, each.value[0] & 0xFFFFFFFF) for each in config.attrs[: config.count]
+        ]
+        require(attributes == [(PROGRAMMATIC_STREAM_SERIALIZATION, 1)], "unknown attributes")
+        self.cuLaunchKernel(function, *config.sizes, config.stream, pointers, extra, dependent=True)
 
     @api(Address, c_int, c_uint, Address, Out, Out, OutInt, OutInt, *[c_int] * 4)
     def cuTensorMapEncodeTiled(self, out, dtype, rank, address, dims, strides, box, steps, *modes):

@@ -17,10 +17,10 @@ from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.sim import SimulatedDriver
 
 OLDEST_BINDINGS = Path(sys.prefix, "cuda-bindings/12.8")  # `make test` installs them
-INCREMENT = kernel(
-    "mad.wide.u32 %a0, %t, 4, %a0; ld.u32 %r0, [%a0]; add.u32 %r0, %r0, 1; st.u32 [%a0], %r0;",
-    arch="sm_75",
-).replace(".version 8.8", ".version 6.3")
+INCREMENT_BODY = (
+    "mad.wide.u32 %a0, %t, 4, %a0; ld.u32 %r0, [%a0]; add.u32 %r0, %r0, 1; st.u32 [%a0], %r0;"
+)
+INCREMENT = kernel(INCREMENT_BODY, arch="sm_75").replace(".version 8.8", ".version 6.3")
 ONE, WARP = (1, 1, 1), (32, 1, 1)
 
 
@@ -68,6 +68,26 @@ def graphs_replay_copies_and_launches(driver):
         driver.destroy_stream(stream)
 
 
+def dependent_launches_wait_for_each_other(driver):
+    if driver.compute_capability < (9, 0):
+        return
+    body = "griddepcontrol.launch_dependents; griddepcontrol.wait; " + INCREMENT_BODY
+    counts = np.zeros(32, np.int32)
+    with driver.current():
+        stream, module = driver.create_stream(), driver.load_module(kernel(body, arch="sm_90"))
+        function, address = driver.get_function(module, "test"), driver.allocate(128)
+        driver.begin_capture(stream)
+        driver.memset(address, 0, 128, stream)
+        for _ in range(5):
+            driver.launch(function, ONE, WARP, 0, [pointer(address)], stream, dependent=True)
+        graph = driver.end_capture(stream)
+        driver.launch_graph(graph, stream)
+        driver.copy_to_host(counts.ctypes.data, address, 128, stream)
+        driver.synchronize(stream)
+        driver.destroy_graph(graph)
+    assert counts.tolist() == [5] * 32
+
+
 def mistakes_are_device_errors(driver):
     with driver.current():
         stream, module = driver.create_stream(), driver.load_module(INCREMENT)
@@ -105,6 +125,7 @@ def other_compilers_kernels_run(driver):
 
 CONTRACT = [
     graphs_replay_copies_and_launches,
+    dependent_launches_wait_for_each_other,
     mistakes_are_device_errors,
     other_compilers_kernels_run,
 ]

@@ -28,8 +28,10 @@ from rabbet_lowering.gpu.block import (
     shared_type,
 )
 from rabbet_lowering.gpu.contraction import TiledProduct
+from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
 from rabbet_lowering.gpu.index_width import index_bits_for, require_narrow_indices
 from rabbet_lowering.gpu.machine import Gpu, describe
+from rabbet_lowering.gpu.overlap import overlapping
 from rabbet_lowering.gpu.points import Points
 from rabbet_lowering.gpu.reductions import FewRows, GroupReduction, combine_partials
 from rabbet_lowering.gpu.splitting import by_rows, can_split, free_rows, split
@@ -43,9 +45,10 @@ from rabbet_lowering.module_state import allows_tf32, states_of
 from rabbet_lowering.settings import DEFAULT_GPU_ARCH
 from rabbet_runtime.extent import Extent
 
+_ATTENTION_TILE_NAMES = [tile.tile_name for tile in ATTENTION_TILES]
+_ATTENTION_TILE_NAMES += [tile.tile_name for tile in WARPGROUP_TILES]
 _TILE_NAMES = dict.fromkeys(
-    [tile.name for tiles in TILES.values() for tile in tiles]
-    + [tile.tile_name for tile in ATTENTION_TILES]
+    [tile.name for tiles in TILES.values() for tile in tiles] + _ATTENTION_TILE_NAMES
 )
 
 _LIBRARY_FUNCTIONS = {
@@ -96,7 +99,7 @@ class GpuBackend(Backend[Block]):
         tiled = {n: s for n, s in chosen.items() if isinstance(s, GpuSchedule) and s.tile_name}
         products = {n: s for n, s in tiled.items() if self._role(n) is Role.CONTRACTION}
         if tile is not None:
-            is_of_attention = any(tile == each.tile_name for each in ATTENTION_TILES)
+            is_of_attention = tile in _ATTENTION_TILE_NAMES
             meant = {n: s for n, s in tiled.items() if (n in products) != is_of_attention}
             others = {name: s for name, s in meant.items() if s.tile_name != tile}
             if others and others == meant:
@@ -143,7 +146,7 @@ class GpuBackend(Backend[Block]):
             block = Block(
                 kernel, body, {**expansions, **conversions, **FLOAT8_CONVERSIONS}, self._target
             )
-            with when(block.is_needed):
+            with overlapping(block), when(block.is_needed):
                 yield block
             gpu.ReturnOp([])
 
@@ -205,14 +208,23 @@ class GpuBackend(Backend[Block]):
             threads=block.threads,
             tensor_maps=ir.ArrayAttr.get(block.tensor_maps) if block.tensor_maps else None,
             persistent=block.is_persistent,
+            dependent=block.gpu.overlaps_launches,
             flops=flops,
         )
 
     def _parameter_tags(self, block: Block) -> ir.ArrayAttr:
-        """Extents are never written, nor are operands unless tied. Threads may share results."""
+        """Extents are never written, nor are operands unless tied. Threads may share results.
+
+        A read-only load is outside the memory model, and may be moved above a wait. So where an
+        earlier kernel may still be writing, only weights have it.
+        """
         kernel = block.kernel
         read_only, plain = ir.Attribute.parse("{llvm.noalias, llvm.readonly}"), ir.DictAttr.get({})
-        tags = [plain if operand is kernel.tied else read_only for operand in kernel.arguments]
+        unwritten = kernel.constants if block.gpu.overlaps_launches else kernel.arguments
+        tags = [
+            read_only if x in unwritten and x is not kernel.tied else plain
+            for x in kernel.arguments
+        ]
         tags += [plain] * len(kernel.results) + [read_only] * bool(kernel.symbols)
         return ir.ArrayAttr.get(tags + [plain] * len(block.tensor_maps))
 

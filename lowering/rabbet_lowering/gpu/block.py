@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import gpu, memref
+from mlir.dialects import gpu, memref, nvvm
 
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, ir_type
@@ -66,6 +66,7 @@ class Block(Emitter):
         self.thread_in_warp: Extent = 0
         self.shared_bytes = 0
         self.tensor_maps: list[ir.Attribute] = []
+        self.has_waited = False
         self._next_shared = 0
 
     def extents(self, parameters: Sequence[ir.Value]) -> Sequence[ir.Value]:
@@ -90,6 +91,12 @@ class Block(Emitter):
         self.is_persistent = True
         (number,) = self.launch([tiles], threads)
         return number, self.indices.variable(Val(gpu.grid_dim(gpu.Dimension.x), "index"))
+
+    def wait_for_earlier_kernels(self) -> None:
+        """See `overlap.py`. If a schedule never calls this, its threads wait before all else."""
+        self.has_waited = True
+        if self.gpu.overlaps_launches:
+            nvvm.griddepcontrol("wait")
 
     def digits(self, number: Extent, shape: Sequence[Extent]) -> Index:
         """`number` as an index into `shape`, each part of which is a symbol with a known bound.

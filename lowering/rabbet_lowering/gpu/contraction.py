@@ -13,7 +13,7 @@ from typing import Self
 
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu.block import Block, GpuSchedule
-from rabbet_lowering.gpu.hopper import multiply_by_warpgroups, suits_warpgroups
+from rabbet_lowering.gpu.hopper import WarpgroupProduct, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Stream, ThreadGroup, run_pipeline
@@ -102,7 +102,7 @@ class WarpgroupTiles(TiledProduct):
         return super().applies(block) and suits_warpgroups(block.once(Product))
 
     def emit(self, block: Block) -> None:
-        multiply_by_warpgroups(block.once(Product), self.as_tile(_element(block)), self.split_k)
+        WarpgroupProduct(block.once(Product), self.as_tile(_element(block)), self.split_k).emit()
 
 
 @register

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
-from rabbet_lowering.emit.control import repeat
+from rabbet_lowering.emit.control import repeat, when
 from rabbet_lowering.emit.scalar import Val, constant, ir_type
 from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.instructions import address, struct_of, unpacked
+from rabbet_lowering.gpu.machine import WARP
+from rabbet_lowering.gpu.multipliers import MmaTile
 from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
@@ -19,6 +22,7 @@ from rabbet_runtime.extent import Extent
 
 _CLUSTER_SPACE = 7
 _SWIZZLE_128 = 1 << 62
+_REGISTER_KINDS = {"f32": "f", "i32": "r", "i64": "l"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,48 @@ class Barriers:
         repeat([], is_pending, lambda _: [])
 
 
+@dataclass(frozen=True)
+class Turns:
+    """A block's first `count` warpgroups take turns, each waiting on a named barrier of its own."""
+
+    block: Block
+    count: int
+
+    @contextmanager
+    def around(self) -> Iterator[None]:
+        """All the turns. The last warpgroup gives the first its first, which takes one too many."""
+        with when(self.block.indices.less(self.count - 2, self._group)):
+            self._pass_on()
+        yield
+        with when(self.block.indices.less(self._group, 1)):
+            self._wait()
+
+    @contextmanager
+    def mine(self) -> Iterator[None]:
+        self._wait()
+        yield
+        self._pass_on()
+
+    @property
+    def _group(self) -> Extent:
+        return self.block.warp // 4
+
+    def _wait(self) -> None:
+        if self.count > 1:
+            number, threads = self._barrier(self._group)
+            nvvm.barrier(None, barrier_id=number, number_of_threads=threads)
+
+    def _pass_on(self) -> None:
+        if self.count > 1:
+            number, threads = self._barrier((self._group + 1) % self.count)
+            nvvm.barrier_arrive(threads, barrier_id=number)
+
+    def _barrier(self, group: Extent) -> tuple[ir.Value, ir.Value]:
+        """Barrier 0 is the whole block's."""
+        number = self.block.indices.emit(group + 1).convert("index_cast", "i32")
+        return number.ir, constant(2 * 4 * WARP, "i32").ir
+
+
 def publish_barriers() -> None:
     """Make initialised barriers visible to the tensor memory accelerator."""
     nvvm.fence_mbarrier_init()
@@ -86,27 +132,40 @@ def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier:
 
 
 def start_product(
-    block: Block, kinds: tuple[str, str], totals: Sequence[Val], lhs: Factor, rhs: Factor
+    mine: MmaTile, totals: Sequence[Val] | None, lhs: Factor | Sequence[Val], rhs: Factor
 ) -> list[Val]:
-    """Start adding 64 rows of `lhs` times all of `rhs` to `totals`, as one group."""
-    left, right = lhs.tile.layout, rhs.tile.layout
-    depth = 32 // element_bytes(left.element)
-    shape = ir.Attribute.parse(f"#nvvm.shape<m = 64, n = {right.outer}, k = {depth}>")
-    majors = "row" if left.along_depth else "col", "col" if right.along_depth else "row"
-    steps = list(zip(*(_descriptors(block, f, depth) for f in (lhs, rhs)), strict=True))
+    """Start adding 64 rows of `lhs` times all of `rhs` to `totals`, or to nothing, as one group.
 
-    element = totals[0].element
-    type_ = struct_of(element, len(totals))
-    struct = llvm.mlir_poison(type_)
-    # The totals must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
-    for position, total in enumerate(_pinned(totals)):
-        struct = llvm.insertvalue(struct, total.ir, [position])
+    `lhs` is in shared memory, or is four registers for each 32 bytes of depth.
+    """
+    block, right, element = mine.block, rhs.tile.layout, mine.element
+    depth, width = 32 // element_bytes(right.element), len(mine.columns)
+    rights = _descriptors(block, rhs, depth)
+    # Operands must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
+    if isinstance(lhs, Factor):
+        lefts = [[each] for each in _descriptors(block, lhs, depth)]
+    else:
+        held = pinned(lhs)
+        lefts = [held[at : at + 4] for at in range(0, len(held), 4)]
+    # wgmma lists a thread's totals by eight columns, two from each of its two rows.
+    order = [at + row + i for at in range(0, width, 2) for row in (0, width) for i in (0, 1)]
+    sums = pinned([totals[i] for i in order]) if totals else []
+
+    sides = [factor.tile.layout for factor in (lhs, rhs) if isinstance(factor, Factor)]
+    options = [] if element == "i32" else [1, 1]  # the operands' signs
+    options += [int(not side.along_depth) for side in sides] if depth == 16 else []
+    types = ".".join(["s32" if element == "i32" else element, *mine.kinds])
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{right.outer}k{depth}.{types}"
     nvvm.wgmma_fence_aligned()
-    for a, b in steps:
-        options = *kinds, "s32" if element == "i32" else element, "one", "one", "one", *majors
-        struct = nvvm.wgmma_mma_async(type_, struct, a.ir, b.ir, shape, *options)
+    for left, right_at in zip(lefts, rights, strict=True):
+        names = [f"${i}" for i in range(len(order) + len(sums) + len(left) + 1)]
+        a = names[-2] if len(left) == 1 else _braced(names[-5:-1])
+        operands = _braced(names[: len(order)]), a, names[-1], int(bool(sums)), *options
+        instruction = f"{opcode} {', '.join(map(str, operands))};"
+        sums = _assembly(instruction, element, len(order), sums, [*left, right_at])
     nvvm.wgmma_commit_group_sync_aligned()
-    return unpacked(struct, element, len(totals))
+    by_place = dict(zip(order, sums, strict=True))
+    return [by_place[i] for i in range(len(order))]
 
 
 def wait_for_earlier_products() -> None:
@@ -114,24 +173,34 @@ def wait_for_earlier_products() -> None:
     nvvm.wgmma_wait_group_sync_aligned(1)
 
 
-def finish_products(totals: Sequence[Val]) -> list[Val]:
-    """Wait for all groups. The totals pass through the wait, so that no use is moved above it."""
-    return _pinned(totals, "wgmma.wait_group.sync.aligned 0;")
+def finish_products(totals: Sequence[Val], pending: int = 0) -> list[Val]:
+    """Wait for all groups but the latest `pending`. No use of the totals is moved above that."""
+    return pinned(totals, f"wgmma.wait_group.sync.aligned {pending};")
 
 
-def _pinned(totals: Sequence[Val], instruction: str = "") -> list[Val]:
-    """The totals, in registers that LLVM must write before this point and read after it."""
-    count, element = len(totals), totals[0].element
-    outputs = ["=f" if element == "f32" else "=r"] * count
-    constraints = ",".join(outputs + [str(i) for i in range(count)])
+def pinned(values: Sequence[Val], instruction: str = "") -> list[Val]:
+    """The values, in registers that LLVM must write before this point and read after it."""
+    return _assembly(instruction, values[0].element, len(values), values, [])
+
+
+def _assembly(
+    text: str, element: str, count: int, updated: Sequence[Val], read: Sequence[Val]
+) -> list[Val]:
+    """An instruction with `count` results, which start as `updated` unless that is empty."""
+    constraints = [f"={_REGISTER_KINDS[element]}"] * count + list(map(str, range(len(updated))))
+    constraints += [_REGISTER_KINDS[value.element] for value in read]
     struct = llvm.inline_asm(
         struct_of(element, count),
-        [total.ir for total in totals],
-        instruction,
-        f"{constraints},~{{memory}}",
+        [value.ir for value in (*updated, *read)],
+        text,
+        ",".join([*constraints, "~{memory}"]),
         has_side_effects=True,
     )
     return unpacked(struct, element, count)
+
+
+def _braced(names: Sequence[str]) -> str:
+    return f"{{{', '.join(names)}}}"
 
 
 def _descriptors(block: Block, factor: Factor, depth: int) -> list[Val]:
@@ -145,6 +214,6 @@ def _descriptors(block: Block, factor: Factor, depth: int) -> list[Val]:
     start = Val(llvm.ptrtoint(ir_type("i32"), pointer), "i32") >> 4 & 0x3FFF
     leading = 1 if layout.along_depth else layout.depth * BANKS_BYTES // 16
     stride = 8 * BANKS_BYTES // 16
-    step = element_bytes(layout.element) if layout.along_depth else BANKS_BYTES
-    lows = (start + (leading << 16 | k * step // 16) for k in range(0, layout.depth, depth))
+    offsets = (layout.unswizzled(0, k) for k in range(0, layout.depth, depth))
+    lows = (start + (leading << 16 | at * element_bytes(layout.element) // 16) for at in offsets)
     return [low.convert("extui", "i64") | (_SWIZZLE_128 | stride << 32) for low in lows]

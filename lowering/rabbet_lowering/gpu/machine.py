@@ -58,6 +58,10 @@ class Gpu:
         return self.generation >= 80
 
     @property
+    def overlaps_launches(self) -> bool:
+        return self.generation >= 90
+
+    @property
     def has_warpgroups(self) -> bool:
         return self.name == "sm_90a"
 
@@ -71,7 +75,7 @@ GPUS = {
         Gpu("sm_87", 74, 16, 163, 128, 1024),
         Gpu("sm_88", 90, 12, 99, 128, 256),
         Gpu("sm_89", 78, 128, 99, 128, 256),
-        Gpu("sm_90", 78, 132, 227, 128, 1280),
+        Gpu("sm_90", 80, 132, 227, 128, 1280),
         Gpu("sm_90a", 80, 132, 227, 128, 1280),
         Gpu("sm_100", 86, 148, 227, 128, 1024),
         Gpu("sm_103", 88, 148, 227, 128, 1024),

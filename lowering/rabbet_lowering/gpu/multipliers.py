@@ -151,14 +151,13 @@ class MmaTile(WarpTile):
     def accumulate_from_registers(
         self, totals: Sequence[Val], lhs: Sequence[Sequence[Val]], rhs: Factor
     ) -> list[Val]:
-        """The left factor is another product's rows, which are already spread as halves must be."""
+        return self._multiply(totals, lambda row, k: self.as_left_factor(lhs, row, k), rhs)
 
-        def fragments(row: int, k: int) -> list[Val]:
-            cores = [(row // 8 + r, (k // 8 + c) * 2) for c in range(2) for r in range(2)]
-            pairs = [from_lanes(lhs[r][c : c + 2]) for r, c in cores]
-            return [as_register(pair.convert("truncf", rhs.tile.layout.element)) for pair in pairs]
-
-        return self._multiply(totals, fragments, rhs)
+    def as_left_factor(self, rows: Sequence[Sequence[Val]], row: int, k: int) -> list[Val]:
+        """16 by 16 of another product's totals, which are already spread as halves must be."""
+        cores = [(row // 8 + r, (k // 8 + c) * 2) for c in range(2) for r in range(2)]
+        pairs = [from_lanes(rows[r][c : c + 2]) for r, c in cores]
+        return [as_register(pair.convert("truncf", self.kinds[0])) for pair in pairs]
 
     def _multiply(self, totals: Sequence[Val], lhs: _Fragments, rhs: Factor) -> list[Val]:
         layout, sums = rhs.tile.layout, self.by_row(totals)

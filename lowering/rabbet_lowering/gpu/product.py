@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, bits, is_float
@@ -11,6 +12,7 @@ from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.gpu.multipliers import FLOAT8_KINDS, Arithmetic
 from rabbet_lowering.gpu.operands import Operand, Packed
 from rabbet_lowering.gpu.pipeline import is_wide_copy
+from rabbet_lowering.gpu.warp_tiles import Finish
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, any_index, flatten, is_unit_step, unflatten
@@ -131,22 +133,37 @@ class Epilogue:
         steps = self._block.indices.progression(_result_offset(self._block, point))
         return steps is not None and steps[1] == 1
 
-    def from_corner(
-        self, top: Extent, left: Extent
-    ) -> Callable[[Extent, Extent, Val, Lanes], None]:
-        """For `WarpTile.drain`, on the warp tile whose first element is at (top, left)."""
-        block, (rows, columns) = self._block, self._shape
-        anchor, named = block.kernel.anchor, block.indices.named
+    def from_corner(self, top: Extent, left: Extent) -> Finish:
+        """For `WarpTile.drain`, on the warp tile whose first element is at (top, left).
 
-        def finish(row: Extent, column: Extent, values: Val, lanes: Lanes) -> None:
-            with when(block.inside((top + row, left + column), self._shape)):
-                vector = named((left + column) // lanes.width, columns // lanes.width)
-                point = self._point(named(top + row, rows), vector * lanes.width + lanes.lane)
-                if self._piece is None:
-                    known = {anchor: block.reader().convert(values, anchor.element)}
-                    block.store(block.reader(lanes, known), point)
-                else:
-                    block.store_partial(0, self._piece, point, values, lanes)
+        No load can be moved above a store that might alias it. So all the vectors are computed
+        first, and one outside the matrix reads at its edge.
+        """
+        block, (rows, columns), lanes = self._block, self._shape, Lanes(self.width)
+        anchor, indices = block.kernel.anchor, block.indices
+
+        def clamped(index: Extent, extent: Extent) -> Extent:
+            return indices.named(indices.minimum(index, extent - 1), extent)
+
+        def finish(vectors: Sequence[tuple[Extent, Extent, Val]]) -> None:
+            stores: list[Callable[[], None]] = []
+            for row, column, values in vectors:
+                vector = clamped((left + column) // lanes.width, columns // lanes.width)
+                point = self._point(clamped(top + row, rows), vector * lanes.width + lanes.lane)
+                if self._piece is not None:
+                    stores.append(
+                        partial(block.store_partial, 0, self._piece, point, values, lanes)
+                    )
+                    continue
+                reader = block.reader(
+                    lanes, {anchor: block.reader().convert(values, anchor.element)}
+                )
+                for result in block.kernel.results:
+                    reader.read(result, block.result_index(result, point))
+                stores.append(partial(block.store, reader, point))
+            for (row, column, _), store in zip(vectors, stores, strict=True):
+                with when(block.inside((top + row, left + column), self._shape)):
+                    store()
 
         return finish
 

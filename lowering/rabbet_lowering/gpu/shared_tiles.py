@@ -54,6 +54,11 @@ class TileLayout:
         span = math.gcd(length, BANKS_BYTES // element_bytes(self.element))
         return length // span, lines, span
 
+    def unswizzled(self, outer: int, k: int) -> int:
+        """Where an element would be without the swizzle, as wgmma wants to be told."""
+        (_, lines, span), (line, at) = self.shape, (outer, k) if self.along_depth else (k, outer)
+        return (at // span * lines + line) * span + at % span
+
     def oriented(self, outer: Extent, k: Extent) -> tuple[Extent, Extent]:
         """(outer, k) as a line and a place along it, or the other way."""
         return (outer, k) if self.along_depth else (k, outer)

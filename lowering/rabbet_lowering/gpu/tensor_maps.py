@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import mul
 
 from mlir import ir
-from mlir.dialects import llvm
+from mlir.dialects import llvm, nvvm
 
 from rabbet_dialect.records import record_attr
 from rabbet_dialect.types import dtype_name, shape_attr
@@ -35,10 +35,11 @@ class Strided:
     shape: Shape
     strides: Shape  # in bytes, without the first
     batch_axes: tuple[int, ...]  # those that the operand depends on
+    start: int  # of each line, as for one of several projections that are stored side by side
 
     @staticmethod
     def of(operand: Operand) -> Strided | None:
-        """None unless the view starts where its argument does, and its lines are aligned."""
+        """None unless the view starts at a fixed place, and its lines are aligned."""
         block, size = operand.block, element_bytes(operand.tensor.element)
         shape = (*operand.batch, operand.outer, operand.depth)
         with block.draft():
@@ -48,7 +49,10 @@ class Strided:
             return None
         found = [stride_along(place.offset, loop) for loop in index]
         strides = [s for s in found if s is not None and symbols(s) <= set(block.kernel.symbols)]
-        if len(strides) < len(shape) or place.offset != sum(map(mul, index, strides)):
+        start = place.offset - sum(map(mul, index, strides))
+        if len(strides) < len(shape) or not isinstance(start, int):
+            return None
+        if start < 0 or start * size % _STRIDE_ALIGNMENT:
             return None
 
         batch_axes = tuple(axis for axis in range(len(operand.batch)) if strides[axis] != 0)
@@ -59,8 +63,8 @@ class Strided:
         )
         if first != size or not is_aligned or len(order) > _MOST_DIMENSIONS:
             return None
-        extents = tuple(shape[axis] for axis in order)
-        return Strided(operand, place.argument, extents, tuple(others), batch_axes)
+        extents = (start + shape[order[0]], *(shape[axis] for axis in order[1:]))
+        return Strided(operand, place.argument, extents, tuple(others), batch_axes, start)
 
 
 class TensorMap:
@@ -84,6 +88,11 @@ class TensorMap:
         self._block.tensor_maps.append(attribute)
         self._map = self._block.body.add_argument(llvm.PointerType.get(), ir.Location.current)
 
+    def prefetch(self) -> None:
+        """Spare the first copy a read of the map."""
+        if not self.is_in_memory:
+            nvvm.prefetch(self._map, tensormap=True)
+
     def acquire(self) -> None:
         """The thread that copies must do this first. A symbolic map is rewritten between calls."""
         if self.is_in_memory:
@@ -96,6 +105,7 @@ class TensorMap:
         block, (spans, lines, span) = self._block, tile.layout.shape
         line, at = tile.layout.oriented(outer, k)
         for number in range(spans):
-            corner = at + number * span, line, *(batch[i] for i in reversed(self._view.batch_axes))
+            outer_axes = (batch[i] for i in reversed(self._view.batch_axes))
+            corner = self._view.start + at + number * span, line, *outer_axes
             to = address(block, tile.buffer, tile.start + number * lines * span)
             copy_box(to, self._map, [block.indices.emit(x) for x in corner], barrier)

@@ -30,6 +30,12 @@ def scan_across(combine: Callable[[Val, Val], Val], value: Val, thread: Val) -> 
     return value
 
 
+def uniform(value: Val) -> Val:
+    """An index that all of the warp has. ptxas then knows so, and computes with it only once."""
+    same = _shuffle(value.convert("index_cast", "i32"), gpu.ShuffleMode.IDX, 0)
+    return same.convert("index_cast", "index")
+
+
 def synchronise_warp() -> None:
     """Order the warp's accesses to shared memory."""
     ir.Operation.create("nvvm.bar.warp.sync", [], [constant(-1, "i32").ir])

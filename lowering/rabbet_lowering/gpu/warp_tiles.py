@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.scalar import Val, constant, from_lanes
@@ -19,6 +19,9 @@ from rabbet_runtime.extent import Extent
 
 _SLAB_ROWS, _SLAB_COLUMNS, _SLAB_PADDING = 16, 32, 8
 _STEPS_TOGETHER = 4
+
+Finish: TypeAlias = Callable[[Sequence[tuple[Extent, Extent, Val]]], None]
+"""Takes some vectors of totals, each after its row and its first column."""
 
 
 class Factor(NamedTuple):
@@ -84,9 +87,9 @@ class WarpTile:
         totals: Sequence[Val],
         warps: int,
         width: int,
-        finish: Callable[[Extent, Extent, Val, Lanes], None],
+        finish: Finish,
     ) -> None:
-        """Call `finish(row, first column, values, lanes)` on all totals, `width` columns at a time.
+        """Call `finish` on all totals, `width` columns at a time.
 
         They pass through shared memory, one slab at a time. That puts them in the order of global
         memory, and lets a loop run the epilogue, whose code is then there only once. The block's
@@ -106,10 +109,9 @@ class WarpTile:
             synchronise_warp()
             down, across = block.digits(current, counts)
             with indices.loops([steps // together]) as inner:
-                for step in range(together):
-                    row, column, values = slab.read(inner.index[0] * together + step)
-                    at = down * _SLAB_ROWS + row, across * slab.columns + column
-                    finish(*at, values, Lanes(width))
+                found = [slab.read(inner.index[0] * together + step) for step in range(together)]
+                top, left = down * _SLAB_ROWS, across * slab.columns
+                finish([(top + row, left + column, values) for row, column, values in found])
             synchronise_warp()
 
 

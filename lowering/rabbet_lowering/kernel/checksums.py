@@ -18,7 +18,7 @@ from rabbet_runtime.errors import VerifyError
 _CHECKSUM = "rabbet.checksum"
 _DESCRIBING = (
     *("function_type", "packings", "grid", "threads", "scratch"),
-    *("extents", "tensor_maps", "tied", "persistent"),
+    *("extents", "tensor_maps", "tied", "persistent", "dependent"),
 )
 
 

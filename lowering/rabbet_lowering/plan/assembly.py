@@ -213,6 +213,7 @@ class _Assembler:
                 tensor_maps=tuple(TensorMap(**fields_of(m)) for m in says.get("tensor_maps", ())),
                 flops=says.get("flops", 0),
                 persistent="persistent" in says,
+                dependent="dependent" in says,
                 extents_in_memory=isinstance(self._code, CudaCode) and bool(says["extents"]),
             )
             block = says.get("threads", 1), 1, 1

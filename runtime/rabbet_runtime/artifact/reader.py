@@ -114,6 +114,7 @@ def _launch(record: _Record) -> Launch:
         flops=_extent(record["flops"]),
         sources=tuple(record["sources"]),
         persistent=record.get("persistent", False),
+        dependent=record.get("dependent", False),
         extents_in_memory=record.get("extents_in_memory", False),
     )
 

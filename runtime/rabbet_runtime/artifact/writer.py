@@ -113,6 +113,7 @@ def _step(step: Step) -> dict[str, Any]:
                 "flops": step.flops,
                 "sources": step.sources,
                 **({"persistent": True} if step.persistent else {}),
+                **({"dependent": True} if step.dependent else {}),
                 **({"extents_in_memory": True} if step.extents_in_memory else {}),
             }
         case Copy():

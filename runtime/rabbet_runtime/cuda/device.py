@@ -121,7 +121,9 @@ class LoadedProgram:
             self.driver.allow_shared_memory(function, shared)
             self._shared_limits[step.kernel] = shared
         block, parameters = self.program.kernels[step.kernel].block, self._parameters(step, values)
-        self.driver.launch(function, (x, y, z), block, shared, parameters, self.stream)
+        self.driver.launch(
+            function, (x, y, z), block, shared, parameters, self.stream, step.dependent
+        )
 
     def _parameters(self, step: Launch, values: Mapping[str, int]) -> list[bytes]:
         addresses = list(map(self.placement.address, step.operands + step.results))

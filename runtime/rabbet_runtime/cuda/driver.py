@@ -105,8 +105,12 @@ class Driver(Protocol):
         shared_bytes: int,
         parameters: Sequence[bytes],
         stream: int,
+        dependent: bool = False,
     ) -> None:
-        """Queue a kernel. `parameters` has the little-endian bytes of each of its parameters."""
+        """Queue a kernel. `parameters` has the little-endian bytes of each of its parameters.
+
+        A `dependent` kernel may start before the one queued before it has ended.
+        """
 
     def encode_tensor_map(self, tensor_map: TensorMap) -> bytes:
         """Return the 128 opaque bytes that a kernel takes as a parameter, or from memory."""

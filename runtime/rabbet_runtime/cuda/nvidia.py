@@ -17,6 +17,7 @@ from rabbet_runtime.forking import cached_property
 _ADVICE = 'Use device="sim" to run on the GPU simulator, or target="cpu".'
 _LOG_BYTES = 8192
 _TENSOR_MAP_BYTES = 128
+_PROGRAMMATIC_EDGES = 12030  # CUDA 12.3
 
 
 @functools.cache
@@ -63,6 +64,18 @@ def _tensor_map_encoder() -> Callable[..., int]:
         raise DeviceError("NVIDIA's driver is too old to have tensor maps: update it")
     signature = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_uint32, *[c_void_p] * 5, *[c_int] * 4)
     return signature(address)
+
+
+@functools.cache
+def _dependent_launch() -> list[Any]:
+    """The attributes that let a kernel start early. An older driver's graphs cannot hold them."""
+    if _call("cuDriverGetVersion") < _PROGRAMMATIC_EDGES:
+        return []
+    cuda = _bindings()
+    attribute = cuda.CUlaunchAttribute()
+    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return [attribute]
 
 
 def _release_context(device: object) -> None:
@@ -179,12 +192,21 @@ class NvidiaDriver:
         shared_bytes: int,
         parameters: Sequence[bytes],
         stream: int,
+        dependent: bool = False,
     ) -> None:
         # The driver copies the values before it returns, also while capturing.
         values = [ctypes.create_string_buffer(value, len(value)) for value in parameters]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         address = ctypes.addressof(pointers) if values else 0
-        _call("cuLaunchKernel", function, *grid, *block, shared_bytes, stream, address, 0)
+        if not (dependent and (attributes := _dependent_launch())):
+            _call("cuLaunchKernel", function, *grid, *block, shared_bytes, stream, address, 0)
+            return
+        config = self._cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes, config.hStream = shared_bytes, stream
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        _call("cuLaunchKernelEx", config, function, address, 0)
 
     def encode_tensor_map(self, tensor_map: TensorMap) -> bytes:
         cuda = self._cuda

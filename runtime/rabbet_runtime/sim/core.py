@@ -78,6 +78,7 @@ class Launch(ctypes.Structure):
         ("parameters", ctypes.c_char_p),
         ("counters", c_void_p),
         ("branch_limit", c_uint64),
+        ("dependent", ctypes.c_bool),
     )
 
 

@@ -237,9 +237,10 @@ class SimulatedDriver:
         shared_bytes: int,
         parameters: Sequence[bytes],
         stream: int,
+        dependent: bool = False,
     ) -> None:
         kernel = self._find(self._functions, function, "function")
-        launch = kernel.prepare(grid, block, shared_bytes, parameters)
+        launch = kernel.prepare(grid, block, shared_bytes, parameters, dependent)
         self._queue(stream, functools.partial(self._run, launch))
 
     def _run(self, launch: PreparedLaunch) -> None:

@@ -165,6 +165,7 @@ _MEMORY_RULES = [
     Rule(rf"atom(?:{_SPACE}|{_ORDER})*\.cas\.{_BITS}", "rarr", "atom", variant=_ATOMICS),
     Rule(rf"red{_ATOMIC}", "ar", "atom", variant=_ATOMICS, sink=0),
     Rule(rf"prefetch(?:{_SPACE})?\.(?:L1|L2|tensormap)(?:::evict_\w+)?", "a", "nop"),
+    Rule(r"cp\.async\.bulk\.prefetch\.L2\.global", "ar", "bulk_prefetch", 90),
 ]
 
 _CONTROL_RULES = [
@@ -173,7 +174,8 @@ _CONTROL_RULES = [
     Rule(r"exit", "", "exit"),
     Rule(r"trap", "", "trap"),
     Rule(r"nanosleep\.u32", "r", "nop"),
-    Rule(r"griddepcontrol\.(?:wait|launch_dependents)", "", "nop", 90),
+    Rule(r"griddepcontrol\.launch_dependents", "", "nop", 90),
+    Rule(r"griddepcontrol\.wait", "", "wait_for_grids", 90),
     Rule(r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32", "r", "setmaxnreg", 90, {"inc": 1}, _WARP),
     Rule(r"activemask\.b32", "r", "activemask"),
     Rule(

@@ -140,7 +140,12 @@ class Kernel:
         self._dynamic_shared_limit = size
 
     def prepare(
-        self, grid: Dim3, block: Dim3, shared_bytes: int, parameters: Sequence[bytes]
+        self,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        parameters: Sequence[bytes],
+        dependent: bool,
     ) -> PreparedLaunch:
         """Check a launch, and take a copy of its parameters."""
         self._check_geometry(tuple(grid), tuple(block))
@@ -155,7 +160,7 @@ class Kernel:
         packed = bytearray(self._decoded.sizes["param"])
         for (offset, size), parameter in zip(self._decoded.parameters, parameters, strict=True):
             packed[offset : offset + size] = parameter
-        return PreparedLaunch(self, grid, block, shared_bytes, bytes(packed))
+        return PreparedLaunch(self, grid, block, shared_bytes, bytes(packed), dependent)
 
     def _check_geometry(self, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
         for name, sizes, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
@@ -191,7 +196,7 @@ class Kernel:
         description = core.Launch(
             *(tuple(launch.grid), tuple(launch.block), shared, launch.shared_bytes),
             *(len(launch.parameters), self._registers(launch.block), launch.parameters),
-            *(counts.ctypes.data, branch_limit),
+            *(counts.ctypes.data, branch_limit, launch.dependent),
         )
         self._execute(description, memory)
         return LaunchStatistics(
@@ -224,3 +229,4 @@ class PreparedLaunch:
     block: Dim3
     shared_bytes: int
     parameters: bytes
+    dependent: bool
