@@ -7,7 +7,7 @@ from onnx_helpers import parse
 
 import rabbet
 from rabbet._from_onnx import converters  # noqa: F401  (it fills the table)
-from rabbet._from_onnx.table import CONVERTERS
+from rabbet._from_onnx.table import BUILT_IN
 
 NEGATES = "m (float[n] x) => (float[n] y) { [culprit] y = Neg(x) }"
 NEGATES_IN_A_BRANCH = """m (float[n] x, bool c) => (float[n] y) {
@@ -24,7 +24,7 @@ def break_neg(monkeypatch, kind):
     def build(node, x):
         raise kind("a slip")
 
-    monkeypatch.setitem(CONVERTERS, "Neg", dataclasses.replace(CONVERTERS["Neg"], build=build))
+    monkeypatch.setitem(BUILT_IN, "Neg", dataclasses.replace(BUILT_IN["Neg"], build=build))
 
 
 @pytest.mark.parametrize("kind", [AssertionError, AttributeError, KeyError, TypeError, ValueError])

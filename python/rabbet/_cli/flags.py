@@ -38,6 +38,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     description = "auto, or the inputs that a session feeds from outputs"
     add("--state", type=_state, metavar="auto|INPUT=OUTPUT,...", help=description)
     add("--no-cache", action="store_true", help="neither read nor write the disk cache")
+    description = "run a Python file that registers converters; may be repeated"
+    add("--plugin", action="append", default=[], metavar="FILE.py", help=description)
     add_sizes(parser, "--shape", "fix a named dimension; may be repeated")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from rabbet import __version__
 from rabbet._cli import bench, compare, compile, flags, inspect, run
 from rabbet._cli.exits import exit_status
+from rabbet._cli.plugins import load_plugin
 
 _COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "bench": bench, "compare": compare}
 
@@ -27,4 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         flags.add_model_arguments(command)
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = parser.parse_args(compile.spelled_out(words) if words[:1] == ["compile"] else words)
-    return exit_status("rabbet", lambda: _COMMANDS[arguments.command].main(arguments))
+    return exit_status("rabbet", lambda: _run(arguments))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    for plugin in arguments.plugin:
+        load_plugin(plugin)
+    status: int = _COMMANDS[arguments.command].main(arguments)
+    return status

@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import ctypes
 import re
-import runpy
 import sys
 import textwrap
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -18,6 +16,7 @@ from mlir import _mlir_libs, ir
 from rabbet import __version__
 from rabbet._cli.exits import exit_status
 from rabbet._cli.opt_session import Session
+from rabbet._cli.plugins import load_plugin
 from rabbet._driver import mlir_text
 from rabbet._driver.formats import MLIR_BYTECODE_MAGIC
 from rabbet_dialect import create_context
@@ -63,7 +62,7 @@ def _main(argv: Sequence[str]) -> int:
     flags = [word for word in argv if _is_pass_flag(word, parser)]
     arguments = parser.parse_args([word for word in argv if word not in flags])
     for plugin in arguments.load_pass_plugin:
-        _load_plugin(plugin)
+        load_plugin(plugin)
     if arguments.show_dialects:
         print(f"Available Dialects: {','.join(_dialects())}")
         return 0
@@ -86,7 +85,7 @@ def _main(argv: Sequence[str]) -> int:
         if not arguments.load_pass_plugin:
             arguments.load_pass_plugin = plugins
             for plugin in plugins:
-                _load_plugin(plugin)
+                load_plugin(plugin)
     with create_context():
         passes = _passes(arguments, flags, replay)
         for name in arguments.mlir_print_ir_before + arguments.mlir_print_ir_after:
@@ -167,18 +166,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _is_pass_flag(word: str, parser: argparse.ArgumentParser) -> bool:
     return word.startswith("--") and word.partition("=")[0] not in parser._option_string_actions
-
-
-def _load_plugin(path: str) -> None:
-    if not path.endswith(".py"):
-        raise OptionError(f"{path} is not a .py file: a plugin is Python that registers passes")
-    try:
-        runpy.run_path(path)
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == path]
-        place = path + "".join(lines[-1:])
-        raise OptionError(f"{place}: the plugin failed: {type(error).__name__}: {error}") from None
 
 
 def _read(path: Path) -> bytes:

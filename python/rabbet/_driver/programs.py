@@ -34,10 +34,17 @@ class Builder:
 
     @restoring_interrupts()
     def program(self, variant: Variant) -> Program | Obstacle:
-        key = self._key(variant)
+        key, opened = self._key(variant), None
+        if self.cache and self.source.runs_users_code(self.cache):
+            # Python can depend on anything, so it runs each time, and what it builds is in the key.
+            with self._watching():
+                opened = self.open(variant)
+                if isinstance(opened, Obstacle):
+                    return opened
+                key = cache_key(key, fingerprint.of_module(opened[0]))
         if self.cache and key and (cached := self.cache.program(key)):
             return cached
-        program = self._compile(variant)
+        program = self._compile(variant, opened)
         if self.cache and key and isinstance(program, Program):
             self.source.check_unchanged(self.cache)
             self.cache.store_program(key, program)
@@ -65,11 +72,13 @@ class Builder:
         machine = None if self.settings.target == "cuda" else fingerprint.of_this_cpu()
         return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
 
-    def _compile(self, variant: Variant) -> Program | Obstacle:
+    def _compile(
+        self, variant: Variant, opened: tuple[ir.Module, Settings] | Obstacle | None
+    ) -> Program | Obstacle:
         from rabbet_lowering import compiler
 
         with self._watching() as observer:
-            opened = self.open(variant)
+            opened = opened or self.open(variant)
             return opened if isinstance(opened, Obstacle) else compiler.build(*opened, observer)
 
     @contextmanager

@@ -10,16 +10,17 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.formats import is_mlir, is_saved_program
+from rabbet._from_onnx.table import Converter, users_converters
 from rabbet._frontend.model_files import ModelFile, ModelFiles, changed
 from rabbet_lowering.errors import OptionError
-from rabbet_runtime.errors import ModelError
+from rabbet_runtime.errors import ModelError, UnsupportedError
 from rabbet_runtime.extent import symbols
 from rabbet_runtime.program import TensorSpec
 
@@ -79,9 +80,11 @@ class MlirSource:
         if isinstance(self._content, bytes):
             # The file's name is in the locations, which a program keeps.
             return cache_key(self._name, hashlib.sha256(self._content).hexdigest())
-        hasher = _Hasher()
-        self._content.operation.write_bytecode(hasher)
-        return hasher.hash.hexdigest()
+        return fingerprint.of_module(self._content)
+
+    def runs_users_code(self, cache: Cache) -> bool:
+        """It has run already: what users' kernels and patterns built is in the module."""
+        return False
 
     def open(self) -> ir.Module:
         from rabbet._driver import mlir_text
@@ -94,18 +97,11 @@ class MlirSource:
         """A file was read whole at the start, so nothing can have changed."""
 
 
-class _Hasher:
-    """A file that only hashes what is written to it."""
-
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def write(self, data: bytes) -> None:
-        self.hash.update(data)
-
-
 class OnnxSource:
-    """An ONNX model. Each specialisation parses it again, from the files that were first opened."""
+    """An ONNX model. Each specialisation parses it again, from the files that were first opened.
+
+    Each also uses the converters that were registered at first, or after pickling, their namesakes.
+    """
 
     def __init__(self, content: Path | bytes | onnx.ModelProto) -> None:
         self._content = ModelFiles(content) if isinstance(content, Path) else content
@@ -113,6 +109,8 @@ class OnnxSource:
         self._unsettled: list[tuple[ModelFile, str]] = []
         self._opened: OnnxModel | None = None
         self._optional_names: Sequence[str] | None = None
+        self._operators: Sequence[str] = ()
+        self._converters: Mapping[str, Converter | None] = users_converters()
 
     def digest(self, cache: Cache) -> str | None:
         """The hash of the model and its external data, or None if it cannot be hashed."""
@@ -121,6 +119,10 @@ class OnnxSource:
             with contextlib.suppress(OSError, ModelError):
                 self._digest = self._hash(self._content, cache)
         return self._digest
+
+    def runs_users_code(self, cache: Cache) -> bool:
+        """Whether importing it calls a user's converter, whose effect no `digest` can foresee."""
+        return bool(self._converters and self.digest(cache) and self._converted_operators())
 
     def optional_names(self) -> Sequence[str]:
         """The initializers that are listed as inputs."""
@@ -134,7 +136,8 @@ class OnnxSource:
             from rabbet._from_onnx.model import open_model
 
             self.check_unchanged()
-            self._opened = open_model(self._content)
+            self._opened = open_model(self._content, self._resolved_converters())
+            self._operators = self._opened.operators
             self._optional_names = [spec.name for spec in self._opened.optional_inputs]
         return self._opened
 
@@ -150,6 +153,19 @@ class OnnxSource:
                 if fingerprint.of_file(file, cache) != digest:
                     raise changed(file.path)
 
+    def _converted_operators(self) -> list[str]:
+        return [name for name in self._operators if name in self._converters]
+
+    def _resolved_converters(self) -> dict[str, Converter]:
+        found = users_converters() | {n: c for n, c in self._converters.items() if c is not None}
+        if missing := self._converters.keys() - found.keys():
+            raise UnsupportedError(
+                f"the model was compiled with a converter for {min(missing)}, and this call needs "
+                "another program: register the converter in this process too"
+            )
+        self._converters = resolved = {name: found[name] for name in self._converters}
+        return resolved
+
     def _hash(self, content: ModelFiles | bytes, cache: Cache) -> str:
         if isinstance(content, bytes):
             own = hashlib.sha256(content).hexdigest()
@@ -160,10 +176,11 @@ class OnnxSource:
         contents = cache.note(key)
         if contents is None:
             external = self.open().external_locations
-            contents = {"external": external, "optional": self._optional_names}
+            optional, operators = self._optional_names, self._operators
+            contents = {"external": external, "optional": optional, "operators": operators}
             self.check_unchanged(cache)
             cache.store_note(key, contents)
-        self._optional_names = contents["optional"]
+        self._optional_names, self._operators = contents["optional"], contents["operators"]
         if isinstance(content, bytes):
             if contents["external"]:
                 raise FileNotFoundError(contents["external"][0])
@@ -179,7 +196,11 @@ class OnnxSource:
         return digest
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_digest": None, "_unsettled": [], "_opened": None}
+        dropped: dict[str, Any] = {"_digest": None, "_unsettled": [], "_opened": None}
+        return self.__dict__ | dropped | {"_converters": dict.fromkeys(self._converted_operators())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"_operators": (), "_converters": {}} | state)  # for an older pickle
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""What each node of a model refers to: a local function, a standard operator, or nothing known."""
+"""What each node of a model refers to: a user's converter, a function, an operator or nothing."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rabbet._from_onnx import limits, schemas
 from rabbet._from_onnx.files import Storage
 from rabbet._from_onnx.schemas import Signature
 from rabbet._from_onnx.structure import (
+    Attribute,
     Body,
     Function,
     Operation,
@@ -18,7 +19,7 @@ from rabbet._from_onnx.structure import (
     read_function,
     read_opsets,
 )
-from rabbet._from_onnx.table import CONVERTERS
+from rabbet._from_onnx.table import BUILT_IN, Converter
 from rabbet._from_onnx.tensors import as_text
 from rabbet_runtime.errors import ModelError
 
@@ -32,15 +33,31 @@ _ADVICE = {
 
 
 class Catalogue:
-    """The opsets and local functions of one model."""
+    """The opsets and local functions of one model, and the users' converters to import it with."""
 
-    def __init__(self, model: onnx.ModelProto, storage: Storage) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, storage: Storage, converters: Mapping[str, Converter]
+    ) -> None:
+        self._converters = converters
         self.opsets = read_opsets(model)
         self._functions = {
             (read_domain(f.domain), as_text(f.name), as_text(f.overload)): read_function(f, storage)
             for f in model.functions
         }
         self._sizes: dict[Function, int | None] = {}
+
+    def converter(self, operation: Operation, opsets: Mapping[str, int]) -> Converter | None:
+        """The user's converter for a node, which comes before all else."""
+        found = self._converters.get(operation.full_operator)
+        return found if found and opsets.get(operation.domain, 1) >= found.since else None
+
+    def defaults(self, operation: Operation, opsets: Mapping[str, int]) -> Mapping[str, Attribute]:
+        """What the attributes that a node leaves out are, if anything defines its operator."""
+        opset = opsets.get(operation.domain, 0)
+        definition = self.function(operation) or schemas.find_signature(
+            operation.domain, operation.operator, opset
+        )
+        return definition.defaults if definition else {}
 
     def function(self, operation: Operation) -> Function | None:
         """The local function that a node calls."""
@@ -60,6 +77,11 @@ class Catalogue:
         if count > limits.NODES:
             raise ModelError(f"its {count:,} nodes are past the limit of {limits.NODES:,}")
 
+    def operators(self, body: Body) -> set[str]:
+        """Those of the main graph, and of the functions that `check` found it to call."""
+        bodies = [body, *(function.body for function in self._sizes)]
+        return {operation.full_operator for each in bodies for operation in each.walk()}
+
     def unsupported(self, body: Body) -> list[str]:
         """A line for each operator that cannot be imported, with the first node that uses it."""
         lines: dict[str, str] = {}
@@ -70,11 +92,15 @@ class Catalogue:
         return list(lines.values())
 
     def _operations(self, body: Body) -> Iterator[tuple[Operation, Mapping[str, int]]]:
-        """The nodes of the main graph, and of the functions that `check` found it to call."""
-        yield from ((operation, self.opsets) for operation in body.walk())
-        for function in self._sizes:
-            opsets = {**self.opsets, **function.opsets}
-            yield from ((operation, opsets) for operation in function.body.walk())
+        """The nodes that users' converters leave, in the main graph and the functions it calls."""
+        bodies, seen = [(body, self.opsets)], set()
+        for each, opsets in bodies:
+            for operation in each.walk():
+                if self.converter(operation, opsets) is None:
+                    yield operation, opsets
+                    if (function := self.function(operation)) and function not in seen:
+                        seen.add(function)
+                        bodies.append((function.body, {**self.opsets, **function.opsets}))
 
     def _expanded_size(self, body: Body, depth: int) -> int:
         if depth > limits.NESTING:
@@ -98,8 +124,8 @@ def is_supported(operator: str, signature: Signature) -> bool:
     """Whether a version of an operator has a converter, or a body that can be imported."""
     if _RETIRED_ATTRIBUTES & signature.kinds.keys():
         return False
-    if operator in CONVERTERS:
-        return signature.version >= CONVERTERS[operator].since
+    if operator in BUILT_IN:
+        return signature.version >= BUILT_IN[operator].since
     return signature.has_body
 
 
@@ -114,4 +140,4 @@ def _opset_note(operation: Operation, opsets: Mapping[str, int]) -> str:
     opset, newest = opsets[operation.domain], schemas.newest_opset(operation.domain) or 0
     if opset > newest:
         return f" at opset {opset}, newer than the {newest} that the installed onnx knows"
-    return f" at opset {opset}" if operation.full_operator in CONVERTERS else ""
+    return f" at opset {opset}" if operation.full_operator in BUILT_IN else ""

@@ -148,7 +148,7 @@ class Evaluator:
             elif value in self._counters:
                 counter = self._fresh_symbol(self._counters[value], "trip", _COUNTER)
                 self._known[value] = _objects([counter], ())
-            elif isinstance(op := value.owner, ir.Block) or len(op.regions):
+            elif isinstance(op := value.owner, ir.Block) or _runs_a_body(op.operation):
                 self._known[value] = HOPELESS
             elif missing := [operand for operand in op.operands if operand not in self._known]:
                 pending += missing
@@ -306,6 +306,10 @@ class Evaluator:
             self._sizes.require(0, "<=", a, "a size to be divided is taken to be positive")
             return a // b
         return size_arithmetic.truncated_division(a, b)
+
+
+def _runs_a_body(op: ir.Operation) -> bool:
+    return len(op.regions) > 0 or op.name == "func.call"
 
 
 def _float_rule(name: str, operands: list[Any]) -> Ratio | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from rabbet._from_onnx.forks import Walk
 from rabbet._from_onnx.node import Decisions, Node, Undecided
 from rabbet._from_onnx.schemas import Signature
 from rabbet._from_onnx.structure import Attribute, Body, Function, Operation
-from rabbet._from_onnx.table import CONVERTERS
+from rabbet._from_onnx.table import BUILT_IN, Converter
 from rabbet._from_onnx.tensors import Data, check_shape
 from rabbet._from_onnx.values import (
     Narrow,
@@ -177,6 +177,41 @@ class Importer:
             raise ModelError(f"the model unrolls past the limit of {limits.NODES:,} nodes")
         given = _resolved(operation.attributes, frame.attributes)
         place = (*frame.place, *operation.outputs)
+        make_node = partial(
+            Node,
+            operation=operation,
+            producers=self._producers,
+            decided=decided,
+            sizes=self.sizes,
+            evaluator=self.evaluator,
+            constant=self._constant,
+            run=partial(self._run_subgraph, frame, place),
+            place=place,
+            region=self._region,
+            keeps_state=self._keeps_state,
+        )
+        built_in = partial(self._convert_built_in, frame, operation, inputs, given, make_node)
+        converter = self._catalogue.converter(operation, frame.opsets)
+        if converter is None or frame.is_standard:
+            return built_in()
+        node = make_node(
+            version=converter.since,
+            attributes={**self._catalogue.defaults(operation, frame.opsets), **given},
+            inputs=inputs,
+            expand=built_in,
+        )
+        # It is no producer: built-in converters would take it for the operator that they know.
+        return _build(converter, node, self._catalogue.signature(operation, frame.opsets))
+
+    def _convert_built_in(
+        self,
+        frame: _Frame,
+        operation: Operation,
+        inputs: list[Value],
+        given: Mapping[str, Attribute],
+        make_node: Callable[..., Node],
+    ) -> list[Value]:
+        place = (*frame.place, *operation.outputs)
         if function := self._catalogue.function(operation):
             callee = _Frame(ChainMap(), frame.opsets, given, frame.depth, place)
             return self._call(callee, function, inputs)
@@ -200,25 +235,12 @@ class Importer:
             inner = replace(frame, attributes=attributes, place=place, is_standard=True)
             return self._call(inner, body, inputs)
 
-        node = Node(
-            operation=operation,
-            version=signature.version,
-            attributes=attributes,
-            inputs=inputs,
-            producers=self._producers,
-            decided=decided,
-            sizes=self.sizes,
-            evaluator=self.evaluator,
-            constant=self._constant,
-            run=partial(self._run_subgraph, frame, place),
-            place=place,
-            region=self._region,
-            expand=expand,
-            keeps_state=self._keeps_state,
+        node = make_node(
+            version=signature.version, attributes=attributes, inputs=inputs, expand=expand
         )
-        if operation.full_operator not in CONVERTERS:
+        if operation.full_operator not in BUILT_IN:
             return expand()
-        outputs = _build(node, signature)
+        outputs = _build(BUILT_IN[operation.full_operator], node, signature)
         self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
         return outputs
 
@@ -271,18 +293,18 @@ def _resolved(
     }
 
 
-def _build(node: Node, signature: Signature) -> list[Value]:
+def _build(converter: Converter, node: Node, signature: Signature | None) -> list[Value]:
     """Call a converter. It sees narrow inputs as tensors, and need not mark narrow outputs."""
     narrow = {
         signature.input(position).variable: value.element
         for position, value in enumerate(node.inputs)
-        if isinstance(value, Narrow) and signature.input(position).variable
+        if isinstance(value, Narrow) and signature and signature.input(position).variable
     }
     inputs = [value.tensor if isinstance(value, Narrow) else value for value in node.inputs]
-    result = CONVERTERS[node.operation.full_operator].build(node, *inputs)
+    result = converter.build(node, *inputs)
     outputs = list(result) if isinstance(result, Sequence) else [result]
     for position, output in enumerate(outputs):
-        element = narrow.get(signature.output(position).variable)
+        element = narrow.get(signature.output(position).variable) if signature else None
         if element is not None and isinstance(output, Tensor):
             outputs[position] = Narrow(output, element)
     return outputs

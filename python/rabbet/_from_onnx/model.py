@@ -14,6 +14,7 @@ from rabbet._from_onnx.evaluator import Unknown
 from rabbet._from_onnx.files import Source, Storage
 from rabbet._from_onnx.importer import Importer, sweep
 from rabbet._from_onnx.structure import read_graph
+from rabbet._from_onnx.table import Converter, users_converters
 from rabbet._from_onnx.tensors import as_text, check_shape
 from rabbet._from_onnx.values import TensorSequence, Value, tensors_of, typed
 from rabbet._frontend.sizes import Sizes
@@ -30,16 +31,21 @@ from rabbet_runtime.program import TensorSpec
 # Exporters give these to dimensions that have nothing to do with each other.
 _NOT_NAMES = frozenset({"", "?", "*", "-1", "None", "none", "unknown", "dynamic"})
 
+_ADVICE = "To supply an operator, write a function under @rabbet.onnx.converter(domain, name)."
 
-def open_model(source: Source) -> OnnxModel:
-    """Read and check a model from a path, from bytes or from a `ModelProto`."""
-    return OnnxModel(source)
+
+def open_model(source: Source, converters: Mapping[str, Converter] | None = None) -> OnnxModel:
+    """Read and check a model from a path, from bytes or from a `ModelProto`.
+
+    `converters` are the users' own, by default those that are registered now.
+    """
+    return OnnxModel(source, users_converters() if converters is None else converters)
 
 
 class OnnxModel:
     """A model's signature and nodes. Its weights stay in the mapped files."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, converters: Mapping[str, Converter]) -> None:
         self._storage = Storage(source)
         with self._naming_the_file():
             proto = self._storage.read(source)
@@ -50,7 +56,7 @@ class OnnxModel:
             if not proto.graph.output:
                 raise ModelError("its graph has no outputs")
             self._body = read_graph(proto.graph, self._storage)
-            self._catalogue = Catalogue(proto, self._storage)
+            self._catalogue = Catalogue(proto, self._storage, converters)
             self._catalogue.check(self._body)
             self._elements: dict[str, int] = {}
             self._type_problems: list[str] = []
@@ -72,6 +78,7 @@ class OnnxModel:
             if not self._body.declared[spec.name].tensor_type.HasField("shape")
         )
         self.output_names = tuple(spec.name for spec in self.outputs)
+        self.operators = sorted(self._catalogue.operators(self._body))
         self.external_locations = tuple(self._storage.external)
 
     def unsupported(self) -> list[str]:
@@ -93,6 +100,7 @@ class OnnxModel:
         """
         if lines := self.unsupported():
             listed = "".join(f"\n  {line}" for line in lines)
+            listed += f"\n{_ADVICE}" if len(lines) > len(self._type_problems) else ""
             raise UnsupportedError(f"{self._storage.label} needs what Rabbet lacks:{listed}")
         if ranks := self.unranked - overridden.keys() - values.keys():
             raise NeedsSpecialising(Obstacle(f"input {min(ranks)!r}", ranks=sorted(ranks)))

@@ -61,7 +61,7 @@ class Node:
     region: Callable[[], AbstractContextManager[None]]
     """To be entered around all that is built inside a branch or a loop."""
     expand: Callable[[], list[Value]]
-    """Converts the body by which ONNX defines the operator, instead."""
+    """Converts the node as if it had not this converter: by a built-in one, or else by a body."""
     keeps_state: bool
     """Whether the model is compiled for sessions."""
 

@@ -19,7 +19,7 @@ from rabbet._from_onnx.structure import (
     read_attribute,
     read_function,
 )
-from rabbet._from_onnx.table import CONVERTED_OPSETS, CONVERTERS, Declaration
+from rabbet._from_onnx.table import BUILT_IN, CONVERTED_OPSETS, Declaration
 from rabbet_runtime.errors import DTypeError, ModelError, UnsupportedError
 
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
@@ -89,7 +89,7 @@ def find_signature(domain: str, operator: str, opset: int) -> Signature | None:
     newest = newest_opset(domain)
     if newest is not None and not 0 < opset <= newest:
         return None
-    converter = CONVERTERS.get(f"{domain}.{operator}".removeprefix("."))
+    converter = BUILT_IN.get(f"{domain}.{operator}".removeprefix("."))
     if newest is not None and defs.has(operator, opset, domain):
         schema = defs.get_schema(operator, opset, domain)
         converted = CONVERTED_OPSETS.get(domain, opset) if converter else opset

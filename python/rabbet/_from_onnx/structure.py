@@ -138,6 +138,8 @@ def read_attribute(proto: AttributeProto, storage: Storage, depth: int = 0) -> A
             value = tuple(map(as_text, proto.strings))
         case AttributeProto.TENSOR:
             value = read_tensor(proto.t, storage)
+        case AttributeProto.TENSORS:
+            value = tuple(read_tensor(tensor, storage) for tensor in proto.tensors)
         case AttributeProto.SPARSE_TENSOR:
             value = read_sparse_tensor(proto.sparse_tensor, storage)
         case AttributeProto.GRAPH:

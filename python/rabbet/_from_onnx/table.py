@@ -1,14 +1,19 @@
-"""The table of converters: for each ONNX operator, the function that builds it from primitives."""
+"""The table of converters: for each ONNX operator, the function that builds it from primitives.
+
+This imports neither MLIR nor ONNX, since a cache hit reads it too.
+"""
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rabbet._from_onnx.values import Value
+if TYPE_CHECKING:
+    from rabbet._from_onnx.values import Value
 
-Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
+Build = TypeVar("Build", bound="Callable[..., Value | Sequence[Value]]")
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,17 @@ class Converter:
     declaration: Declaration | None = None
 
 
-CONVERTERS: dict[str, Converter] = {}
-"""By operator, with its domain in front unless that is the default one."""
+BUILT_IN: dict[str, Converter] = {}
+CONVERTERS = ChainMap({}, BUILT_IN)
+"""By operator, with its domain in front unless that is the default one. Users' lie on top."""
 
 CONVERTED_OPSETS = {"": 29, "ai.onnx.ml": 5}
 """The newest opsets that the converters are written for. What a later one adds is refused."""
+
+
+def users_converters() -> dict[str, Converter]:
+    """Those that are registered now."""
+    return dict(CONVERTERS.maps[0])
 
 
 def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Build], Build]:
@@ -51,8 +62,8 @@ def converter(*operators: str, limit: str = "", since: int = 1) -> Callable[[Bui
 
     def register(build: Build) -> Build:
         for operator in operators:
-            assert operator not in CONVERTERS, operator
-            CONVERTERS[operator] = Converter(build, limit, since)
+            assert operator not in BUILT_IN, operator
+            BUILT_IN[operator] = Converter(build, limit, since)
         return build
 
     return register
@@ -70,8 +81,8 @@ def contrib(
     name, limit = f"{domain}.{operator}".removeprefix("."), attributes.pop("limit", "")
 
     def register(build: Build) -> Build:
-        assert name not in CONVERTERS, name
-        CONVERTERS[name] = Converter(build, limit, 1, Declaration(inputs, outputs, attributes))
+        assert name not in BUILT_IN, name
+        BUILT_IN[name] = Converter(build, limit, 1, Declaration(inputs, outputs, attributes))
         return build
 
     return register

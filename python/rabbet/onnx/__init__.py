@@ -1,5 +1,9 @@
-"""ONNX models. `rabbet.compile` takes them as they are; `Backend` is ONNX's standard interface."""
+"""ONNX models, which `rabbet.compile` takes as they are.
+
+`converter` adds an operator of one's own, and `Backend` is ONNX's standard interface.
+"""
 
 from rabbet.onnx._backend import Backend
+from rabbet.onnx._converter import converter
 
-__all__ = ["Backend"]
+__all__ = ["Backend", "converter"]

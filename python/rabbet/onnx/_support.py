@@ -12,7 +12,7 @@ import onnx
 
 from rabbet._from_onnx.catalogue import is_supported
 from rabbet._from_onnx.schemas import Signature, find_signature, newest_opset
-from rabbet._from_onnx.table import CONVERTERS
+from rabbet._from_onnx.table import BUILT_IN
 
 _HEAD = """\
 # ONNX operators
@@ -55,7 +55,7 @@ def page() -> str:
         release=".".join(onnx.__version__.split(".")[:2]),
         opset=newest_opset(""),
     )
-    declared = sorted((name, c.limit) for name, c in CONVERTERS.items() if c.declaration)
+    declared = sorted((name, c.limit) for name, c in BUILT_IN.items() if c.declaration)
     contrib = [f"| {name} | {limit} |\n" for name, limit in declared]
     return "".join([head, *rows, _CONTRIB, *contrib, "\n## Not supported\n\n", *missing])
 
@@ -72,7 +72,7 @@ def _operators() -> dict[str, list[Signature]]:
 def _row(name: str, versions: Sequence[Signature], usable: Sequence[Signature]) -> str:
     gaps = [str(s.version) for s in versions if s.version > usable[0].version and s not in usable]
     opsets = f"{usable[0].version}+" + (f", but not version {', '.join(gaps)}" if gaps else "")
-    how, limit = ("converted", CONVERTERS[name].limit) if name in CONVERTERS else ("expanded", "")
+    how, limit = ("converted", BUILT_IN[name].limit) if name in BUILT_IN else ("expanded", "")
     return f"| {name} | {opsets} | {how} | {limit} |\n"
 
 

@@ -1,0 +1,20 @@
+"""Runs a user's Python file, for the passes and converters that it registers."""
+
+import runpy
+import traceback
+
+from rabbet_lowering.errors import OptionError
+
+
+def load_plugin(path: str) -> None:
+    if not path.endswith(".py"):
+        raise OptionError(
+            f"{path} is not a .py file: a plugin is Python that registers passes or converters"
+        )
+    try:
+        runpy.run_path(path)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == path]
+        place = path + "".join(lines[-1:])
+        raise OptionError(f"{place}: the plugin failed: {type(error).__name__}: {error}") from None
