@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from rabbet._graph.tensor import Tensor
 
     from . import onnx, ops, passes
+    from . import torch as torch
 
 __version__ = "0.1.0"
 
@@ -65,7 +66,8 @@ __all__ = [
     "passes",
 ]
 
-_SUBMODULES = ("onnx", "ops", "passes")
+# `torch` is not in `__all__`, since only those who ask for it need have PyTorch.
+_SUBMODULES = ("onnx", "ops", "passes", "torch")
 _DEFINED_IN = {
     "Graph": "_graph.graph",
     "Model": "_driver.model",

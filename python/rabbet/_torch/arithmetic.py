@@ -12,7 +12,7 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_half
 from rabbet._graph.operands import aligned, widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import CONVERTERS, Call, Converter, as_vector, cast, converts, dtype_of
+from rabbet._torch.table import BUILT_IN, Call, Converter, as_vector, cast, converts, dtype_of
 
 
 def _promoting(function: Callable[..., Tensor]) -> Converter:
@@ -93,9 +93,9 @@ for _names, _function in _PROMOTING.items():
 for _name, _function in _COMPARING.items():
     converts(f"{_name}.Tensor {_name}.Scalar")(_comparing(_function))
 for _name in ("isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor"):
-    CONVERTERS[_name] = _as_given(getattr(ops, _name))
-CONVERTERS["bitwise_not"] = _as_given(ops.bitwise_invert)
-CONVERTERS["mm"] = CONVERTERS["bmm"] = _as_given(ops.matmul)
+    BUILT_IN[_name] = _as_given(getattr(ops, _name))
+BUILT_IN["bitwise_not"] = _as_given(ops.bitwise_invert)
+BUILT_IN["mm"] = BUILT_IN["bmm"] = _as_given(ops.matmul)
 
 
 def _scaled(call: Call, x: Tensor, factor: Any) -> Tensor:

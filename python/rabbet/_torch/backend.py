@@ -56,10 +56,11 @@ def compile_graph(
     for name in options or {}:
         check_choice("option", name, _OPTIONS)
     keep_whole(module)
+    rules = _decompositions().items()
     compiler = aot_autograd(
         fw_compiler=_refuse_gradients,
         inference_compiler=partial(_compile_inference, options or {}),
-        decompositions=_decompositions(),
+        decompositions={op: rule for op, rule in rules if name_of(op) not in CONVERTERS},
     )
     compiled: Callable[..., Any] = compiler(module, example_inputs)
     return compiled
@@ -68,8 +69,7 @@ def compile_graph(
 @cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-    table = {**core_aten_decompositions(), **further}
-    return {op: rule for op, rule in table.items() if name_of(op) not in CONVERTERS}
+    return {**core_aten_decompositions(), **further}
 
 
 def _refuse_gradients(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> NoReturn:

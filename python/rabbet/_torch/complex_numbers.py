@@ -10,7 +10,7 @@ from typing import Any
 from rabbet import ops
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.movement import reinterpreted
-from rabbet._torch.table import COMPLEX_CONVERTERS, CONVERTERS, Call, cast, converts
+from rabbet._torch.table import BUILT_IN, COMPLEX_CONVERTERS, Call, cast, converts
 from rabbet_runtime.extent import Expr
 
 converts_complex = partial(converts, table=COMPLEX_CONVERTERS)
@@ -66,9 +66,7 @@ def _promoted(call: Call, value: Any) -> Complex:
 def _by_parts(name: str, data: Container[int], call: Call, *arguments: Any) -> Any:
     """An operator that moves or adds the numbers at the positions in `data`, and no more."""
     real, imag = (
-        CONVERTERS[name](
-            call, *(_part(x, part) if i in data else x for i, x in enumerate(arguments))
-        )
+        BUILT_IN[name](call, *(_part(x, part) if i in data else x for i, x in enumerate(arguments)))
         for part in ("real", "imag")
     )
     return Complex(real, imag) if isinstance(real, Tensor) else list(map(Complex, real, imag))

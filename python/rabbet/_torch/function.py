@@ -22,6 +22,7 @@ from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Varia
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.outputs import Outputs
 from rabbet._torch.symbols import Symbols, value_of
+from rabbet._torch.table import CONVERTERS, name_of
 from rabbet._torch.weights import Aliases, Stamp, as_reals
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.dlpack import HOST
@@ -60,6 +61,8 @@ class CompiledFunction:
         self._outputs = Outputs(module.graph)
         self._options = _placed(options, self._outputs.device)
         self._instances: dict[tuple[int, ...], _Instance] = {}
+        self._operators = {name_of(node.target) for node in module.graph.nodes}
+        self._converters: dict[str, object] = {}
         self._lock = ProcessLock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -69,6 +72,7 @@ class CompiledFunction:
 
     def _results(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
         with self._lock():
+            self._follow_converters()
             instance = self._instance(arguments)
         # Rabbet's symbols are never negative, so each choice of signs has its own program.
         negative = [name for name, size in sizes.items() if size < 0]
@@ -96,6 +100,15 @@ class CompiledFunction:
             return [torch.from_dlpack(_on_host(result)) for result in results]
         with torch.cuda.device(device):  # PyTorch exports tensors of the current device only
             return list(map(torch.from_dlpack, program.model.run_on_device(inputs).values()))
+
+    def _follow_converters(self) -> None:
+        """PyTorch hands this function to later calls of `torch.compile` too, so it must keep up."""
+        users = dict(CONVERTERS.maps[0])
+        converters: dict[str, object] = {
+            name: users[name] for name in users.keys() & self._operators
+        }
+        if converters != self._converters:
+            self._converters, self._instances = converters, {}
 
     def _instance(self, arguments: list[Any]) -> _Instance:
         key = tuple(id(arguments[position]) for position in self._weights)

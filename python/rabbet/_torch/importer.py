@@ -36,10 +36,11 @@ from rabbet._torch.symbols import (
     value_of,
 )
 from rabbet._torch.table import COMPLEX_CONVERTERS, CONVERTERS, Call, Converter, dtype_of, name_of
+from rabbet._torch.user_converters import UserConverter
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_lowering.errors import restoring_interrupts
-from rabbet_runtime.errors import UnsupportedError
+from rabbet_runtime.errors import ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
 from rabbet_runtime.program import NARROW_DTYPES
 
@@ -80,6 +81,7 @@ def check_supported(graph: torch.fx.Graph) -> None:
         lines.append("The model seems to be in training mode: call its eval() method.")
     else:
         lines.append("Leave the code that needs them to PyTorch, with torch.compiler.disable.")
+        lines.append("Or supply an operator, with a function under @rabbet.torch.converter(op).")
     raise UnsupportedError("\n".join(["Rabbet does not implement:", *lines]))
 
 
@@ -170,7 +172,8 @@ class _Importer:
         results = converter(call, *torch.fx.node.map_arg(_arguments(node), self._value))
         if isinstance(results, Tensor | Complex):
             results = [results]
-        checked = [self._checked(node, *pair) for pair in zip(results, several, strict=False)]
+        pairs = zip(results, several, strict=False)
+        checked = [None if each is None else self._checked(node, x, each) for x, each in pairs]
         return checked if several is traced else checked[0]
 
     def _pick(self, source: Node, index: int) -> Tensor:
@@ -209,6 +212,8 @@ class _Importer:
         may_fit = result.ndim == len(shape) and all(map(may_be_equal, result.shape, shape))
         if not (may_fit or is_symbolic):  # or else the import with sizes will tell
             problem = f"it gives the shape {result.shape}, and PyTorch {shape}"
+            if isinstance(converter := _converter(node), UserConverter):
+                raise ShapeError(f"{converter} is wrong: {problem}", f"  at {_label(node)}")
             raise converter_bug(node.target, problem, f"  at {_label(node)}")
         # One extent can be written in many ways, and PyTorch's guards may make two symbols equal.
         result = self._sizes.conform(result, shape, "the result has the shape that PyTorch traced")

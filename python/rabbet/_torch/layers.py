@@ -13,7 +13,7 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
 from rabbet._graph.operands import widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import CONVERTERS, Call, as_vector, cast, converts, fixed
+from rabbet._torch.table import BUILT_IN, Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 
 # Tracing a fused form leaves the width a symbol.
@@ -75,8 +75,8 @@ def _avg_pool(rank: int, call: Call, x: Tensor, *rest: Any) -> Tensor:
 
 
 for _rank in (2, 3):
-    CONVERTERS[f"max_pool{_rank}d_with_indices"] = partial(_max_pool, _rank)
-    CONVERTERS[f"avg_pool{_rank}d"] = partial(_avg_pool, _rank)
+    BUILT_IN[f"max_pool{_rank}d_with_indices"] = partial(_max_pool, _rank)
+    BUILT_IN[f"avg_pool{_rank}d"] = partial(_avg_pool, _rank)
 
 
 def _attend(

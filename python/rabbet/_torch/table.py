@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -22,7 +23,9 @@ from rabbet_runtime.extent import Expr
 Converter: TypeAlias = Callable[..., Any]
 _C = TypeVar("_C", bound=Converter)
 
-CONVERTERS: dict[str, Converter] = {}
+BUILT_IN: dict[str, Converter] = {}
+#: Users' converters lie on top.
+CONVERTERS = ChainMap({}, BUILT_IN)
 #: For the nodes that take or give a complex tensor.
 COMPLEX_CONVERTERS: dict[str, Converter] = {}
 
@@ -48,7 +51,7 @@ class Call:
         return cast(cast(value, self.dtype) if isinstance(value, Tensor) else value, "float32")
 
 
-def converts(names: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[_C], _C]:
+def converts(names: str, table: dict[str, Converter] = BUILT_IN) -> Callable[[_C], _C]:
     """Register a converter for the overloads `names`, such as "add.Tensor add.Scalar"."""
 
     def register(converter: _C) -> _C:

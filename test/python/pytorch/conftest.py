@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rabbet
+from rabbet._torch.table import CONVERTERS
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +13,7 @@ def inference():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+    CONVERTERS.clear()  # which leaves the built-in ones
 
 
 @pytest.fixture

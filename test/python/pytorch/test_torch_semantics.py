@@ -138,8 +138,9 @@ def test_scalars_and_empty_tensors():
 
 def test_the_manual_runs():
     page = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
-    exec(example, {})
+    examples = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert examples
+    exec("\n".join(examples), {})
 
 
 def test_an_integer_argument_is_a_symbol_of_either_sign(compiles):
@@ -266,9 +267,9 @@ def test_tensors_pass_through_dlpack(dtype):
     [(lambda call, x: x.shape[9], "IndexError"), (lambda call, x: x[1:], "gives the shape")],
 )
 def test_a_converters_bug_is_reported_as_one(monkeypatch, converter, message, dynamic):
-    from rabbet._torch import backend
+    from rabbet._torch import backend, table  # noqa: F401 (the first fills the second)
 
-    monkeypatch.setitem(backend.CONVERTERS, "neg", converter)
+    monkeypatch.setitem(table.BUILT_IN, "neg", converter)
     negate = torch.compile(lambda x: -x, backend="rabbet", dynamic=dynamic)
     with pytest.raises(rabbet.CompilerError, match=rf"(?s)aten.neg.*{message}.*at neg \("):
         negate(torch.ones(3))
