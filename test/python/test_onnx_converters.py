@@ -323,6 +323,17 @@ def test_replacing_an_operator_neither_reads_nor_spoils_the_built_in_program(bui
     assert len(builds) == 2
 
 
+def test_fixed_shapes_and_state_hold_for_a_model_with_a_converter():
+    converter("acme", "Op")(lambda a, b: a + b)
+    source = parse("(float[n, 3] x, float[2, 3] past) => (float[] y) { y = acme.Op(x, past) }")
+    for _ in range(2):
+        model = rabbet.compile(source, target="cpu", shapes={"n": 2}, state={"past": "y"})
+        session = model.session()
+        for _ in range(3):
+            session.run({"x": X})
+        assert_array_equal(session.state()["past"], X * 3)
+
+
 def test_a_model_that_uses_no_converter_is_not_imported_again(monkeypatch):
     text = "(float[2, 3] x) => (float[] y) { y = Neg(x) }"
     compiled(text)

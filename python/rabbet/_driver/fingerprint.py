@@ -1,4 +1,4 @@
-"""Hashes of what a cached program depends on: files, modules, the compiler's build, this CPU."""
+"""Hashes of what a cached program depends on: files, this build of the compiler, and this CPU."""
 
 from __future__ import annotations
 
@@ -9,14 +9,10 @@ import os
 import platform
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._frontend.model_files import ModelFile
 from rabbet_runtime.files import OpenFile, stamp
-
-if TYPE_CHECKING:
-    from mlir import ir
 
 _OUR_PACKAGES = ("rabbet", "rabbet_dialect", "rabbet_lowering", "rabbet_runtime")
 # One file of each library that shapes the generated code. An upgrade replaces it.
@@ -66,23 +62,6 @@ def _sample(file: OpenFile) -> str:
     """Tells files apart in read-only images, whose inodes and timestamps may all be alike."""
     offsets = range(0, file.status.st_size, file.status.st_size // _SAMPLES)
     return hashlib.sha256(b"".join(file.read(_SAMPLE_BYTES, at) for at in offsets)).hexdigest()
-
-
-def of_module(module: ir.Module) -> str:
-    """The hash of a module, with its weights and locations."""
-    hasher = _Hasher()
-    module.operation.write_bytecode(hasher)
-    return hasher.hash.hexdigest()
-
-
-class _Hasher:
-    """A file that only hashes what is written to it."""
-
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def write(self, data: bytes) -> None:
-        self.hash.update(data)
 
 
 @functools.cache

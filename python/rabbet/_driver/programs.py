@@ -34,17 +34,13 @@ class Builder:
 
     @restoring_interrupts()
     def program(self, variant: Variant) -> Program | Obstacle:
-        key, opened = self._key(variant), None
         if self.cache and self.source.runs_users_code(self.cache):
-            # Python can depend on anything, so it runs each time, and what it builds is in the key.
-            with self._watching():
-                opened = self.open(variant)
-                if isinstance(opened, Obstacle):
-                    return opened
-                key = cache_key(key, fingerprint.of_module(opened[0]))
+            imported = self._imported(variant)
+            return imported if isinstance(imported, Obstacle) else imported.program(Variant())
+        key = self._key(variant)
         if self.cache and key and (cached := self.cache.program(key)):
             return cached
-        program = self._compile(variant, opened)
+        program = self._compile(variant)
         if self.cache and key and isinstance(program, Program):
             self.source.check_unchanged(self.cache)
             self.cache.store_program(key, program)
@@ -72,13 +68,11 @@ class Builder:
         machine = None if self.settings.target == "cuda" else fingerprint.of_this_cpu()
         return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
 
-    def _compile(
-        self, variant: Variant, opened: tuple[ir.Module, Settings] | Obstacle | None
-    ) -> Program | Obstacle:
+    def _compile(self, variant: Variant) -> Program | Obstacle:
         from rabbet_lowering import compiler
 
         with self._watching() as observer:
-            opened = opened or self.open(variant)
+            opened = self.open(variant)
             return opened if isinstance(opened, Obstacle) else compiler.build(*opened, observer)
 
     @contextmanager
@@ -99,6 +93,15 @@ class Builder:
             self.source.check_unchanged()
             raise
         self.source.check_unchanged()
+
+    def _imported(self, variant: Variant) -> Builder | Obstacle:
+        """A builder of the IR that users' code makes now. No other key can know all it reads."""
+        with self._watching():
+            opened = self.open(variant)
+        if isinstance(opened, Obstacle):
+            return opened
+        source = MlirSource(opened[0], is_checked=True, imported_from=self.source)
+        return dataclasses.replace(self, source=source, settings=opened[1])
 
     def open(self, variant: Variant) -> tuple[ir.Module, Settings] | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""

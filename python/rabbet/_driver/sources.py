@@ -71,7 +71,14 @@ def check_dimensions(names: Iterable[str], inputs: Iterable[TensorSpec]) -> None
 class MlirSource:
     """A module, or the text or bytecode of one. A `Graph`'s `is_checked` already."""
 
-    def __init__(self, content: Path | bytes | ir.Module, *, is_checked: bool = False) -> None:
+    def __init__(
+        self,
+        content: Path | bytes | ir.Module,
+        *,
+        is_checked: bool = False,
+        imported_from: MlirSource | OnnxSource | None = None,
+    ) -> None:
+        self._imported_from = imported_from
         self.is_checked = is_checked
         self._name = str(content) if isinstance(content, Path) else None
         self._content = _read(content) if isinstance(content, Path) else content
@@ -80,7 +87,9 @@ class MlirSource:
         if isinstance(self._content, bytes):
             # The file's name is in the locations, which a program keeps.
             return cache_key(self._name, hashlib.sha256(self._content).hexdigest())
-        return fingerprint.of_module(self._content)
+        hasher = _Hasher()
+        self._content.operation.write_bytecode(hasher)
+        return hasher.hash.hexdigest()
 
     def runs_users_code(self, cache: Cache) -> bool:
         """It has run already: what users' kernels and patterns built is in the module."""
@@ -94,7 +103,19 @@ class MlirSource:
         return self._content
 
     def check_unchanged(self, cache: Cache | None = None) -> None:
-        """A file was read whole at the start, so nothing can have changed."""
+        """A file was read whole at the start, but an import's weights lie in the model's files."""
+        if self._imported_from:
+            self._imported_from.check_unchanged(cache)
+
+
+class _Hasher:
+    """A file that only hashes what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
 
 
 class OnnxSource:

@@ -40,6 +40,12 @@ def bump(x: torch.Tensor) -> None:
     x += 1
 
 
+@torch.library.custom_op("tests::positives", mutates_args=())
+def positives(x: torch.Tensor) -> torch.Tensor:
+    return x[x > 0]
+
+
+positives.register_fake(lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()))
 for _operator in (scale, mix, rows):
     _operator.register_fake(_operator._init_fn)
 
@@ -72,6 +78,14 @@ def test_every_kind_of_argument_and_result(target):
 
     x = torch.randn(2, 3)
     assert_close(compiled(function, options=target)(x), function(x))
+
+
+def test_a_size_that_depends_on_data(compiles):
+    converter(positives)(lambda x: x[x > 0])
+    fast = compiled(lambda x: positives(x) * 2)
+    for x in torch.randn(3, 9):
+        assert_close(fast(x), positives(x) * 2)
+    assert len(compiles) == 1
 
 
 def test_static_shapes_are_numbers():
