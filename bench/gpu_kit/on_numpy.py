@@ -16,6 +16,14 @@ def dense(a, b, bias):
     return relu(a @ b + bias)
 
 
+def linear(a, b, bias):
+    return a @ b + bias
+
+
+def gelu(x):
+    return x * (1 + np.frompyfunc(math.erf, 1, 1)(x / math.sqrt(2)).astype(x.dtype)) / 2
+
+
 def softmax(x):
     powers = np.exp(x - x.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)

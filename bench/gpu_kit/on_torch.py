@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 matmul, permute, relu, tanh = torch.matmul, torch.permute, torch.relu, torch.tanh
+gelu = functional.gelu
 cond, while_loop = on_numpy.cond, on_numpy.while_loop  # Python's own `if` and `while`
 
 
@@ -13,6 +14,10 @@ def dense(a, b, bias):
     if torch.compiler.is_compiling():
         return relu(torch.addmm(bias, a, b))
     return torch._addmm_activation(bias, a, b)
+
+
+def linear(a, b, bias):
+    return torch.addmm(bias, a, b)
 
 
 def softmax(x):

@@ -102,6 +102,16 @@ def dense(precision, m, k, n):
     return Operation(title, precision, inputs, calling("dense"), "cuBLAS", FUSIBLE, flops=flops)
 
 
+def gelu_dense(precision, m, k, n):
+    """gelu(a @ b + bias), whose epilogue is long."""
+
+    def forward(f, a, b, bias):
+        return f.gelu(f.linear(a, b, bias))
+
+    case = dense(precision, m, k, n)
+    return dataclasses.replace(case, title=titled("gelu_dense", m, k, n), forward=forward)
+
+
 def conv(precision, batch, side, channels):
     """3×3, with the channels last, which is cuDNN at its best."""
 

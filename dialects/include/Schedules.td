@@ -195,9 +195,14 @@ def Rabbet_WarpTilesAttr : Rabbet_Schedule<"WarpTiles", "warp_tiles",
   let description = "A block's `tile` is rows, columns and depth. Its `warps` are down and across.";
 }
 
+def Teams : Within<1, 2> {
+  let defaultValue = "1";
+}
+
 def Rabbet_WarpgroupTilesAttr : Rabbet_Schedule<"WarpgroupTiles", "warpgroup_tiles",
-    !con((ins List<2, PowerOfTwo<64, 256>>:$tile), ring)> {
+    !con((ins List<2, PowerOfTwo<64, 256>>:$tile), ring, (ins Teams:$teams))> {
   let summary = "GPU: a contraction by TMA and `wgmma`, on a persistent grid";
+  let description = "With two `teams`, each is a warpgroup that takes every other tile. One multiplies while the other runs its epilogue.";
 }
 
 def Rabbet_AttentionTilesAttr : Rabbet_Schedule<"AttentionTiles", "attention_tiles",

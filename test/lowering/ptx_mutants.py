@@ -9,6 +9,7 @@ ORDERINGS = (
     *("bar.sync", "bar.warp.sync", "fence.mbarrier_init", "fence.proxy.async"),
     *("cp.async.commit_group", "cp.async.wait_group", "cp.async.mbarrier.arrive"),
     *("mbarrier.arrive", "wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", "setmaxnreg.dec"),
+    "bar.arrive",
 )
 
 

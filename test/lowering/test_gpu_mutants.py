@@ -40,6 +40,13 @@ PROGRAMS = {
     "wgmma": tiled(ops.matmul, [(136, 584), (584, 264)], "float16", "sm_90a", "128x256w8"),
     "wgmma-unrolled": tiled(ops.matmul, [(200, 128), (128, 136)], "float16", "sm_90a"),
     "wgmma-gathering": tiled(convolution, [(1, 9, 9, 64), (72, 3, 3, 64)], "float16", "sm_90a"),
+    "wgmma-teams": tiled(ops.matmul, [(136, 584), (584, 264)], "float16", "sm_90a", "128x128w4t"),
+    "attention-wgmma": (
+        ops.attention,
+        [(1, 1, 300, 64), (1, 1, 330, 64), (1, 1, 330, 64)],
+        "float16",
+        {"arch": "sm_90a", "tile": "q128k64g", "cores": 1},
+    ),
     "attention-mma": attention("float16"),
     "attention-fma": attention("float32"),
     "softmax": (lambda x: ops.softmax(x, axis=1), [(2, 5000)], "float32", {}),
@@ -57,6 +64,7 @@ def warp_syncs(*numbers):
 
 OWN_TOTALS = "with this tile, each thread reads from the epilogue's slab only what it wrote"
 LAST_SLAB = "the epilogue has one slab, so nothing is stored after its second bar.warp.sync"
+SPARE_TURN = "the last wait only leaves a named barrier with no arrivals"
 ATTENTION = {
     "a row past the edge then holds real values, and is masked or never stored": [
         ("copy past the edges", 1)
@@ -84,6 +92,17 @@ HARMLESS = {
             ("drop cp.async.wait_group", 1),
             ("wait for one group less", 3),
         ],
+    },
+    "wgmma-teams": {SPARE_TURN: [("drop bar.sync", 3), ("sync one warp only", 3)]},
+    "attention-wgmma": {
+        SPARE_TURN: [("drop bar.sync", 4), ("sync one warp only", 4)],
+        "the weights were written before the scores' fence too": [("drop wgmma.fence", 3)],
+        "only a NaN or a huge score leads to this code": [
+            *warp_syncs(5),
+            *((kind, 5) for kind in ("store past the edge", "invert the guard of a store")),
+            ("shift st.global", 5),
+        ],
+        "the next band's turns come between this slab and the next": warp_syncs(4),
     },
     "attention-mma": {LAST_SLAB: warp_syncs(2), **ATTENTION},
     "attention-fma": {OWN_TOTALS: warp_syncs(2, 3), **ATTENTION},

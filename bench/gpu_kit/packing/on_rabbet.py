@@ -4,10 +4,15 @@ from rabbet import ops
 
 matmul, permute, relu, tanh = ops.matmul, ops.permute_dims, ops.relu, ops.tanh
 softmax, layer_norm, cond, while_loop = ops.softmax, ops.layer_norm, ops.cond, ops.while_loop
+gelu = ops.gelu
 
 
 def dense(a, b, bias):
     return ops.relu(a @ b + bias)
+
+
+def linear(a, b, bias):
+    return a @ b + bias
 
 
 def attention(query, key, value, causal):

@@ -14,6 +14,7 @@ from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_lowering.settings import Settings
 
 SPLITS = (2, 3, 4, 6, 8, 16)
+SMALLEST_WGMMA = 64 * 64  # Only below this does mma.sync compete on Hopper.
 
 
 def pack(kits, case):
@@ -40,17 +41,20 @@ def describe(module):
         backend = GpuBackend(Launches(module))
         (kernel,) = backend.launches.kernels.values()
         with backend.draft(kernel) as block:
-            tiling = (WarpgroupTiles if WarpgroupTiles.applies(block) else WarpTiles).tiling(block)
+            tilings = [k.tiling(block) for k in (WarpTiles, WarpgroupTiles) if k.applies(block)]
             described = {
                 f"{tile.name}k{split}": {
                     "name": tile.name,
+                    "unit": tiling.workload.unit.value,
                     "tile": dataclasses.asdict(tile),
                     "split_k": split,
                     "is_wasteful": tiling.is_wasteful(tile, split),
                 }
+                for tiling in tilings
                 for tile, split in candidates(tiling)
+                if tiling is tilings[-1] or tile.rows * tile.columns < SMALLEST_WGMMA
             }
-    workload = tiling.workload
+    workload = tilings[-1].workload
     fields = dataclasses.asdict(workload) | {"gpu": workload.gpu.name, "unit": workload.unit.value}
     return {"workload": fields, "candidates": described}
 

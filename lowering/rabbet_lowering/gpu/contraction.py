@@ -18,8 +18,9 @@ from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Stream, ThreadGroup, run_pipeline
 from rabbet_lowering.gpu.product import Product
+from rabbet_lowering.gpu.ring import GROUP_WARPS, WARP_ROWS
 from rabbet_lowering.gpu.shared_tiles import SharedTile
-from rabbet_lowering.gpu.tiling import Tile, Tiling, Unit
+from rabbet_lowering.gpu.tiling import TILES, Tile, Tiling, Unit
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.memory import element_bytes
@@ -84,6 +85,7 @@ class WarpgroupTiles(TiledProduct):
     tile: tuple[int, int]
     stages: int
     split_k: int
+    teams: int = 1
 
     @classmethod
     def tiling(cls, block: Block) -> Tiling:
@@ -91,11 +93,20 @@ class WarpgroupTiles(TiledProduct):
 
     @classmethod
     def of_tile(cls, tile: Tile, element: str, split_k: int) -> Self:
-        return cls((tile.rows, tile.columns), tile.stages, split_k)
+        return cls((tile.rows, tile.columns), tile.stages, split_k, tile.teams)
 
     def as_tile(self, element: str) -> Tile:
-        """A step is one line of the widest swizzle, and a warp takes 16 rows."""
-        return Tile(*self.tile, 128, (self.tile[0] // 16, 1), self.stages)
+        """A step is one line of the widest swizzle. A lone team has a warp for each 16 rows."""
+        warps = self.tile[0] // WARP_ROWS if self.teams == 1 else GROUP_WARPS
+        return Tile(*self.tile, 128, (warps, 1), self.stages, self.teams)
+
+    @classmethod
+    def candidates(cls, block: Block) -> Iterator[Self]:
+        """None if a tile that only `mma.sync` has is asked for."""
+        names = {unit: [tile.name for tile in tiles] for unit, tiles in TILES.items()}
+        is_other = block.target.tile in set(names[Unit.MMA]) - set(names[Unit.WGMMA])
+        if not (is_other and WarpTiles.applies(block)):
+            yield from super().candidates(block)
 
     @classmethod
     def applies(cls, block: Block) -> bool:

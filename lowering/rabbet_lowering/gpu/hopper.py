@@ -1,14 +1,15 @@
 """Matrix multiplication and convolution on sm_90a, by a producer and consumers: see `ring.py`.
 
-One block stays on each SM and takes tile after tile.
+One block stays on each SM and takes tile after tile. Its consumers either share each tile, or are
+two teams that take every other one, so that one's epilogue overlaps the other's multiplying.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 
-from rabbet_lowering.emit.scalar import Val
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.scalar import Val, select
 from rabbet_lowering.gpu import hopper_instructions as hopper
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
@@ -25,7 +26,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 # Three warpgroups start with 168 registers a thread, which is too few for the widest tile. So the
 # producer gives some to the consumers: fewer, if it has addresses to keep for gathering.
-_WIDEST, _REGISTERS, _REGISTERS_IF_GATHERING = 256, (40, 232), (104, 200)
+_MOST_TOTALS, _REGISTERS, _REGISTERS_IF_GATHERING = 128, (40, 232), (104, 200)
 
 
 def suits_warpgroups(of: Product) -> bool:
@@ -47,64 +48,75 @@ class WarpgroupProduct:
         self._depth = tile.depth(of.arithmetic.element)
         self._steps = ceildiv(of.depth, self._depth * split_k)
         self._counts = of.tile_counts(tile.rows, tile.columns, split_k)
-        threads = tile.warp_count * WARP + GROUP
+        threads = tile.teams * tile.warp_count * WARP + GROUP
         self._first, self._stride = block.launch_persistent(product(self._counts), threads)
         tiles = [
             (x, TileLayout(of.arithmetic.element, extent, self._depth, x.access.along_depth))
             for x, extent in ((of.lhs, tile.rows), (of.rhs, tile.columns))
         ]
-        self._ring = Ring(block, tiles, tile.stages, of.arithmetic.kind)
+        self._ring = Ring(block, tiles, tile.stages, of.arithmetic.kind, tile.warp_count)
 
     def emit(self) -> None:
         shared_out = _REGISTERS_IF_GATHERING if self._ring.gathered else _REGISTERS
-        registers = shared_out if self._tile.columns == _WIDEST else None
+        registers = shared_out if math.prod(self._tile.warp_shape) == _MOST_TOTALS * WARP else None
         specialise(self._block, [self._ring], self._produce, self._consume, registers)
 
-    @contextmanager
-    def _tiles(self) -> Iterator[tuple[Extent, Index, Index]]:
-        """Loop over this block's tiles: the steps before each, and what `tile_at` says of it."""
-        block, tiles = self._block, product(self._counts)
-        with block.indices.loops([ceildiv(tiles - self._first, self._stride)]) as nest:
-            number = block.indices.named(nest.index[0] * self._stride + self._first, tiles)
-            yield nest.index[0] * self._steps, *self._of.tile_at(number, self._counts)
+    @property
+    def _tile_count(self) -> Extent:
+        """Of this block."""
+        return ceildiv(product(self._counts) - self._first, self._stride)
+
+    def _tile_at(self, turn: Extent) -> tuple[Index, Index]:
+        number = self._block.indices.named(turn * self._stride + self._first, product(self._counts))
+        return self._of.tile_at(number, self._counts)
 
     def _produce(self, threads: ThreadGroup) -> None:
-        with (
-            self._tiles() as (before, batch, (piece, down, across)),
-            self._block.indices.loops([self._steps]) as nest,
-        ):
-            k = (piece * self._steps + nest.index[0]) * self._depth
-            corners = (down * self._tile.rows, k), (across * self._tile.columns, k)
-            self._ring.fill(before + nest.index[0], [(batch, at) for at in corners], threads)
+        with self._block.indices.loops([self._tile_count]) as tiles:
+            batch, (piece, down, across) = self._tile_at(turn := tiles.index[0])
+            with self._block.indices.loops([self._steps]) as nest:
+                k = (piece * self._steps + nest.index[0]) * self._depth
+                corners = (down * self._tile.rows, k), (across * self._tile.columns, k)
+                places = [(batch, corner) for corner in corners]
+                self._ring.fill(turn * self._steps + nest.index[0], places, threads)
 
     def _consume(self) -> None:
-        block, tile = self._block, self._tile
-        mine = MmaTile.of(block, self._of.arithmetic, WARP_ROWS, tile.columns)
-        with self._tiles() as (before, batch, (piece, down, across)):
-            totals = self._multiply(before, mine)
-            epilogue = self._of.epilogue(batch, piece if self._split_k > 1 else None)
-            corner = down * tile.rows + block.warp * WARP_ROWS, across * tile.columns
-            mine.drain(totals, tile.warp_count, epilogue.width, epilogue.from_corner(*corner))
+        """Both teams take as many turns. In its last, the second may have nothing to do."""
+        block, tile, indices = self._block, self._tile, self._block.indices
+        mine = MmaTile.of(block, self._of.arithmetic, tile.warp_shape[0], tile.columns)
+        team, warp = block.digits(block.warp, (tile.teams, tile.warp_count))
+        turns = hopper.Turns(block, tile.teams)
+        with turns.around(), indices.loops([ceildiv(self._tile_count, tile.teams)]) as nest:
+            turn, steps = nest.index[0] * tile.teams + team, self._steps
+            has_tile = tile.teams == 1 or indices.less(turn, self._tile_count)
+            if has_tile is not True:
+                steps = indices.variable(select(has_tile, indices.emit(steps), 0))
+            with turns.mine():
+                totals = self._multiply(mine, warp, turn * self._steps, steps)
+            totals = hopper.finish_products(totals)
+            self._ring.release(turn * self._steps + steps - 1, indices.less(0, steps))
+            with when(has_tile):
+                batch, (piece, down, across) = self._tile_at(turn)
+                epilogue = self._of.epilogue(batch, piece if self._split_k > 1 else None)
+                corner = down * tile.rows + warp * WARP_ROWS, across * tile.columns
+                warps, finish = tile.teams * tile.warp_count, epilogue.from_corner(*corner)
+                mine.drain(totals, warps, epilogue.width, finish, rows_apart=GROUP_ROWS)
 
-    def _multiply(self, before: Extent, mine: MmaTile) -> list[Val]:
+    def _multiply(self, mine: MmaTile, warp: Extent, before: Extent, steps: Extent) -> list[Val]:
         """A step's product runs while the next is started, so slots go back a step late.
 
         The tensor cores sum 8-bit floats with fewer digits than float32 has. So each step of theirs
         starts from zero, and is waited for and added to the totals.
         """
-        block, ring = self._block, self._ring
-        first_row = block.warp // GROUP_WARPS * GROUP_ROWS
-        with block.indices.loops([self._steps], mine.zeros()) as nest:
+        indices, ring = self._block.indices, self._ring
+        with indices.loops([steps], mine.zeros()) as nest:
             (step,) = nest.index
             lhs, rhs = ring.take(before + step)
-            factors = Factor(lhs, first_row), Factor(rhs)
+            factors = Factor(lhs, warp // GROUP_WARPS * GROUP_ROWS), Factor(rhs)
             if self._of.arithmetic.is_float8:
                 sums = hopper.finish_products(hopper.start_product(mine, None, *factors))
                 nest.carried = list(map(Val.__add__, nest.carried, sums))
             else:
                 nest.carried = hopper.start_product(mine, nest.carried, *factors)
                 hopper.wait_for_earlier_products()
-            ring.release(before + step - 1, block.indices.less(0, step))
-        totals = hopper.finish_products(nest.carried)
-        ring.release(before + self._steps - 1, block.indices.less(0, self._steps))
-        return totals
+            ring.release(before + step - 1, indices.less(0, step))
+        return nest.carried

@@ -142,7 +142,8 @@ class _Attention:
         self._first, self._stride = block.launch_persistent(product(self._shape), threads)
         stages = zip(plan.layouts(factors), (1, _STAGES, _STAGES), strict=True)
         self._queries, self._keys, self._values = (
-            Ring(block, tiles, count, factors.arithmetic.kind) for tiles, count in stages
+            Ring(block, tiles, count, factors.arithmetic.kind, plan.consumers * GROUP_WARPS)
+            for tiles, count in stages
         )
 
     def emit(self) -> None:

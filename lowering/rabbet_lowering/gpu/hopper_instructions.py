@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,6 +70,9 @@ class Turns:
     @contextmanager
     def around(self) -> Iterator[None]:
         """All the turns. The last warpgroup gives the first its first, which takes one too many."""
+        if self.count == 1:
+            yield
+            return
         with when(self.block.indices.less(self.count - 2, self._group)):
             self._pass_on()
         yield
@@ -134,22 +138,25 @@ def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier:
 def start_product(
     mine: MmaTile, totals: Sequence[Val] | None, lhs: Factor | Sequence[Val], rhs: Factor
 ) -> list[Val]:
-    """Start adding 64 rows of `lhs` times all of `rhs` to `totals`, or to nothing, as one group.
+    """Start adding `lhs` times `rhs` to `totals`, or to nothing, as one group.
 
-    `lhs` is in shared memory, or is four registers for each 32 bytes of depth.
+    `lhs` is in shared memory, where the warpgroup takes 64 rows for each 16 of a warp's. Or it is
+    four registers for each 32 bytes of depth.
     """
     block, right, element = mine.block, rhs.tile.layout, mine.element
     depth, width = 32 // element_bytes(right.element), len(mine.columns)
-    rights = _descriptors(block, rhs, depth)
+    bands, rights = range(mine.rows.extent // 16), _descriptors(block, rhs, depth)
     # Operands must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
     if isinstance(lhs, Factor):
-        lefts = [[each] for each in _descriptors(block, lhs, depth)]
+        factors = (Factor(lhs.tile, lhs.first + 64 * band) for band in bands)
+        lefts = [[[each] for each in _descriptors(block, factor, depth)] for factor in factors]
     else:
         held = pinned(lhs)
-        lefts = [held[at : at + 4] for at in range(0, len(held), 4)]
+        lefts = [[held[at : at + 4] for at in range(0, len(held), 4)]]
     # wgmma lists a thread's totals by eight columns, two from each of its two rows.
     order = [at + row + i for at in range(0, width, 2) for row in (0, width) for i in (0, 1)]
-    sums = pinned([totals[i] for i in order]) if totals else []
+    orders = [[2 * width * band + i for i in order] for band in bands]
+    sums = [pinned([totals[i] for i in each]) if totals else [] for each in orders]
 
     sides = [factor.tile.layout for factor in (lhs, rhs) if isinstance(factor, Factor)]
     options = [] if element == "i32" else [1, 1]  # the operands' signs
@@ -157,15 +164,16 @@ def start_product(
     types = ".".join(["s32" if element == "i32" else element, *mine.kinds])
     opcode = f"wgmma.mma_async.sync.aligned.m64n{right.outer}k{depth}.{types}"
     nvvm.wgmma_fence_aligned()
-    for left, right_at in zip(lefts, rights, strict=True):
-        names = [f"${i}" for i in range(len(order) + len(sums) + len(left) + 1)]
-        a = names[-2] if len(left) == 1 else _braced(names[-5:-1])
-        operands = _braced(names[: len(order)]), a, names[-1], int(bool(sums)), *options
+    for k, band in itertools.product(range(len(rights)), bands):
+        read = [*lefts[band][k], rights[k]]
+        names = [f"${i}" for i in range(len(order) + len(sums[band]) + len(read))]
+        a = names[-2] if isinstance(lhs, Factor) else _braced(names[-5:-1])
+        operands = _braced(names[: len(order)]), a, names[-1], int(bool(sums[band])), *options
         instruction = f"{opcode} {', '.join(map(str, operands))};"
-        sums = _assembly(instruction, element, len(order), sums, [*left, right_at])
+        sums[band] = _assembly(instruction, element, len(order), sums[band], read)
     nvvm.wgmma_commit_group_sync_aligned()
-    by_place = dict(zip(order, sums, strict=True))
-    return [by_place[i] for i in range(len(order))]
+    by_place = dict(zip(itertools.chain(*orders), itertools.chain(*sums), strict=True))
+    return [by_place[i] for i in range(len(by_place))]
 
 
 def wait_for_earlier_products() -> None:

@@ -34,9 +34,15 @@ class Ring:
     """Each slot holds one tile of each operand. Steps are counted over all of a block's work."""
 
     def __init__(
-        self, block: Block, tiles: Sequence[tuple[Operand, TileLayout]], stages: int, kind: str
+        self,
+        block: Block,
+        tiles: Sequence[tuple[Operand, TileLayout]],
+        stages: int,
+        kind: str,
+        warps: int,
     ) -> None:
-        self._block, self._stages = block, stages
+        """Each slot is read by so many `warps`."""
+        self._block, self._stages, self._warps = block, stages, warps
         self._operands = [operand for operand, _ in tiles]
         self._slots = [SharedTile.allocate(block, layout, stages) for _, layout in tiles]
         self.maps = {
@@ -53,11 +59,11 @@ class Ring:
         self._full = hopper.Barriers(block, block.shared("i64", stages))
         self._empty = hopper.Barriers(block, block.shared("i64", stages))
 
-    def initialise(self, consuming_warps: int) -> None:
+    def initialise(self) -> None:
         arrivals = bool(self.maps) + len(set(self.gathered.values())) * GROUP
         for slot in range(self._stages):
             self._full.initialise(slot, arrivals)
-            self._empty.initialise(slot, consuming_warps)
+            self._empty.initialise(slot, self._warps)
 
     def fill(self, step: Extent, places: Sequence[tuple[Index, Corner]], by: ThreadGroup) -> None:
         """Wait for the step's slot, and start copying each operand's tile at (batch, corner)."""
@@ -125,7 +131,7 @@ def specialise(
         for tensor_map in maps:
             tensor_map.prefetch()
         for ring in rings:
-            ring.initialise(warps)
+            ring.initialise()
         hopper.publish_barriers()
     block.barrier()
 

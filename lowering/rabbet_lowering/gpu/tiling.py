@@ -6,10 +6,11 @@ rates of the hardware, and has not been fitted to measurements.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from rabbet_lowering.gpu.machine import Gpu, power_of_two_above, typical
+from rabbet_lowering.gpu.machine import WARP, Gpu, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.splitting import can_split
@@ -33,10 +34,11 @@ class Tile:
     depth_bytes: int  # of one step
     warps: tuple[int, int]  # down and across
     stages: int
+    teams: int = 1  # of so many warps each, which take the block's tiles in turn
 
     @property
     def name(self) -> str:
-        return f"{self.rows}x{self.columns}w{self.warp_count}"
+        return f"{self.rows}x{self.columns}w{self.warp_count}{'t' * (self.teams > 1)}"
 
     @property
     def warp_count(self) -> int:
@@ -73,12 +75,16 @@ TILES = {
         Tile(32, 64, 128, (2, 2), 4),
         Tile(16, 64, 128, (1, 4), 4),
         Tile(64, 16, 128, (4, 1), 4),
+        Tile(32, 32, 128, (2, 2), 8),
     ),
     Unit.WGMMA: (
         Tile(128, 256, 128, (8, 1), 4),
         Tile(128, 128, 128, (8, 1), 5),
         Tile(64, 128, 128, (4, 1), 5),
         Tile(64, 64, 128, (4, 1), 5),
+        Tile(128, 128, 128, (4, 1), 6, teams=2),
+        Tile(64, 128, 128, (4, 1), 8, teams=2),
+        Tile(128, 64, 128, (4, 1), 8, teams=2),
     ),
 }
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
@@ -86,6 +92,7 @@ _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _TYPICAL_EXTENT, _TYPICAL_BATCH = 512, 4
 _WGMMA_RATE = 2048
 _SCHEDULERS = 4
+_DRAINING, _COSTLY = 2, 12  # operations: to store an element, and for a function such as erf
 
 # Bytes of global memory per multiply-add. Beyond this, a product that is not thin depends on hits
 # in the L2 cache, which the model knows nothing of.
@@ -106,6 +113,7 @@ class Costs:
     load_cycles: float = 600
     barrier_cycles: float = 30
     launch_cycles: float = 4000
+    epilogue_cycles: float = 2  # for each of its operations, on each of a warp's elements
     exposed: float = 0.2  # The share of a step's other work that its slowest work does not hide.
 
 
@@ -129,6 +137,7 @@ class Workload:
     columns: int
     depth: int
     loads_vectors: tuple[bool, bool]  # of the left operand, and of the right
+    epilogue: int  # operations on each element
 
     def cycles(self, tile: Tile, split_k: int, costs: Costs = COSTS) -> float:
         blocks, sms = self.blocks(tile, split_k), self.gpu.sms
@@ -138,12 +147,18 @@ class Workload:
         busy = self._step_cycles(tile, together, rate, costs) * together
         step = max(busy, costs.load_cycles / (tile.stages - 1))
         stored = together * tile.rows * tile.columns * element_bytes(self.element)
-        each = costs.load_cycles + self.steps(tile, split_k) * step + stored / costs.global_rate
+        main, operations = self.steps(tile, split_k) * step, self.epilogue * (split_k == 1)
+        issued = tile.rows * tile.columns / WARP / _SCHEDULERS * (_DRAINING + operations)
+        last = stored / costs.global_rate + issued * costs.epilogue_cycles
+        if tile.teams > 1:
+            all_turns = costs.load_cycles + main + last + (turns - 1) * max(main, (main + last) / 2)
+        else:
+            all_turns = turns / together * (costs.load_cycles + main + last)
         if split_k == 1:
-            return turns / together * each
+            return all_turns
         partials = split_k * self.batch * self.rows * self.columns * element_bytes(self.total)
         combining = 2 * partials / (costs.global_rate * sms)
-        return turns / together * each + costs.launch_cycles + combining
+        return all_turns + costs.launch_cycles + combining
 
     def blocks(self, tile: Tile, split_k: int) -> int:
         tiles = _ceil(self.rows, tile.rows) * _ceil(self.columns, tile.columns)
@@ -196,8 +211,11 @@ class Tiling:
             typical(n, _TYPICAL_EXTENT) for n in (of.rows, of.columns, of.depth)
         )
         loads_vectors = (of.lhs.access.width > 1, of.rhs.access.width > 1)
+        fused = (tensor for tensor in of.block.kernel.frame.placed if tensor.is_elementwise)
+        epilogue = sum(1 if tensor.is_cheap else _COSTLY for tensor in fused)
+        sizes = batch, rows, columns, depth
         self.workload = Workload(
-            self._gpu, unit, self._element, total, batch, rows, columns, depth, loads_vectors
+            self._gpu, unit, self._element, total, *sizes, loads_vectors, epilogue
         )
 
     def choices(self) -> list[tuple[Tile, int]]:
@@ -213,9 +231,11 @@ class Tiling:
 
     def objection(self, tile: Tile) -> str | None:
         listed = [each for each in TILES[self._unit] if self._has_registers_for(each)]
-        shape = tile.rows, tile.columns, tile.warps
-        if shape not in [(each.rows, each.columns, each.warps) for each in listed]:
-            names = ", ".join(f"{t.rows}x{t.columns} by warps {list(t.warps)}" for t in listed)
+        if (tile.name, tile.warps) not in [(each.name, each.warps) for each in listed]:
+            names = ", ".join(
+                f"{t.rows}x{t.columns} by {'two teams of ' * (t.teams > 1)}warps {list(t.warps)}"
+                for t in listed
+            )
             return f"on the unit '{self._unit.value}', its tile may be {names}"
         if not (least := min(self._shallowest * self._size, 64)) <= tile.depth_bytes <= 128:
             return f"a step's depth is from {least} to 128 bytes"
@@ -223,7 +243,7 @@ class Tiling:
 
     def _has_registers_for(self, tile: Tile) -> bool:
         if self._unit is Unit.WGMMA:  # 8-bit floats have two sets of totals
-            return tile.columns <= 128 or not self._of.arithmetic.is_float8
+            return math.prod(tile.warp_shape) <= 64 * WARP or not self._of.arithmetic.is_float8
         operands, (rows, columns) = (self._of.lhs, self._of.rhs), tile.warp_shape
         is_wide = all(is_wide_copy(operand, self._element) for operand in operands)
         # Narrow or computed copies need registers, for their addresses and their values.

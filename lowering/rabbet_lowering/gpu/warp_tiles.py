@@ -88,12 +88,13 @@ class WarpTile:
         warps: int,
         width: int,
         finish: Finish,
+        rows_apart: int = _SLAB_ROWS,
     ) -> None:
         """Call `finish` on all totals, `width` columns at a time.
 
         They pass through shared memory, one slab at a time. That puts them in the order of global
         memory, and lets a loop run the epilogue, whose code is then there only once. The block's
-        first `warps` warps all do this.
+        first `warps` warps all do this. In the result, each 16 rows start `rows_apart` from the last.
         """
         block, indices, slab = self.block, self.block.indices, _Slab(self, warps, width)
         counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // slab.columns
@@ -110,7 +111,7 @@ class WarpTile:
             down, across = block.digits(current, counts)
             with indices.loops([steps // together]) as inner:
                 found = [slab.read(inner.index[0] * together + step) for step in range(together)]
-                top, left = down * _SLAB_ROWS, across * slab.columns
+                top, left = down * rows_apart, across * slab.columns
                 finish([(top + row, left + column, values) for row, column, values in found])
             synchronise_warp()
 
