@@ -24,21 +24,25 @@ STARTS, STEPS = 6, 40
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """A product, and the measured cycles of each (tile, split) of it."""
+    """A product, and the measured cycles of each (workload, tile, split) of it.
+
+    The compiler considers only those of its `unit`, and avoids those that are wasteful.
+    """
 
     name: str
-    workload: Workload
-    choices: list[tuple[Tile, int]]
+    choices: list[tuple[Workload, Tile, int]]
+    unit: Unit
     is_wasteful: np.ndarray
     cycles: np.ndarray
 
     def estimates(self, costs):
-        return np.array([self.workload.cycles(*choice, costs) for choice in self.choices])
+        return np.array([Workload.cycles(*choice, costs) for choice in self.choices])
 
     def regret(self, costs):
         """The time of what the compiler would choose with `costs`, over that of the fastest."""
-        chosen = np.lexsort([self.estimates(costs), self.is_wasteful])[0]
-        return self.cycles[chosen] / self.cycles.min()
+        is_other = np.array([workload.unit is not self.unit for workload, *_ in self.choices])
+        chosen = np.lexsort([self.estimates(costs), self.is_wasteful, is_other])[0]
+        return self.cycles[chosen] / self.cycles[~is_other].min()
 
 
 def read_shapes(results, megahertz):
@@ -48,11 +52,17 @@ def read_shapes(results, megahertz):
         if timed:
             fields, count = row["workload"], results["about"]["sm_count"]
             gpu = dataclasses.replace(describe(fields["gpu"]), sms=count)
-            workload = Workload(**fields | {"gpu": gpu, "unit": Unit(fields["unit"])})
-            choices = [(Tile(**each["tile"]), each["split_k"]) for each in timed]
+            choices = [
+                (
+                    Workload(**fields | {"gpu": gpu, "unit": Unit(x["unit"])}),
+                    Tile(**x["tile"]),
+                    x["split_k"],
+                )
+                for x in timed
+            ]
             cycles = np.array([each["seconds"] for each in timed]) * megahertz * 1e6
             is_wasteful = np.array([each["is_wasteful"] for each in timed])
-            shapes.append(Shape(name, workload, choices, is_wasteful, cycles))
+            shapes.append(Shape(name, choices, Unit(fields["unit"]), is_wasteful, cycles))
     return shapes
 
 

@@ -73,15 +73,15 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     earlier ones itself, so it may start before they end. The function takes the values of
     `extents`, and `tensor_maps`, after its buffers. `tied` is what each of its launches ties.
 
-    On a GPU, a product with a free number of rows may have a second schedule, for `few_rows`. It
-    becomes a kernel of its own, and each call launches the one that suits it.
+    On a GPU, a product with a free number of rows may have other schedules for few of them:
+    `size_classes = {up_to_256 = ...}`. Each becomes a kernel, and a call launches the one that suits it.
     On a GPU it takes one address for all of `extents`, and one for each tensor map that has a symbol.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<FunctionType>:$function_type,
                        OptionalAttr<DictArrayAttr>:$arg_attrs, OptionalAttr<DictArrayAttr>:$res_attrs,
                        OptionalAttr<DenseI64ArrayAttr>:$constants,
                        OptionalAttr<Rabbet_AnySchedule>:$schedule,
-                       OptionalAttr<Rabbet_AnySchedule>:$few_rows,
+                       OptionalAttr<DictionaryAttr>:$size_classes,
                        OptionalAttr<DictionaryAttr>:$packings,
                        OptionalAttr<Rabbet_ShapeAttr>:$grid, OptionalAttr<I64Attr>:$threads,
                        OptionalAttr<Rabbet_ExtentAttr>:$scratch,

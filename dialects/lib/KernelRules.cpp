@@ -184,7 +184,7 @@ static LogicalResult checkArguments(KernelOp kernel) {
 
 static bool isInOneForm(KernelOp kernel) {
   if (kernel.isExternal())
-    return !kernel.getSchedule() && !kernel.getFewRows() && kernel.getGrid() &&
+    return !kernel.getSchedule() && !kernel.getSizeClasses() && kernel.getGrid() &&
            kernel.getScratch() && kernel.getExtents();
   return !kernel.getGrid() && !kernel.getThreads() && !kernel.getScratch() &&
          !kernel.getExtents() && !kernel.getTensorMaps() && !kernel.getTied() &&

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -71,16 +72,18 @@ class ChooseSchedules(Pass):
 
 
 def _choose(backend: Backend[Any], kernel: Kernel) -> Schedule[Any]:
-    schedule, few_rows, packings = backend.idle, None, {}
+    classes: Mapping[int, Schedule[Any]] = {}
+    schedule, packings = backend.idle, {}
     if not kernel.is_empty:
         with backend.draft(kernel) as draft:
             schedule, packings = choose(backend.target, draft), draft.packings
             schedule.pack(draft)
-            few_rows = backend.for_few_rows(schedule, draft)
+            schedule, classes = backend.by_size(schedule, draft)
         packings = plain_packings(kernel) | packings
     op: Any = kernel.function.opview
     op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
-    op.few_rows = few_rows and few_rows.to_attribute()
+    entries = {f"up_to_{most}": each.to_attribute() for most, each in classes.items()}
+    op.size_classes = ir.DictAttr.get(entries) if entries else None
     return schedule
 
 

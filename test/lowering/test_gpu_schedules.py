@@ -118,7 +118,22 @@ def test_a_scatter_applies_its_updates_in_order(kind):
     for row, column, update in zip(rows, columns, updates, strict=True):
         expected[row, column] = update + (expected[row, column] if kind == "sum" else 0)
     np.testing.assert_array_equal(kernel(x, updates, rows, columns), expected)
-    assert "#rabbet.owned_scatter<owners = 64>" in kernel.schedules
+    assert "#rabbet.owned_scatter<owners = 512>" in kernel.schedules
+
+
+@pytest.mark.parametrize("width", [1, 5, 64, "width"])
+def test_a_warp_looks_through_a_scatter_s_indices_together(width):
+    def function(x, updates, rows):
+        return ops.scatter(x, rows, updates, kind="sum")
+
+    kernel = Compiled(function, (200, width), ("n", width), [("n",), "int64"])
+    width = 7 if width == "width" else width
+    for count in (0, 33, 2000):
+        x, updates, rows = sample(200, width), sample(count, width), RNG.integers(-200, 200, count)
+        expected = x.copy()
+        np.add.at(expected, rows, updates)
+        np.testing.assert_array_equal(kernel(x, updates, rows), expected)
+    assert "vote.sync.ballot" in kernel.ptx
 
 
 @pytest.mark.slow

@@ -57,8 +57,8 @@ class CpuBackend(Backend[Task]):
             func.ReturnOp([])
 
     def emit(self, kernel: Kernel, schedule: Schedule[Task]) -> None:
-        if "few_rows" in kernel.function.attributes:
-            raise refusal(kernel, "few_rows is for a GPU: a CPU's tiles adapt to the rows")
+        if "size_classes" in kernel.function.attributes:
+            raise refusal(kernel, "size_classes are for a GPU: a CPU's tiles adapt to the rows")
         after_declaration = ir.InsertionPoint.current
         with kernel.anchor.value.location:
             code = builtin.ModuleOp(ip=False)

@@ -10,23 +10,24 @@ from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.index_width import LIMIT
 from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import one_thread_each
-from rabbet_lowering.gpu.warp import scan_across
+from rabbet_lowering.gpu.warp import each_that, scan_across
 from rabbet_lowering.kernel.along_axis import (
     Entries,
     Rows,
     Scan,
+    Scatter,
     compute_row,
-    scatter,
     scattered_axes,
 )
 from rabbet_lowering.kernel.indices import SCALAR
 from rabbet_lowering.kernel.layout import Index, unflatten
+from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _LONG = 32
-_MOST_THREADS = 512
+_MOST_THREADS, _WARPS = 512, 4
 _THREADS_PER_SM = 256
 _TYPICAL_LENGTH, _TYPICAL_COUNT = 512, 16
 
@@ -88,7 +89,7 @@ class OwnedScatter(GpuSchedule):
         )
         of_row = indices.shape[len(Rows.of(block.kernel).before) :]
         updates = max(typical(product(of_row), _TYPICAL_COUNT), 1)
-        owners = min(_spare_threads(block), length // 4, 8 * length // updates)
+        owners = min(2 * _spare_threads(block), length // 4, 8 * WARP * length // updates)
         return [cls(power_of_two_above(min(owners, updates) if block.kernel.tied else owners))]
 
     def objection(self, block: Block) -> str | None:
@@ -96,11 +97,37 @@ class OwnedScatter(GpuSchedule):
         return None if is_fine else "there would be more threads than an index can count"
 
     def emit(self, block: Block) -> None:
-        rows = Rows.of(block.kernel)
-        shape, cut = (*rows.before, self.owners, *rows.after), len(rows.before)
-        with block.below(one_thread_each(block, product(shape)), product(shape)) as thread:
-            index = block.digits(thread, shape)
-            scatter(block, index[:cut], index[cut + 1 :], SCALAR, index[cut], self.owners)
+        """A warp looks through 32 indices at a time, for those that any of its threads own."""
+        if self.owners == 1:
+            return SerialRows().emit(block)
+        rows, indices = Rows.of(block.kernel), block.indices
+        width = product(rows.after)
+        shape = (*rows.before, ceildiv(self.owners * width, WARP))
+        (number,) = block.launch([ceildiv(product(shape), _WARPS)], _WARPS * WARP)
+        with block.below(number * _WARPS + block.warp, product(shape)) as warp:
+            *before, part = block.digits(warp, shape)
+            row, mine = (
+                Scatter(block, tuple(before), SCALAR, self.owners),
+                part * WARP + block.thread_in_warp,
+            )
+            first, last = (indices.emit((part * WARP + i) // width) for i in (0, WARP - 1))
+            count, owners = product(row.updates), (self.owners, *rows.after)
+
+            with block.below(mine, product(owners)) as thread:
+                owner, *after = block.digits(thread, owners)
+                row.copy(tuple(after), owner)
+            with indices.loops([ceildiv(count, WARP)]) as nest:
+                position = nest.index[0] * WARP + block.thread_in_warp
+                whose = row.owner_of(unflatten(indices.minimum(position, count - 1), row.updates))
+                is_ours = (
+                    (whose >= first)
+                    & (whose <= last)
+                    & (indices.emit(position) < indices.emit(count))
+                )
+                with each_that(is_ours) as lane, block.below(mine, product(owners)) as thread:
+                    update = indices.named(nest.index[0] * WARP + indices.variable(lane), count)
+                    owner, *after = block.digits(thread, owners)
+                    row.apply(unflatten(update, row.updates), tuple(after), owner)
 
 
 def _launch_by_row(block: Block, threads: int) -> tuple[Index, Extent, Index]:
@@ -158,7 +185,7 @@ class BlockScan(GpuSchedule):
 @register
 @dataclass(frozen=True)
 class BitonicSort(GpuSchedule):
-    """A sorting network, in the results themselves. Ties go by position, so the sort is stable.
+    """A sorting network, in shared memory if a row fits. Ties go by position, so it is stable.
 
     Every comparison puts the smaller entry first. The row then behaves as if it were padded to a
     power of two with entries that are larger than all, and those never need to be there.
@@ -180,10 +207,13 @@ class BitonicSort(GpuSchedule):
     def emit(self, block: Block) -> None:
         indices = block.indices
         before, length, after = _launch_by_row(block, self.threads)
-        entries, end = Entries(block, before, after), indices.emit(length)
+        results = entries = Entries(block, before, after)
+        end, size = indices.emit(length), element_bytes(results.values.element) + 8
+        if isinstance(length, int) and length * size < block.gpu.portable_shared_bytes - 16:
+            entries = _SharedEntries(block, length)
         with indices.loops([ceildiv(length - block.thread, self.threads)]) as nest:
             position = indices.named(nest.index[0] * self.threads + block.thread, length)
-            entries.put(indices.emit(position), entries.given(position))
+            entries.put(indices.emit(position), results.given(position))
 
         def first_of_pair(pair: Val, distance: Val) -> Val:
             return pair * 2 - (pair & distance - 1)
@@ -207,7 +237,21 @@ class BitonicSort(GpuSchedule):
             return [select(is_merged, run * 2, run), select(is_merged, run * 2, distance >> 1)]
 
         repeat([indices.emit(1)] * 2, lambda state: state[0] < end, compare_all)
-        if (wanted := entries.wanted(length)) != length:
-            block.barrier()
+        block.barrier()
+        wanted = results.wanted(length)
+        if entries is not results:
+            with indices.loops([ceildiv(wanted - block.thread, self.threads)]) as nest:
+                at = indices.emit(nest.index[0] * self.threads + block.thread)
+                results.put(at, entries.get(at))
+        if wanted != length:
             with indices.loops([ceildiv(length - wanted - block.thread, self.threads)]) as nest:
-                entries.clear(wanted + nest.index[0] * self.threads + block.thread)
+                results.clear(wanted + nest.index[0] * self.threads + block.thread)
+
+
+class _SharedEntries(Entries):
+    def __init__(self, block: Block, length: int) -> None:
+        super().__init__(block, (), ())
+        self._buffers = [block.shared(result.element, length) for result in block.kernel.anchors]
+
+    def _offset(self, position: Val) -> Extent:
+        return self._emitter.indices.variable(position)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import gpu, memref
 
-from rabbet_dialect.records import mnemonic_of
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import BFLOAT16_CONVERSIONS, FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
@@ -33,8 +32,9 @@ from rabbet_lowering.gpu.index_width import index_bits_for, require_narrow_indic
 from rabbet_lowering.gpu.machine import Gpu, describe
 from rabbet_lowering.gpu.overlap import overlapping
 from rabbet_lowering.gpu.points import Points
-from rabbet_lowering.gpu.reductions import FewRows, GroupReduction, combine_partials
-from rabbet_lowering.gpu.splitting import by_rows, can_split, free_rows, split
+from rabbet_lowering.gpu.reductions import combine_partials
+from rabbet_lowering.gpu.size_classes import choose_classes, classes_of
+from rabbet_lowering.gpu.splitting import by_rows, free_rows, split
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.kernel import Kernel
@@ -110,10 +110,13 @@ class GpuBackend(Backend[Block]):
             others = {name: s for name, s in products.items() if s.split_k != split_k}
             _warn(f"a split into {split_k}", others)
 
-    def for_few_rows(self, schedule: Schedule[Block], block: Block) -> Schedule[Block] | None:
-        """Only a model with state is expected to decode. Others keep their compile time."""
-        is_tiled = isinstance(schedule, TiledProduct) and free_rows(block.kernel) is not None
-        return FewRows.beside_tiles(block) if is_tiled and self._has_state else None
+    def by_size(
+        self, schedule: Schedule[Block], block: Block
+    ) -> tuple[Schedule[Block], Mapping[int, Schedule[Block]]]:
+        """Only a model with state is expected to decode."""
+        if not isinstance(schedule, TiledProduct) or free_rows(block.kernel) is None:
+            return schedule, {}
+        return choose_classes(schedule, block, decodes=self._has_state)
 
     def _role(self, name: str) -> Role:
         return self.launches.kernels[name].anchor.role
@@ -157,38 +160,25 @@ class GpuBackend(Backend[Block]):
 
     def emit(self, kernel: Kernel, schedule: Schedule[Block]) -> None:
         assert isinstance(schedule, GpuSchedule)
-        if "few_rows" in kernel.function.attributes:
-            self._emit_by_rows(kernel, schedule, kernel.function.attributes["few_rows"])
-        elif schedule.split_k > 1 and not kernel.is_empty:
-            self._emit_split(kernel, schedule)
-        else:
-            self._declare(self._filled(kernel, schedule), kernel.flops)
+        copies = []
+        for most, each in classes_of(kernel, schedule).items():
+            part, kernel = by_rows(self.launches, kernel, most)
+            self._emit_part(part, each)
+            copies.append(kernel.function)
+        self._emit_part(kernel, schedule)
+        for function in copies:
+            function.erase()
 
-    def _emit_split(self, kernel: Kernel, schedule: GpuSchedule) -> None:
-        if not can_split(kernel, schedule.split_k):
-            reason = "only one pass of reductions, to a result of a fixed size, can be split"
-            raise refusal(kernel, f"{schedule} does not suit it: {reason}")
+    def _emit_part(self, kernel: Kernel, schedule: GpuSchedule) -> None:
+        if schedule.split_k == 1 or kernel.is_empty:
+            self._declare(self._filled(kernel, schedule), kernel.flops)
+            return
         first, second = split(self.launches, kernel, schedule.split_k)
         self._declare(self._filled(first, schedule), kernel.flops)
         with kernel.anchor.value.location, self.function(second, self._code) as block:
-            combine_partials(block)
+            combine_partials(block, schedule.split_k)
         self._declare(block, 0)
         second.function.erase()
-
-    def _emit_by_rows(self, kernel: Kernel, schedule: GpuSchedule, given: ir.Attribute) -> None:
-        rows, is_reduction = free_rows(kernel), mnemonic_of(given) == GroupReduction.mnemonic
-        few = FewRows.from_attribute(given) if is_reduction else None
-        if rows is None or few is None or not isinstance(schedule, TiledProduct):
-            reason = "a group_reduction, beside the tiles of a matmul with free rows and one result"
-            raise refusal(kernel, f"few_rows must be {reason}")
-        if max(few.split_k, schedule.split_k) > 1:
-            raise refusal(kernel, "its result has no fixed size, so split_k must be 1")
-        parts = by_rows(self.launches, kernel, rows)
-        for part, each in zip(parts, (few, schedule), strict=True):
-            block = self._filled(part, each)
-            block.count *= part.share
-            self._declare(block, part.flops)
-        parts[1].function.erase()
 
     def _filled(self, kernel: Kernel, schedule: GpuSchedule) -> Block:
         with kernel.anchor.value.location, self.function(kernel, self._code) as block:
@@ -201,9 +191,11 @@ class GpuBackend(Backend[Block]):
         return block
 
     def _declare(self, block: Block, flops: Extent) -> None:
+        # Attention's two launches have grids of their own for few queries.
+        share = block.kernel.share if block.kernel.anchor.role is Role.CONTRACTION else 1
         self.launches.declare(
             block,
-            (block.count,),
+            (block.count * share,),
             block.shared_bytes,
             threads=block.threads,
             tensor_maps=ir.ArrayAttr.get(block.tensor_maps) if block.tensor_maps else None,

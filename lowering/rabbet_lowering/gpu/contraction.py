@@ -54,11 +54,18 @@ class TiledProduct(GpuSchedule):
 
     @classmethod
     def candidates(cls, block: Block) -> Iterator[Self]:
-        for tile, split_k in block.once(cls.tiling).choices():
+        return cls.candidates_in(block, block.once(cls.tiling))
+
+    @classmethod
+    def candidates_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
+        for tile, split_k in tiling.choices():
             yield cls.of_tile(tile, _element(block), split_k)
 
     def cost(self, block: Block) -> float:
-        return block.once(self.tiling).workload.cycles(self.as_tile(_element(block)), self.split_k)
+        return self.cost_in(block, block.once(self.tiling))
+
+    def cost_in(self, block: Block, tiling: Tiling) -> float:
+        return tiling.workload.cycles(self.as_tile(_element(block)), self.split_k)
 
     def objection(self, block: Block) -> str | None:
         return block.once(self.tiling).objection(self.as_tile(_element(block)))

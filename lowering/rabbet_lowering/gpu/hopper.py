@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
-from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val, select
+from rabbet_lowering.emit.control import branch, when
+from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu import hopper_instructions as hopper
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
@@ -89,7 +89,10 @@ class WarpgroupProduct:
             turn, steps = nest.index[0] * tile.teams + team, self._steps
             has_tile = tile.teams == 1 or indices.less(turn, self._tile_count)
             if has_tile is not True:
-                steps = indices.variable(select(has_tile, indices.emit(steps), 0))
+                (count,) = branch(
+                    has_tile, lambda: [indices.emit(self._steps)], lambda: [indices.emit(0)]
+                )
+                steps = indices.variable(count)
             with turns.mine():
                 totals = self._multiply(mine, warp, turn * self._steps, steps)
             totals = hopper.finish_products(totals)

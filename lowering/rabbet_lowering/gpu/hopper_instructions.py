@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -16,7 +16,7 @@ from rabbet_lowering.gpu.block import Block
 from rabbet_lowering.gpu.instructions import address, struct_of, unpacked
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
-from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES
+from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES, TileLayout
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent
@@ -141,39 +141,67 @@ def start_product(
     """Start adding `lhs` times `rhs` to `totals`, or to nothing, as one group.
 
     `lhs` is in shared memory, where the warpgroup takes 64 rows for each 16 of a warp's. Or it is
-    four registers for each 32 bytes of depth.
+    four registers of halves for each 16 of the depth, and then there must be `totals`.
     """
-    block, right, element = mine.block, rhs.tile.layout, mine.element
-    depth, width = 32 // element_bytes(right.element), len(mine.columns)
+    block, width = mine.block, len(mine.columns)
+    depth = 32 // element_bytes(rhs.tile.layout.element)
     bands, rights = range(mine.rows.extent // 16), _descriptors(block, rhs, depth)
     # Operands must be written before the fence. Unpinned, LLVM sinks a first step's zeros below.
     if isinstance(lhs, Factor):
-        factors = (Factor(lhs.tile, lhs.first + 64 * band) for band in bands)
-        lefts = [[[each] for each in _descriptors(block, factor, depth)] for factor in factors]
+        lefts = [_descriptors(block, Factor(lhs.tile, lhs.first + 64 * i), depth) for i in bands]
     else:
         held = pinned(lhs)
-        lefts = [[held[at : at + 4] for at in range(0, len(held), 4)]]
     # wgmma lists a thread's totals by eight columns, two from each of its two rows.
     order = [at + row + i for at in range(0, width, 2) for row in (0, width) for i in (0, 1)]
     orders = [[2 * width * band + i for i in order] for band in bands]
     sums = [pinned([totals[i] for i in each]) if totals else [] for each in orders]
 
-    sides = [factor.tile.layout for factor in (lhs, rhs) if isinstance(factor, Factor)]
-    options = [] if element == "i32" else [1, 1]  # the operands' signs
-    options += [int(not side.along_depth) for side in sides] if depth == 16 else []
-    types = ".".join(["s32" if element == "i32" else element, *mine.kinds])
-    opcode = f"wgmma.mma_async.sync.aligned.m64n{right.outer}k{depth}.{types}"
     nvvm.wgmma_fence_aligned()
-    for k, band in itertools.product(range(len(rights)), bands):
-        read = [*lefts[band][k], rights[k]]
-        names = [f"${i}" for i in range(len(order) + len(sums[band]) + len(read))]
-        a = names[-2] if isinstance(lhs, Factor) else _braced(names[-5:-1])
-        operands = _braced(names[: len(order)]), a, names[-1], int(bool(sums[band])), *options
-        instruction = f"{opcode} {', '.join(map(str, operands))};"
-        sums[band] = _assembly(instruction, element, len(order), sums[band], read)
+    for band in bands:
+        if isinstance(lhs, Factor):
+            descriptors = list(zip(lefts[band], rights, strict=True))
+            sums[band] = _from_shared(
+                mine, sums[band], descriptors, lhs.tile.layout, rhs.tile.layout
+            )
+        else:
+            for k, right in enumerate(rights):
+                sums[band] = _from_registers(
+                    mine, sums[band], held[4 * k : 4 * k + 4], right, rhs.tile.layout
+                )
     nvvm.wgmma_commit_group_sync_aligned()
-    by_place = dict(zip(itertools.chain(*orders), itertools.chain(*sums), strict=True))
+    by_place = dict(zip(chain(*orders), chain(*sums), strict=True))
     return [by_place[i] for i in range(len(by_place))]
+
+
+def _from_shared(
+    mine: MmaTile,
+    sums: list[Val],
+    steps: Sequence[tuple[Val, Val]],
+    left: TileLayout,
+    right: TileLayout,
+) -> list[Val]:
+    element, count, depth = mine.element, right.outer // 2, 32 // element_bytes(right.element)
+    shape = ir.Attribute.parse(f"#nvvm.shape<m = 64, n = {right.outer}, k = {depth}>")
+    majors = "row" if left.along_depth else "col", "col" if right.along_depth else "row"
+    types = *mine.kinds, "s32" if element == "i32" else element
+    struct = llvm.mlir_poison(type_ := struct_of(element, count))
+    for position, total in enumerate(sums):
+        struct = llvm.insertvalue(struct, total.ir, [position])
+    for number, (a, b) in enumerate(steps):
+        scales = "one" if sums or number else "zero", "one", "one"
+        struct = nvvm.wgmma_mma_async(type_, struct, a.ir, b.ir, shape, *types, *scales, *majors)
+    return unpacked(struct, element, count)
+
+
+def _from_registers(
+    mine: MmaTile, sums: list[Val], left: Sequence[Val], descriptor: Val, right: TileLayout
+) -> list[Val]:
+    """For halves. The nvvm dialect has no op for this form."""
+    count = len(sums)
+    d, a = _registers(0, count), _registers(2 * count, 4)
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{right.outer}k16.f32.{'.'.join(mine.kinds)}"
+    text = f"{opcode} {d}, {a}, ${2 * count + 4}, 1, 1, 1, {int(not right.along_depth)};"
+    return _assembly(text, sums, [*left, descriptor])
 
 
 def wait_for_earlier_products() -> None:
@@ -188,14 +216,13 @@ def finish_products(totals: Sequence[Val], pending: int = 0) -> list[Val]:
 
 def pinned(values: Sequence[Val], instruction: str = "") -> list[Val]:
     """The values, in registers that LLVM must write before this point and read after it."""
-    return _assembly(instruction, values[0].element, len(values), values, [])
+    return _assembly(instruction, values)
 
 
-def _assembly(
-    text: str, element: str, count: int, updated: Sequence[Val], read: Sequence[Val]
-) -> list[Val]:
-    """An instruction with `count` results, which start as `updated` unless that is empty."""
-    constraints = [f"={_REGISTER_KINDS[element]}"] * count + list(map(str, range(len(updated))))
+def _assembly(text: str, updated: Sequence[Val], read: Sequence[Val] = ()) -> list[Val]:
+    """Its operands are numbered: the results, what those start as, and then the others."""
+    count, element = len(updated), updated[0].element
+    constraints = [f"={_REGISTER_KINDS[element]}"] * count + list(map(str, range(count)))
     constraints += [_REGISTER_KINDS[value.element] for value in read]
     struct = llvm.inline_asm(
         struct_of(element, count),
@@ -207,8 +234,8 @@ def _assembly(
     return unpacked(struct, element, count)
 
 
-def _braced(names: Sequence[str]) -> str:
-    return f"{{{', '.join(names)}}}"
+def _registers(first: int, count: int) -> str:
+    return f"{{{', '.join(f'${first + i}' for i in range(count))}}}"
 
 
 def _descriptors(block: Block, factor: Factor, depth: int) -> list[Val]:

@@ -114,14 +114,13 @@ class FewRows(GroupReduction):
         block.once(Product)
 
 
-def combine_partials(block: Block) -> None:
+def combine_partials(block: Block, length: int) -> None:
     """The second launch of a split kernel, whose last arguments are the first one's results."""
     kernel = block.kernel
     partials = dict(zip(kernel.anchors, kernel.partials, strict=True))
-    length = kernel.arguments[-1].shape[0]
     innermost = next((n for n in reversed(kernel.frame.parallel) if n != 1), 1)
     width = next(w for w in (4, 2, 1) if innermost % w == 0)
-    members = _members_across(block, typical(kernel.anchor.size, 1) // width, typical(length, 1))
+    members = _members_across(block, typical(kernel.anchor.size, _TYPICAL_TOTAL) // width, length)
     _Group(block, GroupReduction(False, width, members, 1), (length,), partials).compute()
 
 

@@ -7,13 +7,14 @@ rates of the hardware, and has not been fitted to measurements.
 from __future__ import annotations
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from rabbet_lowering.gpu.machine import WARP, Gpu, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
 from rabbet_lowering.gpu.product import Product
-from rabbet_lowering.gpu.splitting import can_split
+from rabbet_lowering.gpu.splitting import can_split, free_rows
 from rabbet_lowering.gpu.warp_tiles import slab_bytes
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_runtime.extent import product
@@ -203,6 +204,7 @@ class Tiling:
 
     def __init__(self, of: Product, unit: Unit) -> None:
         self._of, self._unit, self._gpu = of, unit, of.block.gpu
+        self._most_rows: int | None = None
         self._element, total = of.arithmetic.element, of.arithmetic.total
         self._size, self._total_size = map(element_bytes, (self._element, total))
         self._shallowest = 32 if of.arithmetic.byte_kinds else 16
@@ -217,6 +219,16 @@ class Tiling:
         self.workload = Workload(
             self._gpu, unit, self._element, total, *sizes, loads_vectors, epilogue
         )
+
+    def with_rows(self, count: int, most: int | None = None) -> Tiling | None:
+        """For `count` free rows, in a class of up to `most`. None unless they are one side."""
+        of, sized = self._of, copy(self)
+        sized._most_rows, free = most, free_rows(of.block.kernel)
+        if of.rows == free:
+            sized.workload = replace(self.workload, rows=count)
+        elif of.columns == free:
+            sized.workload = replace(self.workload, columns=count)
+        return sized if free in (of.rows, of.columns) else None
 
     def choices(self) -> list[tuple[Tile, int]]:
         """Each tile that is worth considering, with the pieces that the depth is split into."""
@@ -265,7 +277,9 @@ class Tiling:
     def splits(self, tile: Tile, split_k: int) -> bool:
         is_small = self.workload.blocks(tile, split_k) <= 2 * self._gpu.sms
         is_deep = self.workload.steps(tile, split_k) >= 2
-        return split_k == 1 or (is_small and is_deep and can_split(self._of.block.kernel, split_k))
+        return split_k == 1 or (
+            is_small and is_deep and can_split(self._of.block.kernel, split_k, self._most_rows)
+        )
 
     def is_wasteful(self, tile: Tile, split_k: int) -> bool:
         work = self.workload

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from mlir import ir
-from mlir.dialects import gpu
+from mlir.dialects import gpu, nvvm
 
-from rabbet_lowering.emit.scalar import Val, apply, bits, constant, is_float, select
+from rabbet_lowering.emit.control import Loop
+from rabbet_lowering.emit.scalar import (
+    Val,
+    apply,
+    bits,
+    constant,
+    create,
+    ir_type,
+    is_float,
+    select,
+)
 from rabbet_lowering.gpu.machine import WARP
 
 
@@ -28,6 +39,18 @@ def scan_across(combine: Callable[[Val, Val], Val], value: Val, thread: Val) -> 
         earlier = _shuffle(value, gpu.ShuffleMode.UP, distance)
         value = select(thread >= distance, combine(earlier, value), value)
     return value
+
+
+@contextmanager
+def each_that(holds: Val) -> Iterator[Val]:
+    """A loop over the numbers of the warp's threads in which a condition `holds`, in order."""
+    votes = Val(nvvm.vote_sync(ir_type("i32"), constant(-1, "i32").ir, holds.ir, "ballot"), "i32")
+    count = create("llvm.intr.ctpop", [votes.ir], "i32").convert("index_cast", "index")
+    with Loop(constant(0, "index"), count, [votes]) as loop:
+        (left,) = loop.carried
+        below = create("llvm.intr.ctpop", [((left ^ -1) & left - 1).ir], "i32")
+        yield below.convert("index_cast", "index")
+        loop.carried = [left & left - 1]
 
 
 def uniform(value: Val) -> Val:

@@ -94,7 +94,7 @@ class WarpTile:
 
         They pass through shared memory, one slab at a time. That puts them in the order of global
         memory, and lets a loop run the epilogue, whose code is then there only once. The block's
-        first `warps` warps all do this. In the result, each 16 rows start `rows_apart` from the last.
+        first `warps` warps all do this. Each 16 rows start `rows_apart` from the last.
         """
         block, indices, slab = self.block, self.block.indices, _Slab(self, warps, width)
         counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // slab.columns

@@ -106,43 +106,70 @@ def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
         scan.store(index, nest.carried[0], lanes)
 
 
-def scatter(
-    emitter: Emitter, before: Index, after: Index, lanes: Lanes, owner: Extent = 0, owners: int = 1
-) -> None:
-    """A row may have several `owners`. Each takes every so-manyth element, and its updates."""
-    anchor, indices = emitter.kernel.anchor, emitter.indices
-    source, updates, *positions = anchor.operands
-    result, along = emitter.memory.buffers[anchor], scattered_axes(anchor)
-    batch = len(anchor.shape) - len(along) - len(after)
-    if not emitter.kernel.tied:
-        mine = along if owners == 1 else [ceildiv(product(along) - owner, owners)]
-        with indices.loops(mine) as nest:
+class Scatter:
+    """The row at `before`. It may have several `owners`, who each take every so-manyth element."""
+
+    def __init__(self, emitter: Emitter, before: Index, lanes: Lanes, owners: int = 1) -> None:
+        self._emitter, self._before, self._lanes, self._owners = emitter, before, lanes, owners
+        self._anchor = anchor = emitter.kernel.anchor
+        self._result, self._along = emitter.memory.buffers[anchor], scattered_axes(anchor)
+        self.updates = anchor.operands[2].shape[len(before) :]
+
+    def copy(self, after: Index, owner: Extent = 0) -> None:
+        """Start the owner's elements as the input's, unless they are there already."""
+        emitter, along, owners = self._emitter, self._along, self._owners
+        if emitter.kernel.tied:
+            return
+        with emitter.indices.loops(
+            along if owners == 1 else [ceildiv(product(along) - owner, owners)]
+        ) as nest:
             at = nest.index
             if owners > 1:
-                at = unflatten(indices.named(at[0] * owners + owner, product(along)), along)
-            value = emitter.reader(lanes).read(source, before + at + after)
-            result.store(flatten(before + at + after, anchor.shape), value, lanes)
+                at = unflatten(emitter.indices.named(at[0] * owners + owner, product(along)), along)
+            index = self._before + at + after
+            value = emitter.reader(self._lanes).read(self._anchor.operands[0], index)
+            self._result.store(flatten(index, self._anchor.shape), value, self._lanes)
 
-    with indices.loops(positions[0].shape[len(before) :]) as nest:
-        reader, at = emitter.reader(lanes), before + nest.index
+    def owner_of(self, update: Index) -> Val:
+        """Anything, if its index is out of range."""
+        target, _ = self._target(update)
+        return self._emitter.indices.emit(flatten(target, self._along) % self._owners)
+
+    def apply(self, update: Index, after: Index, owner: Extent = 0) -> None:
+        """Unless its index is out of range, or another's."""
+        anchor, lanes, (target, is_inside) = self._anchor, self._lanes, self._target(update)
+        if self._owners > 1:
+            is_inside &= self.owner_of(update).eq(self._emitter.indices.emit(owner))
+        with when(is_inside):
+            reader, batch = self._emitter.reader(lanes), len(anchor.shape) - len(target + after)
+            offset = flatten(self._before[:batch] + target + after, anchor.shape)
+            value = reader.read(anchor.operands[1], self._before + update + after)
+            if ir.StringAttr(_option(anchor, "kind")).value != "set":
+                wide = computed_in(anchor.element)
+                old, new = (
+                    reader.convert(v, wide) for v in (self._result.load(offset, lanes), value)
+                )
+                value = reader.convert(_combiner(anchor)(old, new), anchor.element)
+            self._result.store(offset, value, lanes)
+
+    def _target(self, update: Index) -> tuple[Index, Val]:
+        indices, reader = self._emitter.indices, self._emitter.reader(self._lanes)
         is_inside = constant(1, "i1")
         target: Index = ()
-        for tensor, extent in zip(positions, along, strict=True):
+        for tensor, extent in zip(self._anchor.operands[2:], self._along, strict=True):
             size = indices.emit(extent).convert("index_cast", "i64")
-            given = as_i64(reader.read(tensor, at), element_of(tensor.value))
+            given = as_i64(reader.read(tensor, self._before + update), element_of(tensor.value))
             wrapped = select(given < 0, given + size, given)
             is_inside &= compare("ult", wrapped, size)
             target += (indices.variable(wrapped.convert("index_cast", "index")),)
-        if owners > 1:
-            is_inside &= indices.emit(flatten(target, along) % owners - owner).eq(0)
-        with when(is_inside):
-            offset = flatten(before[:batch] + target + after, anchor.shape)
-            value = reader.read(updates, at + after)
-            if ir.StringAttr(_option(anchor, "kind")).value != "set":
-                wide = computed_in(anchor.element)
-                old, new = (reader.convert(v, wide) for v in (result.load(offset, lanes), value))
-                value = reader.convert(_combiner(anchor)(old, new), anchor.element)
-            result.store(offset, value, lanes)
+        return target, is_inside
+
+
+def _scatter(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    row = Scatter(emitter, before, lanes)
+    row.copy(after)
+    with emitter.indices.loops(row.updates) as nest:
+        row.apply(nest.index, after)
 
 
 def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
@@ -245,4 +272,4 @@ class _Heap(Entries):
         repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
 
 
-_EMITTERS = {"rabbet.scan": _scan, "rabbet.scatter": scatter, "rabbet.sort": _sort}
+_EMITTERS = {"rabbet.scan": _scan, "rabbet.scatter": _scatter, "rabbet.sort": _sort}

@@ -35,9 +35,11 @@ class Backend(ABC, Generic[E]):
     def begin_emitting(self) -> None:
         """Add to the module what all of its kernels' code needs."""
 
-    def for_few_rows(self, schedule: Schedule[E], emitter: E) -> Schedule[E] | None:
-        """A second schedule for the kernel, if `schedule` would waste a step of decoding."""
-        return None
+    def by_size(
+        self, schedule: Schedule[E], emitter: E
+    ) -> tuple[Schedule[E], Mapping[int, Schedule[E]]]:
+        """Where no one schedule suits all sizes: one for many rows, and others by their most."""
+        return schedule, {}
 
     def review(self, chosen: Mapping[str, Schedule[E]]) -> None:
         """Report an option that overrules the cost model, and that `chosen` could not follow."""

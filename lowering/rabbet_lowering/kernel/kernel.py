@@ -28,7 +28,7 @@ class Kernel:
         self.results = [self.graph[value] for value in self.graph.operations[-1].operands]
         self.tensors = [tensor for results in self.graph.results for tensor in results]
         self.partials: list[Tensor] = []  # what a split's first launch hands to its second
-        self.share: Extent = 1  # 0 in the calls that leave the work to its other half
+        self.share: Extent = 1  # 0 in the calls that leave the work to another part of it
         self.tied: Tensor | None = None  # the argument in whose memory the one result is computed
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
         stored = set(self.results) - set(self.arguments)

@@ -72,11 +72,12 @@ def test_the_small_races_with_pytorch_on_the_cpu(tmp_path, shim, module):
     assert {row["seconds"]["rabbet"] for row in replayed.values()} == {0.1}
 
     (swept,) = parts["tiles"].values()
-    assert [each["seconds"] for each in swept["candidates"].values()] == [0.1] * 8
+    timings = [each["seconds"] for each in swept["candidates"].values()]
+    assert set(timings) == {0.1}
     results = tmp_path / "results.json"
     about = {"device": "a stand-in", "arch": "sm_90a", "sm_count": 132}
     results.write_text(json.dumps({"about": about, "parts": parts}))
-    assert "8 timings of 1 shapes" in run(KIT / "fit.py", results)
+    assert f"{len(timings)} timings of 1 shapes" in run(KIT / "fit.py", results)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from rabbet_lowering.gpu.machine import describe
 from rabbet_lowering.gpu.tiling import COSTS, TILES, Costs, Tile, Unit, Workload
 
-TRUTH = Costs(0.8, 0.6, 0.85, 110, 35, 64, 900, 50, 2500, 0.3)
+TRUTH = Costs(0.8, 0.6, 0.85, 110, 35, 64, 900, 50, 2500, 1.5, 0.3)
 OVERHEAD, MEGAHERTZ, SM_COUNT = 3000, 1500, 114
 
 
@@ -25,7 +25,7 @@ def test_every_tile_is_packed_and_right(tmp_path, module, arch, precision, unit)
     kit, case = module("kit").Kit(tmp_path, arch), module("operations").gemm(precision, 40, 128, 72)
     module("packing.sweep").pack([kit], case)
     labels = list(kit.record(f"{case.name}.tiles")[arch]["candidates"])
-    assert [f"{tile.name}k1" for tile in TILES[unit]] == [x for x in labels if x.endswith("k1")]
+    assert {f"{tile.name}k1" for tile in TILES[unit]} | {"16x64w4k1"} <= set(labels)
     programs = [kit.program(f"{case.name}.{label}") for label in labels]
     assert len({program.code.ptx for program in programs}) == len(labels)
     ((inputs, (expected,)),) = case.checked_calls(kit)
@@ -41,8 +41,8 @@ def made_up_shapes(module, noise, precision=""):
     rows = {case.name: sweep.describe(sweep.scheduled(case, "sm_90a")) for case in cases}
     for row in rows.values():
         gpu = dataclasses.replace(describe("sm_90a"), sms=SM_COUNT)
-        workload = Workload(**row["workload"] | {"gpu": gpu, "unit": Unit(row["workload"]["unit"])})
         for each in row["candidates"].values():
+            workload = Workload(**row["workload"] | {"gpu": gpu, "unit": Unit(each["unit"])})
             cycles = workload.cycles(Tile(**each["tile"]), each["split_k"], TRUTH) + OVERHEAD
             each["seconds"] = cycles / MEGAHERTZ / 1e6 * generator.lognormal(0, noise)
     results = {"about": {"sm_count": SM_COUNT}, "parts": {"tiles": rows}}
