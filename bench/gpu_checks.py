@@ -6,8 +6,9 @@ No GPU is used, and nothing here is a timing. Exits with 1 if a figure misses it
 import re
 import subprocess
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import suite
@@ -18,6 +19,7 @@ from rabbet._cli import ptxas
 from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
+from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
 from rabbet_lowering.gpu.tiling import TILES, Unit
 from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_lowering.settings import Settings
@@ -32,6 +34,8 @@ SUITE_TARGETS = (
 )
 MOST_LAUNCHES = {"minilm": 48, "resnet50": 60}
 MOST_ERROR = {"float32": 1e-5, "float16": 2e-3}
+SASS_LINE = r"^(\.L\w+):|^\s+/\*\w+\*/\s+(@\S+ )?(\w+)(?:.*`\((\.L\w+))?"
+TRITON_ATTENTION = Path(__file__).parents[1] / "test/runtime/ptx_oracle/attention_tma_sm90.ptx"
 
 missed = []
 
@@ -75,6 +79,26 @@ class Built:
         )
 
 
+def disassemble(report):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(report.cubin)
+        file.flush()
+        return subprocess.check_output([ptxas.find("nvdisasm"), file.name], text=True)
+
+
+def loop_mix(sass):
+    """The opcodes of the shortest loop that has both products and exponentials."""
+    opcodes, labels, loops = [], {}, []
+    for label, guard, opcode, target in re.findall(SASS_LINE, sass, re.MULTILINE):
+        if label:
+            labels[label] = len(opcodes)
+            continue
+        opcodes.append(opcode)
+        if guard and opcode == "BRA" and target in labels:  # A retried wait jumps back unguarded.
+            loops.append(Counter(opcodes[labels[target] :]))
+    return min((x for x in loops if x["MUFU"] and x["HGMMA"] + x["HMMA"]), key=Counter.total)
+
+
 def graph_of(function, dtype, *shapes):
     graph = rabbet.Graph("check")
     graph.output("y", function(*(graph.input(f"x{i}", s, dtype) for i, s in enumerate(shapes))))
@@ -85,8 +109,8 @@ def layer(m, n, k, dtype):
     return graph_of(lambda a, b, bias: ops.relu(a @ b + bias), dtype, (m, k), (k, n), (n,))
 
 
-def attention(queries, keys, dtype):
-    return graph_of(ops.attention, dtype, (1, 2, queries, 32), *[(1, 2, keys, 32)] * 2)
+def attention(queries, keys, dtype, depth=32):
+    return graph_of(ops.attention, dtype, (1, 2, queries, depth), *[(1, 2, keys, depth)] * 2)
 
 
 def relative_error(got, expected):
@@ -111,10 +135,7 @@ def tensor_cores(_):
         for arch, wanted in zip(ARCHS, ("HMMA", "HGMMA"), strict=True):
             built, is_small = Built.of(layer(*sizes, "float16"), arch), sizes[0] < 4096
             report, cells = built.assemble()
-            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-                file.write(report.cubin)
-                file.flush()
-                sass = subprocess.check_output([ptxas.find("nvdisasm"), file.name], text=True)
+            sass = disassemble(report)
             found = re.search(r"tile = \[(\d+), (\d+).*stages = (\d+)", built.schedules[0])
             *sides, stages = map(int, found.groups())
             count, kernels = sass.count(f" {wanted}."), len(built.program.kernels)
@@ -142,6 +163,13 @@ def forced_tiles():
             graph = attention(2 * tile.height, 4 * tile.keys, dtype)
             built = Built.of(graph, "sm_80", tile=tile.tile_name)  # It is that, or an error.
             yield f"attention {tile.tile_name} f{dtype[-2:]}", graph, built
+    for tile in WARPGROUP_TILES:
+        graph = attention(2 * tile.height, 4 * tile.keys, "float16", depth=64)
+        yield (
+            f"attention {tile.tile_name}",
+            graph,
+            Built.of(graph, "sm_90a", tile=tile.tile_name, cores=1),
+        )
 
 
 def tiles(_):
@@ -165,6 +193,21 @@ def odd_sizes(_):
         graph = layer(*sizes, "float16")
         errors = [simulate_at_random(graph, Built.of(graph, arch))[0] for arch in ARCHS]
         suite.print_row("×".join(map(str, sizes)), *errors)
+
+
+def attention_loop(_):
+    """A warp's instructions for 16 queries and 128 keys, at a head depth of 128 in float16."""
+    shown = ("HGMMA", "HMMA", "MUFU", "FFMA", "FMUL", "FADD", "FMNMX", "F2FP", "BAR")
+    suite.print_heading("kernel", "all", *shown)
+    graph = graph_of(ops.attention, "float16", *[(1, 1, 384, 128)] * 3)
+    # The tile of mma.sync has half as many keys to a step.
+    for name, ptx, steps in (
+        ("warpgroup_attention", Built.of(graph, "sm_90a", tile="q128k128g").program.code.ptx, 1),
+        ("attention_tiles", Built.of(graph, "sm_90a", tile="q64k64").program.code.ptx, 2),
+        ("Triton", TRITON_ATTENTION.read_text(), 1),
+    ):
+        mix = loop_mix(disassemble(ptxas.assemble(ptx, "sm_90a")))
+        suite.print_row(name, steps * mix.total(), *(steps * mix[opcode] for opcode in shown))
 
 
 def attention_memory(_):
@@ -224,7 +267,8 @@ def minilm(arguments):
         )
 
 
-CHECKS = {f.__name__: f for f in (tensor_cores, tiles, odd_sizes, attention_memory, minilm, models)}
+CHECKS = (tensor_cores, tiles, odd_sizes, attention_loop, attention_memory, minilm, models)
+CHECKS = {check.__name__: check for check in CHECKS}
 
 
 def main():

@@ -94,6 +94,9 @@ SWEPT = by_name(
     gemm("tf32", 2048, 1024, 2048),
     gemm("float32", 2048, 1024, 2048),
     gemm("float32", 128, 1536, 384),
+    attention("float16", 2, 16, 2048, 64),
+    attention("bfloat16", 2, 16, 2048, 128, causal=True),
+    attention("float16", 1, 12, 256, 64),
 )
 SMALL_SWEPT = by_name(gemm("float16", 72, 256, 136))
 CASES = NETWORKS | FULL | SMALL | SWEPT | SMALL_SWEPT

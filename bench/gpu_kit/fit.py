@@ -49,7 +49,7 @@ def read_shapes(results, megahertz):
     shapes = []
     for name, row in results["parts"].get("tiles", {}).items():
         timed = [each for each in row.get("candidates", {}).values() if "failure" not in each]
-        if timed:
+        if timed and "workload" in row:
             fields, count = row["workload"], results["about"]["sm_count"]
             gpu = dataclasses.replace(describe(fields["gpu"]), sms=count)
             choices = [

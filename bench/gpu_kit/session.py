@@ -91,4 +91,6 @@ def describe(row):
         text += f"{row['tflops']:.1f} TFLOP/s"
     if "share_of_copy" in row:
         text += f"{row['share_of_copy']:.0%} of a copy's speed"
+    if "serial" in row["seconds"]:
+        text += f"  {row['seconds']['serial'] / ours:.2f} by overlap"
     return text.rstrip()

@@ -1,4 +1,4 @@
-"""Times a product with every candidate tile. `fit.py` fits the cost model to these rows."""
+"""Times a kernel with every candidate tile. `fit.py` fits the cost model to these rows."""
 
 import formats
 import timing

@@ -8,6 +8,7 @@ they share the same clocks and heat. What the timed graphs computed is then comp
 import gc
 import math
 import statistics
+from dataclasses import replace
 
 import formats
 import numpy as np
@@ -70,6 +71,11 @@ class RabbetGraph:
 
     def close(self):
         self._resources.close()
+
+
+def without_overlap(program):
+    plan = [replace(x, dependent=False) if isinstance(x, Launch) else x for x in program.plan]
+    return replace(program, plan=tuple(plan))
 
 
 class TorchGraph:
@@ -175,11 +181,15 @@ def time_case(kit, name, kind):
     graphs = {"peer": TorchGraph(forward, tensors)}
     if case.is_memory_bound and not compiled:
         graphs["copy"] = TorchGraph(torch.clone, tensors[:1])
-    graphs["rabbet"] = ours = RabbetGraph(kit.program(name), kit.driver(), arrays)
+    program = kit.program(name)
+    graphs["rabbet"] = RabbetGraph(program, kit.driver(), arrays)
+    if any(launch.dependent for launch in program.launches) and not compiled:
+        graphs["serial"] = RabbetGraph(without_overlap(program), kit.driver(), arrays)
 
     row = {"seconds": race(graphs), "peer": "torch.compile" if compiled else case.library}
-    row |= judge_race(ours.result(), graphs["peer"].result(), case)
-    ours.close()
+    row |= judge_race(graphs["rabbet"].result(), graphs["peer"].result(), case)
+    for contender in graphs.keys() & {"rabbet", "serial"}:
+        graphs[contender].close()
     if case.flops:
         row["tflops"] = case.flops / row["seconds"]["rabbet"] / 1e12
     if "copy" in graphs:

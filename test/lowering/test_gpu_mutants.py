@@ -52,7 +52,7 @@ PROGRAMS = {
     "softmax": (lambda x: ops.softmax(x, axis=1), [(2, 5000)], "float32", {}),
     "column-sums": (lambda x: ops.sum(x, axis=0), [(300, 12)], "float32", {}),
     "scan": (lambda x: ops.cumulative_sum(x, axis=1), [(2, 1500)], "float32", {}),
-    "sort": (lambda x: ops.sort(x, axis=1), [(2, 3700)], "float32", {}),
+    "sort": (lambda x: ops.sort(x) + ops.argsort(x).astype("float32"), [(2, 300)], "float32", {}),
 }
 FREE_SIZES = (150, 0)
 

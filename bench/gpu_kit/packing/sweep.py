@@ -1,4 +1,4 @@
-"""Packs a product once with each tile, and records how the cost model sees each."""
+"""Packs a product or attention once with each tile, and records how the cost model sees each."""
 
 import dataclasses
 
@@ -7,9 +7,12 @@ from packing.programs import compile_program
 from rabbet import passes
 from rabbet_lowering import compiler
 from rabbet_lowering.gpu import GpuBackend
+from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.contraction import WarpgroupTiles, WarpTiles
+from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_lowering.settings import Settings
 
@@ -41,6 +44,8 @@ def describe(module):
         backend = GpuBackend(Launches(module))
         (kernel,) = backend.launches.kernels.values()
         with backend.draft(kernel) as block:
+            if kernel.anchor.role is Role.ATTENTION:
+                return {"candidates": attention_candidates(block)}
             tilings = [k.tiling(block) for k in (WarpTiles, WarpgroupTiles) if k.applies(block)]
             described = {
                 f"{tile.name}k{split}": {
@@ -57,6 +62,13 @@ def describe(module):
     workload = tilings[-1].workload
     fields = dataclasses.asdict(workload) | {"gpu": workload.gpu.name, "unit": workload.unit.value}
     return {"workload": fields, "candidates": described}
+
+
+def attention_candidates(block):
+    """The tiles of wgmma beside those of mma.sync. No model is fitted to them."""
+    tiles = [tile for tile in (*WARPGROUP_TILES, *ATTENTION_TILES) if tile.keys >= 64]
+    names = [x.tile_name for x in tiles if x.applies(block) and x.objection(block) is None]
+    return {name: {"name": name, "split_k": None} for name in names}
 
 
 def candidates(tiling):

@@ -34,10 +34,20 @@ def test_every_tile_is_packed_and_right(tmp_path, module, arch, precision, unit)
         assert module("formats").relative_error(result, expected) <= case.tolerance
 
 
+def test_attention_has_candidates_on_both_units(module):
+    case = module("operations").attention("float16", 1, 1, 70, 64)
+    described = module("packing.sweep").describe(module("packing.sweep").scheduled(case, "sm_90a"))
+    assert {"q128k128g", "q128k64"} <= described["candidates"].keys()
+
+
 def made_up_shapes(module, noise, precision=""):
     """The sweep's own shapes, timed by the model itself with the costs `TRUTH`."""
     sweep, generator = module("packing.sweep"), np.random.default_rng(0)
-    cases = [case for case in module("cases").SWEPT.values() if precision in case.precision]
+    cases = [
+        case
+        for case in module("cases").SWEPT.values()
+        if precision in case.precision and case.library == "cuBLAS"
+    ]
     rows = {case.name: sweep.describe(sweep.scheduled(case, "sm_90a")) for case in cases}
     for row in rows.values():
         gpu = dataclasses.replace(describe("sm_90a"), sms=SM_COUNT)
