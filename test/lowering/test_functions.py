@@ -11,7 +11,9 @@ import rabbet
 from rabbet import ops
 
 REFERENCES = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
-ULP = {"exp": 2, "log": 2, "tanh": 2, "erf": 3}
+REFERENCES |= {"sin": np.sin, "cos": np.cos}
+ULP = {"exp": 2, "log": 2, "tanh": 2, "erf": 3, "sin": 2, "cos": 2}
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, 88.72, 88.73, -103.9, -104.0, 3e38]
 
 
@@ -34,14 +36,42 @@ def test_error_in_ulp(name, target):
     x = samples(20_000)
     with np.errstate(all="ignore"):
         exact = REFERENCES[name](x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-    got = apply(getattr(ops, name), x, target)
+    assert_within(apply(getattr(ops, name), x, target), exact, ULP[name])
 
+
+@pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_angles_near_a_quarter_turn_with_and_without_fma(name, arch):
+    quarters = np.random.default_rng(0).integers(1, 2**27, 200_000)
+    x = np.concatenate([np.arange(-5000, 5000), quarters]) * np.pi / 2
+    x = x.astype(np.float32)
+    got = apply(getattr(ops, name), x, {"target": "cpu", "arch": arch})
+    assert_within(got, REFERENCES[name](x.astype(np.float64)), ULP[name])
+
+
+def test_powers_on_the_cpu():
+    rng, special = (
+        np.random.default_rng(0),
+        [*EDGES, 2, -2, 3, -3, 0.5, -0.5, 2**24 - 1, 2**25, -1e-45],
+    )
+    near_one = 1 + rng.uniform(-1e-4, 1e-4, 9000), rng.uniform(-1e6, 1e6, 9000)
+    pairs = [np.meshgrid(special, special), np.meshgrid(range(-20, 20), range(-9, 30)), near_one]
+    pairs += [
+        (samples(3000), rng.permutation(samples(3000))),
+        (abs(samples(3000)), samples(3000) % 2),
+    ]
+    x, y = (np.concatenate([np.ravel(pair[i]) for pair in pairs]).astype("f") for i in (0, 1))
+    got = rabbet.jit(ops.pow, target="cpu")(x, y)
+    assert_within(got, np.pow(x.astype(np.float64), y.astype(np.float64)), 0.51)
+
+
+def assert_within(got, exact, ulp):
+    rounded = exact.astype(np.float32)
     is_ordinary = np.isfinite(rounded) & (exact != 0)
     np.testing.assert_array_equal(got[~is_ordinary], rounded[~is_ordinary])
     np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(exact[exact == 0]))
     errors = np.abs(got[is_ordinary] - exact[is_ordinary]) / np.spacing(abs(rounded[is_ordinary]))
-    assert errors.max() <= ULP[name]
+    assert errors.max() <= ulp
 
 
 def test_gelu_keeps_its_tail(target):

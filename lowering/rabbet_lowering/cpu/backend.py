@@ -16,6 +16,7 @@ from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import function_body, ir_type
+from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.emitter import buffer_types
 from rabbet_lowering.kernel.kernel import Kernel
@@ -51,7 +52,7 @@ class CpuBackend(Backend[Task]):
         types += [ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
         block = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code)).add_entry_block()
         conversions = halves.conversions(self._machine)
-        expansions = {**FLOAT32_FUNCTIONS, **conversions, **library_calls(code, _LIBM)}
+        expansions = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | conversions | library_calls(code, _LIBM)
         with function_body(block):
             yield Task(kernel, block, expansions, self._machine, self.launches)
             func.ReturnOp([])

@@ -37,7 +37,7 @@ def exp(x: Val) -> Val:
     # 2^n itself may be out of range when the result is not, so it is applied in two halves.
     exponent = _to_bits(shifted) - _to_bits(constant(_ROUNDER, "f32"))
     half = exponent >> 1
-    return _polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(exponent - half)
+    return polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 def exp_of_nonpositive(x: Val) -> Val:
@@ -45,7 +45,7 @@ def exp_of_nonpositive(x: Val) -> Val:
     x = select(x < -88.0, -88.0, x)
     shifted = fma(x, 1 / math.log(2), _ROUNDER + 127)
     r = fma(shifted - (_ROUNDER + 127), -math.log(2), x)
-    return _polynomial(r, _EXP) * (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    return polynomial(r, _EXP) * (_to_bits(shifted) << 23).convert("bitcast", "f32")
 
 
 def log(x: Val) -> Val:
@@ -55,7 +55,7 @@ def log(x: Val) -> Val:
     exponent = (pattern - _to_bits(constant(math.sqrt(0.5), "f32"))) >> 23
     r = (pattern - (exponent << 23)).convert("bitcast", "f32") - 1.0
     n = select(is_tiny, exponent - 23, exponent).convert("sitofp", "f32")
-    result = fma(n, _LN2_HIGH, r + fma(r * r, _polynomial(r, _LOG), n * _LN2_LOW))
+    result = fma(n, _LN2_HIGH, r + fma(r * r, polynomial(r, _LOG), n * _LN2_LOW))
     edge = select(x.eq(0.0), -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), result, edge)
 
@@ -65,25 +65,25 @@ def erf(x: Val) -> Val:
 
     With erfc |x| = 2^(n + r) and |r| <= 1/2, it is (1 - 2^n) - 2^n (2^r - 1).
     """
-    size = _magnitude(x)
+    size = magnitude(x)
     size = select(size > 4.0, 4.0, size)
-    exponent = size * _polynomial(size, _LOG2_ERFC)
+    exponent = size * polynomial(size, _LOG2_ERFC)
     shifted = exponent + (_ROUNDER + 127)
     r = exponent - (shifted - (_ROUNDER + 127))
     scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
-    return _signed_as(x, fma(-scale * r, _polynomial(r, _EXP2_MINUS_1), 1.0 - scale))
+    return _signed_as(x, fma(-scale * r, polynomial(r, _EXP2_MINUS_1), 1.0 - scale))
 
 
 def tanh(x: Val) -> Val:
     """Within 2 ulp."""
-    size = _magnitude(x)
+    size = magnitude(x)
     decay = exp_of_nonpositive(size * -2.0)
     far = 1.0 - (decay + decay) / (decay + 1.0)
-    near = fma(size * (size * size), _polynomial(size * size, _TANH_NEAR), size)
+    near = fma(size * (size * size), polynomial(size * size, _TANH_NEAR), size)
     return _signed_as(x, select(size > 0.625, far, near))
 
 
-def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     """Horner's rule, on coefficients from the constant term up."""
     result = constant(coefficients[-1], x.element, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
@@ -97,12 +97,12 @@ def _clamp(x: Val, low: float, high: float) -> Val:
     return select(x > high, high, x)
 
 
-def _magnitude(x: Val) -> Val:
+def magnitude(x: Val) -> Val:
     return (_to_bits(x) & 0x7FFFFFFF).convert("bitcast", "f32")
 
 
-def _signed_as(x: Val, magnitude: Val) -> Val:
-    return (_to_bits(magnitude) | (_to_bits(x) & 0x80000000)).convert("bitcast", "f32")
+def _signed_as(x: Val, size: Val) -> Val:
+    return (_to_bits(size) | (_to_bits(x) & 0x80000000)).convert("bitcast", "f32")
 
 
 def _to_bits(x: Val) -> Val:
