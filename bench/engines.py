@@ -130,7 +130,7 @@ def seconds(call, *arguments):
     return time.perf_counter() - start
 
 
-def interleave(calls, rounds, block_seconds=0.5):
+def interleave(calls, rounds, block_seconds=0.5, pause_seconds=PAUSE_SECONDS):
     """The median seconds of each of `calls`, a dict of functions.
 
     A shared machine's speed drifts, so the calls take turns, in blocks, and in a rotating order.
@@ -140,7 +140,7 @@ def interleave(calls, rounds, block_seconds=0.5):
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(pause_seconds)
             calls[name]()  # Wakes its threads, and refills the caches.
             block = []
             while len(block) < 2 or sum(block) < block_seconds:
