@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+from rabbet_lowering.cpu.sorting import sort_row
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
@@ -157,7 +158,13 @@ class AxisLoops(CpuSchedule):
 
     def emit(self, task: Task) -> None:
         rows = Rows.of(task.kernel)
-        compute = partial(compute_row, task)
+
+        def compute(before: Index, after: Index, lanes: Lanes) -> None:
+            if task.kernel.anchor.op_name == "rabbet.sort":
+                sort_row(task, before, after)
+            else:
+                compute_row(task, before, after, lanes)
+
         _spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
 
 

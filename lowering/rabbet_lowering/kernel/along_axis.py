@@ -9,9 +9,17 @@ from typing import TypeAlias
 from mlir import ir
 
 from rabbet_lowering.emit.control import repeat, when
-from rabbet_lowering.emit.scalar import Val, compare, constant, is_float, minimum, select
+from rabbet_lowering.emit.scalar import (
+    Val,
+    compare,
+    constant,
+    fold_lanes,
+    is_float,
+    minimum,
+    select,
+)
 from rabbet_lowering.kernel.emitter import Emitter
-from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.tensor import Tensor
@@ -172,11 +180,11 @@ def _scatter(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> Non
         row.apply(nest.index, after)
 
 
-def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+def heap_sort(emitter: Emitter, before: Index, after: Index, width: int = 1) -> None:
     """Heapsort, in the results themselves. Ties go by position, so the sort is stable.
 
     The heap holds only the entries that are wanted. Its top is the last of them, and gives way to
-    any other element that comes before it.
+    any other element that comes before it. Few do, so they are looked for `width` at a time.
     """
     indices = emitter.indices
     heap = _Heap(emitter, before, after)
@@ -187,17 +195,24 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
     with indices.loops([count // 2]) as nest:
         heap.sift(indices.emit(count // 2 - 1 - nest.index[0]), indices.emit(count))
     if count != length:
-        with indices.loops([length - count]) as nest:
-            position = indices.named(count + nest.index[0], length)
-            entry = heap.given(position)
-            with when(heap.precedes(entry, heap.get(top))):
-                heap.put(top, entry)
-                heap.sift(top, indices.emit(count))
-            heap.clear(position)
+        with indices.loops([ceildiv(length - count, width)]) as nest:
+            start, size = indices.piece(nest.index[0], width, length - count)
+            lanes, first = indices.within(0, size, width), count + start
+            heap.clear(first + lanes.lane, lanes)
+            enters = heap.precedes(heap.given(first + lanes.lane, lanes), heap.get(top))
+            with when(fold_lanes(Val.__or__, enters)), indices.loops([size]) as inner:
+                entry = heap.given(indices.named(first + inner.index[0], length))
+                with when(heap.precedes(entry, heap.get(top))):
+                    heap.put(top, entry)
+                    heap.sift(top, indices.emit(count))
     with indices.loops([count]) as nest:
         end = indices.emit(count - 1 - nest.index[0])
         heap.swap(top, end)
         heap.sift(top, end)
+
+
+def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
+    heap_sort(emitter, before, after)
 
 
 class Entries:
@@ -207,10 +222,16 @@ class Entries:
         self._emitter, self._before, self._after = emitter, before, after
         self.values = emitter.kernel.anchors[0]
         self._buffers = [emitter.memory.buffers[result] for result in emitter.kernel.anchors]
+        assert self.values.op is not None
+        options = self.values.op.attributes
+        self.is_descending = ir.BoolAttr(options["descending"]).value
+        self.first = ir.IntegerAttr(options["first"]).value if "first" in options else None
 
     def _offset(self, position: Val) -> Extent:
-        index = (*self._before, self._emitter.indices.variable(position), *self._after)
-        return flatten(index, self.values.shape)
+        return flatten(self._index(self._emitter.indices.variable(position)), self.values.shape)
+
+    def _index(self, position: Extent) -> Index:
+        return *self._before, position, *self._after
 
     def get(self, position: Val) -> Entry:
         offset = self._offset(position)
@@ -223,22 +244,17 @@ class Entries:
 
     def wanted(self, length: Extent) -> Extent:
         """How many entries the op asks for."""
-        assert self.values.op is not None
-        if "first" not in self.values.op.attributes:
-            return length
-        return self._emitter.indices.minimum(
-            ir.IntegerAttr(_option(self.values, "first")).value, length
-        )
+        return length if self.first is None else self._emitter.indices.minimum(self.first, length)
 
-    def given(self, position: Extent) -> Entry:
+    def given(self, position: Extent, lanes: Lanes = SCALAR) -> Entry:
         """The input's element."""
-        index = (*self._before, position, *self._after)
-        value = self._emitter.reader().read(self.values.operands[0], index)
+        value = self._emitter.reader(lanes).read(self.values.operands[0], self._index(position))
         return value, self._emitter.indices.emit(position).convert("index_cast", "i64")
 
-    def clear(self, position: Extent) -> None:
-        zeros = constant(0, self.values.element), constant(0, "i64")
-        self.put(self._emitter.indices.emit(position), zeros)
+    def clear(self, position: Extent, lanes: Lanes = SCALAR) -> None:
+        offset = flatten(self._index(position), self.values.shape)
+        for buffer in self._buffers:
+            buffer.store(offset, constant(0, buffer.element), lanes)
 
     def swap(self, a: Val, b: Val) -> None:
         first, second = self.get(a), self.get(b)
@@ -247,7 +263,7 @@ class Entries:
 
     def precedes(self, a: Entry, b: Entry) -> Val:
         (x, x_position), (y, y_position) = a, b
-        if ir.BoolAttr(_option(self.values, "descending")).value:
+        if self.is_descending:
             x, y = y, x
         return self._is_less(x, y) | (~self._is_less(y, x) & (x_position < y_position))
 

@@ -24,3 +24,35 @@ def test_ties_and_nan_at_any_length(k, largest, target):
             np.testing.assert_array_equal(got, wanted)
     with pytest.raises(rabbet.InputError):
         model(np.zeros((4, k - 1), np.float32))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    "dtype", ["float16", "bfloat16", "float32", "float64", "int8", "uint16", "int64", "uint64"]
+)
+def test_rows_of_any_length_sort_stably_on_the_cpu(dtype, descending):
+    graph, rng = rabbet.Graph(), np.random.default_rng(0)
+    x = graph.input("x", (2, "n", 2), dtype)
+    graph.output("order", ops.argsort(x, axis=1, descending=descending))
+    graph.output("values", ops.sort(x, axis=1, descending=descending))
+    model = rabbet.compile(graph, target="cpu")
+    for length in (64, 65, 3000):
+        data = rng.integers(0, 256, (2, length, 2 * x.dtype.itemsize), np.uint8).view(x.dtype)
+        special = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf] if "float" in dtype else [0, 7]
+        data[:, ::3] = np.resize(special, data[:, ::3].shape)
+        with np.errstate(invalid="ignore"):
+            plain = data.astype(np.float64) if "float" in dtype else data
+        ranks = np.unique(plain, return_inverse=True)[1].reshape(data.shape)
+        expected = np.argsort(-ranks if descending else ranks, axis=1, kind="stable")
+        order, values = model(data)
+        np.testing.assert_array_equal(order, expected)
+        assert values.tobytes() == np.take_along_axis(data, expected, 1).tobytes()
+
+
+@pytest.mark.parametrize("k", [3, 200])
+def test_the_top_of_a_long_row_with_ties(k, target):
+    x = np.random.default_rng(0).integers(0, 300, (2, 1001)).astype(np.float32)
+    x[0, 999], x[1, -1] = np.nan, 300
+    _, order = rabbet.jit(lambda x: ops.top_k(x, k), **target)(x)
+    expected = np.argsort(-np.nan_to_num(x, nan=np.inf), axis=1, kind="stable")
+    np.testing.assert_array_equal(order, expected[:, :k])

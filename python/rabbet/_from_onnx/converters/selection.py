@@ -108,6 +108,10 @@ def _non_max_suppression(
     if count == 0:
         return ops.zeros([0, 3], dtype="int64")
     scores, order = prim.sort(scores, 2, descending=True)
+    if least_score is not None:  # A detector leaves few boxes above it, and each trip reads all.
+        above = ops.sum(converted(~(scores <= least_score), "int64"), axis=2)
+        count = node.evaluator.bind(ops.maximum(prim.reduce(above, "max", [0, 1]), 1), "count")
+        scores, order = (sliced(x, 2, 0, count) for x in (scores, order))
     corners = [prim.gather(edge, [order], batch_dims=1) for edge in _corners(node, boxes)]
     rank = positions(count, 2, 3)
 
