@@ -15,6 +15,7 @@ from ctypes import (
     CFUNCTYPE,
     POINTER,
     c_char_p,
+    c_float,
     c_int,
     c_size_t,
     c_ubyte,
@@ -281,6 +282,24 @@ class Shim:
     @api(Handle)
     def cuGraphExecDestroy(self, executable):
         self.device.destroy_graph(executable)
+
+    @api(Out, c_uint)
+    def cuEventCreate(self, event, flags):
+        require(not flags & 2, "CU_EVENT_DISABLE_TIMING")
+        event[0] = self.device.create_event()
+
+    @api(Handle)
+    def cuEventDestroy(self, event):
+        self.device.destroy_event(event)
+
+    @api(Handle, Handle, c_uint)
+    def cuEventRecordWithFlags(self, event, stream, flags):
+        require(flags == 1, "without CU_EVENT_RECORD_EXTERNAL, a captured event gets no time")
+        self.device.record_event(event, stream)
+
+    @api(POINTER(c_float), Handle, Handle)
+    def cuEventElapsedTime(self, milliseconds, start, end):
+        milliseconds[0] = 1e3 * self.device.seconds_between(start, end)
 
 
 def build(folder):

@@ -130,3 +130,15 @@ class Driver(Protocol):
 
     def destroy_graph(self, graph: int) -> None:
         """Destroy what `end_capture` returned."""
+
+    def create_event(self) -> int:
+        """Return an event, which can hold a time."""
+
+    def destroy_event(self, event: int) -> None:
+        """Destroy what `create_event` returned."""
+
+    def record_event(self, event: int, stream: int) -> None:
+        """While capturing: have each replay of the graph note when it gets this far."""
+
+    def seconds_between(self, start: int, end: int) -> float:
+        """By the device's clock. A replay that records both events must have been waited for."""

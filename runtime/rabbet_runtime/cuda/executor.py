@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import Operand, misplaced
@@ -19,9 +18,10 @@ from rabbet_runtime.cuda.placement import with_a_slot_for_each_buffer
 from rabbet_runtime.cuda.resources import Region, Resources
 from rabbet_runtime.cuda.results import DeviceBlock, ResultPool, download, upload
 from rabbet_runtime.cuda.runs import Run, Runs
+from rabbet_runtime.cuda.timing import Stopwatch
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import DeviceError, RequirementError
-from rabbet_runtime.executor import Block, Call, Executor, LaunchTime, bad_index, check_requirement
+from rabbet_runtime.executor import Block, Call, Executor, bad_index, check_requirement
 from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array, address_of
 from rabbet_runtime.program import (
@@ -29,7 +29,6 @@ from rabbet_runtime.program import (
     Branch,
     CheckIndex,
     CudaCode,
-    Launch,
     Loop,
     Program,
     ReadExtent,
@@ -54,7 +53,7 @@ class _Call:
     outputs: dict[int, Array] = field(default_factory=dict)
     results: dict[int, DeviceArray] | None = None
     unread: list[tuple[CheckIndex, Mapping[str, int]]] = field(default_factory=list)
-    times: dict[int, LaunchTime] | None = None
+    stopwatch: Stopwatch | None = None
 
 
 class CudaExecutor(Executor):
@@ -90,12 +89,13 @@ class CudaExecutor(Executor):
         self._staging = Region(resources, pinned=True)
 
     def execute(self, call: Call) -> dict[int, Array]:
-        progress = _Call(call.rooms, times=None if call.times is None else {})
+        progress = _Call(
+            call.rooms, stopwatch=None if call.times is None else Stopwatch(self._device)
+        )
         with self._queued(call, progress):
             self._download(progress)
-        if call.times is not None and progress.times:
-            origin = min(timed.start for timed in progress.times.values())
-            call.times.extend(replace(t, start=t.start - origin) for t in progress.times.values())
+        if call.times is not None and progress.stopwatch:
+            call.times.extend(progress.stopwatch.launches.values())
         return progress.outputs
 
     def execute_on_device(self, call: Call) -> dict[int, DeviceArray]:
@@ -150,10 +150,10 @@ class CudaExecutor(Executor):
             match step:
                 case Run():
                     self._device.send_table(step, call.values)
-                    if call.times is None:
+                    if call.stopwatch is None:
                         self._graphs[step].start(call.values)
                     else:
-                        self._queue_timed(step, call.values, call.times)
+                        call.stopwatch.run(step, call.values)
                     call.unread += [(check, call.values) for check in step.checks]
                 case Branch():
                     taken = self._read(step.predicate, 1, call)
@@ -221,17 +221,3 @@ class CudaExecutor(Executor):
             if (index := self._device.found_by(check)) != NO_BAD_INDEX:
                 raise bad_index(check, index, values)
         call.unread.clear()
-
-    def _queue_timed(
-        self, run: Run, values: Mapping[str, int], times: dict[int, LaunchTime]
-    ) -> None:
-        """Time each launch by the host's clock, which includes starting it and waiting for it."""
-        for step in run.steps:
-            self.driver.synchronize(self._device.stream)
-            start = time.perf_counter()
-            self._device.queue(step, values)
-            self.driver.synchronize(self._device.stream)
-            if isinstance(step, Launch):
-                so_far = times.get(id(step), LaunchTime(step, start, 0.0, 0))
-                seconds = so_far.seconds + time.perf_counter() - start
-                times[id(step)] = replace(so_far, seconds=seconds, count=so_far.count + 1)

@@ -257,3 +257,17 @@ class NvidiaDriver:
 
     def destroy_graph(self, graph: int) -> None:
         _call("cuGraphExecDestroy", graph)
+
+    def create_event(self) -> int:
+        return int(_call("cuEventCreate", 0))
+
+    def destroy_event(self, event: int) -> None:
+        _call("cuEventDestroy", event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        # Without the flag, a captured event only orders streams, and holds no time.
+        external = self._cuda.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL.value
+        _call("cuEventRecordWithFlags", event, stream, external)
+
+    def seconds_between(self, start: int, end: int) -> float:
+        return float(_call("cuEventElapsedTime", start, end)) / 1e3

@@ -11,6 +11,7 @@ import functools
 import itertools
 import mmap
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -52,7 +53,8 @@ class SimulatedDriver:
     """A GPU of the given architecture, which implements `rabbet_runtime.cuda.driver.Driver`.
 
     `launches` has the statistics of the latest launches that ran, oldest first. A block that takes
-    more than `branch_limit` branches is reported as looping for ever.
+    more than `branch_limit` branches is reported as looping for ever. Events read `clock`, the
+    host's, which says nothing of a GPU.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class SimulatedDriver:
             raise DeviceError(f"cannot simulate the architecture {arch!r}; choose one of {KNOWN}")
         self.launches: deque[LaunchStatistics] = deque(maxlen=_KEPT_LAUNCHES)
         self.sm_count = sm_count
+        self.clock: Callable[[], float] = time.perf_counter
         self._target = Target(target.number)
         self._branch_limit = branch_limit
         self._memory = Memory()
@@ -74,6 +77,7 @@ class SimulatedDriver:
         self._modules: dict[int, LoadedModule] = {}
         self._functions: dict[int, Kernel] = {}
         self._graphs: dict[int, list[_Work]] = {}
+        self._events: dict[int, list[float]] = {}  # the times at which each was recorded
 
     @property
     def name(self) -> str:
@@ -285,6 +289,27 @@ class SimulatedDriver:
     def _violate(self, capture: _Capture, call: str) -> DeviceError:
         capture.violation = call
         return DeviceError(f"{call} is not allowed while a stream is being captured")
+
+    # Events
+
+    def create_event(self) -> int:
+        return self._register(self._events, list[float]())
+
+    def destroy_event(self, event: int) -> None:
+        self._find(self._events, event, "event")
+        del self._events[event]
+
+    def record_event(self, event: int, stream: int) -> None:
+        times = self._find(self._events, event, "event")
+        if not self._find(self._streams, stream, "stream").capture:
+            raise DeviceError("an event is recorded only in a stream that is being captured")
+        self._queue(stream, lambda: times.append(self.clock()))
+
+    def seconds_between(self, start: int, end: int) -> float:
+        starts, ends = (self._find(self._events, event, "event") for event in (start, end))
+        if not (starts and ends):
+            raise DeviceError("an event has no time until the device has reached it")
+        return ends[-1] - starts[-1]
 
     # Handles
 
