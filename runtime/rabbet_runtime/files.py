@@ -1,4 +1,4 @@
-"""Files that are held open, so that renaming over one is harmless, and writing to one is seen."""
+"""Files are read while held open, and written by renaming, so a reader never sees half of one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import mmap
 import os
 import stat
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 
 class OpenFile:
@@ -31,3 +34,25 @@ class OpenFile:
 def stamp(status: os.stat_result) -> tuple[int, int, int]:
     """Changes with every write, even one that puts the time back, and with a rename or a chmod."""
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the body succeeds.
+
+    If not `durable`, this does not wait for the disk, and a power cut may leave a damaged file.
+    """
+    destination = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(destination), f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(OSError):  # There may be no old file, or no modes on its file system.
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(destination).st_mode))
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, destination)
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)

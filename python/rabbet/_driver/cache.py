@@ -20,6 +20,7 @@ from typing import Any
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import artifact
 from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.files import replacing
 from rabbet_runtime.program import Program
 
 DEFAULT_MEGABYTES = 8192
@@ -92,14 +93,10 @@ class Cache:
 
     def store_note(self, key: str, value: object) -> None:
         text = json.dumps(value).encode()
-        unfinished = self.folder / f".{os.urandom(8).hex()}.partial"
         with contextlib.suppress(OSError):
             self._create()
-            try:
-                unfinished.write_bytes(_checksum(text) + b"\n" + text)
-                unfinished.replace(self.folder / f"{key}.note")
-            finally:
-                unfinished.unlink(missing_ok=True)
+            with replacing(self.folder / f"{key}.note", durable=False) as file:
+                file.write(_checksum(text) + b"\n" + text)
 
     def _create(self) -> None:
         # Entries hold native code, so nobody else may put one there.

@@ -6,7 +6,7 @@ import os
 import reprlib
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -17,6 +17,7 @@ from rabbet_runtime.artifact.reader import read_manifest
 from rabbet_runtime.artifact.saved_file import SavedFile
 from rabbet_runtime.artifact.writer import write_manifest
 from rabbet_runtime.errors import ArtifactError
+from rabbet_runtime.files import replacing
 from rabbet_runtime.memory import HUGE_PAGE, Bytes, copy_together, in_chunks
 from rabbet_runtime.program import Program
 
@@ -29,23 +30,13 @@ def write(program: Program, path: Path, *, durable: bool = True) -> None:
     If not `durable`, this does not wait for the disk, and a power cut may leave a damaged file.
     """
     _check_is_path(path)
-    destination = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(destination), f".{os.urandom(8).hex()}.partial")
     with naming_errors(path, "write"):
-        if os.path.exists(destination):
-            _require_regular_file(destination)
-        try:
-            with open(temporary, "xb") as file:
-                # Written in whole huge pages, the file can be cached and then mapped in them too.
-                for chunk in in_chunks(_pieces(program), HUGE_PAGE):
-                    file.write(chunk.data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(temporary, destination)
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary)
+        if os.path.exists(path):
+            _require_regular_file(path)
+        with replacing(path, durable=durable) as file:
+            # Written in whole huge pages, the file can be cached and then mapped in them too.
+            for chunk in in_chunks(_pieces(program), HUGE_PAGE):
+                file.write(chunk.data)
 
 
 def read(path: Path) -> Program:
