@@ -18,7 +18,7 @@ from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, packings_attr, refusal
 from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.packing import is_table, plain_packings
-from rabbet_lowering.kernel.schedule import Schedule, choose, registered
+from rabbet_lowering.kernel.schedule import Schedule, choose, kind_of, registered
 from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
@@ -32,6 +32,7 @@ _MOST = 1024
 class ChooseSchedules(Pass):
     """Record the target, and give each kernel that has no schedule the cheapest, with its packing.
 
+    In a module that has no target yet, a kernel that has only a schedule gets the packing for it.
     `target` and `arch` are those of `compile`. `cores` is how many cores or SMs to plan for.
     The other options overrule the GPU's cost model, and any earlier choice. Each kernel that can
     takes the `tile` of that name, such as 128x64w4 or q64k32, and each tiled contraction splits its
@@ -58,27 +59,35 @@ class ChooseSchedules(Pass):
         if overrules and target != "cuda":
             raise OptionError("tile and split-k are for a GPU: on a CPU, edit the schedule")
 
-        launches, kind = Launches(module), _backend(target)
-        if machine_of(module) is None:
+        launches, kind = Launches(module), backend_of(target)
+        if is_new := machine_of(module) is None:
             machine = kind.describe(launches, self.arch, self.cores)
             rabbet.TargetOp(machine, ip=ir.InsertionPoint.at_block_begin(module.body))
         backend = kind(launches, self.tile, self.split_k) if overrules else kind(launches)
-        kernels = launches.kernels.values()
-        open_ = [k for k in kernels if overrules or "schedule" not in k.function.attributes]
-        backend.review({kernel.name: _choose(backend, kernel) for kernel in open_})
-        _share_tables(launches, open_)
+        open_: dict[Kernel, Schedule[Any] | None] = {}
+        for kernel in launches.kernels.values():
+            op: Any = kernel.function.opview
+            if overrules or op.schedule is None:
+                open_[kernel] = None
+            elif is_new and op.packings is None and (named := kind_of(target, op.schedule)):
+                open_[kernel] = named.from_attribute(op.schedule)
+        backend.review({k.name: _choose(backend, k, given) for k, given in open_.items()})
+        _share_tables(launches, list(open_))
         if launches.kernels:
             mark_phase(module, "scheduled")
 
 
-def _choose(backend: Backend[Any], kernel: Kernel) -> Schedule[Any]:
+def _choose(backend: Backend[Any], kernel: Kernel, given: Schedule[Any] | None) -> Schedule[Any]:
     classes: Mapping[int, Schedule[Any]] = {}
     schedule, packings = backend.idle, {}
     if not kernel.is_empty:
         with backend.draft(kernel) as draft:
-            schedule, packings = choose(backend.target, draft), draft.packings
+            if given:
+                backend.check(given, draft)
+            schedule, packings = given or choose(backend.target, draft), draft.packings
             schedule.pack(draft)
-            schedule, classes = backend.by_size(schedule, draft)
+            if not given:
+                schedule, classes = backend.by_size(schedule, draft)
         packings = plain_packings(kernel) | packings
     op: Any = kernel.function.opview
     op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
@@ -125,7 +134,7 @@ class EmitSchedules(Pass):
     def run(self, module: ir.Module) -> None:
         if (target := target_of(module)) is None:
             raise OptionError(f"the module has no target: run {ChooseSchedules.name} first")
-        backend = _backend(target)(Launches(module))
+        backend = backend_of(target)(Launches(module))
         backend.begin_emitting()
         emissions = [_emission(kind, backend) for kind in registered(target)]
         apply_in_one_walk(module, [*emissions, _leftover(backend)])
@@ -162,7 +171,7 @@ def _leftover(backend: Backend[Any]) -> Pattern:
     return drop_or_refuse
 
 
-def _backend(target: str) -> Any:
+def backend_of(target: str) -> Any:
     """Imported only now, so that a compile loads only its own."""
     if target == "cuda":
         from rabbet_lowering.gpu import GpuBackend

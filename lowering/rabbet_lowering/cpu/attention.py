@@ -8,7 +8,7 @@ that score. When a later block raises it, both are scaled down to match.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rabbet_lowering.cpu.decoding import Piece, combine_pieces
 from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task
@@ -44,6 +44,22 @@ class AttentionBlocks(CpuSchedule):
     def candidates(cls, task: Task) -> list[AttentionBlocks]:
         pieces = Pieces(Attention.of(task.kernel.anchor), _PIECE)
         return [cls(queries=240, keys=256, split_keys=_PIECE if pieces.pays else 0)]
+
+    @classmethod
+    def alternatives(cls, task: Task) -> list[AttentionBlocks]:
+        """One field at a time. A block is no use if the next smaller one holds everything."""
+        (usual,), of = cls.candidates(task), Attention.of(task.kernel.anchor)
+
+        def cutting(sizes: tuple[int, ...], extent: Extent, own: int) -> list[int]:
+            return [n for n in sizes if not isinstance(extent, int) or min(n, own) < extent]
+
+        queries = cutting((120, 48, 480, 24), of.query.shape[2], usual.queries)
+        return [
+            usual,
+            *(replace(usual, split_keys=n) for n in (64, 256, 32) if usual.split_keys),
+            *(replace(usual, queries=n) for n in queries),
+            *(replace(usual, keys=n) for n in cutting((128, 512, 64), of.keys, usual.keys)),
+        ]
 
     def objection(self, task: Task) -> str | None:
         return self._pieces(task).objection() if self.split_keys else None

@@ -8,7 +8,7 @@ panels side by side: wide enough for the epilogue to keep the vector units busy.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
@@ -28,6 +28,8 @@ _TASK_MULTIPLY_ADDS = 1 << 19
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
+_MANY_ROWS = 40
+_L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
 
@@ -50,11 +52,41 @@ class RegisterTiles(CpuSchedule):
 
     @classmethod
     def candidates(cls, task: Task) -> list[RegisterTiles]:
-        """They pay only with panels that are reused, or made in advance."""
+        """The usual tile, unless its panels are too large."""
+        found = list(cls._usual(task))
+        return list(cls.alternatives(task)) if found and found[0]._crowds_cache(task) else found
+
+    @classmethod
+    def alternatives(cls, task: Task) -> Iterator[RegisterTiles]:
+        for usual in cls._usual(task):
+            for tile in usual._tile(task).others(task.machine, Contraction(task).rows):
+                yield cls(tile.rows, tile.vectors, tile.lanes)
+
+    @classmethod
+    def _usual(cls, task: Task) -> Iterator[RegisterTiles]:
+        """Tiles pay only with panels that are reused, or made in advance."""
         of = Contraction(task)
         tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
-        pays = of.rows != 1 or of.has_constant_rhs
-        return [cls(tile.rows, tile.vectors, tile.lanes)] if pays else []
+        if of.rows != 1 or of.has_constant_rhs:
+            yield cls(tile.rows, tile.vectors, tile.lanes)
+
+    def cost(self, task: Task) -> float:
+        """Against the time of the multiply-adds alone."""
+        row_bytes = Contraction(task).depth[-1] * element_bytes(task.kernel.anchor.element)
+        shares_a_set = self.rows > _L1_WAYS and row_bytes % _L1_WAY_BYTES == 0
+        return 1 + self._tile(task).overhead + 0.08 * self._crowds_cache(task) + 0.15 * shares_a_set
+
+    def _crowds_cache(self, task: Task) -> bool:
+        """Whether a weight's panel and the next overflow the L2 cache, and many rows reuse them.
+
+        Only AVX-512's float32 tile has panels so wide that a network's layers do this.
+        """
+        of, columns = Contraction(task), self._tile(task).columns
+        depth = product(of.depth)
+        if not (columns >= 64 and isinstance(depth, int) and isinstance(of.rows, int)):
+            return False
+        is_large = of.rows >= _MANY_ROWS and 2 * depth * columns * 4 > task.machine.l2_bytes
+        return is_large and of.anchor.element == "f32" and of.has_constant_rhs and of.is_plain(1)
 
     def objection(self, task: Task) -> str | None:
         return self._tile(task).objection(task.machine)

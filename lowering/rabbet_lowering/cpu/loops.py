@@ -107,6 +107,11 @@ class TransposeTiles(CpuSchedule):
             if task.count_scattered(range(axis, axis + 1), width) <= scattered:
                 yield cls(axis, _TILE_ROWS)
 
+    @classmethod
+    def alternatives(cls, task: Task) -> list[TransposeTiles]:
+        heights = (_TILE_ROWS, 16, 64, 8, 128)
+        return [cls(usual.axis, rows) for usual in cls.candidates(task) for rows in heights]
+
     def objection(self, task: Task) -> str | None:
         last = _long_axes(task)[-1]
         return None if self.axis < last else f"axis must be before {last}, along which it writes"

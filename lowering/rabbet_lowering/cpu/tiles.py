@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
@@ -20,6 +20,9 @@ from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent, ceildiv, product
+
+_MOST_ROWS = 14
+_FEWEST_SUMS = 8  # two units, with four multiply-adds in flight on each
 
 Source: TypeAlias = Callable[[Extent, Index, Lanes], Val]
 """An operand's elements, by (row or column, index along the reduction, lanes)."""
@@ -44,6 +47,23 @@ class Tile:
         lanes = narrowed(machine.lanes(element), columns)
         vectors = 4 if 4 * (height + 1) < machine.vector_registers else 2
         return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
+
+    def others(self, machine: Machine, rows: Extent) -> list[Tile]:
+        """Tiles as wide or half as wide, with enough sums to keep the units busy. Best first."""
+        tallest = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
+        tiles = (
+            replace(self, rows=height, vectors=vectors)
+            for vectors in {self.vectors, max(self.vectors // 2, 1)}
+            for height in range(1, tallest + 1)
+            if height == self.rows or (height > 3 and height * vectors >= _FEWEST_SUMS)
+        )
+        return sorted((t for t in tiles if not t.objection(machine)), key=lambda t: t.overhead)
+
+    @property
+    def overhead(self) -> float:
+        """The time beyond its multiply-adds': a step's loads and loop, and spilled addresses."""
+        step = 1.5 + 0.3 * (self.rows + self.vectors)
+        return step / (self.rows * self.vectors) + 0.01 * max(self.rows - 10, 0)
 
     def objection(self, machine: Machine) -> str | None:
         if self.lanes > machine.lanes(self.element):

@@ -76,18 +76,30 @@ class Winograd(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> Iterator[Winograd]:
         """Those that clearly beat the direct form."""
-        is_exact = _step(task) > 1
-        has_faster_unit = is_exact and (task.machine.dot != "none" or not task.machine.is_x86)
-        if has_faster_unit or (found := Contraction(task).rhs_constant) is None:
+        has_faster_unit = _step(task) > 1 and (
+            task.machine.dot != "none" or not task.machine.is_x86
+        )
+        return iter(()) if has_faster_unit else cls._within(task, 0.8)
+
+    @classmethod
+    def alternatives(cls, task: Task) -> Iterator[Winograd]:
+        usual = list(cls._within(task, math.inf))
+        yield from usual
+        for each in usual:
+            for tile in each.tile.others(task.machine, _patches(task, each.outputs)):
+                yield replace(each, rows=tile.rows, vectors=tile.vectors)
+
+    @classmethod
+    def _within(cls, task: Task, share: float) -> Iterator[Winograd]:
+        """One for each size of patch that costs less than this `share` of the direct form."""
+        if (found := Contraction(task).rhs_constant) is None:
             return
-        weight, layout = found
-        images, height, width, outputs = task.kernel.anchor.shape
-        faster = []
+        (weight, layout), is_exact, faster = found, _step(task) > 1, []
         for side in [2] if is_exact else FILTERINGS:
-            patches = images * ceildiv(height, side) * ceildiv(width, side)
+            patches, outputs = _patches(task, side), task.kernel.anchor.shape[3]
             tile = Tile.choose(task.machine, "f32", patches, outputs)
             candidate = cls(side, tile.rows, tile.vectors, tile.lanes)
-            if candidate.cost(task) < 0.8 * _cost(task, 1, 9, 0):
+            if candidate.cost(task) < share * _cost(task, 1, 9, 0):
                 faster.append(candidate)
         stored = task.launches.contents(task.kernel, weight)
         views = (layout.view(array).reshape(layout.shape[-4:]) for array in stored)
@@ -117,6 +129,11 @@ class Winograd(CpuSchedule):
 def _step(task: Task) -> int:
     """How many channels a 32-bit lane holds, once they are transformed."""
     return 1 if task.kernel.anchor.element == "f32" else 2
+
+
+def _patches(task: Task, side: int) -> Extent:
+    images, height, width, _ = task.kernel.anchor.shape
+    return images * ceildiv(height, side) * ceildiv(width, side)
 
 
 def _is_of_bytes(of: Contraction) -> bool:

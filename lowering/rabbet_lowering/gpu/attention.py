@@ -83,6 +83,15 @@ class AttentionTiles(GpuSchedule):
             return named or list(filter(suits, fitting))
         return [replace(tile, split_keys=_PIECE) for tile in filter(suits, fitting)]
 
+    @classmethod
+    def alternatives(cls, block: Block) -> list[AttentionTiles]:
+        """Every tile, and other pieces of the keys."""
+        usual = cls.candidates(block)[:1]
+        pieces = [replace(x, split_keys=x.split_keys * n // 2) for x in usual for n in (2, 1, 4)]
+        return pieces + [
+            replace(t, split_keys=x.split_keys) for x in usual for t in ATTENTION_TILES
+        ]
+
     def objection(self, block: Block) -> str | None:
         pieces = Pieces(Attention.of(block.kernel.anchor), self.split_keys)
         if self.split_keys and (pieces.objection() or not lanes_for(pieces)):

@@ -7,8 +7,8 @@ combine by shuffles. If it runs across, they are of different groups, which use 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
@@ -68,6 +68,17 @@ class GroupReduction(GpuSchedule):
             return []
 
         return [cls.sized(block, is_packed_along or _runs_along(block), points, length)]
+
+    @classmethod
+    def alternatives(cls, block: Block) -> Iterator[GroupReduction]:
+        """Groups of other sizes, and other splits. A block has at most `_LARGEST_GROUP` threads."""
+        for usual in cls.candidates(block):
+            yield usual
+            for times, over in ((2, 1), (1, 2), (4, 1), (1, 4)):
+                if 1 <= (threads := usual.threads * times // over) <= _LARGEST_GROUP:
+                    yield replace(usual, threads=threads)
+                if (pieces := usual.split_k * times // over) and can_split(block.kernel, pieces):
+                    yield replace(usual, split_k=pieces)
 
     @classmethod
     def sized(cls, block: Block, along: bool, points: int, length: int) -> Self:

@@ -8,10 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from rabbet_dialect.records import Record
+from mlir import ir
+
+from rabbet_dialect.records import Record, mnemonic_of
 from rabbet_lowering.kernel.emitter import Emitter
 
 E = TypeVar("E", bound=Emitter)
+
+_OF_ITS_KIND, _OF_ANOTHER_KIND = 32, 4  # how many are worth measuring
+_COST_MARGIN = 3  # how far the cost model may be wrong
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,11 @@ class Schedule(Record, ABC, Generic[E]):
     @abstractmethod
     def candidates(cls, emitter: E, /) -> Iterable[Self]:
         """Those worth considering for a kernel that it applies to. There may be none."""
+
+    @classmethod
+    def alternatives(cls, emitter: E, /) -> Iterable[Self]:
+        """Those worth measuring. They may be more than the cost model can be trusted with."""
+        return cls.candidates(emitter)
 
     def cost(self, emitter: E, /) -> float:
         """To compare candidates of one kind. The first that costs nothing is taken."""
@@ -72,6 +82,36 @@ def choose(target: str, emitter: E) -> Schedule[E]:
     """The cheapest candidate of the most beneficial kind. A plain kind always has one."""
     options = (list(k.candidates(emitter)) for k in registered(target) if k.applies(emitter))
     return cheapest(next(filter(None, options)), emitter)
+
+
+def kind_of(target: str, attribute: ir.Attribute) -> type[Schedule[Any]] | None:
+    """The kind that `attribute` names, if it is one of the target's."""
+    kind = _REGISTRY.get(mnemonic_of(attribute))
+    return kind if kind and kind.target == target else None
+
+
+def shortlist(chosen: Schedule[E], emitter: E) -> list[Schedule[E]]:
+    """What might beat `chosen`, likeliest first: others of its kind, and a few of its neighbours'.
+
+    A plain kind is left out, since it can be a hundred times slower.
+    """
+    kinds = [kind for kind in registered(chosen.target) if kind.applies(emitter)]
+    own = kinds.index(type(chosen))
+    rivals = [k for k in kinds[: own + 2] if k.benefit > 0 and k is not type(chosen)]
+    alike = [each for each in _promising(type(chosen), emitter) if each != chosen]
+    others = [_promising(kind, emitter)[:_OF_ANOTHER_KIND] for kind in rivals]
+    firsts, rest = (
+        [x for each in others for x in each[:1]],
+        [x for each in others for x in each[1:]],
+    )
+    return [*alike[:2], *firsts, *alike[2:_OF_ITS_KIND], *rest]
+
+
+def _promising(kind: type[Schedule[E]], emitter: E) -> list[Schedule[E]]:
+    suitable = (each for each in kind.alternatives(emitter) if not each.objection(emitter))
+    costs = {each: cost for each in suitable if (cost := each.cost(emitter)) < math.inf}
+    most = _COST_MARGIN * max(min(costs.values(), default=0), 0)
+    return [each for each in sorted(costs, key=costs.__getitem__) if costs[each] <= most]
 
 
 C = TypeVar("C", bound=Schedule[Any])

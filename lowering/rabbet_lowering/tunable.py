@@ -1,0 +1,140 @@
+"""A model's kernels, held just before their schedules are chosen, for a tuner to choose instead.
+
+A schedule crosses this boundary as the text of its attribute, and a launch as its number.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from mlir import ir
+
+from rabbet_dialect.module import entry_function
+from rabbet_dialect.types import dtype_name
+from rabbet_lowering import compiler, pipeline
+from rabbet_lowering.errors import OptionError
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.schedule import choose, kind_of, shortlist
+from rabbet_lowering.module_state import allows_tf32, kernels_of, machine_of, states_of
+from rabbet_lowering.scheduling import ChooseSchedules, backend_of
+from rabbet_lowering.settings import Settings
+from rabbet_runtime.errors import VerifyError
+from rabbet_runtime.program import Launch, Program
+
+
+def number_of(launch: Launch) -> int | None:
+    """Which launch of a `Tunable` this is in its `trial`. A schedule may make several of one."""
+    is_numbered = len(launch.sources) == 1 and launch.sources[0].isdecimal()
+    return int(launch.sources[0]) if is_numbered else None
+
+
+class Tunable:
+    """`launched` has the kernel of each launch. `digest` changes if any kernel does."""
+
+    def __init__(
+        self,
+        module: ir.Module,
+        settings: Settings,
+        observer: pipeline.Observer | None = None,
+        check_weights: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`check_weights` raises if the file that they are mapped from has been overwritten."""
+        self._check_weights = check_weights
+        if machine_of(module) is not None:
+            raise OptionError(
+                "the module's schedules are chosen already, so `tune` and `tuning` do not apply: "
+                "start from the phase 'kernels', or an earlier one"
+            )
+        lowered = compiler.lower(module, settings, "kernels", observer)
+        assert isinstance(lowered, ir.Module)
+        self._module, self.settings = lowered, settings.past_the_graph
+        choosing = ChooseSchedules(settings.target, settings.arch, settings.cores)
+        self._scheduled = pipeline.run(lowered, [choosing], observer)
+        self.name: str = ir.StringAttr(entry_function(lowered).attributes["sym_name"]).value
+        self.target = str(machine_of(self._scheduled))
+        with lowered.context:
+            self._backend = backend_of(settings.target)(launches := Launches(self._scheduled))
+            self.launched = [launch.kernel.value for launch in launches.in_order]
+            self.untuned = {
+                name: str(op.schedule)
+                for name, op in kernels_of(self._scheduled).items()
+                if name in launches.kernels
+            }
+            bodies = [
+                op.get_asm(use_local_scope=True, assume_verified=True)
+                for op in kernels_of(lowered).values()
+            ]
+            described = bodies, self.launched, allows_tf32(lowered), len(states_of(lowered))
+        self.digest = hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+
+    @property
+    def dtypes(self) -> set[str]:
+        """What the kernels compute in, with "tf32" if they may round to that."""
+        tensors = (t for kernel in self._backend.launches.kernels.values() for t in kernel.tensors)
+        found = {dtype_name(ir.RankedTensorType(t.value.type).element_type) for t in tensors}
+        return found | {"tf32"} if allows_tf32(self._module) else found
+
+    def alternatives(self, kernel: str) -> list[str]:
+        """The schedules that are worth measuring against the cost model's, likeliest first."""
+        if self._backend.launches.kernels[kernel].is_empty:
+            return []
+        with self._draft(kernel) as draft:
+            found = map(str, shortlist(choose(self._backend.target, draft), draft))
+            return [schedule for schedule in found if schedule != self.untuned[kernel]]
+
+    def objection(self, kernel: str, schedule: str) -> str | None:
+        """Why a record's schedule, which may be old or edited, cannot be followed."""
+        if kernel not in self.untuned:
+            return "the model has no such kernel"
+        if schedule == self.untuned[kernel]:
+            return None
+        with self._draft(kernel) as draft:
+            try:
+                attribute = ir.Attribute.parse(schedule)
+            except ir.MLIRError as error:
+                return "; ".join(each.message for each in error.error_diagnostics)
+            kind = kind_of(self._backend.target, attribute)
+            # A kind may decline a kernel for its weights' values, which are not in the digest.
+            if not (kind and kind.applies(draft) and list(kind.alternatives(draft))):
+                return "it is not a kind of schedule for this kernel"
+            try:
+                self._backend.check(kind.from_attribute(attribute), draft)
+            except VerifyError as error:
+                return error.message
+        return None
+
+    def following(self, schedules: Mapping[str, str]) -> ir.Module:
+        """The module, in the phase 'kernels', with these schedules by kernel."""
+        module = pipeline.clone(self._module)
+        for name, op in kernels_of(module).items():
+            if name in schedules:
+                op.schedule = ir.Attribute.parse(schedules[name], module.context)
+        return module
+
+    def trial(self, schedules: Mapping[int, str]) -> Program:
+        """A program with these schedules by launch. Those of one kernel may differ."""
+        module = pipeline.clone(self._module)
+        kernels, copies = kernels_of(module), dict[tuple[str, str], ir.FlatSymbolRefAttr]()
+        with module.context:
+            for number, launch in enumerate(Launches(module).in_order):
+                launch.operation.location = ir.Location.name(str(number))
+                if number not in schedules:
+                    continue
+                name, schedule = key = self.launched[number], schedules[number]
+                if key not in copies:
+                    copy = kernels[name].operation.clone(ir.InsertionPoint(kernels[name]))
+                    copy.sym_name = ir.StringAttr.get(f"{name}_trial{len(copies)}")
+                    copy.schedule = ir.Attribute.parse(schedule)
+                    copies[key] = ir.FlatSymbolRefAttr.get(copy.sym_name.value)
+                launch.kernel = copies[key]
+        return compiler.build(module, self.settings, lambda _: nullcontext(self._check_weights()))
+
+    @contextmanager
+    def _draft(self, kernel: str) -> Iterator[Any]:
+        self._check_weights()
+        analysed = self._backend.launches.kernels[kernel]
+        with self._module.context, ir.Location.unknown(), self._backend.draft(analysed) as draft:
+            yield draft
