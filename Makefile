@@ -29,6 +29,7 @@ bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.o
 	$(BIN)/python bench/host_time.py --models $(MODELS)
 	$(BIN)/python bench/quantized.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
+	$(BIN)/python bench/tuning.py --models $(MODELS)
 
 models: $(MODELS)/smollm2_135m.onnx  ## Export the models of the benchmarks and the slow tests
 

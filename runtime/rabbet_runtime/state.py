@@ -16,6 +16,7 @@ from rabbet_runtime.arrays import Operand
 from rabbet_runtime.errors import InputError
 from rabbet_runtime.executor import Call, LaunchTime
 from rabbet_runtime.memory import Array, numpy_dtype
+from rabbet_runtime.program import HIDDEN
 from rabbet_runtime.signature import Shape
 from rabbet_runtime.state_layout import StateLayout
 from rabbet_runtime.state_memory import GroupMemory
@@ -148,4 +149,5 @@ def run_whole(
     outputs = executor.execute(call._replace(times=times))
     commit()
     fed = {layout.outputs_of[name]: array for name, array in store.read().items()}
-    return [fed[s.name] if s.name in fed else outputs[i] for i, s in enumerate(program.own_outputs)]
+    own = ((i, s.name) for i, s in enumerate(program.outputs) if not s.name.startswith(HIDDEN))
+    return [fed[name] if name in fed else outputs[index] for index, name in own]

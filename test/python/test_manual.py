@@ -25,7 +25,15 @@ model (float[batch, seq, 2] x) => (float[batch, seq, 2] y) <float[2, 2] w = {1, 
 
 @pytest.mark.parametrize(
     "page",
-    ["getting-started.md", "command-line.md", "passes.md", "architecture.md", "gpu.md", "state.md"],
+    [
+        "getting-started.md",
+        "command-line.md",
+        "passes.md",
+        "architecture.md",
+        "gpu.md",
+        "state.md",
+        "tuning.md",
+    ],
 )
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     """Blocks marked `python` or `sh` run in order, in a folder with model.onnx and in.npz."""

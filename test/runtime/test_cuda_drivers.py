@@ -2,8 +2,11 @@
 
 import ctypes
 import gc
+import json
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import libcuda_shim
@@ -88,6 +91,25 @@ def dependent_launches_wait_for_each_other(driver):
     assert counts.tolist() == [5] * 32
 
 
+def events_time_a_replay(driver):
+    with driver.current():
+        stream, memory = driver.create_stream(), driver.allocate(1 << 20)
+        start, end = driver.create_event(), driver.create_event()
+        driver.begin_capture(stream)
+        driver.record_event(start, stream)
+        driver.memset(memory, 1, 1 << 20, stream)
+        driver.record_event(end, stream)
+        graph = driver.end_capture(stream)
+        driver.launch_graph(graph, stream)
+        driver.synchronize(stream)
+        assert driver.seconds_between(start, end) > 0
+        driver.destroy_graph(graph)
+        driver.destroy_event(start)
+        driver.destroy_event(end)
+        driver.free(memory)
+        driver.destroy_stream(stream)
+
+
 def mistakes_are_device_errors(driver):
     with driver.current():
         stream, module = driver.create_stream(), driver.load_module(INCREMENT)
@@ -126,6 +148,7 @@ def other_compilers_kernels_run(driver):
 CONTRACT = [
     graphs_replay_copies_and_launches,
     dependent_launches_wait_for_each_other,
+    events_time_a_replay,
     mistakes_are_device_errors,
     other_compilers_kernels_run,
 ]
@@ -244,6 +267,44 @@ def new_lengths_replay_a_graph(library):
     assert not any(calls[name] for name in ("cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"))
 
 
+def tuning_goes_by_the_clock_of_the_device(library):
+    import rabbet
+    from rabbet._driver.tuning import trials
+
+    shim, clock = libcuda_shim.install(library, "sm_80"), [0.0]
+
+    def device_clock():
+        """A made-up GPU, on which blocks of 256 threads are twice as fast as others."""
+        while shim.device.launches:
+            clock[0] += 2e-6 if shim.device.launches.pop().block[0] == 256 else 4e-6
+        return clock[0]
+
+    shim.device.clock = device_clock
+    time.monotonic = lambda: 1e3 * clock[0]
+    trials._MOST_TURNS = trials.FEWEST_TURNS
+    rng = np.random.default_rng(0)
+    x, weight = rng.standard_normal((2, 48, 48), np.float32)
+    graph = rabbet.Graph("product")
+    graph.output("y", graph.input("x", ("rows", 48), "float32") @ graph.constant(weight))
+    path = Path(tempfile.mkdtemp(dir=Path(library).parent), "tuning.json")
+    model = rabbet.compile(graph, tune=60, tuning=path, tune_inputs={"x": x}, cache=False)
+    np.testing.assert_allclose(model(x), x @ weight, atol=1e-4)
+    assert shim.device.launches[-1].block[0] == 256
+    (record,) = json.loads(path.read_bytes())["records"]
+    assert (record["hardware"]["device"], record["speedup"]) == ("simulated sm_80", 2)
+    (schedule,) = (choice["schedule"] for choice in record["kernels"].values())
+    assert schedule in rabbet.lower(graph, to="scheduled", tuning=path)
+    assert schedule not in rabbet.lower(graph, to="scheduled")
+    shim.device.sm_count = 20
+    with pytest.warns(UserWarning, match="other hardware"):
+        rabbet.compile(graph, tuning=path, cache=False)
+    del model
+    gc.collect()
+    assert shim.calls["cuEventCreate"] == shim.calls["cuEventDestroy"] > 0
+    assert shim.calls["cuGraphInstantiateWithFlags"] == shim.calls["cuGraphExecDestroy"]
+    assert shim.calls["cuMemAlloc"] == shim.calls["cuMemFree"]
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     return libcuda_shim.build(tmp_path_factory.mktemp("shim"))
@@ -257,6 +318,7 @@ def library(tmp_path_factory):
         compiled_model,
         persistent_grid_fits_the_device,
         new_lengths_replay_a_graph,
+        tuning_goes_by_the_clock_of_the_device,
     ],
 )
 @pytest.mark.parametrize("bindings", ["installed", "oldest"])

@@ -13,6 +13,7 @@ import numpy as np
 
 import rabbet_runtime
 from rabbet._cli import flags, inputs, text
+from rabbet._driver import agreement
 from rabbet._driver.formats import is_saved_program
 from rabbet._driver.model import general_program, serving
 from rabbet._driver.programs import Builder
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
     from rabbet_lowering.settings import Settings
 
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2, "bfloat16": 1e-1}
-_TOLERANCES["quantised"] = 0.125  # A last digit can move a value by a whole step, and that spreads.
 _TITLES = {"kernel": "Kernels, in order", "output": "Outputs, against the graph as it was given"}
 
 
@@ -115,9 +114,9 @@ def _compare_results(
         module = _quantised(module, settings)
         expected = _interpret(module, given, seed)
         findings |= {"cost": findings["output"], "output": _compare_outputs(results, expected)}
-    caches = (program.inputs[s.buffer].dtype for s in program.state if s.buffer is not None)
-    tolerances = [_TOLERANCES.get(dtype, 0) for dtype in caches]
-    return findings, max([_default_tolerance(module, settings.precision), *tolerances])
+    caches = [program.inputs[s.buffer].dtype for s in program.state if s.buffer is not None]
+    tolerance = _default_tolerance(module, settings.precision)
+    return findings, max(tolerance, agreement.tolerance_of(caches))
 
 
 def _quantised(module: ir.Module, settings: Settings) -> ir.Module:
@@ -212,7 +211,7 @@ def _default_tolerance(module: ir.Module, precision: str) -> float:
     module.operation.walk(visit)
     if "float32" in dtypes:
         dtypes.add(precision)
-    return max((_TOLERANCES.get(dtype, 0) for dtype in dtypes), default=0)
+    return agreement.tolerance_of(dtypes)
 
 
 def _compare_kernels(
@@ -234,7 +233,7 @@ def _compare_kernels(
         for buffer in (program.buffers[result] for result in launch.results)
         if buffer.space == "output"
     }
-    has_steps = _default_tolerance(probed.graph, "float32") == _TOLERANCES["quantised"]
+    has_steps = _default_tolerance(probed.graph, "float32") == agreement.TOLERANCES["quantised"]
     places = (
         writers.get(i, ("control flow", source_labels(probed.locations[i]))) for i in probed.order
     )
@@ -252,24 +251,13 @@ def _compare_outputs(results: Mapping[str, Array], expected: list[Array]) -> lis
 def _finding(
     name: str, sources: tuple[str, ...], got: Array, wanted: Array, has_steps: bool = False
 ) -> _Finding:
-    """Integers must be equal, but for narrow ones in a graph that `has_steps` of quantisation."""
-    tensor = f"{got.dtype.name}{list(got.shape)}"
-    if got.shape != wanted.shape:
-        return _Finding(name, tensor, sources, np.inf, 0)
-    if got.dtype.kind in "biu" and not (has_steps and got.dtype != bool and got.itemsize <= 2):
-        return _Finding(name, tensor, sources, 0.0 if (got == wanted).all() else np.inf, 0)
+    tensor, error = f"{got.dtype.name}{list(got.shape)}", agreement.error(got, wanted, has_steps)
+    if got.shape != wanted.shape or agreement.is_exact(got, has_steps):
+        return _Finding(name, tensor, sources, error, 0)
     got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-    finite = np.isfinite(wanted)
-    error = np.inf
-    if (
-        np.array_equal(got[~finite], wanted[~finite], equal_nan=True)
-        and np.isfinite(got[finite]).all()
-    ):
-        scale = np.abs(wanted[finite]).max(initial=0) or 1
-        error = np.abs(got[finite] - wanted[finite]).max(initial=0) / scale
     with np.errstate(all="ignore"):
         cosine = np.vdot(got, wanted) / np.linalg.norm(got) / np.linalg.norm(wanted)
-    return _Finding(name, tensor, sources, float(error), int(np.isnan(got).sum()), float(cosine))
+    return _Finding(name, tensor, sources, error, int(np.isnan(got).sum()), float(cosine))
 
 
 def _print(title: str, findings: list[_Finding], tolerance: float) -> None:

@@ -9,7 +9,7 @@ from rabbet._driver.cache import Cache
 from rabbet._driver.compile import compile
 from rabbet._driver.formats import is_saved_program
 from rabbet._driver.model import Model
-from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve
+from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve, resolve_tuning
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import check_dimensions, identify
 from rabbet_lowering.errors import OptionError
@@ -37,6 +37,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", choices=WEIGHTS, help="quantise the large weights; default: as they are")
     description = "auto, or the inputs that a session feeds from outputs"
     add("--state", type=_state, metavar="auto|INPUT=OUTPUT,...", help=description)
+    add("--tuning", type=Path, metavar="FILE", help="the schedules that `rabbet tune` measured")
     add("--no-cache", action="store_true", help="neither read nor write the disk cache")
     description = "run a Python file that registers converters; may be repeated"
     add("--plugin", action="append", default=[], metavar="FILE.py", help=description)
@@ -74,6 +75,7 @@ def options(arguments: argparse.Namespace) -> Options:
         weights=arguments.weights,
         state=arguments.state,
         cache=not arguments.no_cache,
+        tuning=arguments.tuning,
     )
 
 
@@ -87,11 +89,13 @@ def open_model(arguments: argparse.Namespace) -> Model:
         return Model(program, placement, seeds=Seeds(arguments.seed))
 
 
-def builder(arguments: argparse.Namespace) -> Builder:
+def builder(arguments: argparse.Namespace, tune: float | None = None) -> Builder:
     """What compiles MODEL, for commands that do not run it and so need no GPU."""
-    settings, _ = resolve(options(arguments), will_run=False)
+    given = options(arguments) | {"tune": tune}
+    settings, placement = resolve(given, will_run=False)
+    tuning = resolve_tuning(given, settings, placement, arguments.model)
     cache = None if arguments.no_cache else Cache.from_environment()
-    return Builder(identify(arguments.model), settings, cache)
+    return Builder(identify(arguments.model), settings, cache, tuning)
 
 
 def saved_program(arguments: argparse.Namespace) -> Program | None:
@@ -105,6 +109,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
         "--precision": arguments.precision is None,
         "--weights": arguments.weights is None,
         "--state": arguments.state is None,
+        "--tuning": arguments.tuning is None,
     }
     for flag, agrees in agreement.items():
         if not agrees:

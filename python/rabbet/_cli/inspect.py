@@ -9,6 +9,7 @@ from pathlib import Path
 from rabbet._cli import flags, gpu_report, inputs, page, text
 from rabbet._cli.work import work_of
 from rabbet._driver.programs import Builder
+from rabbet._driver.samples import sample_sizes
 from rabbet._driver.sources import OnnxSource, check_dimensions, free_dimensions
 from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
@@ -37,7 +38,7 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         program, variant = _compile_and_describe(flags.builder(arguments), fixed, given)
     if program is not None:
-        sizes = inputs.sample_sizes(program.inputs, given)
+        sizes = sample_sizes(program.inputs, given)
         _print_program(program, sizes, arguments.all_sources)
         if program.target == "cuda":
             gpu_report.print_resources(program, sizes)
@@ -61,7 +62,7 @@ def _listings(
     if variant is None:
         ptx = "" if isinstance(program.code, CpuCode) else program.code.ptx
         return {name: {"ptx": part} for name, part in split_by_kernel(ptx, "ptx").items()}
-    opened = flags.builder(arguments).open(variant)
+    opened = flags.builder(arguments).tuned(variant)
     assert not isinstance(opened, Obstacle)
     return kernel_listings(*opened)
 
@@ -86,7 +87,7 @@ def _compile_and_describe(
         text.section("Unsupported operators", unsupported)
         return None, Variant()
     # The importer stops at each obstacle, so the next shows only once that one has its sizes.
-    sizes, forced = inputs.sample_sizes(model.inputs, given), dict[str, int]()
+    sizes, forced = sample_sizes(model.inputs, given), dict[str, int]()
     result = builder.program(Variant())
     while isinstance(result, Obstacle):
         names = [name for name in result.symbols if name in sizes and name not in forced]

@@ -7,11 +7,18 @@ import sys
 from collections.abc import Sequence
 
 from rabbet import __version__
-from rabbet._cli import bench, compare, compile, flags, inspect, run
+from rabbet._cli import bench, compare, compile, flags, inspect, run, tune
 from rabbet._cli.exits import exit_status
 from rabbet._cli.plugins import load_plugin
 
-_COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "bench": bench, "compare": compare}
+_COMMANDS = {
+    "run": run,
+    "compile": compile,
+    "inspect": inspect,
+    "bench": bench,
+    "compare": compare,
+    "tune": tune,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

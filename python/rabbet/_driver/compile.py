@@ -7,13 +7,22 @@ from typing import Unpack
 
 from rabbet._driver.cache import Cache
 from rabbet._driver.model import Model
-from rabbet._driver.options import Device, Options, Others, Placement, resolve
+from rabbet._driver.options import (
+    Device,
+    Options,
+    Others,
+    Placement,
+    resolve,
+    resolve_tuning,
+    tune_inputs,
+)
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import OnnxSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering import phases
 from rabbet_lowering.errors import check_choice
 from rabbet_runtime import artifact
+from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.program import Program
 from rabbet_runtime.seeds import Seeds
 
@@ -38,12 +47,23 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         cache: whether to keep the program on disk, under `RABBET_CACHE_DIR` or the user's cache
             folder. The default is True.
         seed: makes the model's random numbers repeatable. By default they differ in every run.
+        tune: seconds to spend measuring schedules on this machine. The default is none.
+        tuning: a JSON file that keeps what `tune` chose. Without `tune`, it is followed.
+        tune_inputs: what `tune` measures with: a dict of inputs, or a list of them. The default
+            is random inputs, of usual sizes.
     """
     settings, placement = resolve(options)
     seeds = Seeds(options.get("seed"))
     cache = Cache.from_environment() if options.get("cache", True) else None
-    builder = Builder(identify(source), settings, cache)
-    general = builder.program(Variant())
+    tuning, calls = resolve_tuning(options, settings, placement, source), tune_inputs(options)
+    builder = Builder(identify(source), settings, cache, tuning)
+    try:
+        general = builder.program(Variant(), calls)
+        is_tuned = isinstance(general, Program)
+    except RequirementError:  # The calls to tune on are some that need a variant.
+        if not isinstance(builder.source, OnnxSource):
+            raise
+        general, is_tuned = replace(builder, tuning=None).program(Variant()), False
     if not isinstance(builder.source, OnnxSource):
         # A module that is scheduled already names its machine, as `arch` does.
         is_foreign = isinstance(general, Program) and general.target != settings.target
@@ -51,7 +71,12 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         return Model(general, placement, seeds=seeds)
     if isinstance(general, Program):
         builder.source.close()
-    return Model(general, placement, builder, seeds)
+    model = Model(general, placement, builder, seeds)
+    if calls and not is_tuned and options.get("tune"):
+        for call in calls:  # A variant is compiled, and so tuned, by the call that needs it.
+            model.run(call)
+        model.reseed(options.get("seed"))
+    return model
 
 
 def lower(
@@ -81,8 +106,9 @@ def phase_text(
     implied = phases.target_through(to)
     if implied and options.get("target", "auto") == "auto":
         options = options | {"target": implied}
-    settings, _ = resolve(options, will_run=False)
-    return Builder(identify(source), settings).text(to, weights)
+    settings, placement = resolve(options, will_run=False)
+    tuning = resolve_tuning(options, settings, placement, source)
+    return Builder(identify(source), settings, None, tuning).text(to, weights, tune_inputs(options))
 
 
 def load(

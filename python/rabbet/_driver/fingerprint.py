@@ -97,10 +97,19 @@ def _stamps(paths: list[str]) -> Iterator[tuple[str, int, int]]:
 @functools.cache
 def of_this_cpu() -> str:
     """Keeps apart the programs of unlike machines that share a home folder."""
+    return cache_key(platform.machine(), _cpu_lines() or platform.node())
+
+
+def cpu_name() -> str:
+    """What the maker calls this CPU."""
+    names = (line for line in _cpu_lines() if line.startswith(("model name", "CPU part")))
+    return next(names, "").partition(":")[2].strip() or platform.machine()
+
+
+def _cpu_lines() -> list[str]:
     try:
         with open("/proc/cpuinfo") as file:
             first_processor = file.read(1 << 13).partition("\n\n")[0]
     except OSError:
-        return cache_key(platform.machine(), platform.node())
-    lines = [line for line in first_processor.splitlines() if line.startswith(_CPU_FIELDS)]
-    return cache_key(platform.machine(), lines)
+        return []
+    return [line for line in first_processor.splitlines() if line.startswith(_CPU_FIELDS)]

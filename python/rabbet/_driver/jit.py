@@ -51,8 +51,7 @@ class Jitted:
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
         build = functools.partial(self._compile, leaves, structure)
         model, results = self._specialiser.find((structure, *signature), build, self._cause)
-        inputs = {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
-        return results.fill(model.run(inputs).values())
+        return results.fill(model.run(_inputs(leaves)).values())
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -64,7 +63,10 @@ class Jitted:
 
     def _compile(self, leaves: list[Any], structure: Structure) -> tuple[Model, Structure]:
         graph, results = self._trace(leaves, structure)
-        model = compile(graph, **self._options)
+        options = dict(self._options)
+        if options.get("tune"):
+            options["tune_inputs"] = _inputs(leaves)
+        model = compile(graph, **options)
         self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
         return model, results
 
@@ -99,6 +101,10 @@ def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
         return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
 
     return {repr(name): describe(value) for name, value in (*enumerate(args), *kwargs.items())}
+
+
+def _inputs(leaves: list[Any]) -> dict[str, Any]:
+    return {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
 
 
 def _with_arrays(leaves: list[Any]) -> list[Any]:

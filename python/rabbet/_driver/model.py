@@ -133,16 +133,18 @@ class Model:
         call = self._variants.read(positional, named)
         return self._variants.serve(
             call,
-            self._load,
+            lambda variant: self._load(variant, call.inputs),
             lambda placed: action(placed, (), call.inputs),
             lambda placed: symbols_at_fault(executor_of(placed).program, call.sizes),
         )
 
-    def _load(self, variant: Variant) -> rabbet_runtime.Model | Obstacle:
+    def _load(
+        self, variant: Variant, inputs: Mapping[str, object]
+    ) -> rabbet_runtime.Model | Obstacle:
         assert self._builder is not None
         if variant.is_general and self._placed:
             return self._placed
-        program = self._general if variant.is_general else self._builder.program(variant)
+        program = self._general if variant.is_general else self._builder.program(variant, [inputs])
         return program if isinstance(program, Obstacle) else self._place(program)
 
     def _place(self, program: Program) -> rabbet_runtime.Model:

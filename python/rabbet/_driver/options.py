@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
 
+from rabbet._driver import fingerprint
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.phases import PHASES
 from rabbet_lowering.settings import (
@@ -42,6 +45,9 @@ class Others(TypedDict, total=False):
     cache: bool
     seed: int | None
     state: Mapping[str, str] | Literal["auto"] | None
+    tune: float | None
+    tuning: str | os.PathLike[str] | None
+    tune_inputs: Mapping[str, object] | Sequence[Mapping[str, object]] | None
 
 
 class Options(Others, total=False):
@@ -64,6 +70,20 @@ class Placement:
             raise OptionError(f"device must be the index of a GPU or 'sim', not {device!r}")
         if threads is not None and not _is_integer_in(threads, 1, _MAX_THREADS):
             raise OptionError(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`seconds` to measure for, if any, and the file of records, if any.
+
+    `device` is the name of the processor, unless the program may be for another machine's.
+    """
+
+    seconds: float
+    path: Path | None
+    placement: Placement
+    device: str | None
+    model: str | None  # the name of its file
 
 
 def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Placement]:
@@ -89,6 +109,48 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
         _describe_gpu(int(device))  # If it is not there, say so before compiling.
     shapes, state = _shapes(options.get("shapes")), _state(options.get("state"))
     return Settings(target, arch, precision, shapes, cores, defaulted, weights, state), placement
+
+
+def resolve_tuning(
+    options: Options, settings: Settings, placement: Placement, source: object
+) -> Tuning | None:
+    """What `tune` and `tuning` ask for, if anything."""
+    seconds, path = options.get("tune"), options.get("tuning")
+    is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+    if seconds is not None and not (is_number and 0 <= seconds < math.inf):
+        raise OptionError(f"tune must be a number of seconds, such as 45, not {seconds!r}")
+    is_path = isinstance(path, str | os.PathLike) and os.fspath(path)
+    if path is not None and not (is_path and "\0" not in os.fsdecode(path)):
+        raise OptionError(f"tuning must be the path of a JSON file, not {reprlib.repr(path)}")
+    if seconds is None and options.get("tune_inputs") is not None:
+        raise OptionError("tune_inputs are what `tune` measures with: give that too")
+    if not seconds and path is None:
+        return None
+    if seconds and placement.device == "sim":
+        raise OptionError(
+            "the simulator gives no timings, so it cannot tune: tune on a GPU. The simulator can "
+            "follow that file, with `tuning` and the GPU's `arch`"
+        )
+    device = None
+    if seconds or not (placement.may_be_foreign or placement.device == "sim"):
+        if settings.target == "cpu":
+            device = fingerprint.cpu_name()
+        elif seconds or settings.cores is not None:  # It has that from the GPU.
+            from rabbet_runtime.cuda.nvidia import NvidiaDriver
+
+            device = NvidiaDriver(int(placement.device or 0)).name
+    model = Path(os.fsdecode(source)).name if isinstance(source, str | os.PathLike) else None
+    file = None if path is None else Path(os.fsdecode(path)).expanduser().absolute()
+    return Tuning(float(seconds or 0), file, placement, device, model)
+
+
+def tune_inputs(options: Options) -> list[Mapping[str, object]]:
+    """The calls that the user wants measured."""
+    given = options.get("tune_inputs")
+    calls = [given] if isinstance(given, Mapping) else [] if given is None else given
+    if not (isinstance(calls, list | tuple) and all(isinstance(c, Mapping) for c in calls)):
+        raise OptionError("tune_inputs must be a dict of inputs, as for `run`, or a list of those")
+    return list(calls)
 
 
 def _target(target: str, arch: str | None, device: Device) -> str:

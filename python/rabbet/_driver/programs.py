@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
+from rabbet._driver.options import Tuning
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
-from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant
+from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant, callers_level
 from rabbet_lowering.errors import restoring_interrupts
+from rabbet_lowering.phases import ALL_PHASES
 from rabbet_lowering.settings import Settings
 from rabbet_runtime.errors import Error
 from rabbet_runtime.program import Program
@@ -20,8 +24,13 @@ from rabbet_runtime.program import Program
 if TYPE_CHECKING:
     from mlir import ir
 
+    from rabbet._driver.tuning.records import Record
     from rabbet_lowering.passes import Pass
     from rabbet_lowering.pipeline import Observer
+    from rabbet_lowering.tunable import Tunable
+
+Inputs: TypeAlias = Mapping[str, object]
+Opened: TypeAlias = "tuple[ir.Module, Settings]"
 
 
 @dataclass(frozen=True)
@@ -31,49 +40,111 @@ class Builder:
     source: MlirSource | OnnxSource
     settings: Settings
     cache: Cache | None = None
+    tuning: Tuning | None = None
 
     @restoring_interrupts()
-    def program(self, variant: Variant) -> Program | Obstacle:
+    def program(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Program | Obstacle:
+        """If it is to be tuned, that is on `calls`, or else on random inputs."""
         if self.cache and self.source.runs_users_code(self.cache):
             imported = self._imported(variant)
-            return imported if isinstance(imported, Obstacle) else imported.program(Variant())
-        key = self._key(variant)
+            return (
+                imported if isinstance(imported, Obstacle) else imported.program(Variant(), calls)
+            )
+        known = self._records()
+        key = self._key(variant, known)
         if self.cache and key and (cached := self.cache.program(key)):
-            return cached
-        program = self._compile(variant)
-        if self.cache and key and isinstance(program, Program):
+            # What was ignored of a tuning file is said each time, so the cache has that too.
+            remarks = self.cache.note(key) if self.tuning else []
+            if remarks is not None:
+                _warn(remarks)
+                return cached
+        from rabbet_lowering import compiler
+
+        opened, remarks = self._tuned(variant, calls, known)
+        if isinstance(opened, Obstacle):
+            return opened
+        with self._watching() as observer:
+            program = compiler.build(*opened, observer)
+        if self.cache and key:
             self.source.check_unchanged(self.cache)
+            if self.tuning:
+                self.cache.store_note(key, remarks)
             self.cache.store_program(key, program)
         return program
 
     @restoring_interrupts()
-    def text(self, phase: str, weights: bool | None) -> str | Obstacle:
+    def text(
+        self, phase: str, weights: bool | None, calls: Sequence[Inputs] = ()
+    ) -> str | Obstacle:
         from rabbet._driver.mlir_text import to_text
         from rabbet_lowering import compiler
 
+        is_early = phase in ALL_PHASES[: ALL_PHASES.index("scheduled")]
+        builder = dataclasses.replace(self, tuning=None) if is_early else self
+        opened = builder.tuned(Variant(), calls)
+        if isinstance(opened, Obstacle):
+            return opened
         with self._watching() as observer:
-            opened = self.open(Variant())
-            if isinstance(opened, Obstacle):
-                return opened
             lowered = compiler.lower(*opened, phase, observer)
             return lowered if isinstance(lowered, str) else to_text(lowered, weights)
 
-    def _key(self, variant: Variant) -> str | None:
-        digest = self.source.digest(self.cache) if self.cache else None
+    def tuned(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Opened | Obstacle:
+        """As `open`, but the module has the schedules that `tuning` gives it."""
+        return self._tuned(variant, calls, self._records())[0]
+
+    def tunable(self, variant: Variant) -> Tunable | Obstacle:
+        from rabbet_lowering.tunable import Tunable
+
+        with self._watching() as observer:
+            opened = self.open(variant)
+            if isinstance(opened, Obstacle):
+                return opened
+            return Tunable(*opened, observer, self.source.check_unchanged)
+
+    def _records(self) -> list[Record]:
+        if self.tuning is None or self.tuning.path is None:
+            return []
+        from rabbet._driver.tuning import records
+
+        return records.read(self.tuning.path, to_write=bool(self.tuning.seconds))
+
+    def _tuned(
+        self, variant: Variant, calls: Sequence[Inputs], known: Sequence[Record]
+    ) -> tuple[Opened | Obstacle, list[str]]:
+        """Also returns the warnings that it has given."""
+        if self.tuning is None:
+            with self._watching():
+                return self.open(variant), []
+        from rabbet._driver.progress import showing_tuning
+        from rabbet._driver.samples import usual_calls
+        from rabbet._driver.tuning import choices
+
+        start, seconds = time.monotonic(), self.tuning.seconds
+        tunable = self.tunable(variant)
+        if isinstance(tunable, Obstacle):
+            return tunable, []
+        if seconds:
+            with showing_tuning(start, seconds) as show:
+                record = choices.measured(
+                    tunable, self.tuning, known, lambda m: calls or usual_calls(m), start, show
+                )
+            return (tunable.following(record.schedules), tunable.settings), []
+        schedules, remarks = choices.recorded(tunable, self.tuning, known)
+        _warn(remarks)
+        return (tunable.following(schedules), tunable.settings), remarks
+
+    def _key(self, variant: Variant, known: Sequence[Record]) -> str | None:
+        is_measured = self.tuning and self.tuning.seconds
+        digest = self.source.digest(self.cache) if self.cache and not is_measured else None
         if digest is None:
             return None
         settings = dataclasses.asdict(self.settings)
         if not isinstance(self.source, MlirSource) or self.source.is_checked:
             del settings["defaulted"]  # Only MLIR from outside can have a target of its own.
+        if self.tuning:
+            settings["tuning"] = repr((self.tuning, known))
         machine = None if self.settings.target == "cuda" else fingerprint.of_this_cpu()
         return cache_key(fingerprint.of_compiler(), digest, settings, machine, variant.key())
-
-    def _compile(self, variant: Variant) -> Program | Obstacle:
-        from rabbet_lowering import compiler
-
-        with self._watching() as observer:
-            opened = self.open(variant)
-            return opened if isinstance(opened, Obstacle) else compiler.build(*opened, observer)
 
     @contextmanager
     def _watching(self) -> Iterator[Observer]:
@@ -103,7 +174,7 @@ class Builder:
         source = MlirSource(opened[0], is_checked=True, imported_from=self.source)
         return dataclasses.replace(self, source=source, settings=opened[1])
 
-    def open(self, variant: Variant) -> tuple[ir.Module, Settings] | Obstacle:
+    def open(self, variant: Variant) -> Opened | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""
         if isinstance(self.source, MlirSource):
             from rabbet._driver import mlir_text
@@ -130,3 +201,8 @@ class Builder:
         except NeedsSpecialising as need:
             return need.obstacle
         return graph.module, dataclasses.replace(self.settings, shapes={}, state=state)
+
+
+def _warn(remarks: Sequence[str]) -> None:
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=callers_level())

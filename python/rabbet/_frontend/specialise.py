@@ -246,7 +246,7 @@ class Specialiser:
         self._compiled += not is_verdict
         if not is_verdict and self._compiled == QUIET_VARIANTS + 1:
             message = f"Rabbet has specialised one model {self._compiled} times, and compiles again"
-            warnings.warn(f"{message} for each new case: {cause()}", stacklevel=_callers_level())
+            warnings.warn(f"{message} for each new case: {cause()}", stacklevel=callers_level())
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -257,9 +257,9 @@ def _why(variant: Variant, reason: object) -> str:
     return f"this one is for {variant}" + (f", as {reason}" if reason else "")
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
     level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("rabbet."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("rabbet.", "contextlib")):
         level, frame = level + 1, frame.f_back
     return level

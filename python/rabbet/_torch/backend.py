@@ -22,7 +22,10 @@ from rabbet._torch.table import CONVERTERS, name_of
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_runtime.errors import UnsupportedError
 
-_OPTIONS = ("freeze", *(name for name in Options.__annotations__ if name != "shapes"))
+_OPTIONS = (
+    "freeze",
+    *(name for name in Options.__annotations__ if name not in ("shapes", "tune_inputs")),
+)
 
 # Operators of core ATen that PyTorch can take further apart.
 _ALSO_DECOMPOSED = (

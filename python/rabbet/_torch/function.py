@@ -86,15 +86,7 @@ class CompiledFunction:
     def _run(
         self, program: _Program, arguments: list[Any], sizes: Mapping[str, int]
     ) -> list[torch.Tensor]:
-        imported, device = program.imported, self._outputs.device
-        inputs: dict[str, object] = {
-            name: as_reals(arguments[position]).contiguous()
-            for name, position in imported.tensors.items()
-        }
-        for name, expression in imported.integers.items():
-            if (value := int(value_of(expression, sizes))) < 0:
-                raise RequirementError(f"{expression} is a size, and must not be negative")
-            inputs[name] = np.empty((value, 0), np.uint8)
+        inputs, device = _inputs(program.imported, arguments, sizes), self._outputs.device
         if device.type == "cpu":
             results = program.model.run_on_device(inputs).values()
             return [torch.from_dlpack(_on_host(result)) for result in results]
@@ -139,11 +131,30 @@ class CompiledFunction:
             imported = import_graph(
                 self._module, self._outputs.computed, constants, sizes, negative
             )
-            return _Program(compile(imported.graph, **self._options), imported)
+            options = dict(self._options)
+            if options.get("tune"):
+                options["tune_inputs"] = _inputs(
+                    imported, arguments, self._symbols.values(arguments)
+                )
+            return _Program(compile(imported.graph, **options), imported)
         except (UnsupportedError, VerifyError):
             if not variant.shapes and self._symbols.names:
                 return Obstacle("the graph", self._symbols.names)
             raise
+
+
+def _inputs(
+    imported: Imported, arguments: list[Any], sizes: Mapping[str, int]
+) -> dict[str, object]:
+    inputs: dict[str, object] = {
+        name: as_reals(arguments[position]).contiguous()
+        for name, position in imported.tensors.items()
+    }
+    for name, expression in imported.integers.items():
+        if (value := int(value_of(expression, sizes))) < 0:
+            raise RequirementError(f"{expression} is a size, and must not be negative")
+        inputs[name] = np.empty((value, 0), np.uint8)
+    return inputs
 
 
 def _on_host(result: DeviceArray) -> DeviceArray:

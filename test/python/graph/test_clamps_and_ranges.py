@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import rabbet
 from rabbet import ops
-from rabbet._cli.inputs import sample_sizes
+from rabbet._driver.samples import sample_sizes
 from rabbet_runtime import artifact
 from rabbet_runtime.artifact import container
 from rabbet_runtime.program import Require

@@ -1,0 +1,1 @@
+"""Tuning: choosing schedules by measuring them, and the file that keeps the choices."""
