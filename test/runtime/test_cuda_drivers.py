@@ -94,10 +94,16 @@ def dependent_launches_wait_for_each_other(driver):
 def events_time_a_replay(driver):
     with driver.current():
         stream, memory = driver.create_stream(), driver.allocate(1 << 20)
+        is_hopper = driver.compute_capability >= (9, 0)
+        waiting = kernel("griddepcontrol.wait; " + INCREMENT_BODY, arch="sm_90")
+        function = driver.get_function(
+            driver.load_module(waiting if is_hopper else INCREMENT), "test"
+        )
         start, end = driver.create_event(), driver.create_event()
         driver.begin_capture(stream)
-        driver.record_event(start, stream)
         driver.memset(memory, 1, 1 << 20, stream)
+        driver.record_event(start, stream)
+        driver.launch(function, ONE, WARP, 0, [pointer(memory)], stream, dependent=is_hopper)
         driver.record_event(end, stream)
         graph = driver.end_capture(stream)
         driver.launch_graph(graph, stream)
@@ -271,16 +277,15 @@ def tuning_goes_by_the_clock_of_the_device(library):
     import rabbet
     from rabbet._driver.tuning import trials
 
-    shim, clock = libcuda_shim.install(library, "sm_80"), [0.0]
+    shim, clock = libcuda_shim.install(library), [0.0]
 
-    def device_clock():
+    def now(of_256_threads=2e-6):
         """A made-up GPU, on which blocks of 256 threads are twice as fast as others."""
         while shim.device.launches:
-            clock[0] += 2e-6 if shim.device.launches.pop().block[0] == 256 else 4e-6
+            clock[0] += of_256_threads if shim.device.launches.pop().block[0] == 256 else 4e-6
         return clock[0]
 
-    shim.device.clock = device_clock
-    time.monotonic = lambda: 1e3 * clock[0]
+    shim.device.clock = time.monotonic = now
     trials._MOST_TURNS = trials.FEWEST_TURNS
     rng = np.random.default_rng(0)
     x, weight = rng.standard_normal((2, 48, 48), np.float32)
@@ -291,13 +296,16 @@ def tuning_goes_by_the_clock_of_the_device(library):
     np.testing.assert_allclose(model(x), x @ weight, atol=1e-4)
     assert shim.device.launches[-1].block[0] == 256
     (record,) = json.loads(path.read_bytes())["records"]
-    assert (record["hardware"]["device"], record["speedup"]) == ("simulated sm_80", 2)
+    assert (record["hardware"]["device"], record["speedup"]) == ("simulated sm_90", 2)
     (schedule,) = (choice["schedule"] for choice in record["kernels"].values())
     assert schedule in rabbet.lower(graph, to="scheduled", tuning=path)
     assert schedule not in rabbet.lower(graph, to="scheduled")
     shim.device.sm_count = 20
     with pytest.warns(UserWarning, match="other hardware"):
         rabbet.compile(graph, tuning=path, cache=False)
+    time.monotonic = lambda: now(5e-6)  # With no events between launches, they are now slower.
+    rabbet.compile(graph, tune=60, tuning=path, tune_inputs={"x": x}, cache=False)
+    assert [each["speedup"] for each in json.loads(path.read_bytes())["records"]] == [2, 1]
     del model
     gc.collect()
     assert shim.calls["cuEventCreate"] == shim.calls["cuEventDestroy"] > 0

@@ -20,13 +20,14 @@ from rabbet._driver.tuning.trials import FEWEST_TURNS, Baseline, Race
 from rabbet._frontend.specialise import callers_level
 from rabbet_lowering.tunable import Tunable
 from rabbet_runtime.errors import VerifyError
+from rabbet_runtime.program import Program
 
 _LEAST_SHARE = 0.005  # of a call's time, for a kernel to be tuned
 _SHARE_FOR_EACH = 0.04  # of the candidates that a kernel takes in one trial
 _MOST_AT_ONCE = 4
 _HOPELESS = 3  # times slower
 _SHARE_TO_CONFIRM = 0.2  # of the time
-_LEAST_RACE_SECONDS = 0.2
+_LEAST_RACE_SECONDS, _LATENCY_SECONDS = 0.2, 1
 _GRACE_SECONDS = 5  # by which the first trial and the last may overrun
 
 
@@ -70,6 +71,7 @@ class Search:
     def run(self, deadline: float, build_seconds: float) -> None:
         """End by `deadline`, given about how long it takes to build the model."""
         record, before = self._record, deepcopy(self._record)
+        deadline -= self._baseline.overlaps * (build_seconds + _LATENCY_SECONDS)
         race_seconds = 2 * FEWEST_TURNS * self._baseline.seconds.sum()
         trial_seconds = build_seconds + race_seconds
         confirming = max(2 * race_seconds, _SHARE_TO_CONFIRM * (deadline - time.monotonic()))
@@ -171,18 +173,9 @@ class Search:
 
     def _confirm(self, before: Record, deadline: float) -> None:
         """The best of many noisy times flatters, so each choice is measured afresh."""
-        record, speedup = self._record, 1.0
+        record = self._record
         finalists = {kernel: schedule for kernel, (_, schedule) in self._best.items()}
-        won: dict[str, float] = {}
-        if finalists:
-            launched = enumerate(self._tunable.launched)
-            program = self._tunable.trial({n: finalists[k] for n, k in launched if k in finalists})
-            race = self._baseline.race(program, lambda race: _goes_on(race, deadline))
-            verdicts = {kernel: race.verdict(self._launches[kernel]) for kernel in finalists}
-            won = {kernel: verdict.speedup for kernel, verdict in verdicts.items() if verdict.wins}
-            lost = [n for kernel in finalists.keys() - won.keys() for n in self._launches[kernel]]
-            whole = race.without(lost).verdict()
-            won, speedup = (won, round(whole.speedup, 3)) if won and whole.is_no_loss else ({}, 1.0)
+        won, speedup = self._last_trial(finalists, deadline) if finalists else ({}, 1.0)
         for kernel, choice in record.kernels.items():
             choice.schedule = finalists[kernel] if kernel in won else self._tunable.untuned[kernel]
             choice.speedup = round(won.get(kernel, 1.0), 3)
@@ -192,6 +185,29 @@ class Search:
                 old = before.kernels[kernel]
                 choice.schedule, choice.speedup = old.schedule, old.speedup
         record.confirmed, record.speedup = True, speedup
+
+    def _last_trial(self, finalists: dict[str, str], end: float) -> tuple[dict[str, float], float]:
+        """The speedup of each kernel that is kept, and of all launches together."""
+        baseline, program = self._baseline, self._build(finalists)
+        race = baseline.race(program, lambda race: _goes_on(race, end))
+        verdicts = {kernel: race.verdict(self._launches[kernel]) for kernel in finalists}
+        won = {kernel: verdict.speedup for kernel, verdict in verdicts.items() if verdict.wins}
+        lost = [n for kernel in finalists.keys() - won.keys() for n in self._launches[kernel]]
+        total = race.without(lost).verdict()
+        if not (won and total.is_no_loss):
+            return {}, 1.0
+        if baseline.overlaps:  # Launches that are timed do not, so their sum is not the latency.
+            program = (
+                self._build({kernel: finalists[kernel] for kernel in won}) if lost else program
+            )
+            end = time.monotonic() + _LATENCY_SECONDS
+            if baseline.race(program, lambda r: _goes_on(r, end), whole=True).verdict().may_lose:
+                return {}, 1.0
+        return won, round(total.speedup, 3)
+
+    def _build(self, schedules: dict[str, str]) -> Program:
+        launched = enumerate(self._tunable.launched)
+        return self._tunable.trial({n: schedules[k] for n, k in launched if k in schedules})
 
 
 def _goes_on(race: Race, end: float) -> bool:

@@ -7,6 +7,7 @@ cache, and their inputs would be made up.
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -50,6 +51,10 @@ class Verdict:
     @property
     def is_no_loss(self) -> bool:
         return self.speedup > 1 and bool((self.gains > -_MOST_LOSS).all())
+
+    @property
+    def may_lose(self) -> bool:
+        return bool((self.gains < -self.errors).any())
 
     @property
     def wins(self) -> bool:
@@ -107,6 +112,7 @@ class Baseline:
         self.calls = calls(self._model)
         runs = [[self._time(self._model, call) for call in self.calls] for _ in range(3)]
         self.seconds: Array = np.min(runs, axis=0)
+        self.overlaps = any(launch.dependent for launch in program.launches)
         self.visible = probing.visible(program)
         self._expected: list[dict[probing.Place, Array]] = []
 
@@ -137,24 +143,31 @@ class Baseline:
             ]
         return min(departed, default=None)
 
-    def race(self, trial: Program, goes_on: Callable[[Race], bool]) -> Race:
-        """Run the two programs by turns."""
+    def race(self, trial: Program, goes_on: Callable[[Race], bool], whole: bool = False) -> Race:
+        """Run the two programs by turns. A `whole` call is timed as if it were one launch."""
         models = self._model, self._load(trial)
         for call in self.calls:
             models[1].run(call)
-        seconds = np.zeros((_MOST_TURNS, 2, *self.seconds.shape))
+        seconds = np.zeros((_MOST_TURNS, 2, len(self.calls), 1 if whole else self._count))
+        timed = self._latency if whole else self._time
         for turn in range(_MOST_TURNS):
             for number, call in enumerate(self.calls):
                 for side in (turn % 2, 1 - turn % 2):
                     if self.seconds[number].sum() < _STAYS_IN_CACHE_SECONDS:
                         models[side].run(call)  # The other program has just pushed it out.
-                    seconds[turn, side, number] = self._time(models[side], call)
+                    seconds[turn, side, number] = timed(models[side], call)
             if not goes_on(race := Race(seconds[: turn + 1])):
                 break
         return race
 
     def _load(self, program: Program) -> Model:
         return Model(program, device=self._placement.device, threads=self._placement.threads)
+
+    def _latency(self, model: Model, call: Inputs) -> Array:
+        model.reseed(0)
+        start = time.monotonic()
+        model.run(call)
+        return np.array([time.monotonic() - start])
 
     def _time(self, model: Model, call: Inputs) -> Array:
         model.reseed(0)
