@@ -91,8 +91,9 @@ def _choose(backend: Backend[Any], kernel: Kernel, given: Schedule[Any] | None) 
         packings = plain_packings(kernel) | packings
     op: Any = kernel.function.opview
     op.schedule, op.packings = schedule.to_attribute(), packings_attr(kernel, packings)
-    entries = {f"up_to_{most}": each.to_attribute() for most, each in classes.items()}
-    op.size_classes = ir.DictAttr.get(entries) if entries else None
+    if not given:
+        entries = {f"up_to_{most}": each.to_attribute() for most, each in classes.items()}
+        op.size_classes = ir.DictAttr.get(entries) if entries else None
     return schedule
 
 

@@ -1,12 +1,13 @@
 """A model's kernels, held just before their schedules are chosen, for a tuner to choose instead.
 
-A schedule crosses this boundary as the text of its attribute, and a launch as its number.
+A schedule crosses this boundary as the text of its attribute, and a launch as its number. Each
+of a kernel's size classes counts as a kernel of its own, named as in `matmul_3.up_to_256`.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -17,7 +18,7 @@ from rabbet_dialect.types import dtype_name
 from rabbet_lowering import compiler, pipeline
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.kernel.launches import Launches
-from rabbet_lowering.kernel.schedule import choose, kind_of, shortlist
+from rabbet_lowering.kernel.schedule import kind_of
 from rabbet_lowering.module_state import allows_tf32, kernels_of, machine_of, states_of
 from rabbet_lowering.scheduling import ChooseSchedules, backend_of
 from rabbet_lowering.settings import Settings
@@ -25,10 +26,12 @@ from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.program import Launch, Program
 
 
-def number_of(launch: Launch) -> int | None:
+def number_of(step: Launch, program: Program) -> int | None:
     """Which launch of a `Tunable` this is in its `trial`. A schedule may make several of one."""
-    is_numbered = len(launch.sources) == 1 and launch.sources[0].isdecimal()
-    return int(launch.sources[0]) if is_numbered else None
+    number, *classes = "".join(step.sources).split(" ")
+    name = f"{program.kernels[step.kernel].name}_"
+    own = next((i for i, each in enumerate(classes, 1) if f"_{each}_" in name), 0)
+    return int(number) + own if number.isdecimal() else None
 
 
 class Tunable:
@@ -57,17 +60,20 @@ class Tunable:
         self.target = str(machine_of(self._scheduled))
         with lowered.context:
             self._backend = backend_of(settings.target)(launches := Launches(self._scheduled))
-            self.launched = [launch.kernel.value for launch in launches.in_order]
-            self.untuned = {
-                name: str(op.schedule)
-                for name, op in kernels_of(self._scheduled).items()
-                if name in launches.kernels
-            }
+            self._classes: dict[str, list[str]] = {}
+            self.untuned: dict[str, str] = {}
+            for name, kernel in launches.kernels.items():
+                op: Any = kernel.function.opview
+                classes = {entry.name: str(entry.attr) for entry in op.size_classes or ()}
+                self._classes[name], self.untuned[name] = list(classes), str(op.schedule)
+                self.untuned |= {f"{name}.{each}": text for each, text in classes.items()}
+            order = [launch.kernel.value for launch in launches.in_order]
+            self.launched = [part for name in order for part in self._parts(name)]
             bodies = [
                 op.get_asm(use_local_scope=True, assume_verified=True)
                 for op in kernels_of(lowered).values()
             ]
-            described = bodies, self.launched, allows_tf32(lowered), len(states_of(lowered))
+            described = bodies, order, allows_tf32(lowered), len(states_of(lowered))
         self.digest = hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
     @property
@@ -79,11 +85,14 @@ class Tunable:
 
     def alternatives(self, kernel: str) -> list[str]:
         """The schedules that are worth measuring against the cost model's, likeliest first."""
-        if self._backend.launches.kernels[kernel].is_empty:
-            return []
+        most = None if kernel in self._classes else int(kernel.rpartition("_")[2])
         with self._draft(kernel) as draft:
-            found = map(str, shortlist(choose(self._backend.target, draft), draft))
-            return [schedule for schedule in found if schedule != self.untuned[kernel]]
+            attribute = ir.Attribute.parse(self.untuned[kernel])
+            kind = kind_of(self._backend.target, attribute)
+            if kind is None or draft.kernel.is_empty:
+                return []
+            found = self._backend.alternatives(kind.from_attribute(attribute), draft, most)
+        return [schedule for schedule in map(str, found) if schedule != self.untuned[kernel]]
 
     def objection(self, kernel: str, schedule: str) -> str | None:
         """Why a record's schedule, which may be old or edited, cannot be followed."""
@@ -108,33 +117,46 @@ class Tunable:
 
     def following(self, schedules: Mapping[str, str]) -> ir.Module:
         """The module, in the phase 'kernels', with these schedules by kernel."""
-        module = pipeline.clone(self._module)
-        for name, op in kernels_of(module).items():
-            if name in schedules:
-                op.schedule = ir.Attribute.parse(schedules[name], module.context)
+        module, chosen = pipeline.clone(self._module), {**self.untuned, **schedules}
+        kernels = kernels_of(module)
+        with module.context:
+            for name in self._classes:
+                if not schedules.keys().isdisjoint(parts := self._parts(name)):
+                    self._give(kernels[name], name, [chosen[part] for part in parts])
         return module
 
     def trial(self, schedules: Mapping[int, str]) -> Program:
         """A program with these schedules by launch. Those of one kernel may differ."""
         module = pipeline.clone(self._module)
-        kernels, copies = kernels_of(module), dict[tuple[str, str], ir.FlatSymbolRefAttr]()
+        kernels, copies, number = kernels_of(module), dict[tuple[str, ...], str](), 0
         with module.context:
-            for number, launch in enumerate(Launches(module).in_order):
-                launch.operation.location = ir.Location.name(str(number))
-                if number not in schedules:
-                    continue
-                name, schedule = key = self.launched[number], schedules[number]
-                if key not in copies:
+            for launch in Launches(module).in_order:
+                parts = self._parts(name := launch.kernel.value)
+                label = " ".join([str(number), *self._classes[name]])
+                launch.operation.location = ir.Location.name(label)
+                chosen = [schedules.get(n, self.untuned[x]) for n, x in enumerate(parts, number)]
+                number += len(parts)
+                if (key := (name, *chosen)) not in copies:
                     copy = kernels[name].operation.clone(ir.InsertionPoint(kernels[name]))
-                    copy.sym_name = ir.StringAttr.get(f"{name}_trial{len(copies)}")
-                    copy.schedule = ir.Attribute.parse(schedule)
-                    copies[key] = ir.FlatSymbolRefAttr.get(copy.sym_name.value)
-                launch.kernel = copies[key]
+                    copies[key] = f"{name}_trial{len(copies)}"
+                    copy.sym_name = ir.StringAttr.get(copies[key])
+                    if chosen != [self.untuned[part] for part in parts]:
+                        self._give(copy, name, chosen)
+                launch.kernel = ir.FlatSymbolRefAttr.get(copies[key])
         return compiler.build(module, self.settings, lambda _: nullcontext(self._check_weights()))
+
+    def _parts(self, name: str) -> list[str]:
+        return [name, *(f"{name}.{each}" for each in self._classes[name])]
+
+    def _give(self, op: Any, name: str, schedules: Sequence[str]) -> None:
+        op.schedule, *others = map(ir.Attribute.parse, schedules)
+        if others:
+            op.size_classes = ir.DictAttr.get(dict(zip(self._classes[name], others, strict=True)))
 
     @contextmanager
     def _draft(self, kernel: str) -> Iterator[Any]:
         self._check_weights()
-        analysed = self._backend.launches.kernels[kernel]
+        name = kernel if kernel in self._classes else kernel.rpartition(".")[0]
+        analysed = self._backend.launches.kernels[name]
         with self._module.context, ir.Location.unknown(), self._backend.draft(analysed) as draft:
             yield draft

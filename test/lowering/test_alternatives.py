@@ -83,6 +83,19 @@ def test_alternatives_are_right_for_quantised_weights(weights, stride, target):
     check(None, tunable, stride, **target)
 
 
+@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.slow)])
+def test_each_size_class_has_alternatives_of_its_own(stride):
+    def decoder(graph):
+        y = graph.input("x", ("n", 512), "float32") @ graph.constant(normal(512, 256))
+        graph.output("present", ops.concat([graph.input("past", ("p", 256), "float32"), y]))
+        return y
+
+    graph, tunable = opened(decoder, device="sim", state="auto")
+    classes = [name for name in tunable.untuned if ".up_to_" in name]
+    assert len(classes) == 2 and all(map(tunable.alternatives, classes))
+    check(graph, tunable, stride, device="sim")
+
+
 def kinds(tunable):
     return {s.partition("<")[0] for k in tunable.untuned for s in tunable.alternatives(k)}
 

@@ -59,11 +59,10 @@ class World:
 
         def profile(model, inputs):
             self.calls.append({name: np.shape(x) for name, x in inputs.items()})
-            chosen = executor_of(model).program.metadata
-            times = [
-                dataclasses.replace(t, seconds=self.seconds(chosen[number_of(t.launch)], inputs))
-                for t in real_profile(model, inputs)
-            ]
+            program, times = executor_of(model).program, []
+            for timed in real_profile(model, inputs):
+                schedule = program.metadata[number_of(timed.launch, program)]
+                times.append(dataclasses.replace(timed, seconds=self.seconds(schedule, inputs)))
             self.now += sum(t.seconds for t in times)
             return times
 

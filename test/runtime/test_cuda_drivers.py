@@ -276,36 +276,40 @@ def new_lengths_replay_a_graph(library):
 def tuning_goes_by_the_clock_of_the_device(library):
     import rabbet
     from rabbet._driver.tuning import trials
+    from rabbet_lowering.kernel import schedule as schedules
 
     shim, clock = libcuda_shim.install(library), [0.0]
 
-    def now(of_256_threads=2e-6):
-        """A made-up GPU, on which blocks of 256 threads are twice as fast as others."""
-        while shim.device.launches:
-            clock[0] += of_256_threads if shim.device.launches.pop().block[0] == 256 else 4e-6
+    def now(power=1):
+        """A made-up GPU, on which time goes by the number of blocks."""
+        blocks = sum(launch.grid[0] for launch in shim.device.launches)
+        shim.device.launches.clear()
+        clock[0] += blocks and 1e-6 * blocks**power
         return clock[0]
 
     shim.device.clock = time.monotonic = now
-    trials._MOST_TURNS = trials.FEWEST_TURNS
+    trials._MOST_TURNS, schedules._OF_ITS_KIND = trials.FEWEST_TURNS, 4
     rng = np.random.default_rng(0)
-    x, weight = rng.standard_normal((2, 48, 48), np.float32)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in ((2, 512), (512, 64)))
     graph = rabbet.Graph("product")
-    graph.output("y", graph.input("x", ("rows", 48), "float32") @ graph.constant(weight))
+    graph.output("y", graph.input("x", ("rows", 512), "float32") @ graph.constant(weight))
     path = Path(tempfile.mkdtemp(dir=Path(library).parent), "tuning.json")
     model = rabbet.compile(graph, tune=60, tuning=path, tune_inputs={"x": x}, cache=False)
-    np.testing.assert_allclose(model(x), x @ weight, atol=1e-4)
-    assert shim.device.launches[-1].block[0] == 256
+    np.testing.assert_allclose(model(x), x @ weight, atol=1e-3)
     (record,) = json.loads(path.read_bytes())["records"]
-    assert (record["hardware"]["device"], record["speedup"]) == ("simulated sm_90", 2)
-    (schedule,) = (choice["schedule"] for choice in record["kernels"].values())
+    assert record["hardware"]["device"] == "simulated sm_90" and record["speedup"] > 1
+    ((name, choice),) = record["kernels"].items()  # of the size classes, only the one that ran
+    schedule = f"{name.partition('.')[2]} = {choice['schedule']}"
+    assert ".up_to_" in name
     assert schedule in rabbet.lower(graph, to="scheduled", tuning=path)
     assert schedule not in rabbet.lower(graph, to="scheduled")
-    shim.device.sm_count = 20
+    shim.device.sm_count = 114
     with pytest.warns(UserWarning, match="other hardware"):
         rabbet.compile(graph, tuning=path, cache=False)
-    time.monotonic = lambda: now(5e-6)  # With no events between launches, they are now slower.
+    time.monotonic = lambda: now(-1)  # With no events between launches, few blocks are now slow.
     rabbet.compile(graph, tune=60, tuning=path, tune_inputs={"x": x}, cache=False)
-    assert [each["speedup"] for each in json.loads(path.read_bytes())["records"]] == [2, 1]
+    first, second = json.loads(path.read_bytes())["records"]
+    assert first == record and second["speedup"] == 1
     del model
     gc.collect()
     assert shim.calls["cuEventCreate"] == shim.calls["cuEventDestroy"] > 0

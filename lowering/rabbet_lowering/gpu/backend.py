@@ -33,7 +33,7 @@ from rabbet_lowering.gpu.machine import Gpu, describe
 from rabbet_lowering.gpu.overlap import overlapping
 from rabbet_lowering.gpu.points import Points
 from rabbet_lowering.gpu.reductions import combine_partials
-from rabbet_lowering.gpu.size_classes import choose_classes, classes_of
+from rabbet_lowering.gpu.size_classes import alternatives_in_class, choose_classes, classes_of
 from rabbet_lowering.gpu.splitting import by_rows, free_rows, split
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.backend import Backend
@@ -117,6 +117,13 @@ class GpuBackend(Backend[Block]):
         if not isinstance(schedule, TiledProduct) or free_rows(block.kernel) is None:
             return schedule, {}
         return choose_classes(schedule, block, decodes=self._has_state)
+
+    def alternatives(
+        self, chosen: Schedule[Block], block: Block, most: int | None
+    ) -> list[Schedule[Block]]:
+        if block.kernel.function.opview.size_classes is None:
+            return super().alternatives(chosen, block, most)
+        return [*alternatives_in_class(chosen, block, most)]
 
     def _role(self, name: str) -> Role:
         return self.launches.kernels[name].anchor.role

@@ -22,6 +22,7 @@ from rabbet_lowering.gpu.splitting import can_split
 from rabbet_lowering.gpu.warp import combine_across
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
+from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
 from rabbet_lowering.kernel.schedule import register
@@ -70,15 +71,17 @@ class GroupReduction(GpuSchedule):
         return [cls.sized(block, is_packed_along or _runs_along(block), points, length)]
 
     @classmethod
-    def alternatives(cls, block: Block) -> Iterator[GroupReduction]:
-        """Groups of other sizes, and other splits. A block has at most `_LARGEST_GROUP` threads."""
-        for usual in cls.candidates(block):
-            yield usual
-            for times, over in ((2, 1), (1, 2), (4, 1), (1, 4)):
-                if 1 <= (threads := usual.threads * times // over) <= _LARGEST_GROUP:
-                    yield replace(usual, threads=threads)
-                if (pieces := usual.split_k * times // over) and can_split(block.kernel, pieces):
-                    yield replace(usual, split_k=pieces)
+    def alternatives(cls, block: Block) -> list[GroupReduction]:
+        usual = cls.candidates(block)
+        return usual + [other for each in usual for other in each.neighbours(block.kernel)]
+
+    def neighbours(self, kernel: Kernel, most_rows: int | None = None) -> Iterator[Self]:
+        """With groups of other sizes, or other splits."""
+        for times, over in ((2, 1), (1, 2), (4, 1), (1, 4)):
+            if 1 <= (threads := self.threads * times // over) <= _LARGEST_GROUP:
+                yield replace(self, threads=threads)
+            if (pieces := self.split_k * times // over) and can_split(kernel, pieces, most_rows):
+                yield replace(self, split_k=pieces)
 
     @classmethod
     def sized(cls, block: Block, along: bool, points: int, length: int) -> Self:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from mlir import ir
 
 from rabbet_dialect.records import mnemonic_of
 from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.contraction import TiledProduct, WarpgroupTiles, WarpTiles
-from rabbet_lowering.gpu.reductions import FewRows
+from rabbet_lowering.gpu.reductions import FewRows, GroupReduction
 from rabbet_lowering.gpu.splitting import can_split, free_rows
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import refusal
+from rabbet_lowering.kernel.schedule import Schedule, pruned
 from rabbet_lowering.kernel.splitting import FEW
 
 _KINDS: dict[str, type[GpuSchedule]] = {k.mnemonic: k for k in (FewRows, WarpTiles, WarpgroupTiles)}
@@ -46,6 +48,18 @@ def choose_classes(
         return single, classes
     most = max((n for n in _BOUNDS if time(small, n) <= time(large, n)), default=_SMALL)
     return large, classes | {most: small}
+
+
+def alternatives_in_class(
+    chosen: Schedule[Block], block: Block, most: int | None
+) -> Sequence[GpuSchedule]:
+    """For a tuner: others of the same kind, for up to `most` rows or else for many."""
+    if isinstance(chosen, GroupReduction):
+        return list(chosen.neighbours(block.kernel, most))
+    assert isinstance(chosen, TiledProduct)
+    tiling = block.once(chosen.tiling)
+    tiling = tiling.with_rows(_LARGE if most is None else _SMALL, most) or tiling
+    return pruned({x: x.cost_in(block, tiling) for x in chosen.candidates_in(block, tiling)})
 
 
 def classes_of(kernel: Kernel, schedule: GpuSchedule) -> dict[int, GpuSchedule]:

@@ -12,7 +12,7 @@ from mlir import ir
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.packing import is_table, read_as_packed
-from rabbet_lowering.kernel.schedule import E, Schedule, registered
+from rabbet_lowering.kernel.schedule import E, Schedule, registered, shortlist
 
 
 class Backend(ABC, Generic[E]):
@@ -40,6 +40,10 @@ class Backend(ABC, Generic[E]):
     ) -> tuple[Schedule[E], Mapping[int, Schedule[E]]]:
         """Where no one schedule suits all sizes: one for many rows, and others by their most."""
         return schedule, {}
+
+    def alternatives(self, chosen: Schedule[E], emitter: E, most: int | None) -> list[Schedule[E]]:
+        """What might beat the kernel's own schedule, or that of its class of `most` rows."""
+        return shortlist(chosen, emitter)
 
     def review(self, chosen: Mapping[str, Schedule[E]]) -> None:
         """Report an option that overrules the cost model, and that `chosen` could not follow."""

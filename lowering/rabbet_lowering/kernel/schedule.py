@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -104,17 +104,22 @@ def shortlist(chosen: Schedule[E], emitter: E) -> list[Schedule[E]]:
         [x for each in others for x in each[:1]],
         [x for each in others for x in each[1:]],
     )
-    return [*alike[:2], *firsts, *alike[2:_OF_ITS_KIND], *rest]
+    return [*alike[:2], *firsts, *alike[2:], *rest]
 
 
 def _promising(kind: type[Schedule[E]], emitter: E) -> list[Schedule[E]]:
     suitable = (each for each in kind.alternatives(emitter) if not each.objection(emitter))
-    costs = {each: cost for each in suitable if (cost := each.cost(emitter)) < math.inf}
-    most = _COST_MARGIN * max(min(costs.values(), default=0), 0)
-    return [each for each in sorted(costs, key=costs.__getitem__) if costs[each] <= most]
+    return pruned({each: each.cost(emitter) for each in suitable})
 
 
 C = TypeVar("C", bound=Schedule[Any])
+
+
+def pruned(costs: Mapping[C, float]) -> list[C]:
+    """Cheapest first, without those that cannot win even if the cost model is well off."""
+    most = _COST_MARGIN * max(min(costs.values(), default=0), 0)
+    ranked = sorted(costs, key=costs.__getitem__)[:_OF_ITS_KIND]
+    return [each for each in ranked if costs[each] <= most < math.inf]
 
 
 def cheapest(candidates: list[C], emitter: Emitter) -> C:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -11,7 +11,8 @@ from rabbet_runtime.cuda.resources import Resources
 from rabbet_runtime.cuda.runs import Run
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.executor import LaunchTime
-from rabbet_runtime.program import Launch
+from rabbet_runtime.extent import evaluate
+from rabbet_runtime.program import CheckIndex, Copy, Launch
 
 
 class Stopwatch:
@@ -24,7 +25,12 @@ class Stopwatch:
 
     def run(self, run: Run, values: Mapping[str, int]) -> None:
         """Do the run, whose table must have been sent, and wait for it."""
-        for step, seconds in zip(run.steps, self._intervals(run, values), strict=True):
+        steps = [
+            step
+            for step in run.steps
+            if not isinstance(step, Launch) or all(evaluate(n, values) > 0 for n in step.grid)
+        ]
+        for step, seconds in zip(steps, self._intervals(steps, values), strict=True):
             if isinstance(step, Launch):
                 old = self.launches.get(id(step), LaunchTime(step, self._now, 0.0, 0))
                 total, count = old.seconds + seconds, old.count + 1
@@ -32,19 +38,21 @@ class Stopwatch:
             if self.launches:
                 self._now += seconds
 
-    def _intervals(self, run: Run, values: Mapping[str, int]) -> list[float]:
+    def _intervals(
+        self, steps: Sequence[Launch | Copy | CheckIndex], values: Mapping[str, int]
+    ) -> list[float]:
         """The host takes longer to queue a small kernel than the device takes to run it.
 
         So the steps are recorded as a graph, with an event between each two.
         """
         device, driver, stream = self._device, self._device.driver, self._device.stream
         with closing(Resources(driver)) as held:
-            count = len(run.steps) + 1
+            count = len(steps) + 1
             events = [held.hold(driver.create_event(), driver.destroy_event) for _ in range(count)]
             driver.begin_capture(stream)
             try:
                 driver.record_event(events[0], stream)
-                for step, event in zip(run.steps, events[1:], strict=True):
+                for step, event in zip(steps, events[1:], strict=True):
                     device.queue(step, values)
                     driver.record_event(event, stream)
             except BaseException:

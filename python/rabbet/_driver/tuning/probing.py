@@ -123,7 +123,7 @@ def seen(model: Model, inputs: Mapping[str, object]) -> dict[Place, Array]:
 def _steps(program: Program) -> dict[int, list[Launch]]:
     steps = defaultdict(list)
     for step in program.launches:
-        if (number := number_of(step)) is not None:
+        if (number := number_of(step, program)) is not None:
             steps[number].append(step)
     return steps
 

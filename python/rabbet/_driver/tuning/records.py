@@ -98,9 +98,12 @@ def store(path: Path, record: Record) -> None:
 
 def why_none(records: Sequence[Record], model: str, digest: str, hardware: Hardware) -> str:
     """Why no record is for this program and hardware."""
-    if foreign := [str(record.hardware) for record in records if record.digest == digest]:
+    own = [record for record in records if record.digest == digest or record.model == model]
+    stale = [record for record in own if hardware.admits(record.hardware)]
+    if own and (not stale or any(record.digest == digest for record in own)):
+        foreign = dict.fromkeys(str(record.hardware) for record in own if record not in stale)
         return f"it was measured on other hardware ({'; '.join(foreign)}), and this is {hardware}"
-    if stale := [record for record in records if record.model == model]:
+    if stale:
         shapes = ", ".join(
             f"{n} {s}" for call in stale[-1].sizes[:1] for n, s in [*call.items()][:3]
         )

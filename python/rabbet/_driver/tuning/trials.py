@@ -21,7 +21,7 @@ from rabbet_lowering.tunable import Tunable, number_of
 from rabbet_runtime import Model
 from rabbet_runtime.extent import evaluate
 from rabbet_runtime.memory import Array
-from rabbet_runtime.model import profile, symbols_of
+from rabbet_runtime.model import executor_of, profile, symbols_of
 from rabbet_runtime.program import NARROW_DTYPES, Program
 
 Inputs: TypeAlias = Mapping[str, object]
@@ -171,8 +171,8 @@ class Baseline:
 
     def _time(self, model: Model, call: Inputs) -> Array:
         model.reseed(0)
-        seconds = np.zeros(self._count)
+        seconds, program = np.zeros(self._count), executor_of(model).program
         for timed in profile(model, call):
-            if (number := number_of(timed.launch)) is not None:
+            if (number := number_of(timed.launch, program)) is not None:
                 seconds[number] += timed.seconds
         return seconds
