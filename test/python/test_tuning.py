@@ -220,7 +220,27 @@ def test_too_little_time_is_said(world):
     world.seconds = lambda *_: 3
     with pytest.warns(UserWarning, match="too little time"):
         tune(layers(), seconds=10)
-    assert world.trials == [{}]
+    assert world.trials == [{}] and tile(layers(), tuning="t.json") == USUAL
+
+
+@pytest.mark.parametrize("rows", [0, 24])
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_model_with_little_or_nothing_to_tune(world, rows, count):
+    graph = layers(count, rows)
+    result = tune(graph)(X[:rows])
+    np.testing.assert_allclose(result, graph.evaluate({"x": X[:rows]})["y"], atol=1e-5)
+    assert records()[0]["confirmed"] and records()[0]["speedup"] == (2 if rows and count else 1)
+
+
+def test_a_branch_that_the_inputs_do_not_take_is_left_alone(world):
+    graph = rabbet.Graph("branch")
+    x, weight = graph.input("x", (24, 32), "float32"), graph.constant(WEIGHTS[0])
+    y = ops.cond(graph.input("first", (), "bool"), lambda: x @ weight, lambda: ops.tanh(x @ weight))
+    graph.output("y", y)
+    for first in (True, False):  # The second call finds a choice for a kernel that it never runs.
+        model = tune(graph, tune_inputs={"x": X, "first": np.array(first)})
+        assert len(records()[0]["kernels"]) == 2 - first
+    np.testing.assert_allclose(model(X, np.array(True)), X @ WEIGHTS[0], atol=1e-5)
 
 
 def test_an_interrupt_keeps_what_was_found(world):

@@ -49,11 +49,13 @@ def measured(
     baseline = Baseline(tunable, program, tuning.placement, calls)
     name = tuning.model or tunable.name
     record = Record(name, tunable.digest, _hardware(tunable, tuning), baseline.sizes)
-    for old in known:
-        if (old.digest, old.hardware, old.sizes) == (record.digest, record.hardware, record.sizes):
-            record = replace(old, model=name)
-            if _drop_unfit(tunable, record):
-                record.confirmed = False
+    earlier = [
+        old for old in known if (old.digest, old.hardware) == (record.digest, record.hardware)
+    ]
+    if earlier and earlier[-1].sizes == record.sizes:
+        record = replace(earlier[-1], model=name)
+        if _drop_unfit(tunable, record):
+            record.confirmed = False
 
     def keep(status: str) -> None:
         if tuning.path:
@@ -61,7 +63,10 @@ def measured(
         show(status)
 
     deadline = start + tuning.seconds - build_seconds  # The program itself is built after this.
-    Search(tunable, baseline, record, keep).run(deadline, build_seconds)
+    search = Search(tunable, baseline, record, keep)
+    if not earlier:  # However soon this ends, there is then a file to follow.
+        keep(f"{search.untried} schedules to measure")
+    search.run(deadline, build_seconds)
     return record
 
 

@@ -196,10 +196,9 @@ class Search:
         total = race.without(lost).verdict()
         if not (won and total.is_no_loss):
             return {}, 1.0
-        if baseline.overlaps:  # Launches that are timed do not, so their sum is not the latency.
-            program = (
-                self._build({kernel: finalists[kernel] for kernel in won}) if lost else program
-            )
+        if baseline.overlaps:  # Timed launches cannot overlap, so their sum is not the latency.
+            if lost:
+                program = self._build({kernel: finalists[kernel] for kernel in won})
             end = time.monotonic() + _LATENCY_SECONDS
             if baseline.race(program, lambda r: _goes_on(r, end), whole=True).verdict().may_lose:
                 return {}, 1.0
