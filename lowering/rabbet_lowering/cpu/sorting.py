@@ -40,7 +40,7 @@ def sort_row(task: Task, before: Index, after: Index) -> None:
 
 
 def _radix_sort(task: Task, entries: Entries, length: Extent) -> None:
-    """A byte at a time from the lowest, between two halves of scratch memory. Each pass is stable."""
+    """A byte at a time from the lowest, between two halves of scratch. Each pass is stable."""
     indices, width, room = task.indices, bits(entries.values.element), minimum(length, _LONGEST)
     keys, places = task.scratch(f"i{width}", 2 * room), task.scratch("i32", 2 * room)
     starts = task.scratch("i32", _DIGITS)
