@@ -452,6 +452,37 @@ def test_inputs_that_need_a_variant_tune_that(world):
     assert records() == records("u.json") and records()[0]["speedup"] > 1
 
 
+def test_each_call_tunes_the_program_that_serves_it(world):
+    save_onnx("""(float[a, 32] x, float[b, 32] bias, float[32, 32] w) => (float[a, 32] y) {
+        p = MatMul(x, w)
+        y = Add(p, bias)
+    }""")
+    calls = [{"x": X, "bias": X}, {"x": X, "bias": X[:1]}, {"x": X, "bias": X, "w": WEIGHTS[1]}]
+    tune("m.onnx", tune_inputs=calls)
+    measured = [[{name: list(x.shape) for name, x in call.items()}] for call in calls]
+    assert [record["sizes"] for record in records()] == measured
+
+
+def test_a_variant_that_refuses_a_call_is_built_once(world):
+    save_onnx("""(float[a, 32] x, float[b, 32] bias, int64[1] axis) => (float[n] y) {
+        p = MatMul(x, w)
+        q = Add(p, bias)
+        y = ReduceMax <keepdims = 0> (q, axis)
+    }""")
+    model = tune("m.onnx")
+    model(X, X[:1], np.array([0]))
+    world.trials.clear()
+    model(X, X[:1], np.array([0]))
+    assert not world.trials and len(records()) == 1
+
+
+@pytest.mark.parametrize("call", [{}, {"x": X, "z": X}, {"x": X[:, :3]}, {"x": X[:1]}])
+def test_a_call_that_nothing_serves_is_refused(world, call):
+    with pytest.raises(rabbet.InputError):
+        tune(layers(rows="n[from 2]"), tune_inputs=call)
+    assert not Path("t.json").exists()
+
+
 def test_the_command(world, capsys):
     save_onnx("(float[batch, 32] x) => (float[batch, 32] y) { y = MatMul(x, w) }")
 

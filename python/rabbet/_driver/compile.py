@@ -22,7 +22,6 @@ from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering import phases
 from rabbet_lowering.errors import check_choice
 from rabbet_runtime import artifact
-from rabbet_runtime.errors import RequirementError
 from rabbet_runtime.program import Program
 from rabbet_runtime.seeds import Seeds
 
@@ -57,23 +56,18 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
     cache = Cache.from_environment() if options.get("cache", True) else None
     tuning, calls = resolve_tuning(options, settings, placement, source), tune_inputs(options)
     builder = Builder(identify(source), settings, cache, tuning)
-    try:
-        general = builder.program(Variant(), calls)
-        is_tuned = isinstance(general, Program)
-    except RequirementError:  # The calls to tune on are some that need a variant.
-        if not isinstance(builder.source, OnnxSource):
-            raise
-        general, is_tuned = replace(builder, tuning=None).program(Variant()), False
-    if not isinstance(builder.source, OnnxSource):
+    general = builder.program(Variant(), calls)
+    if isinstance(builder.source, OnnxSource):
+        if isinstance(general, Program):
+            builder.source.close()
+        model = Model(general, placement, builder, seeds)
+    else:
         # A module that is scheduled already names its machine, as `arch` does.
         is_foreign = isinstance(general, Program) and general.target != settings.target
         placement = replace(placement, may_be_foreign=True) if is_foreign else placement
-        return Model(general, placement, seeds=seeds)
-    if isinstance(general, Program):
-        builder.source.close()
-    model = Model(general, placement, builder, seeds)
-    if calls and not is_tuned and options.get("tune"):
-        for call in calls:  # A variant is compiled, and so tuned, by the call that needs it.
+        model = Model(general, placement, seeds=seeds)
+    if calls and options.get("tune"):
+        for call in calls:  # One that `general` refused now tunes its variant, or raises.
             model.run(call)
         model.reseed(options.get("seed"))
     return model

@@ -44,7 +44,7 @@ class Builder:
 
     @restoring_interrupts()
     def program(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Program | Obstacle:
-        """If it is to be tuned, that is on `calls`, or else on random inputs."""
+        """Tuning is on the `calls` that it accepts, or with none on random inputs."""
         if self.cache and self.source.runs_users_code(self.cache):
             imported = self._imported(variant)
             return (
@@ -116,7 +116,7 @@ class Builder:
             with self._watching():
                 return self.open(variant), []
         from rabbet._driver.progress import showing_tuning
-        from rabbet._driver.samples import usual_calls
+        from rabbet._driver.samples import calls_for
         from rabbet._driver.tuning import choices
 
         start, seconds = time.monotonic(), self.tuning.seconds
@@ -126,7 +126,7 @@ class Builder:
         if seconds:
             with showing_tuning(start, seconds) as show:
                 record = choices.measured(
-                    tunable, self.tuning, known, lambda m: calls or usual_calls(m), start, show
+                    tunable, self.tuning, known, lambda m: calls_for(m, calls), start, show
                 )
             return (tunable.following(record.schedules), tunable.settings), []
         schedules, remarks = choices.recorded(tunable, self.tuning, known)

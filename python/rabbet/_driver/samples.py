@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from rabbet._driver.sources import free_dimensions
 from rabbet_runtime import Model
-from rabbet_runtime.errors import InputError
+from rabbet_runtime.errors import InputError, RequirementError
 from rabbet_runtime.extent import Extent, Range, evaluate, ranges, symbol_name, symbols
 from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.model import executor_of
@@ -19,6 +20,19 @@ SAMPLE_SIZES = (32, 224, 1)
 
 _PARAGRAPH = 128
 _LARGE_FLOPS, _LARGE_BYTES, _MOST_DOUBLINGS = 8e9, 16e6, 8
+
+
+def calls_for(
+    model: Model, given: Sequence[Mapping[str, object]]
+) -> Sequence[Mapping[str, object]]:
+    """What to tune on. A call that needs another variant is left for that one."""
+    names, accepted = {spec.name for spec in model.inputs}, []
+    for call in given:
+        if call.keys() <= names:  # Else it may override an initializer.
+            with suppress(RequirementError):
+                model.run(call)
+                accepted.append(call)
+    return accepted if given else usual_calls(model)
 
 
 def usual_calls(model: Model) -> list[dict[str, Array]]:

@@ -49,6 +49,8 @@ def measured(
     baseline = Baseline(tunable, program, tuning.placement, calls)
     name = tuning.model or tunable.name
     record = Record(name, tunable.digest, _hardware(tunable, tuning), baseline.sizes)
+    if not baseline.calls:
+        return record
     earlier = [
         old for old in known if (old.digest, old.hardware) == (record.digest, record.hardware)
     ]
