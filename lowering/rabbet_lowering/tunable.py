@@ -73,8 +73,9 @@ class Tunable:
                 op.get_asm(use_local_scope=True, assume_verified=True)
                 for op in kernels_of(lowered).values()
             ]
-            described = bodies, order, allows_tf32(lowered), len(states_of(lowered))
-        self.digest = hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+            # Nibbles are bytes until they are packed, so only the option tells the two apart.
+            modes = settings.weights, allows_tf32(lowered), len(states_of(lowered))
+        self.digest = hashlib.sha256(repr((bodies, order, modes)).encode()).hexdigest()[:32]
 
     @property
     def dtypes(self) -> set[str]:

@@ -358,6 +358,17 @@ def test_a_stale_or_foreign_record_is_ignored_with_a_warning(world, change, mess
         assert code(model) == code(rabbet.compile(graph, target="cpu"))
 
 
+def test_a_record_for_nibbles_is_not_one_for_bytes(world):
+    graph = rabbet.Graph("wide")
+    weight = graph.constant(RNG.standard_normal((256, 256), np.float32))
+    graph.output("y", graph.input("x", (1, 256), "float32") @ weight)
+    world.seconds = lambda *_: 3
+    with pytest.warns(UserWarning, match="too little time"):
+        tune(graph, seconds=1, weights="int4")
+    with pytest.warns(UserWarning, match="stale"):
+        rabbet.lower(graph, to="scheduled", target="cpu", weights="int8", tuning="t.json")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_a_windows_editor_is_read(world, encoding):
     tune(layers())
