@@ -358,6 +358,15 @@ def test_a_stale_or_foreign_record_is_ignored_with_a_warning(world, change, mess
         assert code(model) == code(rabbet.compile(graph, target="cpu"))
 
 
+def test_naming_the_arch_follows_a_record_of_a_machine_that_has_it(world):
+    tune(layers())
+    target = records()[0]["hardware"]["target"]
+    edit(lambda r: r["hardware"].update(target=re.sub(r"cores = \d+", "cores = 77", target)))
+    assert tile(layers(), tuning="t.json", arch=target.split('"')[1]) == FAST
+    with pytest.warns(UserWarning, match="other hardware"):
+        assert tile(layers(), tuning="t.json") == USUAL
+
+
 def test_a_record_for_nibbles_is_not_one_for_bytes(world):
     graph = rabbet.Graph("wide")
     weight = graph.constant(RNG.standard_normal((256, 256), np.float32))

@@ -310,6 +310,9 @@ def tuning_goes_by_the_clock_of_the_device(library):
     rabbet.compile(graph, tune=60, tuning=path, tune_inputs={"x": x}, cache=False)
     first, second = json.loads(path.read_bytes())["records"]
     assert first == record and second["speedup"] == 1
+    first["hardware"]["target"] = first["hardware"]["target"].replace("sms = ", "sms = 1")
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"records": [first]}))
+    assert schedule in rabbet.lower(graph, to="scheduled", device="sim", arch="sm_90a", tuning=path)
     del model
     gc.collect()
     assert shim.calls["cuEventCreate"] == shim.calls["cuEventDestroy"] > 0

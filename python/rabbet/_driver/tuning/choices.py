@@ -28,7 +28,10 @@ def recorded(
     if not found:
         reason = records.why_none(known, tuning.model or tunable.name, tunable.digest, wanted)
         return {}, [f"{tuning.path} is ignored, and the cost model chooses: {reason}"]
-    record = max(reversed(found), key=lambda record: record.hardware.threads == here.threads)
+    record = max(
+        reversed(found),
+        key=lambda r: (r.hardware.target == here.target, r.hardware.threads == here.threads),
+    )
     objections = _drop_unfit(tunable, record)
     return record.schedules, [f"{tuning.path}: {objection}" for objection in objections]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from rabbet_lowering.errors import OptionError
 from rabbet_runtime.files import replacing
 
 _FORMAT, _VERSION = "rabbet-tuning", 1
+_ASSUMED_BY_ARCH = re.compile(r"\b(cores|l2_bytes|sms) = \d+")
 _KINDS: dict[type, str] = {
     dict: "an object",
     list: "a list",
@@ -35,8 +37,12 @@ class Hardware:
     threads: int | None
 
     def admits(self, other: Hardware) -> bool:
+        """With no `device`, any machine of the same arch will do, whatever its size."""
         pairs = (self.device, other.device), (self.threads, other.threads)
-        return self.target == other.target and all(own in (None, its) for own, its in pairs)
+        targets = {self.target, other.target}
+        if self.device is None:
+            targets = {_ASSUMED_BY_ARCH.sub("", target) for target in targets}
+        return len(targets) == 1 and all(own in (None, its) for own, its in pairs)
 
     def __str__(self) -> str:
         threads = f"threads={self.threads}" if self.threads else None
