@@ -399,6 +399,14 @@ def test_the_command_line_loads_converters_and_other_processes_share_their_progr
     assert [main([command, *common]) for command in ("inspect", "compare")] == [0, 0]
 
 
+def test_a_plugin_imports_the_modules_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "beside_the_plugin.py").write_text("FACTOR = 2")
+    (tmp_path / "p.py").write_text(PLUGIN.format(factor="__import__('beside_the_plugin').FACTOR"))
+    onnx.save(parse(ONE_NODE), tmp_path / "m.onnx")
+    assert main(["run", f"{tmp_path}/m.onnx", f"--plugin={tmp_path}/p.py", "--target=cpu"]) == 0
+
+
 def test_the_manuals_example_runs():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     exec(re.search(r"## Operators of your own.*?```python\n(.*?)```", page, re.S)[1], {})

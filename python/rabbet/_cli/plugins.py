@@ -1,6 +1,8 @@
 """Runs a user's Python file, for the passes and converters that it registers."""
 
+import os
 import runpy
+import sys
 import traceback
 
 from rabbet_lowering.errors import OptionError
@@ -11,6 +13,9 @@ def load_plugin(path: str) -> None:
         raise OptionError(
             f"{path} is not a .py file: a plugin is Python that registers passes or converters"
         )
+    # For its own modules, which a converter may import only once it is called.
+    if (folder := os.path.dirname(os.path.realpath(path))) not in sys.path:
+        sys.path.append(folder)
     try:
         runpy.run_path(path)
     except Exception as error:
