@@ -519,6 +519,7 @@ def test_the_command(world, capsys):
     run("compile m.onnx -o m.rabbet --tuning t.json")
     assert "compiled already" in run("tune m.rabbet --tuning t.json", 1)
     assert "compiled already" in run("run m.rabbet --tuning t.json", 1)
+    assert "overwrite the tuning file" in run("bench m.onnx --tuning t.json --trace t.json", 1)
     assert "give --tuning" in run("tune m.onnx", 1)
     assert "more than 0" in run("tune m.onnx --tuning t.json --seconds 0", 1)
 

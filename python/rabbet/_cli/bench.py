@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise OptionError("the simulator gives no timings, so there is nothing to --trace")
     if arguments.runs is not None and arguments.runs < 1:
         raise OptionError(f"--runs must be at least 1, not {arguments.runs}")
-    flags.check_output(arguments.trace, arguments.model)
+    flags.check_output(arguments.trace, arguments)
     model = flags.open_model(arguments)
     given, (placed, _) = inputs.with_inputs(model, arguments, partial(serving, model))
     if is_simulated:

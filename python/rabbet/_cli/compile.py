@@ -37,7 +37,7 @@ def spelled_out(words: Sequence[str]) -> list[str]:
 
 def main(arguments: argparse.Namespace) -> int:
     output: Path | None = None if arguments.output == Path("-") else arguments.output
-    flags.check_output(output, arguments.model)
+    flags.check_output(output, arguments)
     if arguments.emit and output:
         output.write_text(_phase(arguments), encoding="utf-8")
     elif arguments.emit:

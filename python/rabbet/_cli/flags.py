@@ -59,9 +59,11 @@ def as_dict(sizes: list[tuple[str, int]]) -> dict[str, int]:
     return found
 
 
-def check_output(output: Path | None, model: Path) -> None:
-    if output and output.exists() and model.exists() and output.samefile(model):
-        raise OptionError(f"writing {output} would overwrite the model itself")
+def check_output(output: Path | None, arguments: argparse.Namespace) -> None:
+    read = [(arguments.model, "the model itself"), (arguments.tuning, "the tuning file")]
+    for path, what in [*read, *((plugin, "a plugin") for plugin in arguments.plugin)]:
+        if output and path and output.exists() and Path(path).exists() and output.samefile(path):
+            raise OptionError(f"writing {output} would overwrite {what}")
 
 
 def options(arguments: argparse.Namespace) -> Options:

@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.inputs and arguments.device != "sim":
         raise OptionError("--inputs is for the simulated run, so it needs --device sim")
     fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
-    flags.check_output(arguments.html, arguments.model)
+    flags.check_output(arguments.html, arguments)
     program, variant = flags.saved_program(arguments), None
     if program is not None:
         check_dimensions(given, program.own_inputs)

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    flags.check_output(arguments.output, arguments.model)
+    flags.check_output(arguments.output, arguments)
     model = flags.open_model(arguments)
     given, outputs = inputs.with_inputs(model, arguments, model.run)
     if arguments.output:
