@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -422,6 +423,7 @@ def test_writing_keeps_other_records_and_the_link(world):
         *(({"tune": bad}, "number of seconds") for bad in (True, -1, "45", np.nan, np.inf)),
         *(({"tuning": bad}, "path of a JSON file") for bad in (3, "", True)),
         ({"tuning": "absent.json"}, "does not exist"),
+        ({"tuning": "~no-such-user/t.json"}, "does not exist"),
         ({"tuning": "."}, "is a folder"),
         ({"tune": 5, "tuning": "absent/t.json"}, "cannot be written"),
         ({"tune_inputs": {"x": X}}, "give that too"),
@@ -522,6 +524,13 @@ def test_the_command(world, capsys):
     assert "overwrite the tuning file" in run("bench m.onnx --tuning t.json --trace t.json", 1)
     assert "give --tuning" in run("tune m.onnx", 1)
     assert "more than 0" in run("tune m.onnx --tuning t.json --seconds 0", 1)
+
+
+def test_the_command_names_no_file_that_it_has_not_written(world, capsys):
+    save_onnx("(float[24, 32] x) => (float[24, 32] y) { y = MatMul(x, w) }")
+    world.on_trial = lambda: signal.default_int_handler(signal.SIGINT, None)
+    assert main(["tune", "m.onnx", "--target=cpu", "--tuning=t.json"]) == 130
+    assert "no trial ran" in capsys.readouterr().err
 
 
 def test_those_who_do_not_tune_import_none_of_it():

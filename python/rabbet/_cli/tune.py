@@ -69,7 +69,8 @@ def main(arguments: argparse.Namespace) -> int:
         given, variant = inputs.with_inputs(untuned, arguments, lambda x: serving(untuned, x)[1])
         tune(variant, lambda _: [given])
     except KeyboardInterrupt:
-        print(f"Interrupted. {tuning.path} has what each finished trial found.", file=sys.stderr)
+        kept = f"{tuning.path} has what each finished trial found"
+        print(f"Interrupted: {kept if tuning.path.exists() else 'no trial ran'}.", file=sys.stderr)
         raise
     return 0
 

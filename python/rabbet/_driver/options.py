@@ -140,7 +140,7 @@ def resolve_tuning(
 
             device = NvidiaDriver(int(placement.device or 0)).name
     model = Path(os.fsdecode(source)).name if isinstance(source, str | os.PathLike) else None
-    file = None if path is None else Path(os.fsdecode(path)).expanduser().absolute()
+    file = None if path is None else Path(os.path.expanduser(os.fsdecode(path))).absolute()
     return Tuning(float(seconds or 0), file, placement, device, model)
 
 
