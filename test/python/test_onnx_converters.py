@@ -256,7 +256,7 @@ def test_a_mistake_names_the_node_and_the_users_lines(mistake, kind, words):
     assert f"called from {line}," in message
     assert "at acme.Op node 'mine', given (float32[n, 3])" in message
     assert words in message
-    assert "bug in Rabbet" not in message
+    assert "bug in Rabbet" not in message and "contextlib" not in message
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ alive. Finding line numbers and reading source files waits until someone looks.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import linecache
 import os
@@ -15,6 +16,7 @@ from typing import NamedTuple
 MAX_FRAMES = 32
 _CALLERS_SHOWN = 4
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_SHOWN = (_PACKAGE, contextlib.__file__)
 
 
 class Frame(NamedTuple):
@@ -59,7 +61,7 @@ class Origin:
         lines = [f"  at {innermost}"]
         if innermost.source:
             lines.append(f"    {innermost.source}")
-        callers = [frame for frame in callers if not frame.file.startswith(_PACKAGE)]
+        callers = [frame for frame in callers if not frame.file.startswith(_NOT_SHOWN)]
         lines += [f"  called from {frame}" for frame in callers[:_CALLERS_SHOWN]]
         return "\n".join(lines)
 
