@@ -239,3 +239,16 @@ def test_a_small_transformer_layer_fills_the_chip_and_reuses_what_it_loads(n, k)
     assert_close(kernel(a, residual), np.matmul(*wide(a, b)) + bias + residual)
     assert kernel.launches[0].grid[0] >= 64
     assert sum(x.total.global_load_bytes for x in kernel.launches) <= 0.25 * 128 * n * k
+
+
+@pytest.mark.parametrize("batch", [2, "batch"])
+def test_the_lines_of_a_sliced_operand_s_tensor_map_do_not_overlap(batch):
+    def function(a, b):
+        return a[:, 1, 3:, 8:] @ b[:, 2]
+
+    shapes = (batch, 2, 73, 80), (batch, 3, 72, 64)
+    kernel = Compiled(function, *shapes, dtype="float16", arch="sm_90a", tile="64x64w4")
+    a, b = sample(2, 2, 73, 80, dtype="float16"), sample(2, 3, 72, 64, dtype="float16")
+    assert_close(kernel(a, b), function(*wide(a, b)), "float16")
+    maps = kernel.program.launches[0].tensor_maps
+    assert [(each.dims[0] * 2, each.strides[0]) for each in maps] == [(160, 160), (128, 128)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import mul
+from operator import add, mul
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -35,7 +36,7 @@ class Strided:
     shape: Shape
     strides: Shape  # in bytes, without the first
     batch_axes: tuple[int, ...]  # those that the operand depends on
-    start: int  # of each line, as for one of several projections that are stored side by side
+    origin: tuple[int, ...]  # of the operand within `shape`, as for one of several projections
 
     @staticmethod
     def of(operand: Operand) -> Strided | None:
@@ -63,8 +64,18 @@ class Strided:
         )
         if first != size or not is_aligned or len(order) > _MOST_DIMENSIONS:
             return None
-        extents = (start + shape[order[0]], *(shape[axis] for axis in order[1:]))
-        return Strided(operand, place.argument, extents, tuple(others), batch_axes, start)
+        origin = _coordinates(start, [strides[axis] for axis in order])
+        extents = tuple(at + shape[axis] for at, axis in zip(origin, order, strict=True))
+        return Strided(operand, place.argument, extents, tuple(others), batch_axes, origin)
+
+
+def _coordinates(offset: int, strides: Sequence[Extent]) -> tuple[int, ...]:
+    """The largest strides take all that they can. The driver wants a line to fit in its stride."""
+    found = [0] * len(strides)
+    fixed = [(stride, axis) for axis, stride in enumerate(strides) if isinstance(stride, int)]
+    for stride, axis in sorted(fixed, reverse=True):
+        found[axis], offset = divmod(offset, stride)
+    return tuple(found)
 
 
 class TensorMap:
@@ -106,6 +117,6 @@ class TensorMap:
         line, at = tile.layout.oriented(outer, k)
         for number in range(spans):
             outer_axes = (batch[i] for i in reversed(self._view.batch_axes))
-            corner = self._view.start + at + number * span, line, *outer_axes
+            corner = map(add, self._view.origin, (at + number * span, line, *outer_axes))
             to = address(block, tile.buffer, tile.start + number * lines * span)
             copy_box(to, self._map, [block.indices.emit(x) for x in corner], barrier)
