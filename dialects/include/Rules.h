@@ -28,7 +28,14 @@ Rule inferReverse, inferSlice, inferPad, inferConcat, inferGather, inferScatter;
 Rule inferCond, inferWhileLoop, inferNothing, inferBind, inferRequire, inferDim, inferCheckIndex;
 
 // KernelRules.cpp
+Refusal refuse(mlir::Operation *op, StringRef rule, StringRef fix);
+LogicalResult checkTensors(mlir::Operation *op, mlir::TypeRange types);
 LogicalResult verifyBufferOp(mlir::Operation *op);
+
+// TileRules.cpp
+LogicalResult verifyLoopOp(mlir::Operation *op);
+/// The symbols that `op` binds in its body, if it is a loop over tiles.
+llvm::SmallVector<StringRef, 2> loopSymbols(mlir::Operation *op);
 
 /// Checks what depends on where `op` stands: how deep it nests, and that symbols are bound.
 LogicalResult verifyPlacement(mlir::Operation *op);

@@ -167,6 +167,13 @@ def Rabbet_AxisLoopsAttr : Rabbet_Schedule<"AxisLoops", "axis_loops", (ins cpuLa
   let summary = "CPU: a scan, a sort or a scatter, with `lanes` across the axes after its own";
 }
 
+defvar tileSizes = List<0, Within<1, 65536>>;
+
+def Rabbet_TaskTilesAttr : Rabbet_Schedule<"TaskTiles", "task_tiles", (ins tileSizes:$sizes)> {
+  let summary = "CPU: a `tiled`, with a task for each of its parallel tiles";
+  let description = "`sizes` are for the loops that have no `step`, in order.";
+}
+
 //===--- Schedules for the GPU --------------------------------------------------------------===//
 
 defvar gpuLanes = PowerOfTwo<1, 8>;
@@ -237,4 +244,14 @@ def Rabbet_BitonicSortAttr : Rabbet_Schedule<"BitonicSort", "bitonic_sort",
 def Rabbet_OwnedScatterAttr : Rabbet_Schedule<"OwnedScatter", "owned_scatter",
     (ins PowerOfTwo<1, 1048576>:$owners)> {
   let summary = "GPU: a scatter, each of whose rows is shared among so many `owners`";
+}
+
+def Rabbet_BlockTilesAttr : Rabbet_Schedule<"BlockTiles", "block_tiles",
+    (ins tileSizes:$sizes, PowerOfTwo<1, 16>:$warps, Within<1, 4>:$stages, Flag:$recompute)> {
+  let summary = "GPU: a `tiled`, with a block of `warps` for each of its parallel tiles";
+  let description = [{
+    `sizes` are for the loops that have no `step`, in order. A loop streams the factors of its
+    products through a ring of `stages`. With `recompute`, a tile that is used again is kept only if
+    it must be.
+  }];
 }

@@ -183,12 +183,30 @@ static LogicalResult verifySymbols(Operation *root) {
   for (Operation *function : functions)
     forEachArgumentSymbol(function, bind);
 
+  // A loop's symbols last only for its body, so other loops may have the same.
+  llvm::StringSet<> ofLoops;
+  for (Operation *op : ours)
+    for (StringRef name : loopSymbols(op)) {
+      if (bound.contains(name))
+        return refuse(op, "loop.symbols", "Choose a new name.")
+               << "the symbol " << Extent::symbol(name) << " is already bound";
+      ofLoops.insert(name);
+    }
+  auto isBoundAt = [&](Operation *op, StringRef name) {
+    if (!ofLoops.contains(name))
+      return bound.contains(name);
+    while ((op = op->getParentOp()))
+      if (llvm::is_contained(loopSymbols(op), name))
+        return true;
+    return false;
+  };
+
   // A symbol in a result type comes from an operand or an attribute, so attributes are enough.
   for (Operation *op : ours) {
     std::string unbound, unchecked;
     for (NamedAttribute attribute : op->getAttrs())
       forEachSymbol(attribute.getValue(), [&](StringRef name, StringRef ranged) {
-        if (!bound.contains(name))
+        if (!isBoundAt(op, name))
           unbound = name;
         else if (!ranged.empty() && !checkedRanges.contains(ranged))
           unchecked = ranged;

@@ -11,7 +11,7 @@ using namespace mlir;
 
 namespace rabbet {
 
-static Refusal refuse(Operation *op, StringRef rule, StringRef fix) {
+Refusal refuse(Operation *op, StringRef rule, StringRef fix) {
   return Refusal(op->getLoc(), op->getName().getStringRef(), rule, fix);
 }
 
@@ -23,7 +23,7 @@ static LogicalResult withInference(Operation *op, function_ref<LogicalResult(Inf
   return check(inference);
 }
 
-static LogicalResult checkTensors(Operation *op, TypeRange types) {
+LogicalResult checkTensors(Operation *op, TypeRange types) {
   return withInference(op, [&](Inference &inference) {
     return success(llvm::all_of(types, [&](Type type) {
       Tensor tensor;

@@ -11,7 +11,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import func
 
-from rabbet_dialect import rabbet
+from rabbet_dialect import rabbet, tiles
 from rabbet_dialect._entry import (
     entry_function,
     functions,
@@ -21,7 +21,7 @@ from rabbet_dialect._entry import (
 )
 from rabbet_dialect.constants import is_resource, to_array
 from rabbet_dialect.diagnostics import as_verify_error, origin_of
-from rabbet_dialect.types import attribute_values, shape_of
+from rabbet_dialect.types import attribute_values, shape_of, tensor_in
 from rabbet_runtime import extent
 from rabbet_runtime.errors import Error, UnsupportedError, VerifyError
 
@@ -126,7 +126,9 @@ def _check_block(block: ir.Block, bound: set[str], body: _Body, depth: int = 0) 
         elif name == "rabbet.bind":
             bound.add(attribute_values(op)["symbol"])
         for region in op.regions:
-            _check_block(region.blocks[0], bound, body, depth + 1)
+            _check_block(region.blocks[0], bound | _symbols_inside(op), body, depth + 1)
+        if name == "rabbet.tiled":
+            tiles.check(tiles.Tiled(op.operation))
         if unbound := _symbols_introduced(op) - bound:
             message = (
                 f"{name} uses the symbol {min(unbound)!r} where it is not bound. A bind lasts from "
@@ -150,12 +152,18 @@ def _symbols_in(types: Iterable[ir.Type]) -> set[str]:
     return {name for type_ in types for size in shape_of(type_) for name in extent.symbols(size)}
 
 
+def _symbols_inside(op: ir.OpView) -> set[str]:
+    is_loop = isinstance(op, rabbet.TilesOp | rabbet.StepsOp)
+    return {attribute_values(op)[name] for name in ("start", "size")} if is_loop else set()
+
+
 def _symbols_introduced(op: ir.OpView) -> set[str]:
     """The symbols of an op that need not be those of its operands."""
     if op.operation.name in ("func.call", "rabbet.cond"):
         tensors = [type_ for type_ in op.results.types if _has_names(type_)]
         return _symbols_in(tensors)
-    names: set[str] = set()
+    is_declared = op.operation.name in ("rabbet.tiled", "rabbet.local", "rabbet.read")
+    names = _symbols_in(map(tensor_in, op.results.types)) if is_declared else set()
     for value in attribute_values(op).values():
         for entry in value if isinstance(value, tuple) else (value,):
             if isinstance(entry, extent.Expr):

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from rabbet._graph.graph import Graph
     from rabbet._graph.tensor import Tensor
 
-    from . import onnx, ops, passes
+    from . import kernel, onnx, ops, passes
     from . import torch as torch
 
 __version__ = "0.1.0"
@@ -59,6 +59,7 @@ __all__ = [
     "VerifyError",
     "compile",
     "jit",
+    "kernel",
     "load",
     "lower",
     "onnx",
@@ -67,7 +68,7 @@ __all__ = [
 ]
 
 # `torch` is not in `__all__`, since only those who ask for it need have PyTorch.
-_SUBMODULES = ("onnx", "ops", "passes", "torch")
+_SUBMODULES = ("kernel", "onnx", "ops", "passes", "torch")
 _DEFINED_IN = {
     "Graph": "_graph.graph",
     "Model": "_driver.model",

@@ -11,7 +11,7 @@ from mlir import ir
 
 from rabbet_dialect._entry import entry_function, functions, input_names, input_signature
 from rabbet_dialect.diagnostics import origin_of
-from rabbet_dialect.reference import _elementwise, _movement, _reductions
+from rabbet_dialect.reference import _elementwise, _movement, _reductions, _tiles
 from rabbet_dialect.reference._elementwise import Array, Meaning
 from rabbet_dialect.types import attribute_values, numpy_dtype, shape_of
 from rabbet_runtime import extent
@@ -32,11 +32,12 @@ def _require(*, lhs: int, rhs: int, predicate: str, message: str) -> tuple[()]:
 
 _MEANINGS: dict[str, Meaning] = {
     f"rabbet.{name}": meaning
-    for table in (_elementwise.MEANINGS, _movement.MEANINGS, _reductions.MEANINGS)
-    for name, meaning in table.items()
+    for part in (_elementwise, _movement, _reductions)
+    for name, meaning in part.MEANINGS.items()
 }
 _MEANINGS["rabbet.require"] = _require
 _MEANINGS["arith.constant"] = _MEANINGS["rabbet.constant"]
+_TERMINATORS = ("func.return", "rabbet.yield")
 
 
 def evaluate(
@@ -113,7 +114,8 @@ class _Interpreter:
     def block(self, block: ir.Block, arguments: list[Array]) -> _Run:
         self._values.update(zip(block.arguments, arguments, strict=True))
         uses_left: dict[ir.Value, int] = {}
-        *body, terminator = block
+        body = list(block)
+        returned = list(body.pop().operands) if body and body[-1].name in _TERMINATORS else []
         for op in body:
             results = yield from self._op(op, [self._values[value] for value in op.operands])
             for value, array in zip(op.results, results, strict=True):
@@ -125,10 +127,27 @@ class _Interpreter:
                     uses_left[value] -= 1
                     if not uses_left[value]:
                         del self._values[value]
-        return [self._values[value] for value in terminator.operands]
+        return [self._values[value] for value in returned]
 
     def _op(self, op: ir.OpView, operands: list[Array]) -> _Run:
         match op.operation.name:
+            case "rabbet.tiled":
+                buffers, results = _tiles.buffers(op, operands, self._symbols)
+                yield self.block(op.regions[0].blocks[0], buffers)
+                return results
+            case "rabbet.tiles" | "rabbet.steps":
+                for tile in _tiles.tiles(op, self._symbols):
+                    self._symbols.update(tile)
+                    yield self.block(op.regions[0].blocks[0], [])
+                return []
+            case "rabbet.local":
+                return [_tiles.zeros(op.result.type, self._symbols)]
+            case "rabbet.read":
+                return [_tiles.elements(op, operands[0], op.result.type, self._symbols).copy()]
+            case "rabbet.write":
+                elements = _tiles.elements(op, operands[0], op.operands[1].type, self._symbols)
+                elements[...] = operands[1]
+                return []
             case "func.call":
                 callee = self._functions[ir.FlatSymbolRefAttr(op.attributes["callee"]).value]
                 return (yield self.block(callee.body.blocks[0], operands))

@@ -76,13 +76,12 @@ class CpuBackend(Backend[Task]):
 
     def _finish(self, kernel: Kernel, function: func.FuncOp) -> None:
         block = function.entry_block
-        elements = {tensor.element for tensor in kernel.arguments + kernel.tensors}
-        if emulated := elements & halves.emulated_halves(self._machine):
+        if emulated := kernel.graph.elements & halves.emulated_halves(self._machine):
             halves.carry_as_integers(block, emulated)
 
         types = [argument.type for argument in block.arguments]  # some have changed
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-        ties = [kernel.tied, *kernel.results] if kernel.tied else []
+        ties = [*kernel.ties, *kernel.ties.values()]
         shared = {i for i, tensor in enumerate(kernel.arguments + kernel.results) if tensor in ties}
         noalias, plain = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()}), ir.DictAttr.get({})
         function.arg_attrs = [

@@ -20,7 +20,7 @@ from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
 from rabbet_lowering.kernel.schedule import cheapest, register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
-from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_lowering.kernel.tensor import OWN_LOOPS, Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
@@ -40,7 +40,7 @@ class VectorLoops(CpuSchedule):
 
     @classmethod
     def applies(cls, task: Task) -> bool:
-        return task.kernel.anchor.role not in (Role.ATTENTION, Role.ALONG_AXIS)
+        return task.kernel.anchor.role not in OWN_LOOPS
 
     @classmethod
     def candidates(cls, task: Task) -> list[VectorLoops]:

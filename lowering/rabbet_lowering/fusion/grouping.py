@@ -16,7 +16,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from rabbet_lowering.emit.scalar import bits
-from rabbet_lowering.kernel.frame import Frame
+from rabbet_lowering.kernel.frame import Frame, Frames
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
 
 # These bound the time that LLVM spends on a kernel, and the depth to which a reader recurses.
@@ -115,13 +115,15 @@ class Grouping:
             group = Group(len(self._ordered))
             self._ordered.append(group)
             if tensor.role is not Role.ALONG_AXIS and tensor.size != 0:
-                group.frame = Frame(tensor)
+                group.frame = Frames(results) if tensor.role is Role.TILED else Frame(tensor)
                 self._open[group.step] = group
         for result in results:
             self._latest[result] = latest if group is None else group.step
             if group is not None:
                 self._home[result] = group
                 group.size += 1
+                if result.updated is not None:
+                    self._store(result.updated, before=group.step)
 
         if tensor.role is Role.VIEW:
             chain = 1 + sum(self._view_chain.get(source, 0) for source in tensor.sources)
@@ -220,7 +222,7 @@ class Grouping:
             group = Group(int(step), size=1)
             self._feeders[group.step].append(group)
         is_private = tensor not in self._needed_by and all(a.group is group for a in accesses)
-        if is_private and tensor.role is not Role.ALONG_AXIS:
+        if is_private and tensor.role is not Role.ALONG_AXIS and tensor.updated is None:
             return group
         group.results.append(tensor)
         self.stored_by[tensor] = group
@@ -251,6 +253,8 @@ def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
     is_operand = position < len(tensor.operands)
     if is_operand and (tensor.is_elementwise or tensor.is_reshape or tensor.role is Role.ROW):
         return access
+    if tensor.role is Role.TILED:  # It keeps the tiles that it reads often, however they are made.
+        return _Access(access.group, tensor)
     repeats = (
         tensor.is_repetitive
         or tensor.role in (Role.CONTRACTION, Role.WINDOW)

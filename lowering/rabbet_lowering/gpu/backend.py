@@ -221,7 +221,7 @@ class GpuBackend(Backend[Block]):
         read_only, plain = ir.Attribute.parse("{llvm.noalias, llvm.readonly}"), ir.DictAttr.get({})
         unwritten = kernel.constants if block.gpu.overlaps_launches else kernel.arguments
         tags = [
-            read_only if x in unwritten and x is not kernel.tied else plain
+            read_only if x in unwritten and x not in kernel.ties.values() else plain
             for x in kernel.arguments
         ]
         tags += [plain] * len(kernel.results) + [read_only] * bool(kernel.symbols)

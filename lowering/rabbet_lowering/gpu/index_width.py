@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from mlir import ir
 
 from rabbet_dialect.types import extent_attr, extent_of
+from rabbet_lowering.kernel import tile_extents
 from rabbet_lowering.kernel.decoding import pieces_of
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
-from rabbet_lowering.kernel.tensor import nested_operations
 from rabbet_runtime.extent import (
     Extent,
     Symbol,
@@ -81,7 +81,8 @@ def _magnitudes(kernel: Kernel) -> Iterator[Extent]:
         pending += [tensor.size, *tensor.shape]
         if tensor.op_name == "rabbet.sort":  # its networks and heaps reach past the end
             pending += [4 * extent for extent in tensor.shape]
-    for op in nested_operations(kernel.function.regions[0].blocks[0], set()):
+    pending += tile_extents.magnitudes(kernel.tiled) if kernel.tiled else ()
+    for op in kernel.operations:
         if op.name == "rabbet.dim":
             pending += [sign * extent_of(op.attributes["value"]) for sign in (1, -1)]
         elif op.name == "arith.constant" and isinstance(op.result.type, ir.IndexType):

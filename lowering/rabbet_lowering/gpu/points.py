@@ -32,7 +32,7 @@ class Points(GpuSchedule):
 
     @classmethod
     def applies(cls, block: Block) -> bool:
-        return block.kernel.anchor.role not in (Role.ATTENTION, Role.ALONG_AXIS)
+        return block.kernel.anchor.role not in (Role.ATTENTION, Role.ALONG_AXIS, Role.TILED)
 
     @classmethod
     def candidates(cls, block: Block) -> list[Points]:

@@ -14,7 +14,7 @@ from rabbet_dialect.types import element_type
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import Node, Shape
 from rabbet_lowering.graph.simplify import Simplify
-from rabbet_lowering.graph.traversal import find_nodes
+from rabbet_lowering.graph.traversal import find_nodes, is_of_tiles
 from rabbet_lowering.passes import Pass, register
 from rabbet_runtime.extent import product
 
@@ -32,7 +32,8 @@ class RecognizeAttention(Pass):
     is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
-        matches = [match for node in find_nodes(module, {"softmax"}) if (match := _match(node))]
+        softmaxes = [x for x in find_nodes(module, {"softmax"}) if not is_of_tiles(x.op)]
+        matches = [match for node in softmaxes if (match := _match(node))]
         for match in matches:
             match.output.value.replace_all_uses_with(_build(match).value)
         if matches:

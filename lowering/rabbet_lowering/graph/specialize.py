@@ -12,11 +12,14 @@ from mlir import ir
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import (
+    buffer_type,
     extent_attr,
     extent_of,
     extents_of,
+    is_buffer,
     shape_attr,
     shape_of,
+    tensor_in,
     tensor_type,
 )
 from rabbet_lowering.errors import OptionError
@@ -31,6 +34,8 @@ _SHAPE_ATTRIBUTES = {
     "rabbet.slice": ("starts", "sizes"),
     "rabbet.pad": ("low", "high"),
     "rabbet.state": ("shape",),
+    "rabbet.read": ("starts",),
+    "rabbet.write": ("starts",),
 }
 _EXTENT_ATTRIBUTES = {
     "rabbet.iota": ("size",),
@@ -39,6 +44,8 @@ _EXTENT_ATTRIBUTES = {
     "rabbet.require": ("lhs", "rhs"),
     "rabbet.dim": ("value",),
     "rabbet.check_index": ("bound",),
+    "rabbet.tiles": ("extent",),
+    "rabbet.steps": ("extent",),
 }
 
 
@@ -90,6 +97,8 @@ def substitute_symbols(root: ir.Operation, values: Mapping[str, Extent]) -> None
 
     @cache
     def new_type(old: ir.Type) -> ir.Type:
+        if is_buffer(old):
+            return buffer_type(new_type(tensor_in(old)))
         if not _names_extents(old):
             return old
         shape = tuple(substitute(extent, values) for extent in shape_of(old))

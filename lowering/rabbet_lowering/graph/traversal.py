@@ -26,3 +26,8 @@ def find_nodes(module: ir.Module, kinds: Collection[str]) -> list[Node]:
     """The results of the one-result ops of these kinds, in program order."""
     names = {f"rabbet.{kind}" for kind in kinds}
     return [Node(op.result, op) for op in find_ops(module.operation, names)]
+
+
+def is_of_tiles(op: ir.OpView) -> bool:
+    """Whether `op` is in the body of a user's kernel, where no other kernel can be launched."""
+    return op.operation.parent.name in ("rabbet.tiled", "rabbet.tiles", "rabbet.steps")

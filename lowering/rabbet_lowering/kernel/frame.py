@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from rabbet_lowering.kernel.layout import Index, Shape, any_index, reshape_index
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_runtime.extent import Extent, substitute, symbol_name
+from rabbet_runtime.extent import Extent, substitute
 
 
 class Frame:
@@ -39,8 +39,7 @@ class Frame:
 
     def at(self, index: Index, point: Sequence[Extent]) -> Index:
         """What `index`, in terms of `self.point`, is at another point or row of the frame."""
-        names = [symbol_name(loop) for loop in self.point]
-        values = {name: value for name, value in zip(names, point, strict=False) if name}
+        values = {f"%f{loop}": value for loop, value in enumerate(point)}
         return tuple(substitute(i, values) for i in index)
 
     def _index_of(self, tensor: Tensor, dependent: Sequence[Tensor]) -> Index | None:
@@ -81,3 +80,24 @@ class Frame:
             return None
         index = reshape_index(first.maps[0](self.point), first.operands[0].shape, tensor.shape)
         return index if tensor.maps[0](index) == source_index else None
+
+
+class Frames(Frame):
+    """A frame for each result of a user's kernel, as each has stores of its own.
+
+    Nothing is placed after one that is updated, whose elements may be stored to be read again.
+    """
+
+    def __init__(self, anchors: Sequence[Tensor]) -> None:
+        super().__init__(anchors[0])
+        self._frames = {anchor: Frame(anchor) for anchor in anchors}
+        self.anchor_of = {anchor: anchor for anchor in anchors}
+        self.placed = {anchor: frame.point for anchor, frame in self._frames.items()}
+
+    def place(self, tensor: Tensor, dependent: Sequence[Tensor]) -> bool:
+        anchors = {self.anchor_of.get(source) for source in dependent}
+        anchor = anchors.pop() if len(anchors) == 1 else None
+        if anchor is None or anchor.updated or not self._frames[anchor].place(tensor, dependent):
+            return False
+        self.anchor_of[tensor], self.placed[tensor] = anchor, self._frames[anchor].placed[tensor]
+        return True

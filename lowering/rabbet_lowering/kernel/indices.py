@@ -76,6 +76,10 @@ class Indices:
             self._varying.add(name)
         return symbol(name, bound)
 
+    def bind(self, name: str, value: Val) -> None:
+        """Give a value to a symbol that the kernel's own ops mention: that of a loop."""
+        self._values[name] = value
+
     def named(self, index: Extent, bound: Extent) -> Extent:
         """`index` as one symbol, which records that it is below `bound`."""
         return self.variable(self.emit(index), bound)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
+from rabbet_dialect import tiles
 from rabbet_dialect.types import extent_of
 from rabbet_lowering.kernel.body import unsupported
-from rabbet_lowering.kernel.frame import Frame
+from rabbet_lowering.kernel.frame import Frame, Frames
 from rabbet_lowering.kernel.layout import Index, Shape, reshape_index
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
+from rabbet_lowering.kernel.tile_extents import free_symbols, multiply_adds
 from rabbet_runtime.extent import Extent, product, symbols
 from rabbet_runtime.forking import cached_property
 
@@ -36,6 +38,11 @@ class Kernel:
             raise unsupported(function, "must compute each of its results, and give it once")
         self.anchor = (self.anchors or self.results)[0]
         self.frame = Frame(self.anchor)
+        self.tiled: tiles.Tiled | None = None  # the loops of a user's kernel
+        if self.anchor.role is Role.TILED and self.anchor.op is not None:
+            self.tiled = tiles.Tiled(self.anchor.op)
+            self.frame = Frames([x for x in self.anchors if x.op == self.anchor.op])
+            self._check_tiled(self.tiled)
         if misfit := self._place():
             raise unsupported(
                 misfit.op or function,
@@ -52,10 +59,28 @@ class Kernel:
             return None
         for tensor in self.tensors:
             dependent = [source for source in tensor.sources if source in self.frame.placed]
-            is_bound = tensor is not self.anchor and (dependent or tensor.role in ANCHORS)
+            is_bound = tensor not in self.frame.placed and (dependent or tensor.role in ANCHORS)
             if is_bound and not self.frame.place(tensor, dependent):
                 return tensor
         return next((result for result in self.results if result not in self.frame.placed), None)
+
+    def _check_tiled(self, tiled: tiles.Tiled) -> None:
+        """Fusion leaves a user's kernel so, but its text may have been edited since."""
+        tiles.check(tiled)
+        if not all(tiles.is_overwritten(tiled, buffer) for buffer in tiled.fresh):
+            raise unsupported(tiled.op, "must write all of a new result, and never read it")
+        for result, operand in self.ties.items():
+            is_spare = len(list(operand.value.uses)) == 1 and operand not in self.constants
+            if not is_spare or operand not in self.arguments or result not in self.results:
+                reason = "must update an argument that nothing else reads, and yield that"
+                raise unsupported(tiled.op, reason)
+
+    @property
+    def ties(self) -> dict[Tensor, Tensor]:
+        """The results that are computed in an argument's memory, with those arguments."""
+        if self.tied is not None:
+            return {self.results[0]: self.tied}
+        return {anchor: anchor.updated for anchor in self.anchors if anchor.updated}
 
     @property
     def is_empty(self) -> bool:
@@ -118,12 +143,19 @@ class Kernel:
     def symbols(self) -> list[str]:
         """The symbols whose values the kernel takes as arguments."""
         extents = [n for tensor in self.arguments + self.tensors for n in tensor.shape]
-        for op in nested_operations(self._block, set()):
+        for op in self.operations:
             if op.name == "rabbet.dim":
                 extents.append(extent_of(op.attributes["value"]))
             elif op.name == "rabbet.attention" and "causal_offset" in op.attributes:
                 extents.append(extent_of(op.attributes["causal_offset"]))
-        return sorted({name for extent in extents for name in symbols(extent)})
+        names = {name for extent in extents for name in symbols(extent)}
+        return sorted(names | free_symbols(self.tiled) if self.tiled else names)
+
+    @property
+    def operations(self) -> list[ir.Operation]:
+        """All of its ops, and those of their bodies, but for the body of a user's kernel."""
+        inner = set(nested_operations(self.tiled.block, set())) if self.tiled else set()
+        return [op for op in nested_operations(self._block, set()) if op not in inner]
 
     @property
     def flops(self) -> Extent:
@@ -132,6 +164,10 @@ class Kernel:
             query, _, value = self.anchor.operands[:3]
             scores = product(query.shape[:3]) * value.shape[2]
             return 2 * scores * (query.shape[3] + value.shape[3]) * self.share
+        if self.tiled is not None:
+            tensors = ((self.graph.include(op), loops) for op, loops in self.tiled.around.items())
+            products = [(x, loops) for x, loops in tensors if x and x.role is Role.CONTRACTION]
+            return 2 * sum(multiply_adds(product(x.loops), loops) for x, loops in products)
         is_product = self.anchor.role is Role.CONTRACTION
         return 2 * product(self.anchor.loops) * self.share if is_product else 0
 

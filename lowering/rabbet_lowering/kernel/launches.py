@@ -66,7 +66,8 @@ class Launches:
     def declare(self, emitter: Emitter, grid: Shape, scratch: Extent, **attributes: Any) -> None:
         """Build the kernel that has been emitted, with no body."""
         kernel = emitter.kernel
-        tied = None if kernel.tied is None else [kernel.arguments.index(kernel.tied)]
+        positions = {result: kernel.arguments.index(x) for result, x in kernel.ties.items()}
+        tied = [positions.get(result, -1) for result in kernel.results] if positions else None
         for launch in self.of[kernel.name] if tied else ():
             launch.tied = ir.DenseI64ArrayAttr.get(tied or [])
         sides = ([t.value.type for t in side] for side in (kernel.arguments, kernel.results))

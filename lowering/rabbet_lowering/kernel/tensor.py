@@ -51,15 +51,18 @@ class Role(Enum):
     CONTRACTION = auto()  # a matmul or a convolution
     ATTENTION = auto()
     ALONG_AXIS = auto()  # each depends on earlier ones along an axis: scan, sort, scatter
+    TILED = auto()  # a user's loops write them
 
 
-ANCHORS = frozenset({Role.ROW, Role.WINDOW, Role.CONTRACTION, Role.ATTENTION, Role.ALONG_AXIS})
+OWN_LOOPS = frozenset({Role.ATTENTION, Role.ALONG_AXIS, Role.TILED})  # which linalg cannot say
+ANCHORS = OWN_LOOPS | {Role.ROW, Role.WINDOW, Role.CONTRACTION}
 
 _DIALECT_ROLES = {
     "rabbet.attention": Role.ATTENTION,
     "rabbet.scan": Role.ALONG_AXIS,
     "rabbet.sort": Role.ALONG_AXIS,
     "rabbet.scatter": Role.ALONG_AXIS,
+    "rabbet.tiled": Role.TILED,
 }
 _PLUMBING = frozenset({"arith.constant", "linalg.index", "linalg.yield", "rabbet.dim", CAST})
 _INDEX_ARITHMETIC = frozenset(
@@ -112,6 +115,8 @@ class Tensor:
     op: ir.Operation | None = None
     label: str = ""  # only names kernels: nothing may be decided from it
     operands: list[Tensor] = field(default_factory=list)
+
+    updated: Tensor | None = None  # of a user's kernel: the operand that it is the new value of
 
     # Only a linalg.generic has these.
     maps: tuple[IndexMap, ...] = ()  # one for each operand
@@ -229,6 +234,16 @@ class TensorGraph:
                 self._new(value, Role.STORED)
         return self._tensors[value]
 
+    def include(self, op: ir.Operation) -> Tensor | None:
+        """What an op in the body of one of the block's computes, if it is a tensor computation."""
+        if not op.name.startswith(("linalg.", "tensor.")):
+            return None
+        return self._tensors.get(op.result) or next(iter(self._add(op)), None)
+
+    @property
+    def elements(self) -> set[str]:
+        return {tensor.element for tensor in self._tensors.values()}
+
     def _new(self, value: ir.Value, role: Role, op: ir.Operation | None = None) -> Tensor:
         type_ = ir.RankedTensorType(value.type)
         element = str(type_.element_type).removeprefix("u")
@@ -253,6 +268,12 @@ class TensorGraph:
         for tensor in results:
             tensor.operands = [self[operand] for operand in operands]
             tensor.label = name.partition(".")[2]
+        if role is Role.TILED:
+            updates = list(op.opview.updates or ())
+            for tensor, position in zip(reversed(results), reversed(updates), strict=False):
+                tensor.updated = tensor.operands[position]
+            for tensor in results:
+                tensor.label = op.opview.label.value
         return results
 
     def _add_generic(self, op: ir.Operation) -> Tensor:

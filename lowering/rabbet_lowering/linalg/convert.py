@@ -23,6 +23,7 @@ from rabbet_lowering.linalg import (  # noqa: F401 (they register the patterns)
 from rabbet_lowering.linalg.index_ranges import indices_in_range
 from rabbet_lowering.linalg.movement import read
 from rabbet_lowering.linalg.rewriter import CONVERSIONS, Rewriter, Tensor
+from rabbet_lowering.linalg.tiled import TiledConversion
 from rabbet_lowering.module_state import mark_phase, phase_of
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern, remove_dead_ops
@@ -57,12 +58,17 @@ class _Conversion:
     """Makes the patterns, and holds what they share."""
 
     def __init__(self, module: ir.Module) -> None:
-        rewriter = partial(Rewriter, {}, {}, indices_in_range(module))
+        self._tiled = TiledConversion(module)
+        rewriter = partial(Rewriter, {}, {}, indices_in_range(module) | self._tiled.in_range)
         self._rewriters: dict[ir.Block, Rewriter] = defaultdict(rewriter)
         self._nowhere = ir.Location.unknown()
 
     def patterns(self) -> list[Pattern]:
-        return [pattern(*CONVERSIONS)(self._convert), pattern(*_CONTROL_FLOW)(self._control_flow)]
+        return [
+            pattern(*CONVERSIONS)(self._convert),
+            pattern(*_CONTROL_FLOW)(self._control_flow),
+            pattern("rabbet.tiled")(lambda op: self._tiled.convert(self._before(op, "copy"), op)),
+        ]
 
     def _convert(self, op: ir.OpView) -> Tensor:
         operation = op.operation

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mlir import ir
 
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.traversal import find_nodes
-from rabbet_runtime.extent import Extent, is_nonnegative
+from rabbet_runtime.extent import Extent, is_nonnegative, minimum
 
 _MAX_DEPTH = 8
 
@@ -28,15 +29,19 @@ def indices_in_range(module: ir.Module) -> set[tuple[ir.Value, int]]:
         extents = node.input.shape[node.integer("batch_dims") :]
         is_promised = "disjoint" in node.attributes and node.flag("disjoint")
         for number, (index, extent) in enumerate(zip(indices, extents, strict=False)):
-            if is_promised or _fit(_bounds(index, _MAX_DEPTH), extent):
+            if is_promised or is_in_range(index, extent):
                 found.add((node.value, number))
     return found
 
 
-def _fit(bounds: _Bounds | None, extent: Extent) -> bool:
-    if bounds is None:
-        return False
-    return is_nonnegative(extent + bounds.low) and is_nonnegative(extent - 1 - bounds.high)
+def is_in_range(
+    index: Node, extent: Extent, is_certain: Callable[[Extent], bool] = is_nonnegative
+) -> bool:
+    """`is_certain` tells whether an extent is at least 0."""
+    bounds = _bounds(index, _MAX_DEPTH)
+    return bounds is not None and all(
+        map(is_certain, (extent + bounds.low, extent - 1 - bounds.high))
+    )
 
 
 def _bounds(node: Node, depth: int) -> _Bounds | None:
@@ -59,7 +64,18 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
                 return None
             b = b if node.kind == "add" else _Bounds(-b.high, -b.low)
             return _Bounds(a.low + b.low, a.high + b.high)
+        case "min":
+            return _bounds_of_clip(node, depth - 1)
     return None
+
+
+def _bounds_of_clip(node: Node, depth: int) -> _Bounds | None:
+    """`min(max(x, low), high)` is within the two, whatever `x` is; or it is `high`."""
+    inner, high = node.operands
+    if inner.kind != "max":
+        return None
+    lower, upper = _bounds(inner.operands[1], depth), _bounds(high, depth)
+    return lower and upper and _Bounds(minimum(lower.low, upper.low), upper.high)
 
 
 def _bounds_of_counter(argument: ir.BlockArgument, depth: int) -> _Bounds | None:

@@ -36,7 +36,7 @@ def _size(bound: Extent) -> Val:
     return index_of(bound).convert("index_cast", "i64")
 
 
-def _check(r: Rewriter, indices: Node, bound: Extent) -> None:
+def check_indices(r: Rewriter, indices: Node, bound: Extent) -> None:
     count = product(indices.shape)
     if count == 0:
         return
@@ -61,7 +61,7 @@ def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:
     bounds = node.input.shape[node.integer("batch_dims") :]
     for number, (tensor, bound) in enumerate(zip(indices, bounds, strict=False)):
         if (node.value, number) not in r.in_range:
-            _check(r, tensor, bound)
+            check_indices(r, tensor, bound)
 
 
 def _position(index: Val, bound: Extent) -> Val:

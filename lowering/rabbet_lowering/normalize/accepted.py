@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from rabbet_dialect.constants import is_resource
-from rabbet_dialect.types import DTYPE_NAMES, element_type
+from rabbet_dialect.types import DTYPE_NAMES, element_type, tensor_in
 from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.kernel.body import CAST, types_of, unsupported
 from rabbet_lowering.normalize import scalars, structured, tensor_ops
@@ -23,8 +23,13 @@ _IN_BODY = _ANYWHERE | {
 _IN_KERNEL = _ANYWHERE | {
     *structured.NAMES,
     *tensor_ops.NAMES,
-    *("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter"),
+    *("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter", "rabbet.tiled"),
     *("func.return", "rabbet.yield"),
+}
+_IN_TILED = {  # only what `convert-rabbet-to-linalg` writes, as nothing is normalised there
+    *("rabbet.tiles", "rabbet.steps", "rabbet.local", "rabbet.read", "rabbet.write", "rabbet.dim"),
+    *("linalg.generic", "linalg.fill", "tensor.empty", "tensor.reshape", "tensor.from_elements"),
+    *("arith.constant", CAST),
 }
 _ON_BITS = ("arith.constant", "arith.select", "arith.bitcast")
 _CONTROL_FLOW = ("scf.if", "scf.while")
@@ -58,10 +63,12 @@ def _check_block(block: ir.Block, names: set[str], elements: set[ir.Type]) -> No
         op = view.operation
         if op.name not in names:
             place = "a scalar body" if is_body else "a function of linalg on tensors"
+            place = "a rabbet.tiled" if names is _IN_TILED else place
             raise unsupported(op, f"is not supported in {place}: see docs/linalg.md")
         if fault := _fault(op, is_body, elements):
             raise unsupported(op, f"{fault}, which is not supported")
         inner = names if op.name in _CONTROL_FLOW else _IN_BODY
+        inner = _IN_TILED if op.name.startswith("rabbet.") else inner
         for region in op.regions:
             for child in region.blocks:
                 _check_block(child, inner, elements)
@@ -69,7 +76,7 @@ def _check_block(block: ir.Block, names: set[str], elements: set[ir.Type]) -> No
 
 def _fault(op: ir.Operation, is_body: bool, elements: set[ir.Type]) -> str | None:
     name, index = op.name, ir.IndexType.get()
-    for type_ in op.results.types:
+    for type_ in map(tensor_in, op.results.types) if name == "rabbet.local" else op.results.types:
         is_tensor = isinstance(type_, ir.RankedTensorType)
         if is_body and is_tensor:
             return "makes a tensor inside a scalar body"

@@ -18,7 +18,7 @@ from typing import TypeAlias
 
 from mlir import ir
 
-from rabbet_dialect import rabbet
+from rabbet_dialect import rabbet, tiles
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.types import shape_of, tensor_type
 from rabbet_lowering.emit.control import Loop, branch
@@ -97,6 +97,8 @@ def _needs_of(op: ir.Operation, names: Iterator[str] | None) -> list[_Need]:
     if op.name == "tensor.reshape":
         before, after = (product(shape_of(x.type)) for x in (op.operands[0], op.result))
         return [[Condition(before, after, "a reshape must keep the number of elements", "eq")]]
+    if op.name == "rabbet.tiled":
+        return _needs_of_tiled(tiles.Tiled(op))
     if op.name != "linalg.generic":
         return []
     with op.location:
@@ -109,6 +111,17 @@ def _needs_of(op: ir.Operation, names: Iterator[str] | None) -> list[_Need]:
                 )
             body.report(check, next(names))
     return body.needs
+
+
+def _needs_of_tiled(tiled: tiles.Tiled) -> list[_Need]:
+    """Those of its accesses, and of the ops between them, over all iterations of its loops."""
+    found = tiles.requirements(tiled)
+    for op in tiled.around:
+        for *_, weakest in _needs_of(op, None):
+            slack = weakest.rhs - weakest.lhs
+            for claim in (slack, -slack) if weakest.predicate == "eq" else (slack,):
+                found += tiles.outside(tiled, op, claim, weakest.message)
+    return [[Condition(0, claim, message)] for _, claim, message in found]
 
 
 @dataclass(frozen=True)

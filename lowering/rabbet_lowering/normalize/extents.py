@@ -118,7 +118,7 @@ class _Inference:
             elif op.name == "cf.assert":
                 self._assert(op)
             else:
-                for inner in operations_in(op):
+                for inner in operations_in(op) if op.name != "rabbet.tiled" else ():
                     self._scalar(inner)
                 if any(isinstance(type_, ir.ShapedType) for type_ in op.results.types):
                     self._settle(op.results, self._result_shapes(op))

@@ -1,0 +1,288 @@
+"""A user's kernel: a task for each parallel tile, which keeps its tiles in scratch memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from rabbet_dialect.tiles import Loop
+from rabbet_lowering.cpu.machine import Machine
+from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task, narrowed
+from rabbet_lowering.cpu.tiles import Panels, Tile, across, bands, multiply
+from rabbet_lowering.emit.scalar import Val, fold_lanes
+from rabbet_lowering.kernel.indices import SCALAR, Lanes
+from rabbet_lowering.kernel.layout import Index, Shape
+from rabbet_lowering.kernel.reader import combiner
+from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, in_blocks
+from rabbet_lowering.kernel.statements import Factor, Statement, Statements, expanded, squeezed
+from rabbet_lowering.kernel.tensor import Role, Tensor
+from rabbet_lowering.kernel.tile_runner import TileBuffer, TileRunner
+from rabbet_lowering.kernel.tile_sizes import (
+    Sizing,
+    search,
+    size_options,
+    sizes_objection,
+    too_large,
+)
+from rabbet_runtime.extent import Extent, ceildiv, product
+
+_SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 16384)
+_MOST_SCRATCH = 1 << 28  # bytes for each thread
+_SHORT_AXIS = 8  # leaves too many lanes idle
+_L1_BYTES = 1 << 15
+
+# In cycles.
+_TASK, _STATEMENT, _ROW, _FOLD, _FAR_ROW, _FAR_VECTOR = 400, 20, 3, 8, 20, 3
+
+
+def _statements(task: Task) -> Statements:
+    return Statements(task.kernel, task.machine.l2_bytes // 4, lambda sizes: True)
+
+
+@register
+@dataclass(frozen=True)
+class TaskTiles(CpuSchedule):
+    mnemonic = "task_tiles"
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def applies(cls, task: Task) -> bool:
+        return task.kernel.anchor.role is Role.TILED
+
+    @classmethod
+    def candidates(cls, task: Task) -> list[TaskTiles]:
+        options = size_options(task.once(_statements), _SIZES)
+        start = (64,) * len(options)
+        found = [cls(sizes) for sizes in search(options, start, lambda x: cls(x).cost(task))]
+        if fitting := [each for each in found if each.objection(task) is None]:
+            return fitting
+        sizing = found[0]._sizing(task)
+        statement = max(_held(sizing), key=partial(_known_bytes, sizing))
+        raise too_large(statement, found[0].objection(task) or "")
+
+    def cost(self, task: Task) -> float:
+        """About how many cycles it takes."""
+        sizing, machine = self._sizing(task), task.machine
+        each = _TASK + sum(
+            sizing.runs(x) * _cycles(sizing, x, machine) for x in sizing.statements.all
+        )
+        held = sum(math.prod(sizing.typical(x, x.shape)) * 4 for x in _held(sizing))
+        each *= 1 + 0.02 * (held > _L1_BYTES) + max(held / machine.l2_bytes - 0.6, 0)
+        # Cores start and end at different times, which small tasks even out.
+        return each * (
+            math.ceil(sizing.parallel_tiles / machine.cores) + 0.25 * (machine.cores > 1)
+        )
+
+    def objection(self, task: Task) -> str | None:
+        if misfit := sizes_objection(task.once(_statements), self.sizes):
+            return misfit
+        sizing = self._sizing(task)
+        needed = sum(_known_bytes(sizing, statement) for statement in _held(sizing))
+        reason = f"a thread would keep {needed:,} bytes, and may keep {_MOST_SCRATCH:,}"
+        return reason if needed > _MOST_SCRATCH else None
+
+    def emit(self, task: Task) -> None:
+        _Runner(task, self._sizing(task)).emit()
+
+    def _sizing(self, task: Task) -> Sizing:
+        return Sizing(task.once(_statements), self.sizes)
+
+
+def _held(sizing: Sizing) -> list[Statement]:
+    """The statements that need memory of their own."""
+    return [statement for statement in sizing.statements.all if statement.write is None]
+
+
+def _known_bytes(sizing: Sizing, statement: Statement) -> int:
+    return size if isinstance(size := sizing.bytes_of(statement), int) else 0
+
+
+def _lane_axis(capacities: Shape) -> int:
+    """The last, unless it is short and another is longer."""
+    lengths = [n if isinstance(n, int) else math.inf for n in capacities]
+    longest = max(reversed(range(len(lengths))), key=lengths.__getitem__)
+    return longest if lengths[-1] < _SHORT_AXIS else len(lengths) - 1
+
+
+def _lane_loop(sizing: Sizing, statement: Statement) -> int:
+    """Which of its loops the lanes run along. A reduction goes by its largest operand."""
+    loops = statement.shape + statement.reduced
+    order = list(range(len(loops)))
+    if (anchor := statement.anchor) is not None and anchor.maps:
+        numbers = expanded([number + 1 for number in order], anchor.loops)
+        orders = [[numbers[n] for n in m.plain_loops if n is not None] for m in anchor.maps]
+        found = max(([n - 1 for n in each if n] for each in reversed(orders)), key=len)
+        order = [n for n in found if isinstance(n, int)] or order
+    return order[_lane_axis(sizing.capacity(statement, tuple(loops[n] for n in order)))]
+
+
+def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
+    lanes = machine.lanes(statement.element)
+    sizes = sizing.typical(statement, statement.shape + statement.reduced)
+    tiled = sizing.statements.tiled
+    far = sum(
+        source.access is not None and source.memory in tiled.inputs for source in statement.sources
+    )
+    far += statement.write is not None and statement.memory in tiled.outputs
+    cycles: float = _STATEMENT
+    if statement.is_product:
+        rows, columns, depth = sizes
+        tile = Tile.choose(machine, "f32", 6, columns)
+        vectors = math.ceil(columns / tile.columns) * tile.vectors
+        cycles += (rows + 1) * vectors * (depth + 8) / 2 * (1 + (tile.vectors < 2))
+        sizes, axis = sizes[:2], 1
+    elif sizes:
+        axis = _lane_loop(sizing, statement)
+    else:
+        return cycles
+    rows = math.prod(sizes) // sizes[axis]
+    row = _ROW + _FAR_ROW * far + _FOLD * (axis >= len(statement.shape))
+    vector = (statement.work + len(statement.sources)) / 2 + _FAR_VECTOR * far
+    return cycles + rows * (row + math.ceil(sizes[axis] / lanes) * vector)
+
+
+class _Runner(TileRunner[Task]):
+    def __init__(self, task: Task, sizing: Sizing) -> None:
+        super().__init__(task, sizing)
+        self._panels: dict[Tensor, Panels] = {}
+
+    def launch(self, counts: Shape) -> Index:
+        return self.emitter.split(*counts)
+
+    def repeat(self, loop: Loop, count: Extent) -> None:
+        with self.indices.loops([count]) as nest:
+            self.iterate(loop, nest.index[0])
+
+    def compute(self, statement: Statement) -> None:
+        memory, element = statement.memory, statement.element
+        if isinstance(memory, Factor):
+            element = memory.product.element
+            if memory.side == 1:
+                return self._fill_panels(statement, memory.product)
+            kept = self.buffers.get(statement.value)
+            if kept and kept.buffer.element == element and kept.order[-1] == len(kept.shape) - 1:
+                self.buffers[memory] = kept
+                return None
+        if statement.write is None:
+            self._allocate(statement, element)
+        if statement.is_product:
+            return self._multiply(statement)
+        return self._sweep(statement, element)
+
+    def _allocate(self, statement: Statement, element: str) -> None:
+        shape = self.sizing.capacity(statement, statement.whole_shape)
+        axes = squeezed(range(len(shape)), statement.whole_shape)
+        last = axes[_lane_axis(squeezed(shape, statement.whole_shape))] if axes else None
+        order = sorted(range(len(shape)), key=lambda axis: axis == last)
+        buffer = self.emitter.scratch(element, product(shape))
+        self.buffers[statement.memory] = TileBuffer(buffer, shape, order)
+
+    def _finish(
+        self, statement: Statement, element: str, point: Index, lanes: Lanes, total: Val | None
+    ) -> None:
+        known = {statement.anchor: total} if statement.anchor and total is not None else {}
+        value = self.emitter.reader().convert(self.value(statement, point, lanes, known), element)
+        self.store(statement, point, value, lanes)
+
+    def _sweep(self, statement: Statement, element: str) -> None:
+        task, shape, anchor = self.emitter, self.shape_now(statement.shape), statement.anchor
+        loops = statement.shape + statement.reduced
+        finish = partial(self._finish, statement, element)
+        if not loops:
+            return finish((), SCALAR, self._reduce(statement, (), SCALAR, None))
+        axis = _lane_loop(self.sizing, statement)
+        (most,) = self.sizing.capacity(statement, (loops[axis],))
+        is_chained = anchor is not None or statement.work > INTERLEAVE
+        width = narrowed(task.machine.lanes(element) * (INTERLEAVE if is_chained else 1), most)
+        if axis >= len(shape):
+            with self.indices.loops(shape) as nest:
+                total = self._reduce(statement, nest.index, Lanes(width), axis - len(shape))
+                return finish(nest.index, SCALAR, total)
+
+        with self.indices.loops(shape[:axis] + shape[axis + 1 :]) as nest:
+
+            def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
+                point = (*nest.index[:axis], position, *nest.index[axis:])
+                finish(point, lanes, self._reduce(statement, point, lanes, None))
+
+            task.sweep(shape[axis], width, step)
+        return None
+
+    def _reduce(
+        self, statement: Statement, point: Index, lanes: Lanes, along: int | None
+    ) -> Val | None:
+        """The anchor at `point`. The lanes run `along` one of the reduced loops, or else across."""
+        task, anchor = self.emitter, statement.anchor
+        if anchor is None:
+            return None
+        reduced = self.shape_now(statement.reduced) or (1,)
+        axis = len(reduced) - 1 if along is None else along
+
+        def run(first: Index, count: Extent, totals: list[Val]) -> list[Val]:
+            def step(position: Extent, on: Lanes, totals: list[Val]) -> list[Val]:
+                inner = (*first[:axis], first[-1] + position, *first[axis:-1])
+                loops = expanded(point + inner, anchor.loops)
+                reader = task.reader(lanes if along is None else on)
+                return add_terms(reader, [anchor], loops, totals, on.mask)
+
+            return task.sweep(count, 1 if along is None else lanes.width, step, totals)
+
+        start = [task.reader().identity(anchor).broadcast(lanes.width)]
+        shape = (*reduced[:axis], *reduced[axis + 1 :], reduced[axis])
+        block = BLOCK_STEPS * (1 if along is None else lanes.width)
+        most = product(self.sizing.capacity(statement, statement.reduced))
+        if isinstance(most, int) and most <= block:
+            with self.indices.loops(shape[:-1], start) as nest:
+                nest.carried = run((*nest.index, 0), shape[-1], nest.carried)
+            (total,) = nest.carried
+        else:
+            (total,) = in_blocks(task, [anchor], start, shape, block, run)
+        return total if along is None else fold_lanes(combiner(anchor), total)
+
+    def _fill_panels(self, statement: Statement, anchor: Tensor) -> None:
+        task, (depth, columns) = self.emitter, self.shape_now(statement.shape)
+        most_depth, most_columns = self.sizing.capacity(statement, statement.shape)
+        # The rows may belong to a loop that has yet to begin.
+        tile = Tile.choose(task.machine, anchor.element, anchor.shape[-2], most_columns)
+        count = ceildiv(most_columns, tile.columns)
+        panels = self._panels[anchor] = Panels.allocate(task, tile, count, (most_depth,))
+
+        def source(column: Extent, at: Index, lanes: Lanes) -> Val:
+            value = self.value(statement, (at[0], column), lanes, {})
+            return task.reader().convert(value, anchor.element)
+
+        is_turned = statement.runs_along(0) and depth == most_depth and depth % tile.lanes == 0
+        fill = panels.fill_transposed if is_turned else partial(panels.fill, depth=(depth,))
+        with self.indices.loops([ceildiv(columns, tile.columns)]) as nest:
+            fill(nest.index[0], nest.index[0] * tile.columns, columns, source)
+
+    def _multiply(self, statement: Statement) -> None:
+        task, anchor = self.emitter, statement.anchor
+        assert anchor is not None
+        rows, columns, depth = self.shape_now(anchor.loops[-3:])
+        panels, left = self._panels[anchor], self.buffers[Factor(anchor, 0)]
+        tile, batch = panels.tile, (0,) * (len(left.shape) - 2)
+        totals = task.scratch(anchor.element, tile.rows * tile.columns)
+
+        def keep(r: int, column: Extent, value: Val) -> None:
+            totals.store(r * tile.columns + column, value, Lanes(tile.lanes))
+
+        with self.indices.loops([ceildiv(columns, tile.columns)]) as outer:
+            start = outer.index[0] * tile.columns
+            with bands(task, tile, 0, rows) as band:
+
+                def lhs(r: int, at: Index) -> Val:
+                    return left.buffer.load(left.offset((*batch, band.rows[r], *at)))
+
+                multiply(task, tile, band, (depth,), lhs, panels.source(outer.index[0]), keep)
+                with self.indices.loops([band.count]) as inner:
+                    (r,) = inner.index
+
+                    def finish(column: Extent, lanes: Lanes) -> None:
+                        total = totals.load(r * tile.columns + column, Lanes(lanes.width))
+                        point = band.first + r, start + column
+                        self._finish(statement, statement.element, point, lanes, total)
+
+                    across(task, tile, start, columns, finish)
