@@ -58,4 +58,5 @@ def elements(access: ir.OpView, buffer: Array, tile: ir.Type, symbols: Mapping[s
             raise RequirementError(message, origin_of(access.location))
         key.append(slice(start, start + size * stride, stride))
     key.append(...)  # which makes a view even at rank 0
-    return buffer[tuple(key)]
+    view: Array = buffer[tuple(key)]
+    return view

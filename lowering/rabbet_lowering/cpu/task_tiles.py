@@ -8,12 +8,13 @@ from functools import partial
 
 from rabbet_dialect.tiles import Loop
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
 from rabbet_lowering.cpu.tiles import Panels, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val, fold_lanes
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Index, Shape
-from rabbet_lowering.kernel.reader import combiner
+from rabbet_lowering.kernel.layout import Index, Shape, is_unit_step
+from rabbet_lowering.kernel.memory import Buffer, element_bytes
+from rabbet_lowering.kernel.reader import combiner, locate
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, in_blocks
 from rabbet_lowering.kernel.statements import Factor, Statement, Statements, expanded, squeezed
@@ -26,7 +27,7 @@ from rabbet_lowering.kernel.tile_sizes import (
     sizes_objection,
     too_large,
 )
-from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.extent import Extent, ceildiv, product, substitute, symbol_name
 
 _SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 16384)
 _MOST_SCRATCH = 1 << 28  # bytes for each thread
@@ -34,7 +35,7 @@ _SHORT_AXIS = 8  # leaves too many lanes idle
 _L1_BYTES = 1 << 15
 
 # In cycles.
-_TASK, _STATEMENT, _ROW, _FOLD, _FAR_ROW, _FAR_VECTOR = 400, 20, 3, 8, 20, 3
+_TASK, _STATEMENT, _ROW, _FOLD, _FAR_ROW, _FAR_VECTOR = 400, 20, 3, 8, 40, 5
 
 
 def _statements(task: Task) -> Statements:
@@ -69,10 +70,10 @@ class TaskTiles(CpuSchedule):
             sizing.runs(x) * _cycles(sizing, x, machine) for x in sizing.statements.all
         )
         held = sum(math.prod(sizing.typical(x, x.shape)) * 4 for x in _held(sizing))
-        each *= 1 + 0.02 * (held > _L1_BYTES) + max(held / machine.l2_bytes - 0.6, 0)
+        each *= 1 + 0.02 * (held > _L1_BYTES) + max(held / machine.l2_bytes - 0.7, 0)
         # Cores start and end at different times, which small tasks even out.
         return each * (
-            math.ceil(sizing.parallel_tiles / machine.cores) + 0.25 * (machine.cores > 1)
+            math.ceil(sizing.parallel_tiles / machine.cores) + 0.5 * (machine.cores > 1)
         )
 
     def objection(self, task: Task) -> str | None:
@@ -122,16 +123,19 @@ def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
     lanes = machine.lanes(statement.element)
     sizes = sizing.typical(statement, statement.shape + statement.reduced)
     tiled = sizing.statements.tiled
-    far = sum(
+    far: float = sum(
         source.access is not None and source.memory in tiled.inputs for source in statement.sources
     )
     far += statement.write is not None and statement.memory in tiled.outputs
+    if isinstance(statement.memory, Factor) and statement.memory.side == 0 and statement.shown:
+        far /= 3  # It is read where it lies, while the multipliers are busy.
     cycles: float = _STATEMENT
     if statement.is_product:
         rows, columns, depth = sizes
         tile = Tile.choose(machine, "f32", 6, columns)
         vectors = math.ceil(columns / tile.columns) * tile.vectors
-        cycles += (rows + 1) * vectors * (depth + 8) / 2 * (1 + (tile.vectors < 2))
+        misses = 0.04 * (depth * tile.columns * 4 > _L1_BYTES)
+        cycles += (rows + 1) * vectors * (depth + 2) / 2 * (1 + misses + (tile.vectors < 2))
         sizes, axis = sizes[:2], 1
     elif sizes:
         axis = _lane_loop(sizing, statement)
@@ -147,6 +151,7 @@ class _Runner(TileRunner[Task]):
     def __init__(self, task: Task, sizing: Sizing) -> None:
         super().__init__(task, sizing)
         self._panels: dict[Tensor, Panels] = {}
+        self._factors: dict[Factor, Statement] = {}
 
     def launch(self, counts: Shape) -> Index:
         return self.emitter.split(*counts)
@@ -159,8 +164,11 @@ class _Runner(TileRunner[Task]):
         memory, element = statement.memory, statement.element
         if isinstance(memory, Factor):
             element = memory.product.element
+            self._factors[memory] = statement
             if memory.side == 1:
                 return self._fill_panels(statement, memory.product)
+            if element == statement.element and self._rows_in_memory(statement) is not None:
+                return None
             kept = self.buffers.get(statement.value)
             if kept and kept.buffer.element == element and kept.order[-1] == len(kept.shape) - 1:
                 self.buffers[memory] = kept
@@ -253,17 +261,22 @@ class _Runner(TileRunner[Task]):
             value = self.value(statement, (at[0], column), lanes, {})
             return task.reader().convert(value, anchor.element)
 
-        is_turned = statement.runs_along(0) and depth == most_depth and depth % tile.lanes == 0
-        fill = panels.fill_transposed if is_turned else partial(panels.fill, depth=(depth,))
-        with self.indices.loops([ceildiv(columns, tile.columns)]) as nest:
-            fill(nest.index[0], nest.index[0] * tile.columns, columns, source)
+        if statement.runs_along(0) and depth == most_depth and depth % tile.lanes == 0:
+            with self.indices.loops([ceildiv(columns, tile.columns)]) as nest:
+                panels.fill_transposed(nest.index[0], nest.index[0] * tile.columns, columns, source)
+            return
+        # Row by row, since the hardware fetches ahead only along a long run of memory.
+        with self.indices.loops([depth, ceildiv(columns, tile.columns)]) as nest:
+            k, panel = nest.index
+            panels.fill_row(panel, (k,), panel * tile.columns, columns, source)
 
     def _multiply(self, statement: Statement) -> None:
         task, anchor = self.emitter, statement.anchor
         assert anchor is not None
         rows, columns, depth = self.shape_now(anchor.loops[-3:])
-        panels, left = self._panels[anchor], self.buffers[Factor(anchor, 0)]
-        tile, batch = panels.tile, (0,) * (len(left.shape) - 2)
+        panels, left = self._panels[anchor], self.buffers.get(Factor(anchor, 0))
+        tile, batch = panels.tile, (0,) * (len(anchor.shape) - 2)
+        factors = [self._factors[Factor(anchor, side)] for side in (0, 1)]
         totals = task.scratch(anchor.element, tile.rows * tile.columns)
 
         def keep(r: int, column: Extent, value: Val) -> None:
@@ -274,8 +287,12 @@ class _Runner(TileRunner[Task]):
             with bands(task, tile, 0, rows) as band:
 
                 def lhs(r: int, at: Index) -> Val:
+                    if left is None:
+                        return self.value(factors[0], (band.rows[r], *at), SCALAR, {})
                     return left.buffer.load(left.offset((*batch, band.rows[r], *at)))
 
+                share = ceildiv(depth, band.total)
+                self._prefetch(factors[1], (band.number * share, start), (share, tile.columns))
                 multiply(task, tile, band, (depth,), lhs, panels.source(outer.index[0]), keep)
                 with self.indices.loops([band.count]) as inner:
                     (r,) = inner.index
@@ -286,3 +303,23 @@ class _Runner(TileRunner[Task]):
                         self._finish(statement, statement.element, point, lanes, total)
 
                     across(task, tile, start, columns, finish)
+
+    def _rows_in_memory(self, factor: Statement) -> tuple[Buffer, Extent] | None:
+        """A factor's buffer and offset, if it lies there row by row with nothing to compute."""
+        memory, shown = self.emitter.memory, factor.shown
+        found = shown and locate(memory, shown.operand, shown.index)
+        if not found or not is_unit_step(found[1], factor.point[1]):
+            return None
+        return memory.buffers[found[0]], found[1]
+
+    def _prefetch(self, factor: Statement, corner: Index, shape: Shape) -> None:
+        """Ask for part of the next step's factor. Each band takes a share, at an even rate."""
+        if not factor.loops or (found := self._rows_in_memory(factor)) is None:
+            return
+        (buffer, offset), loop = found, factor.loops[-1]
+        offset = substitute(offset, {loop.start_name: loop.start + self.sizing.steps[loop]})
+        line = CACHE_LINE // element_bytes(buffer.element)
+        with self.indices.loops([shape[0], ceildiv(shape[1], line)]) as nest:
+            at = corner[0] + nest.index[0], corner[1] + nest.index[1] * line
+            point = dict(zip(map(symbol_name, factor.point), at, strict=True))
+            buffer.prefetch(substitute(self.now(offset), point), locality=2)

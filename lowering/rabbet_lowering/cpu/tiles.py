@@ -249,21 +249,23 @@ class Panels:
     def fill(
         self, panel: Extent, start: Extent, columns: Extent, source: Source, depth: Shape = ()
     ) -> None:
-        """Copy the source's columns from `start` on, all the way down or as far as `depth`.
-
-        Whatever lies past `columns` becomes 0.
-        """
-        tile, lanes = self.tile, Lanes(self.tile.lanes)
+        """Copy the source's columns from `start` on, all the way down or as far as `depth`."""
         with self.task.indices.loops(depth or self.shape[1:]) as nest:
+            self.fill_row(panel, nest.index, start, columns, source)
 
-            def copy(column: Extent, on: Lanes) -> None:
-                value = source(start + column, nest.index, on)
-                self.buffer.store(self._offset(panel, nest.index, column), value, Lanes(on.width))
+    def fill_row(
+        self, panel: Extent, at: Index, start: Extent, columns: Extent, source: Source
+    ) -> None:
+        """One row of that. Whatever lies past `columns` becomes 0."""
+        tile, lanes = self.tile, Lanes(self.tile.lanes)
 
-            for column in tile.positions() if columns % tile.columns != 0 else ():
-                zero = constant(0, tile.element)
-                self.buffer.store(self._offset(panel, nest.index, column), zero, lanes)
-            across(self.task, tile, start, columns, copy)
+        def copy(column: Extent, on: Lanes) -> None:
+            value = source(start + column, at, on)
+            self.buffer.store(self._offset(panel, at, column), value, Lanes(on.width))
+
+        for column in tile.positions() if columns % tile.columns != 0 else ():
+            self.buffer.store(self._offset(panel, at, column), constant(0, tile.element), lanes)
+        across(self.task, tile, start, columns, copy)
 
     def fill_transposed(
         self, panel: Extent, start: Extent, columns: Extent, source: Source

@@ -150,7 +150,7 @@ def _cycles(placement: Placement, statement: Statement) -> tuple[float, float]:
         traffic += math.prod(outer) * (inner * size + _SECTOR) / _GLOBAL_BYTES
     waits = _MEMORY_LATENCY * bool(far) + _BARRIER * any(placement.touches(statement))
 
-    if isinstance(memory, Factor) and placement.copied_from(statement) is not None:
+    if isinstance(memory, Factor) and statement.shown is not None:
         steps = math.prod(placement.padded(statement)) * size / (16 * warps * WARP) * 8
         waits = waits // placement.stages**2 if statement in placement.streamed else waits
     elif statement in placement.in_fragments:

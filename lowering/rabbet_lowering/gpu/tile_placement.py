@@ -16,7 +16,6 @@ from rabbet_lowering.gpu.block import SHARED_ALIGNMENT, Block
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import Arithmetic
 from rabbet_lowering.kernel.body import yielded
-from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.statements import Factor, Source, Statement, squeezed
 from rabbet_lowering.kernel.tensor import Tensor
@@ -60,7 +59,7 @@ class Placement:
     def _suits_fragments(self, statement: Statement) -> bool:
         memory, capacity = statement.memory, self.capacity(statement)
         if isinstance(memory, Factor):
-            return memory.side == 0 and self.copied_from(statement) is None
+            return memory.side == 0 and statement.shown is None
         if statement.is_product:
             return True
         if not statement.shape or statement.shape[0] not in self._product_rows:
@@ -91,19 +90,6 @@ class Placement:
             x in self.in_fragments and x.whole_shape == statement.whole_shape for x in writers
         ) and all(is_own(*use) for use in uses)
 
-    def copied_from(self, factor: Statement) -> Source | None:
-        """The read of an input, if a factor only shows its elements."""
-        match factor.sources:
-            case [source] if factor.is_view and source.index is not None:
-                return source if self.sizing.statements.tiled.is_read_only(source.memory) else None
-        return None
-
-    def index_in_input(self, factor: Statement) -> Index:
-        source = factor.sources[0]
-        assert source.access is not None and source.index is not None
-        spans = zip(source.access.starts, source.index, source.access.strides, strict=True)
-        return tuple(start + i * stride for start, i, stride in spans)
-
     @cached_property
     def streamed(self) -> dict[Statement, int]:
         """The factors that their loop copies ahead, each with its axis that the loop goes along."""
@@ -112,11 +98,11 @@ class Placement:
         return {factor: axis for factor, axis in found.items() if axis is not None}
 
     def _streamed_axis(self, factor: Statement, loop: Loop) -> int | None:
-        if loop in self.sizing.statements.tiled.grid or self.copied_from(factor) is None:
+        if loop in self.sizing.statements.tiled.grid or factor.shown is None:
             return None
         for axis, (own, other) in enumerate((factor.shape, factor.shape[::-1])):
             if own == loop.size and not loop.changes(other):
-                at, index = factor.point[axis], self.index_in_input(factor)
+                at, index = factor.point[axis], factor.shown.index
                 shift = {loop.start_name: 0, symbol_name(at): at + loop.start}
                 is_along = index == tuple(substitute(i, shift) for i in index)
                 is_along &= not any(

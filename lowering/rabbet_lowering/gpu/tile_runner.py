@@ -100,7 +100,7 @@ class BlockRunner(TileRunner[Block]):
         self._were_read |= read
         self._were_written |= written
 
-        if isinstance(memory, Factor) and placement.copied_from(statement) is not None:
+        if isinstance(memory, Factor) and statement.shown is not None:
             stream = self._stream(statement)
             self._factors[memory] = SharedTile.allocate(self._block, stream.layout)
             stream.copy(self._factors[memory], 0)
@@ -129,9 +129,9 @@ class BlockRunner(TileRunner[Block]):
 
     def _stream(self, factor: Statement) -> Stream:
         """A factor's copies from an input. If its loop streams it, one axis is the loop's whole."""
-        memory, read = factor.memory, factor.sources[0].access
-        assert isinstance(memory, Factor) and read is not None
-        index, shape, steps = self._placement.index_in_input(factor), list(factor.shape), [0, 0]
+        memory, shown = factor.memory, factor.shown
+        assert isinstance(memory, Factor) and shown is not None
+        index, shape, steps = shown.index, list(factor.shape), [0, 0]
         if (axis := self._placement.streamed.get(factor)) is not None:
             loop = factor.loops[-1]
             index = tuple(substitute(i, {loop.start_name: 0}) for i in index)
@@ -148,7 +148,7 @@ class BlockRunner(TileRunner[Block]):
             return _oriented(memory, [step * each for each in steps])
 
         extents = _oriented(memory, list(self.shape_now(tuple(shape))))
-        operand = Operand(self._block, self.operand_of(read), element, (), *extents)
+        operand = Operand(self._block, shown.operand, element, (), *extents)
         outer, depth = _oriented(memory, self._placement.padded(factor))
         arithmetic = self._placement.arithmetic(memory.product)
         layout = arithmetic.layout(outer, depth, operand.access.along_depth)

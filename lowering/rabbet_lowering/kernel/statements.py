@@ -48,6 +48,14 @@ class Source:
     index: Index | None  # None if it depends on data, or on a condition
 
 
+@dataclass(frozen=True)
+class Shown:
+    """An input of the kernel, and its index in terms of a statement's and the loops' symbols."""
+
+    operand: Tensor
+    index: Index
+
+
 @dataclass(eq=False)
 class Statement:
     """`memory` is a buffer, a kept tensor or a `Factor`. With no `value`, it is given zeros."""
@@ -64,6 +72,7 @@ class Statement:
     sources: list[Source] = field(default_factory=list)
     work: int = 1  # about how many ops make an element
     is_view: bool = True  # whether it only moves the elements of one source
+    shown: Shown | None = None  # that source, if it is an input
 
     @property
     def shape(self) -> Shape:
@@ -123,6 +132,7 @@ class Statements:
         assert kernel.tiled is not None
         self.kernel, self._room, self._can_stage = kernel, room, can_stage
         self.tiled: Tiled = kernel.tiled
+        self.operands = dict(zip(self.tiled.inputs, kernel.anchor.operands, strict=True))
         self._memory = Memory(kernel.graph, Indices({}), {}, {})
         self._position = {op: number for number, op in enumerate(self.tiled.around)}
         self._uses: dict[Tensor, dict[_Use, None]] = defaultdict(dict)
@@ -186,7 +196,12 @@ class Statements:
         else:
             is_kept = any(self._is_overwritten(read, use) for use in uses)
         for use in self._keep(read.op, tensor, uses) if is_kept else uses:
-            use.statement.sources.append(Source(tensor, read.buffer, read, use.index))
+            statement = use.statement
+            statement.sources.append(Source(tensor, read.buffer, read, use.index))
+            if statement.is_view and use.index and self.tiled.is_read_only(read.buffer):
+                spans = zip(read.starts, use.index, read.strides, strict=True)
+                index = tuple(start + i * stride for start, i, stride in spans)
+                statement.shown = Shown(self.operands[read.buffer], index)
 
     def _visit_map(self, op: ir.Operation, tensor: Tensor, uses: list[_Use]) -> None:
         again = len(uses) > 1 or self._is_repeated(op, uses[0])
@@ -258,7 +273,7 @@ class Statements:
         self._use(value, _Use(statement, expanded(statement.point, value.shape)))
 
     def _keep(self, op: ir.Operation, tensor: Tensor, uses: list[_Use]) -> list[_Use]:
-        """Have `uses` read the tensor from memory. Returns the one that is left: its statement's."""
+        """Have `uses` read the tensor from memory. Returns the one left, its own statement's."""
         for use in uses:
             use.statement.sources.append(Source(tensor, tensor, None, use.index))
         statement = self._add(op, tensor, tensor.shape, tensor.element, tensor)

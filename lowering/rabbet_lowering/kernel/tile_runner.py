@@ -41,7 +41,6 @@ class TileRunner(ABC, Generic[E]):
         self.buffers: dict[Hashable, TileBuffer] = {}
         self._values: dict[str, Extent] = {}
         kernel = emitter.kernel
-        self._operands = dict(zip(self.tiled.inputs, kernel.anchor.operands, strict=True))
         self._results = dict(zip(self.tiled.outputs, kernel.anchors, strict=True))
         for buffer, result in self._results.items():
             if result in kernel.ties:
@@ -102,10 +101,6 @@ class TileRunner(ABC, Generic[E]):
     def shape_now(self, shape: Shape) -> Shape:
         return tuple(map(self.now, shape))
 
-    def operand_of(self, read: Access) -> Tensor:
-        """The kernel's tensor behind a buffer that is only read."""
-        return self._operands[read.buffer]
-
     def place(self, access: Access, index: Index) -> Index:
         """Where an element of an access lies in its buffer."""
         spans = zip(access.starts, index, access.strides, strict=True)
@@ -123,7 +118,7 @@ class TileRunner(ABC, Generic[E]):
         """An element of a tile of `shape`: one that is kept, or else what `read` takes."""
         at = index if read is None else self.place(read, index)
         if read is not None and self.tiled.is_read_only(read.buffer):
-            return self.emitter.reader(lanes).read(self.operand_of(read), at)
+            return self.emitter.reader(lanes).read(self.statements.operands[read.buffer], at)
         tile = self.buffers[memory]
         return tile.buffer.load(tile.offset(at), lanes)
 
