@@ -72,9 +72,7 @@ class TaskTiles(CpuSchedule):
         held = sum(math.prod(sizing.typical(x, x.shape)) * 4 for x in _held(sizing))
         each *= 1 + 0.02 * (held > _L1_BYTES) + max(held / machine.l2_bytes - 0.7, 0)
         # Cores start and end at different times, which small tasks even out.
-        return each * (
-            math.ceil(sizing.parallel_tiles / machine.cores) + 0.5 * (machine.cores > 1)
-        )
+        return each * (math.ceil(sizing.parallel_tiles / machine.cores) + 0.5 * (machine.cores > 1))
 
     def objection(self, task: Task) -> str | None:
         if misfit := sizes_objection(task.once(_statements), self.sizes):
