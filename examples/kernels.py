@@ -40,13 +40,14 @@ def distances(a, b, out):
 def flash_attention(q, k, v, out):
     """Causal attention with an online softmax: no more than a tile of scores ever exists."""
     heads, length, depth = q.shape
+    scale = 1 / ops.sqrt(ops.asarray(depth, dtype="float32"))
     for h, i in kernel.tiles(heads, length, size=(1, None)):
         queries = q[h.start, i]
         top, total = kernel.local((i.size, 1)), kernel.local((i.size, 1))
         weighted = kernel.local((i.size, depth))
         top[...] = -math.inf
         for j in kernel.steps(i.stop):
-            scores = wide(queries) @ wide(k[h.start, j]).T * depth**-0.5
+            scores = wide(queries) @ wide(k[h.start, j]).T * scale
             scores = ops.where(j.indices <= i.indices[:, None], scores, -math.inf)
             new_top = ops.maximum(top[...], ops.max(scores, axis=1, keepdims=True))
             weights, decay = ops.exp(scores - new_top), ops.exp(top[...] - new_top)

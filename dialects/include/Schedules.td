@@ -247,11 +247,13 @@ def Rabbet_OwnedScatterAttr : Rabbet_Schedule<"OwnedScatter", "owned_scatter",
 }
 
 def Rabbet_BlockTilesAttr : Rabbet_Schedule<"BlockTiles", "block_tiles",
-    (ins tileSizes:$sizes, PowerOfTwo<1, 16>:$warps, Within<1, 4>:$stages, Flag:$recompute)> {
+    (ins tileSizes:$sizes, PowerOfTwo<1, 16>:$warps, Within<1, 4>:$stages, Flag:$recompute,
+         Within<0, 65536>:$longest)> {
   let summary = "GPU: a `tiled`, with a block of `warps` for each of its parallel tiles";
   let description = [{
     `sizes` are for the loops that have no `step`, in order. A loop streams the factors of its
     products through a ring of `stages`. With `recompute`, a tile that is used again is kept only if
-    it must be.
+    it must be. Shared memory has room for a free dimension of up to `longest`, which each call
+    checks.
   }];
 }

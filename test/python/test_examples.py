@@ -30,6 +30,11 @@ def test_the_custom_pass_changes_the_result():
 
 
 @pytest.mark.slow
+def test_the_example_kernels_pass_their_checks():
+    assert run("examples/kernels.py").count("agrees with NumPy") == 5
+
+
+@pytest.mark.slow
 def test_sentence_search_finds_meaning_without_shared_words():
     text = run("examples/sentence_search.py", "--top=1", "baking bread", "a sleepy cat")
     assert "Knead the dough" in text.splitlines()[1]

@@ -24,7 +24,6 @@ _INSTEAD = {
     "rabbet.attention": "Write it as products and a softmax",
     "rabbet.bind": "Compute the size before the kernel",
     "rabbet.cond": "Use where",
-    "rabbet.scan": "Carry a local through kernel.range",
     "rabbet.scatter": "Store to a part of a local",
     "rabbet.sort": "Sort before or after the kernel",
     "rabbet.while_loop": "Use kernel.range or kernel.steps",

@@ -95,7 +95,8 @@ def _held(sizing: Sizing) -> list[Statement]:
 
 
 def _known_bytes(sizing: Sizing, statement: Statement) -> int:
-    return size if isinstance(size := sizing.bytes_of(statement), int) else 0
+    size = product(sizing.capacity(statement, statement.shape))
+    return size * element_bytes(statement.element) if isinstance(size, int) else 0
 
 
 def _lane_axis(capacities: Shape) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rabbet_lowering.gpu.block import Block, GpuSchedule
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.tile_placement import MOST_HELD, Placement
 from rabbet_lowering.gpu.tile_runner import BlockRunner
+from rabbet_lowering.graph.conditions import Condition
 from rabbet_lowering.kernel.layout import Shape
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
@@ -25,6 +26,7 @@ from rabbet_lowering.kernel.tile_sizes import (
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
 _WARPS, _STAGES = (1, 2, 4, 8), (1, 2, 3)
+_LONGEST = (16384, 4096, 1024, 256, 64)
 _ROOM = 1 << 15  # bytes, for a tile that need not be kept
 _DEEPEST = 512  # of a product whose factors are staged
 _SPARE_REGISTERS, _MOST_REGISTERS = 72, 255  # the first are for addresses and operands
@@ -57,6 +59,7 @@ class BlockTiles(GpuSchedule):
     warps: int
     stages: int
     recompute: bool
+    longest: int
 
     @classmethod
     def applies(cls, block: Block) -> bool:
@@ -74,21 +77,29 @@ class BlockTiles(GpuSchedule):
 
     @classmethod
     def _search(cls, block: Block, recompute: bool) -> list[BlockTiles]:
-        def made(choice: Choice) -> BlockTiles:
-            return cls(choice[2:], choice[0], choice[1], recompute)
-
         statements = block.once(_recomputing if recompute else _keeping)
         has_products = any(statement.is_product for statement in statements.all)
-        options = [_WARPS, _STAGES if has_products else (1,), *size_options(statements, _SIZES)]
-        start = (4, 2, *[64 if has_products else 32] * len(statements.free_loops))
+        sizes = size_options(statements, _SIZES)
+
+        # A free dimension gets all the room that small tiles would leave it.
+        small = cls(tuple(min(each[-1], 16) for each in sizes), 4, 1, recompute, 0)
+        trials = _LONGEST if small._placement(block).free_extents else (0,)
+        longest = next(
+            (n for n in trials if not replace(small, longest=n).objection(block)), trials[-1]
+        )
+
+        def made(choice: Choice) -> BlockTiles:
+            return cls(choice[2:], choice[0], choice[1], recompute, longest)
+
+        options = [_WARPS, _STAGES if has_products else (1,), *sizes]
+        start = (4, 2, *[64 if has_products else 32] * len(sizes))
         return list(map(made, search(options, start, lambda choice: made(choice).cost(block))))
 
     def cost(self, block: Block) -> float:
         """About how many cycles. It rises steeply past the limits, to lead a search back."""
         placement, gpu = self._placement(block), block.gpu
         sizing, statements = placement.sizing, placement.statements
-        sizes = [placement.shared_bytes_of(statement) for statement in statements]
-        shared = sum(size for size in sizes if isinstance(size, int))
+        shared = sum(map(placement.shared_bytes_of, statements))
         registers = placement.registers + _SPARE_REGISTERS
         excess = max(shared / gpu.portable_shared_bytes, registers / _MOST_REGISTERS)
 
@@ -101,7 +112,8 @@ class BlockTiles(GpuSchedule):
         limits = gpu.shared_bytes // max(shared, 1), by_registers, _SM_WARPS // self.warps
         resident = max(min(*limits, _SM_BLOCKS), 1)
         blocks = math.ceil(sizing.parallel_tiles / gpu.sms)
-        cycles = math.hypot(blocks * busy, math.ceil(blocks / resident) * latency)
+        # Other blocks fill some of the time that one waits, but never all.
+        cycles = blocks * busy + math.ceil(blocks / resident) * latency
         return cycles * (1 if excess <= 1 else 1e6 * excess**8)
 
     def objection(self, block: Block) -> str | None:
@@ -111,25 +123,26 @@ class BlockTiles(GpuSchedule):
         return misfit and misfit[1]
 
     def emit(self, block: Block) -> None:
-        BlockRunner(block, self._placement(block)).emit()
+        placement = self._placement(block)
+        for extent, room in placement.free_extents.items():
+            message = (
+                f"the GPU's shared memory has room for a tile whose extent {extent} is at most "
+                f"{room}; fix it with shapes=, or go through that axis with kernel.steps"
+            )
+            block.conditions.append(Condition(extent, room, message))
+        BlockRunner(block, placement).emit()
 
     def _placement(self, block: Block) -> Placement:
         statements = block.once(_recomputing if self.recompute else _keeping)
-        return Placement(block, Sizing(statements, self.sizes), self.warps, self.stages)
+        sizing = Sizing(statements, self.sizes)
+        return Placement(block, sizing, self.warps, self.stages, self.longest)
 
     def _misfit(self, placement: Placement) -> tuple[Statement, str] | None:
         """The tile that is most to blame, and why."""
-        sizes = {}
-        for statement in placement.statements:
-            if not isinstance(size := placement.shared_bytes_of(statement), int):
-                return statement, (
-                    "shared memory needs a bound on each of its extents. Fix them with shapes=, "
-                    'or state one, as in "d[to 128]"'
-                )
-            if statement in placement.in_fragments and placement.held(statement) > MOST_HELD:
-                count = placement.held(statement)
+        for statement in (x for x in placement.statements if x in placement.in_fragments):
+            if (count := placement.held(statement)) > MOST_HELD:
                 return statement, f"a thread would hold {count} elements, and may hold {MOST_HELD}"
-            sizes[statement] = size
+        sizes = {x: placement.shared_bytes_of(x) for x in placement.statements}
         needed, most = sum(sizes.values()), placement.block.gpu.portable_shared_bytes
         reason = f"a block needs {needed:,} bytes of shared memory, and may have {most:,}"
         return (max(sizes, key=sizes.__getitem__), reason) if needed > most else None
@@ -152,7 +165,8 @@ def _cycles(placement: Placement, statement: Statement) -> tuple[float, float]:
 
     if isinstance(memory, Factor) and statement.shown is not None:
         steps = math.prod(placement.padded(statement)) * size / (16 * warps * WARP) * 8
-        waits = waits // placement.stages**2 if statement in placement.streamed else waits
+        if statement in placement.streamed:  # Much of the copy runs beside the arithmetic.
+            waits, traffic = waits // placement.stages**2, traffic / 2
     elif statement in placement.in_fragments:
         steps = placement.held(statement) * statement.work
     else:

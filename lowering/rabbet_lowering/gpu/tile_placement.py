@@ -20,7 +20,7 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.statements import Factor, Source, Statement, squeezed
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_lowering.kernel.tile_sizes import Sizing
-from rabbet_runtime.extent import Extent, substitute, symbol_name
+from rabbet_runtime.extent import Extent, evaluate, substitute, symbol_name, symbols
 from rabbet_runtime.forking import cached_property
 from rabbet_runtime.memory import align
 
@@ -30,8 +30,9 @@ _WIDEST = 256  # columns of a fragment, other than a product's
 
 
 class Placement:
-    def __init__(self, block: Block, sizing: Sizing, warps: int, stages: int) -> None:
+    def __init__(self, block: Block, sizing: Sizing, warps: int, stages: int, longest: int) -> None:
         self.block, self.sizing, self.warps, self.stages = block, sizing, warps, stages
+        self._longest = longest
         self.statements = statements = sizing.statements.all
         self._product_rows = {x.shape[0] for x in statements if x.is_product}
         self.in_fragments = {x for x in statements if self._suits_fragments(x)}
@@ -39,6 +40,24 @@ class Placement:
 
     def capacity(self, statement: Statement) -> tuple[Extent, ...]:
         return self.sizing.capacity(statement, statement.shape + statement.reduced)
+
+    def room(self, statement: Statement) -> list[int]:
+        """The shape of a tile in shared memory, where a free dimension is at most `longest`."""
+        shape = self.sizing.capacity(statement, statement.whole_shape)
+        return [max(evaluate(n, dict.fromkeys(symbols(n), self._longest)), 1) for n in shape]
+
+    @property
+    def free_extents(self) -> dict[Extent, int]:
+        """The symbolic extents of the tiles in shared memory, with the room that each has."""
+        return {
+            extent: room
+            for x in self.statements
+            if x.write is None
+            for extent, room in zip(
+                self.sizing.capacity(x, x.whole_shape), self.room(x), strict=True
+            )
+            if not isinstance(extent, int)
+        }
 
     def padded(self, statement: Statement) -> list[int]:
         """The loops of a statement in fragments, or of a factor, in whole instructions."""
@@ -112,12 +131,12 @@ class Placement:
                 return axis if is_along and is_full else None
         return None
 
-    def shared_bytes_of(self, statement: Statement) -> Extent:
+    def shared_bytes_of(self, statement: Statement) -> int:
         memory = statement.memory
         if statement.write is not None or memory in self.in_registers:
             return 0
         if not isinstance(memory, Factor):
-            return self.sizing.bytes_of(statement) + 16
+            return math.prod(self.room(statement)) * element_bytes(statement.element) + 16
         size = element_bytes(self.arithmetic(memory.product).element)
         slots = self.stages if statement in self.streamed else 1
         return math.prod(self.padded(statement)) * size * slots + SHARED_ALIGNMENT

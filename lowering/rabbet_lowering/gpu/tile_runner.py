@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from functools import partial, reduce
 from typing import TypeVar
@@ -121,10 +122,8 @@ class BlockRunner(TileRunner[Block]):
             layout = arithmetic.layout(outer, depth, along_depth=memory.side == 0)
             self._factors[memory] = SharedTile.allocate(block, layout)
             return
-        shape = self.sizing.capacity(statement, statement.whole_shape)
-        size = product(shape)
-        assert isinstance(size, int)
-        buffer = block.shared(statement.element, size)
+        shape = tuple(self._placement.room(statement))
+        buffer = block.shared(statement.element, math.prod(shape))
         self.buffers[memory] = TileBuffer(buffer, shape, range(len(shape)))
 
     def _stream(self, factor: Statement) -> Stream:

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from mlir import ir
 
 from rabbet_lowering.emit.scalar import Val, constant
+from rabbet_lowering.graph.conditions import Condition
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
@@ -46,6 +47,7 @@ class Emitter:
         self.memory = Memory(kernel.graph, self.indices, expansions, buffers)
         self.count: Extent = 0  # of tasks, or of blocks
         self.packings: dict[Tensor, Packing] = {}
+        self.conditions: list[Condition] = []  # on extents, for each launch to check first
         self._results_of: dict[object, Any] = {}
 
     def extents(self, parameters: Sequence[ir.Value]) -> Sequence[ir.Value]:

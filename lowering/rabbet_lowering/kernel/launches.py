@@ -70,6 +70,9 @@ class Launches:
         tied = [positions.get(result, -1) for result in kernel.results] if positions else None
         for launch in self.of[kernel.name] if tied else ():
             launch.tied = ir.DenseI64ArrayAttr.get(tied or [])
+        for condition in emitter.conditions:
+            for launch in self.of[kernel.name]:
+                condition.check_before(launch)
         sides = ([t.value.type for t in side] for side in (kernel.arguments, kernel.results))
         constants = [i for i, tensor in enumerate(kernel.arguments) if tensor in kernel.constants]
         rabbet.KernelOp(

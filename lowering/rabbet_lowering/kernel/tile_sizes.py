@@ -10,11 +10,10 @@ from typing import TypeAlias
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.tiles import Loop
 from rabbet_lowering.kernel.layout import Shape
-from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.statements import Statement, Statements
 from rabbet_lowering.kernel.tile_extents import largest
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import Extent, evaluate, product
+from rabbet_runtime.extent import Extent, evaluate
 
 _TYPICAL = 1024  # what a cost model takes a symbol to be
 
@@ -50,9 +49,6 @@ class Sizing:
                 most = largest(*key, self.steps)
                 self._capacities[key] = max(most, 1) if isinstance(most, int) else most
         return tuple(self._capacities[extent, statement.loops] for extent in shape)
-
-    def bytes_of(self, statement: Statement) -> Extent:
-        return product(self.capacity(statement, statement.shape)) * element_bytes(statement.element)
 
     def typical(self, statement: Statement, shape: Shape) -> list[int]:
         values = self._values[(None, *statement.loops)[-1]]

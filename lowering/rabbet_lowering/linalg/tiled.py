@@ -19,6 +19,7 @@ from rabbet_lowering.graph.traversal import find_ops
 from rabbet_lowering.linalg.index_ranges import is_in_range
 from rabbet_lowering.linalg.lookups import check_indices
 from rabbet_lowering.linalg.rewriter import Rewriter, element_of
+from rabbet_lowering.linalg.tile_scans import expand_scan
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative
 
@@ -33,6 +34,9 @@ class TiledConversion:
         """The look-ups that need no check in the body."""
         self._checks: dict[ir.Value, list[tuple[int, Extent]]] = {}  # by the first result
         for op in (view.operation for view in find_ops(module.operation, {"rabbet.tiled"})):
+            scans = [Node(x.result) for x in tiles.Tiled(op).around if x.name == "rabbet.scan"]
+            for number, scan in enumerate(scans):
+                expand_scan(scan, f"scan{number}.start", f"scan{number}.size")
             _require_outside(tiles.Tiled(op))
             _fix_sizes(tiles.Tiled(op))
             _hoist_views(tiles.Tiled(op))
@@ -50,14 +54,14 @@ class TiledConversion:
                     continue
                 while index.kind in VIEWS:
                     index = index.input
-                source = index.values[0] if index.kind == "read" else None
-                if not tiled.is_read_only(source) or any(loop.changes(bound) for loop in loops):
+                is_given = index.kind == "read" and tiled.is_read_only(index.values[0])
+                if not is_given or any(loop.changes(bound) for loop in loops):
                     raise UnsupportedError(
                         "a kernel cannot report a computed index that is out of range. Index by "
                         "the elements of an argument, or bring the index into range with ops.clip.",
                         origin_of(op.location),
                     )
-                checks.append((tiled.inputs.index(source), bound))
+                checks.append((tiled.inputs.index(index.values[0]), bound))
         return checks
 
     def convert(self, r: Rewriter, view: ir.OpView) -> list[ir.Value]:

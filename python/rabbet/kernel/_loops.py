@@ -67,7 +67,7 @@ class _Loop:
 
     def _traced(self, trace: Trace) -> Iterator[Any]:
         graph, outer, origin = trace.graph, trace.graph._scope, Origin()
-        variables = Variables(_frames(sys._getframe(1), trace.caller), outer)
+        variables = Variables(_frames(sys._getframe(1), trace.caller), graph)
         made, inner = build(self.what, lambda: self._open(trace))
         graph._scope = inner
         trace.open_loops.append(origin)

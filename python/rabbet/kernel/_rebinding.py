@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
+import dis
+import itertools
 from collections.abc import Iterator
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from rabbet._graph.state import Scope
+import numpy as np
+
+from rabbet._graph.state import GraphState, input_symbols
 from rabbet._graph.tensor import Tensor
 from rabbet.kernel._buffers import Buffer
-from rabbet.kernel._tile import Position, Tile
+from rabbet.kernel._tile import Tile
 from rabbet_runtime.extent import Expr, symbols
 
 _DEPTH = 3  # of lists, dicts and objects inside one another
@@ -19,58 +22,82 @@ _OPAQUE = ("mlir", "numpy", "rabbet", "rabbet_runtime")
 _GONE = object()
 
 
-class Variables:
-    """What some frames' variables hold as a loop begins, and what those hold in turn."""
+class _Path(NamedTuple):
+    frame: int
+    variable: str
+    entry: str = ""
 
-    def __init__(self, frames: list[FrameType], scope: Scope) -> None:
+
+class Variables:
+    """What the variables of some frames hold, and what those hold in turn.
+
+    The first frame is at the `for` of a loop that is about to begin.
+    """
+
+    def __init__(self, frames: list[FrameType], graph: GraphState) -> None:
         self._frames = frames
-        visible = list(scope.enclosing())
-        self._before = {path: x for path, x in self._values() if not _has_expired(x, visible)}
+        self._scopes = list(graph._scope.enclosing())
+        self._symbols = set(input_symbols(graph)).union(*(x.symbols for x in self._scopes))
+        values = dict(self._values())
+        free = {_Path(0, name) for name in _targets(frames[0])}
+        free |= {path for path, x in values.items() if not path.entry and self._has_expired(x)}
+        self._before = {path: x for path, x in values.items() if _Path(*path[:2]) not in free}
 
     def first_changed(self) -> str | None:
-        now = dict(self._values())
-        changed = (p for p, old in self._before.items() if not _is_same(old, now.get(p, _GONE)))
-        return next((name for _, name in changed), None)
+        """A tensor that is put into a list or a dict counts too."""
+        before, now = self._before, dict(self._values())
+        changed = [path for path, old in before.items() if not _is_same(old, now.get(path, _GONE))]
+        added = (path for path, x in now.items() if isinstance(x, Tensor) and path not in before)
+        changed += [path for path in added if _Path(*path[:2]) in before]
+        return changed[0].variable + changed[0].entry if changed else None
 
-    def _values(self) -> Iterator[tuple[tuple[int, str], Any]]:
+    def _values(self) -> Iterator[tuple[_Path, Any]]:
         for number, frame in enumerate(self._frames):
             named = {n: frame.f_globals[n] for n in frame.f_code.co_names if n in frame.f_globals}
-            variables = (named | dict(frame.f_locals)).items()
-            pending = [(name, value, 0) for name, value in variables if name.isidentifier()]
-            for name, value, depth in pending:
-                yield (number, name), value
-                if depth < _DEPTH:
-                    pending += [(name + key, x, depth + 1) for key, x in _entries(value)]
+            for variable, whole in (named | dict(frame.f_locals)).items():
+                pending = [("", whole, 0)]
+                for entry, value, depth in pending:
+                    yield _Path(number, variable, entry), value
+                    if depth < _DEPTH:
+                        pending += [(entry + key, x, depth + 1) for key, x in _entries(value)]
+
+    def _has_expired(self, value: Any) -> bool:
+        """What an earlier loop left behind cannot be used, so its name is free."""
+        if isinstance(value, Tensor | Buffer):
+            return value._scope not in self._scopes
+        if isinstance(value, list | tuple):
+            return bool(value) and all(map(self._has_expired, value[:_LONGEST]))
+        extent = value.start if isinstance(value, Tile) else value
+        return isinstance(extent, Expr) and not symbols(extent) <= self._symbols
+
+
+def _targets(frame: FrameType) -> Iterator[str]:
+    """The names that the `for` statement itself binds."""
+    following = (x for x in dis.get_instructions(frame.f_code) if x.offset > frame.f_lasti)
+    for instruction in (x for x in following if x.opname != "EXTENDED_ARG"):
+        kind, names = instruction.opname, instruction.argval
+        if kind in ("STORE_FAST", "STORE_DEREF", "STORE_FAST_STORE_FAST"):
+            yield from [names] if isinstance(names, str) else names
+        elif not kind.startswith("UNPACK_"):
+            yield from names[:1] if kind == "STORE_FAST_LOAD_FAST" else ()
+            return
 
 
 def _entries(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, list | tuple):
         return [(f"[{i}]", x) for i, x in enumerate(value[:_LONGEST])]
     if isinstance(value, dict):
-        return [(f"[{key!r}]", x) for key, x in list(value.items())[:_LONGEST]]
-    kind = type(value)
-    if isinstance(value, ModuleType | type) or kind.__module__.partition(".")[0] in _OPAQUE:
+        return [(f"[{key!r}]", x) for key, x in itertools.islice(value.items(), _LONGEST)]
+    if isinstance(value, np.ndarray):
+        return [("[...]", value.flat[:_LONGEST].tobytes())]
+    if isinstance(value, ModuleType | type) or type(value).__module__.split(".")[0] in _OPAQUE:
         return []
-    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    attributes = getattr(value, "__dict__", None) or {
-        f.name: getattr(value, f.name) for f in fields
-    }
-    return [(f".{name}", x) for name, x in list(attributes.items())[:_LONGEST]]
-
-
-def _has_expired(value: Any, visible: list[Scope]) -> bool:
-    """What an earlier loop left behind cannot be used, so its name is free."""
-    if isinstance(value, Tensor | Buffer):
-        return value._scope not in visible
-    if isinstance(value, tuple):
-        return any(_has_expired(entry, visible) for entry in value)
-    extent = value.start if isinstance(value, Tile) else value
-    bound = {name for scope in visible for name in scope.symbols}
-    return isinstance(extent, Position) and not symbols(extent) <= bound
+    attributes = getattr(value, "__dict__", {}).items()
+    return [(f".{name}", x) for name, x in itertools.islice(attributes, _LONGEST)]
 
 
 def _is_same(old: Any, new: Any) -> bool:
     if isinstance(old, Expr) and isinstance(new, Expr):
         return old.terms == new.terms
-    is_plain = type(old) is type(new) and isinstance(old, int | float | str)
+    is_plain = type(old) is type(new) and isinstance(old, int | float | str | bytes)
     return old is new or (is_plain and old == new)

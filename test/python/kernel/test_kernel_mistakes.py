@@ -45,7 +45,7 @@ def test_a_call_that_breaks_the_signature(shape):
 
 
 def test_a_call_with_too_few_arguments():
-    with refused(rabbet.VerifyError, "pass a, b"):
+    with refused(rabbet.VerifyError, "Pass a, b"):
         product(rabbet.Graph().input("a", (2, 3)))  # here
 
 
@@ -173,18 +173,18 @@ def test_a_tile_too_large_for_the_target(target):
         rabbet.compile(traced(body, ("m", "n"), signature="(m, n) -> (m, n)"), **target)
 
 
-def test_a_gpu_needs_a_bound_on_a_local():
+def test_a_gpu_checks_a_free_dimension_against_its_shared_memory():
     def body(x, out):
-        row = kernel.local(x.shape)  # here
+        row = kernel.local(x.shape)
         row[...] = x[...]
         out[...] = ops.flip(row[...])
 
-    with refused(rabbet.ShapeError, "needs a bound"):
-        rabbet.compile(traced(body), target="cuda", device="sim")
-    x = np.arange(70, dtype=np.float32)
-    bounded = rabbet.compile(traced(body, ("n[to 100]",)), target="cuda", device="sim")
-    for model in (bounded, rabbet.compile(traced(body), target="cpu")):
-        np.testing.assert_array_equal(model(x), x[::-1])
+    x = np.arange(20_000, dtype=np.float32)
+    np.testing.assert_array_equal(rabbet.compile(traced(body), target="cpu")(x), x[::-1])
+    model = rabbet.compile(traced(body), target="cuda", device="sim")
+    np.testing.assert_array_equal(model(x[:16_384]), x[16_383::-1])
+    with pytest.raises(rabbet.InputError, match="whose extent n is at most 16384"):
+        model(x)
 
 
 def test_a_tensor_that_is_rebound_in_a_loop():
@@ -234,9 +234,10 @@ def test_a_list_that_grows_in_a_loop_and_is_read_there():
 def test_names_from_an_earlier_loop_are_free():
     def body(x, out):
         for _ in range(2):
-            for i in kernel.steps(x.shape[0]):
-                piece = x[i]
-                out[i] += piece
+            i = x.shape[0]
+            for i in kernel.steps(i):  # noqa: B020
+                piece, size = [x[i]], i.size
+                out[i] += piece[0][:size]
 
     assert traced(body).evaluate({"x0": np.ones(3, np.float32)})["y"].tolist() == [2, 2, 2]
 
@@ -342,5 +343,5 @@ def test_check_runs_the_targets_own_tiles():
         for i in kernel.tiles(x.shape[0]):
             out[i] = ops.arange(i.size).astype(x.dtype)  # here
 
-    with refused(kernel.CheckError, "on cpu, at n="):
+    with refused(kernel.CheckError, "on (cpu|sim), at n="):
         kernel.check(counts_on_a_size, lambda x: np.arange(len(x)) % 37)

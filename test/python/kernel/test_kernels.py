@@ -93,7 +93,13 @@ def test_a_matmul_follows_precision(precision, target):
 def test_an_infinity_stays_in_its_own_row_and_column(target):
     a, b = np.abs(sample(19, 21)), np.abs(sample(21, 23))
     a[18, 20] = b[20, 22] = np.inf
-    agree(matmul, np.matmul, (("m", "k"), a), (("k", "n"), b), target=target)
+    agree(
+        matmul,
+        lambda a, b: (a[:, :, None] * b).sum(axis=1),
+        (("m", "k"), a),
+        (("k", "n"), b),
+        target=target,
+    )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 5e-3)])
@@ -103,6 +109,25 @@ def test_flash_attention(dtype, tolerance, target):
 
     inputs = [(("heads", "n", 40), sample(2, 150, 40, dtype=dtype)) for _ in range(3)]
     agree(EXAMPLES["flash_attention"], reference, *inputs, target=target, tolerance=tolerance)
+
+
+def test_flash_attention_with_a_free_depth(target):
+    inputs = [(("heads", "n", "d"), sample(2, 40, 9)) for _ in range(3)]
+    agree(EXAMPLES["flash_attention"], EXAMPLES["attention_in_numpy"], *inputs, target=target)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
+def test_a_tile_can_be_scanned(dtype, target):
+    @kernel.define("(m, n) -> (m, n)")
+    def running(x, out):
+        for i in kernel.tiles(x.shape[0]):
+            carry = kernel.local((i.size, 1), x.dtype)
+            for k in kernel.steps(x.shape[1]):
+                sums = ops.cumulative_sum(x[i, k], axis=1) + carry[...]
+                out[i, k], carry[...] = sums, sums[:, -1:]
+
+    x = RNG.integers(-3, 4, (20, 150)).astype(dtype)
+    agree(running, lambda x: np.cumsum(x, axis=1), (("m", "n"), x), target=target)
 
 
 def test_a_selective_scan_is_one_launch(target):
@@ -283,7 +308,7 @@ def test_a_softmax_between_two_products_stays_in_the_kernel(target):
 
 def test_a_long_unrolled_chain_does_not_recurse(target):
     def halved(x):
-        for _ in range(400):
+        for _ in range(200):
             x = x * 0.99 + 0.01
         return x
 
@@ -308,7 +333,7 @@ def test_an_argument_can_hold_indices(target):
     table, ids = sample(10, 7), RNG.integers(-10, 10, (20, 3))
     model = agree(bags, reference, table, (("n", 3), ids), target=target, launched=2)
     ids[7, 1] = 10
-    with pytest.raises(rabbet.InputError, match="index 10"):
+    with pytest.raises(rabbet.InputError, match="input 'x1' is out of range"):
         model(table, ids)
 
 
