@@ -55,7 +55,14 @@ def check(tiled: Tiled) -> None:
 def requirements(tiled: Tiled) -> list[Requirement]:
     """What keeps all accesses in range, and the body's `require`s true, if that is not certain."""
     claims = ((op, *claim) for op in tiled.around for claim in _claims(tiled, op))
-    return [found for claim in claims for found in outside(tiled, *claim)]
+    extents = (n for result in tiled.fresh for n in tiled.shape_of(result) if not is_nonnegative(n))
+    return [
+        *(
+            Requirement(tiled.op, n, f"the extent {n} of a result must not be negative")
+            for n in extents
+        ),
+        *(found for claim in claims for found in outside(tiled, *claim)),
+    ]
 
 
 def outside(tiled: Tiled, op: ir.Operation, claim: Extent, message: str) -> list[Requirement]:

@@ -270,11 +270,10 @@ class BlockRunner(TileRunner[Block]):
         if statement.is_product:
             known = self._multiply(statement, shares, partial(each, shares[1].all))
         elif anchor is not None:
-            terms = each(shares[1].all or [0], partial(self._term, statement))
-            mine = (reduce(combiner(anchor), row) for row in terms)
-            known[anchor] = [[combine_across(combiner(anchor), x, 4 if width else 1)] for x in mine]
-            if not statement.reduced:
-                known[anchor] = terms
+            known[anchor] = each(shares[1].all or [0], partial(self._term, statement))
+            if statement.reduced:
+                mine = (reduce(combiner(anchor), row) for row in known[anchor])
+                known[anchor] = [[combine_across(combiner(anchor), x, 4)] for x in mine]
 
         def value(point: Index) -> Val:
             r, c = self._element or (0, 0)

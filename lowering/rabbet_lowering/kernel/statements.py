@@ -303,7 +303,7 @@ class Statements:
         if statement.write is None or statement.write.buffer != read.buffer:
             return False
         own = expanded(statement.point, statement.whole_shape)
-        return (statement.write.region, use.index) != (read.region, own)
+        return use.is_in_anchor or (statement.write.region, use.index) != (read.region, own)
 
     def _nominal(self, op: ir.Operation, shape: Shape) -> Shape:
         steps = dict.fromkeys(self.free_loops, _NOMINAL_STEP)

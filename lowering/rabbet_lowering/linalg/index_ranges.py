@@ -9,7 +9,7 @@ from mlir import ir
 
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.traversal import find_nodes
-from rabbet_runtime.extent import Extent, is_nonnegative, minimum
+from rabbet_runtime.extent import Extent, is_nonnegative
 
 _MAX_DEPTH = 8
 
@@ -64,18 +64,7 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
                 return None
             b = b if node.kind == "add" else _Bounds(-b.high, -b.low)
             return _Bounds(a.low + b.low, a.high + b.high)
-        case "min":
-            return _bounds_of_clip(node, depth - 1)
     return None
-
-
-def _bounds_of_clip(node: Node, depth: int) -> _Bounds | None:
-    """`min(max(x, low), high)` is within the two, whatever `x` is; or it is `high`."""
-    inner, high = node.operands
-    if inner.kind != "max":
-        return None
-    lower, upper = _bounds(inner.operands[1], depth), _bounds(high, depth)
-    return lower and upper and _Bounds(minimum(lower.low, upper.low), upper.high)
 
 
 def _bounds_of_counter(argument: ir.BlockArgument, depth: int) -> _Bounds | None:

@@ -5,8 +5,7 @@ That is its checks, its constants, and the memory of the results that it does no
 
 from __future__ import annotations
 
-from functools import partial
-
+import numpy as np
 from mlir import ir
 
 from rabbet_dialect import rabbet, tiles
@@ -50,10 +49,9 @@ class TiledConversion:
             bounds = node.input.shape[node.integer("batch_dims") :]
             for number, (index, bound) in enumerate(zip(node.operands[1:], bounds, strict=False)):
                 self.in_range.add((op.result, number))
-                if is_in_range(index, bound, partial(tiles.is_certain, loops=loops)):
+                index = _behind_views(index)
+                if _is_within(index, bound, loops):
                     continue
-                while index.kind in VIEWS:
-                    index = index.input
                 is_given = index.kind == "read" and tiled.is_read_only(index.values[0])
                 if not is_given or any(loop.changes(bound) for loop in loops):
                     raise UnsupportedError(
@@ -94,6 +92,26 @@ class TiledConversion:
         for buffer, argument in zip(buffers, block.arguments, strict=True):
             buffer.replace_all_uses_with(argument)
         return [new.results[outputs.index(buffer)] for buffer in tiled.outputs]
+
+
+def _behind_views(index: Node) -> Node:
+    while index.kind in VIEWS or (
+        index.kind == "cast" and np.can_cast(index.input.dtype, index.dtype)
+    ):
+        index = index.input
+    return index
+
+
+def _is_within(index: Node, bound: Extent, loops: tuple[tiles.Loop, ...]) -> bool:
+    """Also if it is clipped to two that are. The gather has checked that `bound` is not 0."""
+
+    def is_certain(claim: Extent) -> bool:
+        return any(tiles.is_certain(each, loops) for each in (claim, claim - bound + 1))
+
+    limits = [index]
+    if index.kind == "min" and index.input.kind == "max":
+        limits = [index.operands[1], index.input.operands[1]]
+    return all(is_in_range(limit, bound, is_certain) for limit in limits)
 
 
 def _require_outside(tiled: tiles.Tiled) -> None:

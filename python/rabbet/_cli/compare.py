@@ -201,7 +201,8 @@ def _default_tolerance(module: ir.Module, precision: str) -> float:
     dtypes: set[str] = set()
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name != "rabbet.constant":  # Both sides read the same weights.
+        # Both sides read the same weights, and a local is no tensor.
+        if op.name not in ("rabbet.constant", "rabbet.local"):
             dtypes.update(dtype_name(result.type.element_type) for result in op.results)
         may_round = "may_round_lhs" in op.attributes and bool(op.attributes["may_round_lhs"])
         if op.name == "rabbet.quantize" or may_round:

@@ -66,7 +66,7 @@ def check(
 
     graph = Graph(kernel._name)
     declared = [[substitute(extent, fixed) for extent in shape] for shape in signature.arguments]
-    arguments = map(graph.input, kernel._arguments, declared, types)
+    arguments = list(map(graph.input, kernel._arguments, declared, types))
     results: tuple[Tensor, ...] = _as_tuple(kernel(*arguments, **keywords))
     for number, result in enumerate(results):
         graph.output(f"result{number}", result)
@@ -76,6 +76,8 @@ def check(
     random = np.random.default_rng(0)
     for sizes in _edge_sizes([name for name in signature.names if name not in fixed]):
         extents = [[evaluate(extent, sizes) for extent in shape] for shape in declared]
+        if any(evaluate(n, sizes) < 0 for x in (*arguments, *results) for n in x.shape):
+            continue
         arrays: Sequence[Array] = list(map(_random, [random] * count, extents, types))
         arrays = arrays if inputs is None else _as_tuple(inputs(*arrays))
         given = (x.astype("float32") if is_half(x.dtype) else x.copy() for x in arrays)

@@ -90,6 +90,16 @@ class Tile:
         """The indices themselves, as an int64 vector."""
         return ops.arange(self.size) + self.start
 
+    def __eq__(self, other: object) -> bool:
+        if other is not self and isinstance(other, Tile | int | Expr):
+            problem = "a tile has no value while a loop is traced, so it cannot be compared"
+            raise at_users_line(
+                usage_error("loop.no-value", problem, "compare its indices or start")
+            )
+        return other is self
+
+    __hash__ = object.__hash__
+
     def __add__(self, offset: Extent) -> Tile:
         is_extent = isinstance(offset, int | Expr)
         return Tile(self.start + offset, self.size) if is_extent else NotImplemented

@@ -263,6 +263,15 @@ def test_python_cannot_branch_on_an_index(test):
         traced(body)
 
 
+def test_tiles_cannot_be_compared():
+    def body(x, out):
+        for i, j in kernel.steps(*x.shape * 2):
+            out[i] = i == j  # here
+
+    with refused(rabbet.VerifyError, "cannot be compared"):
+        traced(body)
+
+
 def test_a_loop_that_is_left_early():
     def body(x, out):
         for i in kernel.steps(x.shape[0]):  # here

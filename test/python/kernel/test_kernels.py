@@ -11,6 +11,7 @@ from random_tile_programs import random_graph
 
 import rabbet
 from rabbet import kernel, ops
+from rabbet._cli.main import main
 
 EXAMPLES = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "kernels.py"))
 matmul, distances = EXAMPLES["matmul"], EXAMPLES["distances"]
@@ -323,15 +324,17 @@ def test_a_long_unrolled_chain_does_not_recurse(target):
 @kernel.define("(rows, d), (n, bag) -> (n, d)")
 def bags(table, ids, out):
     for i, j in kernel.tiles(*out.shape):
-        out[i, j] = ops.sum(table[ids[i], j], axis=1) + table[ops.clip(ids[i, 0] * 9, 0, 4), j]
+        computed = ops.clip(ids[i, 0].astype("int64") * 9, 0, table.shape[0] - 1)
+        out[i, j] = ops.sum(table[ids[i], j], axis=1) + table[computed, j]
 
 
-def test_an_argument_can_hold_indices(target):
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_an_argument_can_hold_indices(dtype, target):
     def reference(table, ids):
-        return table[ids].sum(axis=1) + table[np.clip(ids[:, 0] * 9, 0, 4)]
+        return table[ids].sum(axis=1) + table[np.clip(ids[:, 0] * 9, 0, 9)]
 
-    table, ids = sample(10, 7), RNG.integers(-10, 10, (20, 3))
-    model = agree(bags, reference, table, (("n", 3), ids), target=target, launched=2)
+    table, ids = sample(10, 7), RNG.integers(-10, 10, (20, 3), dtype)
+    model = agree(bags, reference, (("rows", 7), table), (("n", 3), ids), target=target, launched=2)
     ids[7, 1] = 10
     with pytest.raises(rabbet.InputError, match="input 'x1' is out of range"):
         model(table, ids)
@@ -347,6 +350,12 @@ def test_a_kernel_runs_in_a_loop_and_under_jit(target):
 
     a = sample(9, 9)
     np.testing.assert_allclose(power(a), a @ a @ a, atol=1e-4)
+
+
+def test_the_command_line_compares_a_kernel_with_the_interpreter(tmp_path):
+    path = tmp_path / "kernel.mlir"
+    path.write_text(str(graph_of(matmul, sample(9, 7), sample(7, 5))[0]))
+    assert main(["compare", str(path), "--target=cpu"]) == 0
 
 
 def test_two_calls_share_their_code():
