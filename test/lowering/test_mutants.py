@@ -173,7 +173,9 @@ def test_the_graphs_reach_every_schedule():
         rabbet.lower(built(name)[0], "scheduled", target="cpu", arch="haswell") for name in GRAPHS
     ]
     found = {kind for text in texts for kind in re.findall(r"schedule = #rabbet\.(\w+)", text)}
-    assert found == {kind.mnemonic for target in ("cpu", "cuda") for kind in registered(target)}
+    kinds = {kind.mnemonic for target in ("cpu", "cuda") for kind in registered(target)}
+    # Upstream cannot run a user's kernel, so test/python/kernel edits those.
+    assert found == kinds - {"task_tiles", "block_tiles"}
 
 
 @pytest.mark.parametrize("name", GRAPHS)

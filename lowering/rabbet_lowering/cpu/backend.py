@@ -36,6 +36,7 @@ _LIBM = {
 class CpuBackend(Backend[Task]):
     target = "cpu"
     idle = VectorLoops((0, 0), 1)
+    tiled_schedules = "rabbet_lowering.cpu.task_tiles"
 
     def __init__(self, launches: Launches) -> None:
         super().__init__(launches)

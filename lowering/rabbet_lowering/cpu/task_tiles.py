@@ -100,10 +100,9 @@ def _known_bytes(sizing: Sizing, statement: Statement) -> int:
 
 
 def _lane_axis(capacities: Shape) -> int:
-    """The last, unless it is short and another is longer."""
-    lengths = [n if isinstance(n, int) else math.inf for n in capacities]
-    longest = max(reversed(range(len(lengths))), key=lengths.__getitem__)
-    return longest if lengths[-1] < _SHORT_AXIS else len(lengths) - 1
+    """The last that is not short, or else the longest."""
+    lengths = [min(n, _SHORT_AXIS) if isinstance(n, int) else _SHORT_AXIS for n in capacities]
+    return max(reversed(range(len(lengths))), key=lengths.__getitem__)
 
 
 def _lane_loop(sizing: Sizing, statement: Statement) -> int:

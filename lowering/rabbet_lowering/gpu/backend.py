@@ -78,6 +78,7 @@ class GpuBackend(Backend[Block]):
 
     target = "cuda"
     idle = Points(1)
+    tiled_schedules = "rabbet_lowering.gpu.block_tiles"
 
     def __init__(
         self, launches: Launches, tile: str | None = None, split_k: int | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
 from typing import ClassVar, Generic
 
 from mlir import ir
@@ -20,9 +21,14 @@ class Backend(ABC, Generic[E]):
 
     target: ClassVar[str]
     idle: Schedule[E]  # for a kernel whose results are empty
+    tiled_schedules: ClassVar[
+        str
+    ]  # the module of those for users' kernels, which few programs need
 
     def __init__(self, launches: Launches) -> None:
         self.launches = launches
+        if any(kernel.tiled for kernel in launches.kernels.values()):
+            import_module(self.tiled_schedules)
 
     @abstractmethod
     def function(self, kernel: Kernel, code: ir.Block) -> AbstractContextManager[E]:

@@ -191,7 +191,15 @@ class Statements:
     def _visit_read(self, read: Access, tensor: Tensor) -> None:
         uses = list(self._uses.pop(tensor, ()))
         if self.tiled.is_read_only(read.buffer):
-            again = any(use.index and self._is_repeated(read.op, use) for use in uses)
+            # A piece of one stored row is as near in the cache as a copy of it would be.
+            is_row = (
+                product(read.sizes[:-1]) == 1 and self.operands[read.buffer].role is Role.STORED
+            )
+            again = any(
+                use.statement.loops != read.loops or (use.is_repeated and not is_row)
+                for use in uses
+                if use.index
+            )
             is_kept = again and tensor.size != 1 and self._has_room(read.op, tensor)
         else:
             is_kept = any(self._is_overwritten(read, use) for use in uses)
