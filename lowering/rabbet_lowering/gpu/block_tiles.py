@@ -13,7 +13,7 @@ from rabbet_lowering.graph.conditions import Condition
 from rabbet_lowering.kernel.layout import Shape
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
-from rabbet_lowering.kernel.statements import Factor, Statement, Statements
+from rabbet_lowering.kernel.statements import StagedFactor, Statement, Statements
 from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.kernel.tile_sizes import (
     Choice,
@@ -163,7 +163,7 @@ def _cycles(placement: Placement, statement: Statement) -> tuple[float, float]:
         traffic += math.prod(outer) * (inner * size + _SECTOR) / _GLOBAL_BYTES
     waits = _MEMORY_LATENCY * bool(far) + _BARRIER * any(placement.touches(statement))
 
-    if isinstance(memory, Factor) and statement.shown is not None:
+    if isinstance(memory, StagedFactor) and statement.shown is not None:
         steps = math.prod(placement.padded(statement)) * size / (16 * warps * WARP) * 8
         if statement in placement.streamed:  # Much of the copy runs beside the arithmetic.
             waits, traffic = waits // placement.stages**2, traffic / 2

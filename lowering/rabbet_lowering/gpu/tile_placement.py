@@ -17,7 +17,7 @@ from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.multipliers import Arithmetic
 from rabbet_lowering.kernel.body import yielded
 from rabbet_lowering.kernel.memory import element_bytes
-from rabbet_lowering.kernel.statements import Factor, Source, Statement, squeezed
+from rabbet_lowering.kernel.statements import Source, StagedFactor, Statement, squeezed
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_lowering.kernel.tile_sizes import Sizing
 from rabbet_runtime.extent import Extent, evaluate, substitute, symbol_name, symbols
@@ -63,7 +63,7 @@ class Placement:
         """The loops of a statement in fragments, or of a factor, in whole instructions."""
         memory = statement.memory
         sizes = [align(n, MMA) for n in self.capacity(statement) if isinstance(n, int)]
-        if not isinstance(memory, Factor) or memory.side == 0:
+        if not isinstance(memory, StagedFactor) or memory.side == 0:
             sizes[0] = align(sizes[0], MMA * self.warps)
         return sizes
 
@@ -77,7 +77,7 @@ class Placement:
 
     def _suits_fragments(self, statement: Statement) -> bool:
         memory, capacity = statement.memory, self.capacity(statement)
-        if isinstance(memory, Factor):
+        if isinstance(memory, StagedFactor):
             return memory.side == 0 and statement.shown is None
         if statement.is_product:
             return True
@@ -91,7 +91,7 @@ class Placement:
         memory = statement.memory
         if statement.write is not None or statement not in self.in_fragments:
             return False
-        if isinstance(memory, Factor):
+        if isinstance(memory, StagedFactor):
             arithmetic = self.arithmetic(memory.product)
             return arithmetic.on_tensor_cores and element_bytes(arithmetic.element) == 2
 
@@ -112,7 +112,7 @@ class Placement:
     @cached_property
     def streamed(self) -> dict[Statement, int]:
         """The factors that their loop copies ahead, each with its axis that the loop goes along."""
-        factors = (x for x in self.statements if isinstance(x.memory, Factor) and x.loops)
+        factors = (x for x in self.statements if isinstance(x.memory, StagedFactor) and x.loops)
         found = {x: self._streamed_axis(x, x.loops[-1]) for x in factors if self.stages > 1}
         return {factor: axis for factor, axis in found.items() if axis is not None}
 
@@ -135,7 +135,7 @@ class Placement:
         memory = statement.memory
         if statement.write is not None or memory in self.in_registers:
             return 0
-        if not isinstance(memory, Factor):
+        if not isinstance(memory, StagedFactor):
             return math.prod(self.room(statement)) * element_bytes(statement.element) + 16
         size = element_bytes(self.arithmetic(memory.product).element)
         slots = self.stages if statement in self.streamed else 1
@@ -173,7 +173,7 @@ class Placement:
         """The memory that threads share, which a statement reads and writes."""
         read: set[Hashable] = {source.memory for source in statement.sources}
         if statement.is_product and statement.anchor is not None:
-            read |= {Factor(statement.anchor, side) for side in (0, 1)}
+            read |= {StagedFactor(statement.anchor, side) for side in (0, 1)}
         is_read_only = self.sizing.statements.tiled.is_read_only
         read = {memory for memory in read if not is_read_only(memory)}
         return read - self.in_registers, {statement.memory} - self.in_registers

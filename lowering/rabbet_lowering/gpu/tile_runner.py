@@ -19,18 +19,18 @@ from rabbet_lowering.gpu.pipeline import Corner, Stream, ThreadGroup, run_pipeli
 from rabbet_lowering.gpu.shared_tiles import SharedTile
 from rabbet_lowering.gpu.tile_placement import Placement, addend_of
 from rabbet_lowering.gpu.warp import combine_across
-from rabbet_lowering.gpu.warp_tiles import Factor as WarpFactor
-from rabbet_lowering.gpu.warp_tiles import Share
+from rabbet_lowering.gpu.warp_tiles import Factor, Share
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, unflatten
 from rabbet_lowering.kernel.reader import combiner
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, in_blocks
-from rabbet_lowering.kernel.statements import Factor, Statement, expanded, squeezed
+from rabbet_lowering.kernel.statements import StagedFactor, Statement, expanded, squeezed
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_lowering.kernel.tile_runner import TileBuffer, TileRunner
 from rabbet_runtime.extent import Extent, ceildiv, product, substitute, symbol_name
 
 T = TypeVar("T")
+_LARGEST_PADDED = 1 << 16
 _Fragment = list[list[Val]]  # a thread's elements of a tile, row by row
 
 
@@ -101,7 +101,7 @@ class BlockRunner(TileRunner[Block]):
         self._were_read |= read
         self._were_written |= written
 
-        if isinstance(memory, Factor) and statement.shown is not None:
+        if isinstance(memory, StagedFactor) and statement.shown is not None:
             stream = self._stream(statement)
             self._factors[memory] = SharedTile.allocate(self._block, stream.layout)
             stream.copy(self._factors[memory], 0)
@@ -116,7 +116,7 @@ class BlockRunner(TileRunner[Block]):
 
     def _allocate(self, statement: Statement) -> None:
         block, memory = self._block, statement.memory
-        if isinstance(memory, Factor):
+        if isinstance(memory, StagedFactor):
             outer, depth = _oriented(memory, self._placement.padded(statement))
             arithmetic = self._placement.arithmetic(memory.product)
             layout = arithmetic.layout(outer, depth, along_depth=memory.side == 0)
@@ -129,7 +129,7 @@ class BlockRunner(TileRunner[Block]):
     def _stream(self, factor: Statement) -> Stream:
         """A factor's copies from an input. If its loop streams it, one axis is the loop's whole."""
         memory, shown = factor.memory, factor.shown
-        assert isinstance(memory, Factor) and shown is not None
+        assert isinstance(memory, StagedFactor) and shown is not None
         index, shape, steps = shown.index, list(factor.shape), [0, 0]
         if (axis := self._placement.streamed.get(factor)) is not None:
             loop = factor.loops[-1]
@@ -174,7 +174,7 @@ class BlockRunner(TileRunner[Block]):
         return self._block.zero_unless(is_inside, load, tensor.element, 1)
 
     def _put(self, statement: Statement, point: Index, value: Val) -> None:
-        if not isinstance(memory := statement.memory, Factor):
+        if not isinstance(memory := statement.memory, StagedFactor):
             return self.store(statement, point, value, SCALAR)
         tile = self._factors[memory]
         value = self._block.reader().convert(value, tile.layout.element)
@@ -183,10 +183,15 @@ class BlockRunner(TileRunner[Block]):
     def _in_turn(self, statement: Statement) -> None:
         """Neighbouring threads take neighbouring elements, or a group of them shares each."""
         block, indices, anchor = self._block, self.indices, statement.anchor
-        shape, is_factor = self.shape_now(statement.shape), isinstance(statement.memory, Factor)
+        shape, is_factor = (
+            self.shape_now(statement.shape),
+            isinstance(statement.memory, StagedFactor),
+        )
         most = self.sizing.capacity(statement, statement.shape)
-        domain = [n if isinstance(n, int) else now for n, now in zip(most, shape, strict=True)]
-        domain = [*self._placement.padded(statement)] if is_factor else domain
+        # To count as in a full tile divides by constants, but leaves threads idle at an edge.
+        is_small = isinstance(size := product(most), int) and size <= _LARGEST_PADDED
+        domain = (*shape[:1], *most[1:]) if is_small else shape
+        domain = tuple(self._placement.padded(statement)) if is_factor else domain
         group = self._placement.group(statement)
         first, member = block.digits(block.thread, (block.threads // group, group))
         count = ceildiv(product(domain), block.threads // group)
@@ -279,7 +284,7 @@ class BlockRunner(TileRunner[Block]):
             r, c = self._element or (0, 0)
             point, own = point[: len(shape)], {x: values[r][c] for x, values in known.items()}
             is_inside, is_first = block.inside(point, shape), self.indices.less(self._column, 1)
-            if isinstance(memory, Factor):
+            if isinstance(memory, StagedFactor):
                 result = self.value(statement, point, SCALAR, own)
                 if is_inside is not True:
                     flag = is_inside if isinstance(is_inside, Val) else constant(0, "i1")
@@ -316,7 +321,7 @@ class BlockRunner(TileRunner[Block]):
     ) -> dict[Tensor, _Fragment]:
         block, anchor = self._block, statement.anchor
         assert anchor is not None
-        arithmetic, left = self._placement.arithmetic(anchor), Factor(anchor, 0)
+        arithmetic, left = self._placement.arithmetic(anchor), StagedFactor(anchor, 0)
         tile: FmaTile | MmaTile = FmaTile(block, arithmetic.total, *shares)
         if arithmetic.on_tensor_cores:
             tile = MmaTile(block, arithmetic.total, *shares, arithmetic.kinds)
@@ -326,16 +331,16 @@ class BlockRunner(TileRunner[Block]):
             start = each(lambda point: block.reader().read(addend, expanded(point, addend.shape)))
             totals = [value for row in start for value in row]
 
-        rhs = WarpFactor(self._factors[Factor(anchor, 1)])
+        rhs = Factor(self._factors[StagedFactor(anchor, 1)])
         if isinstance(tile, MmaTile) and left in self._registers:
             totals = tile.accumulate_from_registers(totals, self._registers[left], rhs)
         else:
-            lhs = WarpFactor(self._factors[left], block.warp * shares[0].extent)
+            lhs = Factor(self._factors[left], block.warp * shares[0].extent)
             totals = tile.accumulate(totals, lhs, rhs)
         return {result: tile.by_row(totals)}
 
 
-def _oriented(factor: Factor, pair: list[T]) -> tuple[T, T]:
+def _oriented(factor: StagedFactor, pair: list[T]) -> tuple[T, T]:
     """A factor's (row, column) as (outer, depth)."""
     first, second = pair
     return (second, first) if factor.side else (first, second)

@@ -31,7 +31,7 @@ _DEEPEST = 32  # ops in a row, since a reader recurses through them
 _NOMINAL_STEP = 16
 
 
-class Factor(NamedTuple):
+class StagedFactor(NamedTuple):
     """The memory in which a product wants its left (0) or right (1) operand."""
 
     product: Tensor
@@ -58,7 +58,7 @@ class Shown:
 
 @dataclass(eq=False)
 class Statement:
-    """`memory` is a buffer, a kept tensor or a `Factor`. With no `value`, it is given zeros."""
+    """`memory` is a buffer, a kept tensor or a `StagedFactor`. With no `value`, it gets zeros."""
 
     op: ir.Operation
     loops: tuple[Loop, ...]
@@ -232,7 +232,7 @@ class Statements:
         is_taken_in = (
             len(uses) == 1
             and (statement.anchor, statement.loops) == (None, self.tiled.around[op])
-            and not (uses[0].is_in_anchor or isinstance(statement.memory, Factor))
+            and not (uses[0].is_in_anchor or isinstance(statement.memory, StagedFactor))
             and (statement.shape, index) == (own, expanded(any_index(own, "s"), tensor.shape))
         )
         if not is_taken_in:
@@ -246,7 +246,7 @@ class Statements:
         for side, operand in enumerate(tensor.operands):
             made = ir.OpResult(operand.value).owner.operation
             place = op if self.tiled.around[made] == self.tiled.around[op] else made
-            self._compute(place, Factor(tensor, side), operand)
+            self._compute(place, StagedFactor(tensor, side), operand)
 
     def _is_product(self, op: ir.Operation, tensor: Tensor) -> bool:
         """Whether it is one matrix times another, in floats."""

@@ -71,7 +71,7 @@ def extents_in(tiled: Tiled) -> Iterator[tuple[Extent, tuple[Loop, ...]]]:
     for op, loops in tiled.around.items():
         found: list[Extent] = []
         if op in tiled.loops:
-            found = [tiled.loops[op].extent]
+            found = [tiled.loops[op].extent + (tiled.loops[op].step or 0)]
         elif op in tiled.accesses:
             found = [*tiled.accesses[op].starts, *tiled.accesses[op].sizes]
         elif op.name == "rabbet.local":

@@ -58,7 +58,7 @@ class Variables:
                 pending = [("", whole, 0)]
                 for entry, value, depth in pending:
                     yield _Path(number, variable, entry), value
-                    if depth < _DEPTH:
+                    if depth < _DEPTH and len(pending) < _LONGEST * _DEPTH:
                         pending += [(entry + key, x, depth + 1) for key, x in _entries(value)]
 
     def _has_expired(self, value: Any) -> bool:

@@ -307,6 +307,15 @@ def test_a_softmax_between_two_products_stays_in_the_kernel(target):
     )
 
 
+def test_a_tile_that_is_never_kept_may_be_of_any_size(target):
+    @kernel.define("(m, n) -> (n, m)")
+    def transpose(x, out):
+        for i, j in kernel.tiles(*x.shape, size=1 << 20):
+            out[j, i] = x[i, j].T
+
+    agree(transpose, np.transpose, (("m", "n"), sample(9, 70)), target=target)
+
+
 def test_a_long_unrolled_chain_does_not_recurse(target):
     def halved(x):
         for _ in range(200):
