@@ -109,7 +109,7 @@ def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
         and statement.memory.side == 0
         and statement.shown
     ):
-        far /= 3  # It is read where it lies, while the multipliers are busy.
+        far /= 16  # It is read where it lies, while the multipliers are busy.
     cycles: float = _STATEMENT
     if statement.is_product:
         rows, columns, depth = sizes

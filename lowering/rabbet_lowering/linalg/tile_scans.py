@@ -33,9 +33,8 @@ def expand_scan(node: Node, start: str, size: str) -> None:
         rabbet.WriteOp(total, first.value, origin, strides)
         loop: Any = rabbet.StepsOp(start, size, node.shape[axis], step=1)
         with ir.InsertionPoint(loop.regions[0].blocks.append()):
-            operands = [
-                rabbet.ReadOp(line, *x, strides).result for x in ((total, origin), (results, place))
-            ]
+            earlier = rabbet.ReadOp(line, total, origin, strides).result
+            operands = [earlier, rabbet.ReadOp(line, results, place, strides).result]
             combined = ir.Operation.create(f"rabbet.{COMBINERS[kind]}", [line], operands).result
             rabbet.WriteOp(total, combined, origin, strides)
             rabbet.WriteOp(
