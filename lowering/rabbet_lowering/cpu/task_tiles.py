@@ -31,8 +31,9 @@ _SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 4096, 1
 _MOST_SCRATCH = 1 << 28  # bytes for each thread
 _L1_BYTES = 1 << 15
 
-# In cycles.
-_TASK, _STATEMENT, _ROW, _FOLD, _FAR_ROW, _FAR_VECTOR = 400, 20, 3, 8, 40, 5
+# In cycles. What is far lies in the kernel's operands and results, and not in a task's own memory.
+_TASK, _STATEMENT, _ROW, _FOLD = 400, 20, 3, 8
+_FAR_MISS, _FAR_ROW, _FAR_VECTOR = 250, 40, 5
 
 
 def _statements(task: Task) -> Statements:
@@ -110,7 +111,7 @@ def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
         and statement.shown
     ):
         far /= 16  # It is read where it lies, while the multipliers are busy.
-    cycles: float = _STATEMENT
+    cycles: float = _STATEMENT + _FAR_MISS * far
     if statement.is_product:
         rows, columns, depth = sizes
         tile = Tile.choose(machine, "f32", 6, columns)
