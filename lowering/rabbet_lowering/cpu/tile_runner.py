@@ -9,7 +9,7 @@ from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, Task, narrowed
 from rabbet_lowering.cpu.tiles import Panels, Tile, across, bands, multiply
 from rabbet_lowering.emit.scalar import Val, fold_lanes
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Index, Shape, is_unit_step
+from rabbet_lowering.kernel.layout import Index, Shape, flatten, is_unit_step
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_lowering.kernel.reader import combiner, locate
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, in_blocks
@@ -19,13 +19,14 @@ from rabbet_lowering.kernel.statements import (
     expanded,
     squeezed,
 )
-from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.kernel.tile_runner import TileBuffer, TileRunner
 from rabbet_lowering.kernel.tile_sizes import (
     Sizing,
 )
 from rabbet_runtime.extent import Extent, ceildiv, product, substitute, symbol_name
 
+_ROWS_AHEAD = 4
 _SHORT_AXIS = 8  # leaves too many lanes idle
 
 
@@ -58,7 +59,23 @@ class TaskRunner(TileRunner[Task]):
 
     def repeat(self, loop: Loop, count: Extent) -> None:
         with self.indices.loops([count]) as nest:
+            if loop.step == 1:
+                self._prefetch_rows(loop, nest.index[0] + _ROWS_AHEAD)
             self.iterate(loop, nest.index[0])
+
+    def _prefetch_rows(self, loop: Loop, index: Extent) -> None:
+        """A loop that takes a piece of each row of an input jumps too far for the hardware."""
+        reads = {x.region: x for x in self.tiled.accesses.values() if x.loops[-1:] == (loop,)}
+        for read in (x for x in reads.values() if self.tiled.is_read_only(x.buffer)):
+            operand, (*others, length) = self.statements.operands[read.buffer], (1, *read.sizes)
+            is_piece = product(others) == 1 and (length,) != operand.shape[-1:]
+            jumps = any(map(loop.changes, read.starts[:-1])) and not loop.changes(length)
+            if is_piece and jumps and operand.role is Role.STORED and operand.element != "i4":
+                first = substitute(flatten(read.starts, operand.shape), {loop.start_name: index})
+                line = CACHE_LINE // element_bytes(operand.element)
+                with self.indices.loops([ceildiv(self.now(length), line)]) as nest:
+                    offset = self.now(first) + nest.index[0] * line
+                    self.emitter.memory.buffers[operand].prefetch(offset, locality=2)
 
     def compute(self, statement: Statement) -> None:
         memory, element = statement.memory, statement.element
