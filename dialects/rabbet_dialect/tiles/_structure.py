@@ -85,6 +85,7 @@ class Tiled:
         self.around: dict[ir.Operation, tuple[Loop, ...]] = {}
         self.loops: dict[ir.Operation, Loop] = {}
         self.accesses: dict[ir.Operation, Access] = {}
+        self._shapes: dict[ir.Value, tuple[Extent, ...]] = {}
         self._read(self.block, ())
 
     def _read(self, block: ir.Block, loops: tuple[Loop, ...]) -> None:
@@ -111,8 +112,10 @@ class Tiled:
         return tensor_in(buffer.type)
 
     def shape_of(self, buffer: ir.Value) -> tuple[Extent, ...]:
-        shape = shape_of(self.type_of(buffer))
-        return tuple(settled(extent, self.loops_around(buffer)) for extent in shape)
+        if buffer not in self._shapes:
+            shape, loops = shape_of(self.type_of(buffer)), self.loops_around(buffer)
+            self._shapes[buffer] = tuple(settled(extent, loops) for extent in shape)
+        return self._shapes[buffer]
 
     def loops_around(self, value: ir.Value) -> tuple[Loop, ...]:
         return self.around[value.owner.operation] if isinstance(value, ir.OpResult) else ()

@@ -101,10 +101,11 @@ def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
     lanes = machine.lanes(statement.element)
     sizes = sizing.typical(statement, statement.shape + statement.reduced)
     tiled = sizing.statements.tiled
-    far: float = sum(
-        source.access is not None and source.memory in tiled.inputs for source in statement.sources
-    )
-    far += statement.write is not None and statement.memory in tiled.outputs
+    far = 0.0
+    for access in (statement.write, *(source.access for source in statement.sources)):
+        if access is not None and access.buffer in tiled.inputs + tiled.outputs:
+            is_contiguous = access.sizes[-1:] == tiled.shape_of(access.buffer)[-1:]
+            far += 0.7 if is_contiguous else 1  # The hardware fetches whole rows ahead.
     if (
         isinstance(statement.memory, StagedFactor)
         and statement.memory.side == 0
@@ -125,5 +126,5 @@ def _cycles(sizing: Sizing, statement: Statement, machine: Machine) -> float:
         return cycles
     rows = math.prod(sizes) // sizes[axis]
     row = _ROW + _FAR_ROW * far + _FOLD * (axis >= len(statement.shape))
-    vector = (statement.work + len(statement.sources)) / 2 + _FAR_VECTOR * far
+    vector = 0.7 * statement.work + len(statement.sources) / 2 + _FAR_VECTOR * far
     return cycles + rows * (row + math.ceil(sizes[axis] / lanes) * vector)
