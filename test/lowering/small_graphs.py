@@ -133,6 +133,11 @@ def attention(x, y):
     return ops.attention(x * 0.5, y, y, causal=True) + x
 
 
+@graph_of(((1, 1, 72, 64), "float16"))
+def half_attention(x):
+    return ops.attention(x, x, x)
+
+
 @graph_of((1, 1, 3, "m"))
 def attention_of_any_depth(x):
     return ops.attention(x, -x, x, scale=0.25)

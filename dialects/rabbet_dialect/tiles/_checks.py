@@ -144,6 +144,12 @@ def _are_apart(a: Access, b: Access, axis: int, loop: Loop) -> bool:
         start = in_any_iteration(second.starts[axis], second.loops, first.loops.index(loop))
         return is_nonnegative(start - in_any_iteration(first.stops[axis], first.loops))
 
+    if loop.step and a.starts[axis] == b.starts[axis] and a.sizes[axis] == b.sizes[axis] == 1:
+        rest = a.starts[axis] - loop.start // loop.step  # The index is the tile's number.
+        inner = [x for each in (a, b) for x in each.loops[each.loops.index(loop) :]]
+        if not any(each.changes(rest) for each in inner):
+            return True
+
     windows = filter(None, (_window(access, axis, loop) for access in (a, b)))
     return any(lies_in(a, w) and lies_in(b, w) for w in windows) or precedes(a, b) or precedes(b, a)
 

@@ -82,7 +82,9 @@ class BlockTiles(GpuSchedule):
         sizes = size_options(statements, _SIZES)
 
         # A free dimension gets all the room that small tiles would leave it.
-        small = cls(tuple(min(each[-1], 16) for each in sizes), 4, 1, recompute, 0)
+        small = cls(
+            tuple(min(each[-1], 16 if has_products else 1) for each in sizes), 4, 1, recompute, 0
+        )
         trials = _LONGEST if small._placement(block).free_extents else (0,)
         longest = next(
             (n for n in trials if not replace(small, longest=n).objection(block)), trials[-1]

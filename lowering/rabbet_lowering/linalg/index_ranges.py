@@ -44,6 +44,10 @@ def is_in_range(
     )
 
 
+def bounds_of(index: Node) -> _Bounds | None:
+    return _bounds(index, _MAX_DEPTH)
+
+
 def _bounds(node: Node, depth: int) -> _Bounds | None:
     if (array := node.array) is not None:
         return _Bounds(int(array.min()), int(array.max())) if array.size else None

@@ -15,7 +15,7 @@ from rabbet_lowering.graph.conditions import Condition, Facts
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.specialize import substitute_symbols
 from rabbet_lowering.graph.traversal import find_ops
-from rabbet_lowering.linalg.index_ranges import is_in_range
+from rabbet_lowering.linalg.index_ranges import bounds_of
 from rabbet_lowering.linalg.lookups import check_indices
 from rabbet_lowering.linalg.rewriter import Rewriter, element_of
 from rabbet_lowering.linalg.tile_scans import expand_scan
@@ -108,10 +108,19 @@ def _is_within(index: Node, bound: Extent, loops: tuple[tiles.Loop, ...]) -> boo
     def is_certain(claim: Extent) -> bool:
         return any(tiles.is_certain(each, loops) for each in (claim, claim - bound + 1))
 
-    limits = [index]
-    if index.kind == "min" and index.input.kind == "max":
-        limits = [index.operands[1], index.input.operands[1]]
-    return all(is_in_range(limit, bound, is_certain) for limit in limits)
+    def holds(node: Node, is_upper: bool) -> bool:
+        node = _behind_views(node)
+        if node.kind in ("min", "max"):
+            combine = any if (node.kind == "min") == is_upper else all
+            return combine(holds(operand, is_upper) for operand in node.operands)
+        if node.kind == "select":
+            return all(holds(operand, is_upper) for operand in node.operands[1:])
+        bounds = bounds_of(node)
+        return bounds is not None and is_certain(
+            bound - 1 - bounds.high if is_upper else bound + bounds.low
+        )
+
+    return holds(index, True) and holds(index, False)
 
 
 def _require_outside(tiled: tiles.Tiled) -> None:

@@ -15,7 +15,7 @@ from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import Shape, ShapeLike, as_integer
 from rabbet._graph.state import Scope
 from rabbet._graph.tensor import Operand, Tensor, value_of
-from rabbet.kernel._tile import Tile, plain
+from rabbet.kernel._tile import Tile, plain, position
 from rabbet.kernel._trace import at_users_line, build
 from rabbet_dialect import rabbet
 from rabbet_dialect.types import (
@@ -62,7 +62,7 @@ class Buffer:
 
     def __init__(self, name: str, value: ir.Value[Any], scope: Scope) -> None:
         tensor = tensor_in(value.type)
-        self.shape, self.dtype = shape_of(tensor), dtype_of(tensor)
+        self.shape, self.dtype = tuple(map(position, shape_of(tensor))), dtype_of(tensor)
         self._name, self._value, self._scope = name, value, scope
 
     @property
@@ -114,7 +114,9 @@ class Buffer:
             raise shape_error("index.count", problem, "give at most one for each axis")
         parts[gaps[0] : gaps[0] + 1] = [slice(None)] * spare
         indices = [part for part in parts if part is not None]
-        spans = [_span(part, extent) for part, extent in zip(indices, self.shape, strict=True)]
+        spans = [
+            _span(part, plain(extent)) for part, extent in zip(indices, self.shape, strict=True)
+        ]
         return spans, tuple(map(_rest, parts))
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -122,7 +124,8 @@ class Buffer:
         fix = "index it, as in `x[...]` or `total[...] += y`"
         raise at_users_line(usage_error("buffer.index", problem, fix))
 
-    __array__ = __iter__ = __bool__ = __neg__ = __abs__ = __pow__ = _refuse
+    T = property(_refuse)
+    __array__ = __iter__ = __len__ = __bool__ = __neg__ = __abs__ = __pow__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = _refuse
 

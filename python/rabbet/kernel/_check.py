@@ -74,7 +74,10 @@ def check(
     runs |= {name: compile(graph, **_TARGETS[name]).run for name in on}
 
     random = np.random.default_rng(0)
-    for sizes in _edge_sizes([name for name in signature.names if name not in fixed]):
+    loops = tiles.Tiled(value_of(results[0]).owner.operation).loops.values()
+    beyond = {2 * loop.step + 1 for loop in loops if loop.step and 2 * loop.step >= _LONG[-1]}
+    free = [name for name in signature.names if name not in fixed]
+    for sizes in _edge_sizes(free, [*_LONG, *sorted(beyond)]):
         extents = [[evaluate(extent, sizes) for extent in shape] for shape in declared]
         if any(evaluate(n, sizes) < 0 for x in (*arguments, *results) for n in x.shape):
             continue
@@ -97,12 +100,12 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 
-def _edge_sizes(names: list[str]) -> Iterator[dict[str, int]]:
+def _edge_sizes(names: list[str], long_sizes: list[int]) -> Iterator[dict[str, int]]:
     """Smallest first, so that a fault is shown where it is easiest to follow."""
     yield dict.fromkeys(names, 1)
     for first in range(1, len(_SHORT)) if names else ():
         yield {name: _SHORT[(first + n) % len(_SHORT)] for n, name in enumerate(names)}
-    for size in _LONG:
+    for size in long_sizes:
         for long in names:
             yield {name: size if name == long else 3 + 2 * n for n, name in enumerate(names)}
 

@@ -19,7 +19,9 @@ from rabbet._graph.regions import nest, types_of
 from rabbet._graph.state import Scope
 from rabbet._graph.tensor import Tensor, value_of
 from rabbet.kernel._buffers import Buffer
+from rabbet.kernel._rebinding import assigns
 from rabbet.kernel._signature import Signature
+from rabbet.kernel._tile import plain
 from rabbet.kernel._trace import Trace, at_users_line, tracing
 from rabbet_dialect import rabbet, tiles
 from rabbet_dialect.types import buffer_type, element_type, tensor_type
@@ -114,7 +116,14 @@ class Kernel:
         block = op.regions[0].blocks.append(*map(buffer_type, given + fresh))
         op.verify()
         self._trace(block, options)
-        tiles.check(tiles.Tiled(op.operation))
+        tiled = tiles.Tiled(op.operation)
+        for name, result in zip(self._buffers[len(tensors) :], tiled.fresh, strict=True):
+            is_stored = any(access.is_write for access in tiled.accesses_of(result))
+            if not is_stored and assigns(self._body, name):
+                self._refuse(
+                    f"it rebinds `{name}`, and never stores to it", f"write `{name}[...] =`"
+                )
+        tiles.check(tiled)
         return results
 
     def _trace(self, block: ir.Block, options: dict[str, Any]) -> None:
@@ -124,7 +133,9 @@ class Kernel:
         scope = Scope(ir.InsertionPoint(block), None, outer.depth + 1, "function")
         named = zip(self._buffers, block.arguments, strict=True)
         buffers = [Buffer(name, value, scope) for name, value in named]
-        scope.symbols = {name for x in buffers for extent in x.shape for name in symbols(extent)}
+        scope.symbols = {
+            name for x in buffers for extent in x.shape for name in symbols(plain(extent))
+        }
         trace = Trace(graph, sys._getframe())
         token = tracing.set(trace)
         try:

@@ -22,7 +22,7 @@ from rabbet.kernel._tile import Tile, plain, position
 from rabbet.kernel._trace import Trace, at_users_line, build, current_trace
 from rabbet_dialect import rabbet
 from rabbet_runtime.errors import VerifyError
-from rabbet_runtime.extent import Extent, symbol
+from rabbet_runtime.extent import Extent, ceildiv, symbol
 
 Sizes = int | Sequence[int | None] | None
 
@@ -40,9 +40,17 @@ def steps(*extents: ExtentLike, size: Sizes = None) -> Iterable[Any]:
     return _Loop("kernel.steps", rabbet.StepsOp, extents, size, _one_or_all)
 
 
-def range(extent: ExtentLike, /) -> Iterable[Any]:
-    """The indices below `extent`, in order. Each is an extent, which as an index drops its axis."""
-    return _Loop("kernel.range", rabbet.StepsOp, (extent,), 1, lambda made: made[0].start)
+def range(first: ExtentLike, stop: ExtentLike | None = None, step: int = 1, /) -> Iterable[Any]:
+    """Indices in order, as Python's. Each is an extent, which as an index drops its axis."""
+
+    def indices() -> _Range:
+        start, end = map(plain, known((0, first) if stop is None else (first, stop)))
+        if (stride := as_integer(step, "a range's step")) == 0:
+            raise shape_error("loop.sizes", "a range has the step 0", "give another")
+        count = ceildiv(end - start if stride > 0 else start - end, abs(stride))
+        return _Range(start, stride, max(count, 0) if isinstance(count, int) else count)
+
+    return build("kernel.range", indices)
 
 
 def _one_or_all(made: list[Tile]) -> Tile | tuple[Tile, ...]:
@@ -58,7 +66,9 @@ class _Loop:
     present: Callable[[list[Tile]], Any]
 
     def __iter__(self) -> Iterator[Any]:
-        frame = sys._getframe(1)
+        return self.started_by(sys._getframe(1))
+
+    def started_by(self, frame: FrameType) -> Iterator[Any]:
         if dis.opname[frame.f_code.co_code[frame.f_lasti]] != "GET_ITER":
             problem = f"{self.what} is traced once, so enumerate, zip or list would see one tile"
             fix = "loop over it with a plain `for`; a tile has its `start`"
@@ -97,7 +107,7 @@ class _Loop:
             op.verify()
             scope = Scope(ir.InsertionPoint(block), scope, scope.depth + 1, "loop")
             scope.symbols = {start, size}
-            length: Extent = step if step and extent % step == 0 else symbol(size)
+            length: Extent = step if step and extent % step == 0 else position(symbol(size))
             made.append(Tile(position(symbol(start)), length))
         return made, scope
 
@@ -107,6 +117,23 @@ class _Loop:
             problem = f"there are {len(self.extents)} extents, and size is {self.size!r}"
             raise shape_error("loop.sizes", problem, "give some extents, and a size for each")
         return [None if size is None else as_integer(size, "a tile's size") for size in sizes]
+
+
+@dataclass(frozen=True)
+class _Range:
+    start: Extent
+    step: int
+    count: Extent
+
+    def __iter__(self) -> Iterator[Any]:
+        def index(made: list[Tile]) -> Any:
+            return position(self.start + plain(made[0].start) * self.step)
+
+        loop = _Loop("kernel.range", rabbet.StepsOp, (self.count,), 1, index)
+        return loop.started_by(sys._getframe(1))
+
+    def __reversed__(self) -> _Range:
+        return _Range(self.start + (self.count - 1) * self.step, -self.step, self.count)
 
 
 def _fresh_names(trace: Trace) -> tuple[str, str]:

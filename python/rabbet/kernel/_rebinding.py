@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import itertools
-from collections.abc import Iterator
-from types import FrameType, ModuleType
+from collections import deque
+from collections.abc import Callable, Iterator
+from numbers import Number
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +16,7 @@ import numpy as np
 from rabbet._graph.state import GraphState, input_symbols
 from rabbet._graph.tensor import Tensor
 from rabbet.kernel._buffers import Buffer
-from rabbet.kernel._tile import Tile
+from rabbet.kernel._tile import Tile, plain
 from rabbet_runtime.extent import Expr, symbols
 
 _DEPTH = 3  # of lists, dicts and objects inside one another
@@ -39,15 +42,17 @@ class Variables:
         self._scopes = list(graph._scope.enclosing())
         self._symbols = set(input_symbols(graph)).union(*(x.symbols for x in self._scopes))
         values = dict(self._values())
-        free = {_Path(0, name) for name in _targets(frames[0])}
+        free = {_Path(0, name) for name in ("_", *_targets(frames[0]))}
         free |= {path for path, x in values.items() if not path.entry and self._has_expired(x)}
         self._before = {path: x for path, x in values.items() if _Path(*path[:2]) not in free}
 
     def first_changed(self) -> str | None:
-        """A tensor that is put into a list or a dict counts too."""
+        """A tensor or a number that is put into a list or a dict counts too."""
         before, now = self._before, dict(self._values())
         changed = [path for path, old in before.items() if not _is_same(old, now.get(path, _GONE))]
-        added = (path for path, x in now.items() if isinstance(x, Tensor) and path not in before)
+        added = (
+            path for path, x in now.items() if isinstance(x, Tensor | Number) and path not in before
+        )
         changed += [path for path in added if _Path(*path[:2]) in before]
         return changed[0].variable + changed[0].entry if changed else None
 
@@ -67,8 +72,15 @@ class Variables:
             return value._scope not in self._scopes
         if isinstance(value, list | tuple):
             return bool(value) and all(map(self._has_expired, value[:_LONGEST]))
-        extent = value.start if isinstance(value, Tile) else value
+        extent = plain(value.start if isinstance(value, Tile) else value)
         return isinstance(extent, Expr) and not symbols(extent) <= self._symbols
+
+
+def assigns(function: Callable[..., Any], name: str) -> bool:
+    """Whether a function has a statement such as `name = ...`."""
+    stores = dis.get_instructions(function) if isinstance(function, FunctionType) else ()
+    names = (x.argval for x in stores if x.opname.startswith(("STORE_FAST", "STORE_DEREF")))
+    return any(name == (each[0] if isinstance(each, tuple) else each) for each in names)
 
 
 def _targets(frame: FrameType) -> Iterator[str]:
@@ -84,16 +96,36 @@ def _targets(frame: FrameType) -> Iterator[str]:
 
 
 def _entries(value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, list | tuple):
-        return [(f"[{i}]", x) for i, x in enumerate(value[:_LONGEST])]
+    if isinstance(value, list | tuple | deque):
+        return [(f"[{i}]", x) for i, x in enumerate(itertools.islice(value, _LONGEST))]
+    if isinstance(value, MethodType):
+        return [(".__self__", value.__self__)]
+    if isinstance(value, FunctionType):
+        return _assigned_by(value)
     if isinstance(value, dict):
         return [(f"[{key!r}]", x) for key, x in itertools.islice(value.items(), _LONGEST)]
     if isinstance(value, np.ndarray):
         return [("[...]", value.flat[:_LONGEST].tobytes())]
-    if isinstance(value, ModuleType | type) or type(value).__module__.split(".")[0] in _OPAQUE:
+    kind = value if isinstance(value, type) else type(value)
+    if isinstance(value, ModuleType) or kind.__module__.split(".")[0] in _OPAQUE:
         return []
-    attributes = getattr(value, "__dict__", {}).items()
-    return [(f".{name}", x) for name, x in itertools.islice(attributes, _LONGEST)]
+    slots = [n for c in type(value).__mro__ for n in vars(c).get("__slots__", ())]
+    attributes = {n: getattr(value, n, _GONE) for n in slots} | dict(getattr(value, "__dict__", {}))
+    return [(f".{name}", x) for name, x in itertools.islice(attributes.items(), _LONGEST)]
+
+
+def _assigned_by(function: FunctionType) -> list[tuple[str, Any]]:
+    """The `global` and `nonlocal` variables that a helper assigns."""
+    found, code = [], function.__code__
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for instruction in dis.get_instructions(code):
+        kind, name = instruction.opname, instruction.argval
+        if kind == "STORE_GLOBAL":
+            found.append((f"'s {name}", function.__globals__.get(name, _GONE)))
+        elif kind == "STORE_DEREF" and name in cells:
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                found.append((f"'s {name}", cells[name].cell_contents))
+    return found
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NoReturn
+
+import numpy as np
 
 from rabbet import ops
 from rabbet._graph.operands import as_tensor
@@ -24,16 +27,38 @@ def position(extent: Any) -> Any:
     return Position(extent.terms) if isinstance(extent, Expr) else extent
 
 
+def _is_in_users_code() -> bool:
+    return building.get() is None and tracing.get() is not None
+
+
+def _in_floats(name: str) -> Callable[[Position, Any], Any]:
+    """What is no extent, such as `n ** -0.5`, is a float32 scalar."""
+
+    def method(self: Position, other: Any) -> Any:
+        def compute() -> Any:
+            left, right = (as_tensor(plain(x), np.dtype("float32")) for x in (self, other))
+            return getattr(left, name)(right)
+
+        is_number = isinstance(other, Real | Expr)
+        return build(f"arithmetic on {self}", compute) if is_number else NotImplemented
+
+    return method
+
+
 def _arithmetic(name: str) -> Callable[[Position, Any], Any]:
-    return lambda self, other: position(getattr(plain(self), name)(plain(other)))
+    def method(self: Position, other: Any) -> Any:
+        if isinstance(other, float):
+            return _in_floats(name)(self, other)
+        return position(getattr(plain(self), name)(plain(other)))
+
+    return method
 
 
 def _comparison(name: str) -> Callable[[Position, Any], Any]:
     def method(self: Position, other: Any) -> Any:
         left, right = plain(self), plain(other)
-        is_users = building.get() is None and tracing.get() is not None
         is_same = name in ("__eq__", "__ne__") and isinstance(right, Expr) and left == right
-        if is_same or not is_users or not isinstance(right, int | Expr):
+        if is_same or not _is_in_users_code() or not isinstance(right, Real | Expr):
             return getattr(left, name)(right)
         return build(f"a comparison of {self}", lambda: getattr(as_tensor(left), name)(right))
 
@@ -41,25 +66,34 @@ def _comparison(name: str) -> Callable[[Position, Any], Any]:
 
 
 class Position(Expr):
-    """An extent that differs from one iteration to the next.
+    """An extent that has no value yet: it differs between iterations, or between calls.
 
     A plain extent is unequal to every number, so `if t == 0:` would quietly skip its body. This
     compares as a tensor does, which `where` takes and `if` refuses.
     """
 
     def __bool__(self) -> bool:
-        if building.get() is None and tracing.get() is not None:
+        if _is_in_users_code():
             self._refuse("Python cannot branch on it", "use ops.where")
         return True
 
     def __int__(self) -> NoReturn:
         self._refuse("it is not a Python number", "index an argument or a local with it")
 
+    def __float__(self) -> NoReturn:
+        self._refuse("it is not a Python number", "compute with it directly, as in `n ** 0.5`")
+
+    def __hash__(self) -> int:
+        if _is_in_users_code():
+            self._refuse("Python cannot look it up", "compare it with ==, and use ops.where")
+        return hash(plain(self))
+
     def _refuse(self, consequence: str, fix: str) -> NoReturn:
-        problem = f"{self} has no value while a loop is traced, so {consequence}"
+        problem = f"{self} has no value while a kernel is traced, so {consequence}"
         raise at_users_line(usage_error("loop.no-value", problem, fix))
 
-    __hash__ = Expr.__hash__
+    __truediv__, __rtruediv__ = _in_floats("__truediv__"), _in_floats("__rtruediv__")
+    __pow__, __rpow__ = _in_floats("__pow__"), _in_floats("__rpow__")
     __add__, __radd__ = _arithmetic("__add__"), _arithmetic("__radd__")
     __sub__, __rsub__ = _arithmetic("__sub__"), _arithmetic("__rsub__")
     __mul__, __rmul__ = _arithmetic("__mul__"), _arithmetic("__rmul__")

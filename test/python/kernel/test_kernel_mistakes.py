@@ -354,3 +354,76 @@ def test_check_runs_the_targets_own_tiles():
 
     with refused(kernel.CheckError, "on (cpu|sim), at n="):
         kernel.check(counts_on_a_size, lambda x: np.arange(len(x)) % 37)
+
+
+def test_a_result_that_is_rebound_and_not_stored_to():
+    def body(x, out):
+        out = x[...] + 1  # noqa: F841
+
+    with pytest.raises(rabbet.VerifyError, match="rebinds `out`, and never stores"):
+        traced(body)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda i, n: i.size == 16,
+        lambda i, n: n == 40,
+        lambda i, n: i.start in {0, 1},
+        lambda i, n: i.start == np.int64(0),
+    ],
+)
+def test_python_cannot_branch_on_what_has_no_value_yet(question):
+    def body(x, out):
+        for i in kernel.tiles(x.shape[0], size=16):
+            out[i] = x[i] if question(i, x.shape[0]) else -x[i]
+
+    with pytest.raises(rabbet.Error, match="Python"):
+        traced(body)
+
+
+class Slotted:
+    __slots__ = ("total",)
+
+    def __init__(self):
+        self.total = 0
+
+    def add(self, x):
+        self.total += x
+
+
+def in_a_closure():
+    total = 0
+
+    def add(x):
+        nonlocal total
+        total += x
+
+    return add
+
+
+def counting():
+    counts = []
+    return types.MethodType(lambda self, _: self.append(1), counts)
+
+
+@pytest.mark.parametrize("make", [lambda: Slotted().add, in_a_closure, counting])
+def test_state_that_a_helper_changes_in_a_loop(make):
+    def body(x, out):
+        add = make()
+        for t in kernel.range(x.shape[0]):
+            add(x[t])
+            out[t] = x[t]
+
+    with pytest.raises(rabbet.VerifyError, match="is given a new value"):
+        traced(body)
+
+
+def test_a_check_reaches_past_a_large_tile():
+    @kernel.define("(n) -> (n)")
+    def forgets_the_carry(x, out):
+        for i in kernel.tiles(x.shape[0], size=512):
+            out[i] = ops.cumulative_sum(x[i])
+
+    with pytest.raises(kernel.CheckError, match="n=1025"):
+        kernel.check(forgets_the_carry, np.cumsum, on=())

@@ -418,3 +418,52 @@ def test_a_random_kernel_agrees_with_the_interpreter(seed, target):
         results = model.run(feed)
         for name, expected in graph.evaluate(feed).items():
             np.testing.assert_array_equal(results[name], expected, err_msg=name)
+
+
+@pytest.mark.parametrize("length", [1, 2, 38])
+def test_ranges_and_arithmetic_on_extents_as_in_python(length, target):
+    def steps(x, out, range):
+        _, n = None, x.shape[0]
+        for t in range(1, n):
+            out[t] = out[t - 1] + x[t] / (t + 1) + 0.9**t * n**-0.5
+        for t in reversed(range(0, n - 1, 3)):
+            for _ in (0, 1):
+                out[t] += out[t + 1] * (t * 0.5)
+        for t in range(n - 1, 0, -2):
+            out[t - 1] -= out[t]
+
+    def reference(x):
+        steps(x, out := np.zeros_like(x), range)
+        return out
+
+    each = kernel.define("(n) -> (n)")(lambda x, out: steps(x, out, kernel.range))
+    agree(each, reference, (("n",), sample(length)), target=target, launched=2)
+
+
+def test_one_result_for_each_tile_with_clamped_neighbours(target):
+    @kernel.define("(n) -> ((n + 15) floordiv 16)")
+    def variation(x, out):
+        for i in kernel.tiles(x.shape[0], size=16):
+            left, right = ops.maximum(i.indices - 1, 0), ops.minimum(i.indices + 1, x.shape[0] - 1)
+            out[i.start // 16] = ops.sum(x[right] - x[left]) + ops.where(i.size == 16, 1.0, 0.0)
+
+    def reference(x):
+        padded = np.pad(x, 1, "edge")
+        return np.add.reduceat(padded[2:] - padded[:-2], [0, 16, 32]) + np.array([1, 1, 0])
+
+    agree(variation, reference, (("n",), sample(40)), target=target, launched=2)
+
+
+def test_a_long_free_row_fits_a_block(target):
+    @kernel.define("(m, n) -> (m, n)")
+    def prefix_sums(x, out):
+        for i in kernel.tiles(x.shape[0]):
+            out[i] = ops.cumulative_sum(x[i], axis=1)
+
+    agree(
+        prefix_sums,
+        lambda x: x.cumsum(1),
+        (("m", "n"), sample(2, 5000)),
+        target=target,
+        tolerance=1e-3,
+    )
