@@ -10,27 +10,16 @@ from mlir import ir
 from mlir.dialects import builtin, func
 
 from rabbet_lowering.cpu import halves
+from rabbet_lowering.cpu.functions import expansions_for
 from rabbet_lowering.cpu.loops import VectorLoops
 from rabbet_lowering.cpu.machine import Machine, describe
 from rabbet_lowering.cpu.task import Task
-from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS
-from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import function_body, ir_type
-from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
 from rabbet_lowering.kernel.backend import Backend
 from rabbet_lowering.kernel.emitter import buffer_types
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches, refusal
 from rabbet_lowering.kernel.schedule import Schedule
-
-# LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
-_LIBM = {
-    ("math.expm1", "f32"): "expm1f",
-    ("math.expm1", "f64"): "expm1",
-    ("math.log1p", "f32"): "log1pf",
-    ("math.log1p", "f64"): "log1p",
-    ("math.erf", "f64"): "erf",
-}
 
 
 class CpuBackend(Backend[Task]):
@@ -52,8 +41,7 @@ class CpuBackend(Backend[Task]):
         types = [*buffer_types(kernel), *(ir_type("i64") for _ in kernel.symbols)]
         types += [ir_type("index"), ir.MemRefType.get([], ir_type("i8"))]
         block = func.FuncOp(kernel.name, (types, []), ip=ir.InsertionPoint(code)).add_entry_block()
-        conversions = halves.conversions(self._machine)
-        expansions = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | conversions | library_calls(code, _LIBM)
+        expansions = expansions_for(self._machine, code)
         with function_body(block):
             yield Task(kernel, block, expansions, self._machine, self.launches)
             func.ReturnOp([])

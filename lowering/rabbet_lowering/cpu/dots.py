@@ -39,7 +39,7 @@ def multiply_add_pairs(machine: Machine, a: Val, b: Val, total: Val) -> Val:
     """On words of two 16-bit integers. LLVM misses `pmaddwd` if it knows a half to be 0."""
     x, y = (regrouped(v, "i16", 2 * total.lanes) for v in (a, b))
     if machine.is_x86 and total.lanes in _MADDWD:
-        return total + _call(_MADDWD[total.lanes], total, x, y)
+        return total + intrinsic(_MADDWD[total.lanes], total, x, y)
     return total + _sum_of_pairs(x.convert("extsi", "i32") * y.convert("extsi", "i32"))
 
 
@@ -56,7 +56,9 @@ def native_dot(machine: Machine, is_lhs_unsigned: bool) -> Dot | None:
     """One instruction for four bytes. x86's factors differ in sign, and Arm's are alike."""
     if machine.dot == "dotprod":
         name = f"llvm.aarch64.neon.{'udot' if is_lhs_unsigned else 'sdot'}"
-        return Dot(lambda a, b, total: _call(name, total, total, *_bytes(a, b)), is_lhs_unsigned)
+        return Dot(
+            lambda a, b, total: intrinsic(name, total, total, *_bytes(a, b)), is_lhs_unsigned
+        )
     return None if machine.dot == "none" else _mixed(_vnni, is_lhs_unsigned)
 
 
@@ -85,12 +87,12 @@ def _mixed(instruction: Callable[[Val, Val, Val], Val], is_lhs_unsigned: bool) -
 
 def _vnni(unsigned: Val, signed: Val, total: Val) -> Val:
     name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
-    return _call(name, total, total, *_bytes(unsigned, signed))
+    return intrinsic(name, total, total, *_bytes(unsigned, signed))
 
 
 def _maddubs(unsigned: Val, signed: Val, total: Val) -> Val:
     halves = regrouped(total, "i16", 2 * total.lanes)
-    sums = _call(_MADDUBS[total.lanes], halves, *_bytes(unsigned, signed))
+    sums = intrinsic(_MADDUBS[total.lanes], halves, *_bytes(unsigned, signed))
     return total + _sum_of_pairs(sums.convert("extsi", "i32"))
 
 
@@ -103,7 +105,7 @@ def _bytes(*words: Val) -> list[Val]:
     return [regrouped(x, "i8", 4 * x.lanes) for x in words]
 
 
-def _call(name: str, like: Val, *operands: Val) -> Val:
+def intrinsic(name: str, like: Val, *operands: Val) -> Val:
     """An intrinsic, whose result has the type of `like`."""
     type_ = ir_type(like.element, like.lanes)
     result = llvm.call_intrinsic(type_, name, [x.ir for x in operands], [], [])

@@ -28,16 +28,23 @@ _LOG2_ERFC = (
 _TANH_NEAR = (-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873)
 
 
-def exp(x: Val) -> Val:
+def scaled(x: Val, shifted: Val, n: Val) -> Val:
+    """x 2^n, where `shifted` has the integer n in its low bits.
+
+    2^n itself may be out of range when the result is not, so it is applied in two halves.
+    """
+    exponent = _to_bits(shifted) - _to_bits(constant(_ROUNDER, "f32"))
+    half = exponent >> 1
+    return x * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def exp(x: Val, scale: Callable[[Val, Val, Val], Val] = scaled) -> Val:
     """Within 2 ulp. With x = n ln 2 + r and |r| <= ln 2 / 2, it is 2^n e^r."""
     x = _clamp(x, -104.0, 89.0)
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    # 2^n itself may be out of range when the result is not, so it is applied in two halves.
-    exponent = _to_bits(shifted) - _to_bits(constant(_ROUNDER, "f32"))
-    half = exponent >> 1
-    return polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(exponent - half)
+    return scale(polynomial(r, _EXP), shifted, n)
 
 
 def exp_of_nonpositive(x: Val) -> Val:

@@ -1,0 +1,46 @@
+"""How a CPU computes the scalar functions that it has no instruction for."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from mlir import ir
+
+from rabbet_lowering.cpu import halves
+from rabbet_lowering.cpu.dots import intrinsic
+from rabbet_lowering.cpu.machine import Machine
+from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, exp, scaled
+from rabbet_lowering.emit.library import library_calls
+from rabbet_lowering.emit.scalar import Val, constant, shuffle
+from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
+from rabbet_lowering.kernel.reader import Expansions
+
+# LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
+_LIBM = {
+    ("math.expm1", "f32"): "expm1f",
+    ("math.expm1", "f64"): "expm1",
+    ("math.log1p", "f32"): "log1pf",
+    ("math.log1p", "f64"): "log1p",
+    ("math.erf", "f64"): "erf",
+}
+_ZMM_LANES, _CURRENT_ROUNDING = 16, 4
+
+
+def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
+    """Those of libm are declared in `code`."""
+    found = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | halves.conversions(machine)
+    if "avx512f" in machine.features:
+        found["math.exp", "f32", "f32"] = partial(exp, scale=_scaled_at_once)
+    return found | library_calls(code, _LIBM)
+
+
+def _scaled_at_once(x: Val, shifted: Val, n: Val) -> Val:
+    """The same bits as `scaled`, from one instruction in place of eight."""
+    if x.lanes < _ZMM_LANES or x.lanes.bit_count() > 1:
+        return scaled(x, shifted, n)
+    if x.lanes == _ZMM_LANES:
+        options = constant(-1, "i16"), constant(_CURRENT_ROUNDING, "i32")
+        return intrinsic("llvm.x86.avx512.mask.scalef.ps.512", x, x, n, x, *options)
+    parts = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
+    low, high = (_scaled_at_once(*(shuffle(v, v, at) for v in (x, shifted, n))) for at in parts)
+    return shuffle(low, high, range(x.lanes))
