@@ -40,6 +40,14 @@ def assemble(ptx, arch, release=None):
     return report
 
 
+def check_registers(kernel):
+    """No spills. And consumers that ask for more registers than the block has would hang."""
+    (usage,) = kernel.assemble().kernels.values()
+    if asked := dict(re.findall(r"setmaxnreg\.(inc|dec)\S+\s+(\d+)", kernel.ptx)):
+        groups = kernel.program.kernels[0].block[0] // 128
+        assert (groups - 1) * int(asked["inc"]) + int(asked["dec"]) <= groups * usage.registers
+
+
 def sample(*shape, dtype="float32"):
     """Values of `dtype`, where "tf32" is float32."""
     if "int" in dtype:

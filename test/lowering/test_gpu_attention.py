@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gpu_harness import Compiled, assert_close, sample, softmax, wide
+from gpu_harness import Compiled, assert_close, check_registers, sample, softmax, wide
 
 from rabbet import ops
 from rabbet._graph.primitives import attention
@@ -155,7 +155,7 @@ def test_every_tile_of_warpgroups(tile, depth, offset, dtype):
     assert kernel.schedules == [str(tile)]
     assert "cp.async.bulk.tensor" in kernel.ptx and "mma.sync.aligned.m16" not in kernel.ptx
     assert kernel.launches[0].total.conflict_factor <= 1.05
-    kernel.assemble()
+    check_registers(kernel)
 
 
 @pytest.mark.parametrize("rows", [1, "length"])

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from gpu_harness import Compiled, assert_close, sample, wide
+from gpu_harness import Compiled, assert_close, check_registers, sample, wide
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rabbet import ops
@@ -32,14 +32,6 @@ def layer(a, b, bias):
 def expected_layer(a, b, bias):
     a, b, bias = wide(a, b, bias)
     return np.maximum(a @ b + bias, 0)
-
-
-def check_registers(kernel):
-    """No spills. And consumers that ask for more registers than the block has would hang."""
-    (usage,) = kernel.assemble().kernels.values()
-    asked = dict(re.findall(r"setmaxnreg\.(inc|dec)\S+\s+(\d+)", kernel.ptx))
-    if asked:
-        assert 2 * int(asked["inc"]) + int(asked["dec"]) <= 3 * usage.registers
 
 
 def tile_cases():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -98,7 +99,11 @@ class WarpTile:
         """
         block, indices, slab = self.block, self.block.indices, _Slab(self, warps, width)
         counts = self.rows.extent // _SLAB_ROWS, self.columns.extent // slab.columns
-        runs, steps = self.runs(totals), _SLAB_ROWS // slab.rows_at_once
+        steps, runs = _SLAB_ROWS // slab.rows_at_once, defaultdict(list)
+        for row, column, values in self.runs(totals):
+            runs[row // _SLAB_ROWS * counts[1] + column // slab.columns].append(
+                (row, column, values)
+            )
         # In a large tile, it pays to have the loads of several steps in flight together.
         together = steps if steps <= _STEPS_TOGETHER and math.prod(counts) > 1 else 1
 
@@ -106,7 +111,7 @@ class WarpTile:
             (current,) = outer.index
             for number in range(math.prod(counts)):
                 with when(current == number or indices.emit(current).eq(number)):
-                    slab.fill(divmod(number, counts[1]), runs)
+                    slab.fill(runs[number])
             synchronise_warp()
             down, across = block.digits(current, counts)
             with indices.loops([steps // together]) as inner:
@@ -140,13 +145,12 @@ class _Slab:
     def _offset(self, row: Extent, column: Extent) -> Extent:
         return self._start + row * self._pitch + row // 4 % 2 * 4 + column
 
-    def fill(self, position: tuple[int, int], runs: Sequence[tuple[Extent, Extent, Val]]) -> None:
-        """Store those of a thread's runs that lie in the slab at `position` of the warp's tile."""
+    def fill(self, runs: Sequence[tuple[Extent, Extent, Val]]) -> None:
+        """Store a thread's runs that lie in one slab of the warp's tile."""
         for row, column, values in runs:
-            if (row // _SLAB_ROWS, column // self.columns) == position:
-                lanes = Lanes(values.lanes)
-                offset = self._offset(row % _SLAB_ROWS, column % self.columns + lanes.lane)
-                self._buffer.store(offset, values, lanes)
+            lanes = Lanes(values.lanes)
+            offset = self._offset(row % _SLAB_ROWS, column % self.columns + lanes.lane)
+            self._buffer.store(offset, values, lanes)
 
     def read(self, step: Extent) -> tuple[Extent, Extent, Val]:
         """This thread's row, first column and values, as the warp takes some whole rows."""

@@ -78,6 +78,7 @@ def test_random_graphs_hold_every_primitive():
     seen = {word for graph in graphs for word in str(graph).split()}
     names = (getattr(op, "OPERATION_NAME", None) for op in vars(dialect).values())
     later = "dim check_index allow_tf32 state target kernel launch slot output weight copy load"
+    later += " tiled tiles steps local read write"  # test/python/kernel draws those
     assert set(filter(None, names)) - seen == {f"rabbet.{name}" for name in later.split()}
 
 

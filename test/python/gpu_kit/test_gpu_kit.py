@@ -42,7 +42,7 @@ def kit(folder, tmp_path, module):
 def test_everything_is_right_on_the_simulator(folder, module):
     parts = rows_of(KIT / "run.py", folder, "--device=sim")
     assert list(parts) == ["oracle", "operations", "samples"]
-    assert len(parts["oracle"]) == 16
+    assert len(parts["oracle"]) == 18
     assert list(parts["operations"]) == list(module("cases").SMALL)
     assert list(parts["samples"].values()) == [{}] * 7
 
@@ -52,7 +52,7 @@ def test_the_folder_needs_no_compiler_and_no_cpu_library(folder, shim):
     parts = rows_of(REHEARSAL, folder, "--check-only", CUDA_SHIM=shim, PATH="")
     skipped = parts.pop("sanitizer").values()
     assert {row["skipped"] for row in skipped} == {"compute-sanitizer is not on the PATH"}
-    assert [len(rows) for rows in parts.values()] == [16, 13, 7]
+    assert [len(rows) for rows in parts.values()] == [18, 13, 7]
 
 
 def test_an_onnx_file_is_packed_without_its_weights_and_checked_at_several_sizes(tmp_path, module):

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from random_tile_programs import random_graph
 
 import rabbet
 from rabbet import kernel, ops
 from rabbet._cli.main import main
+from rabbet._from_onnx.table import CONVERTERS
 
 EXAMPLES = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "kernels.py"))
 matmul, distances = EXAMPLES["matmul"], EXAMPLES["distances"]
@@ -467,3 +469,17 @@ def test_a_long_free_row_fits_a_block(target):
         target=target,
         tolerance=1e-3,
     )
+
+
+def test_a_converter_that_calls_a_kernel_is_one_launch_with_its_neighbours(target, monkeypatch):
+    monkeypatch.setattr(CONVERTERS, "maps", [{}, *CONVERTERS.maps[1:]])
+    rabbet.onnx.converter("acme", "Distances")(lambda a, b: distances(a, b))
+    source = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18, "acme" : 1]>
+        g (float[m, 7] a, float[7, n] b) => (float[m, n] y) {
+          twice = Add(a, a)  d = acme.Distances(twice, b)  y = Neg(d)
+        }""")
+    a, b = sample(35, 7), sample(7, 9)
+    expected = -np.abs(2 * a[:, :, None] - b).sum(axis=1)
+    np.testing.assert_allclose(rabbet.compile(source, **target)(a, b), expected, rtol=1e-5)
+    assert launches(source, target) == 1
