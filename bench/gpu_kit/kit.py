@@ -5,8 +5,8 @@ The folder has a program for each name and architecture, a record for each name 
 """
 
 import functools
+import gzip
 import json
-import lzma
 import pickle
 import re
 from dataclasses import dataclass
@@ -71,16 +71,16 @@ class Kit:
         return SimulatedDriver(self.arch)
 
     def _program_path(self, name):
-        return self.folder / "programs" / self.arch / f"{name}.rabbet.xz"
+        return self.folder / "programs" / self.arch / f"{name}.rabbet.gz"
 
     def _record_path(self, name):
-        return self.folder / "records" / f"{name}.pickle.xz"
+        return self.folder / "records" / f"{name}.pickle.gz"
 
 
 def _read(path):
-    return lzma.decompress(path.read_bytes())
+    return gzip.decompress(path.read_bytes())
 
 
 def _write(path, contents):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(lzma.compress(contents, preset=2))
+    path.write_bytes(gzip.compress(contents, 3, mtime=0))

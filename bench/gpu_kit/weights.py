@@ -58,19 +58,23 @@ class Seeded:
 
 
 def shrink(program, deviations):
-    """`program`, with each weight that is all of one palette replaced by its steps."""
+    """`program`, with each weight that is all of one palette replaced by its steps.
+
+    Other seeded weights, such as quantised ones, repeat further apart than gzip can see.
+    """
     weights, recipes = list(program.weights), {}
     dtypes = {b.index: b.dtype for b in program.buffers if b.space == "weight"}
     for index, weight in enumerate(weights):
-        if dtypes.get(index) not in ("float16", "float32") or weight.size <= PERIOD:
+        if weight.size <= PERIOD or not deviations:
             continue
-        for deviation in sorted(deviations):
+        contents, recipes[index] = weight, (None, None, _digest(weight))
+        for deviation in sorted(deviations) if dtypes.get(index) in ("float16", "float32") else ():
             places = _places(weight.view(dtypes[index]), deviation)
             if places is not None:
-                steps = np.diff(places, prepend=np.int16(0)) % PERIOD
-                weights[index] = np.frombuffer(lzma.compress(steps, preset=1), np.uint8)
+                contents = np.diff(places, prepend=np.int16(0)) % PERIOD
                 recipes[index] = (deviation, dtypes[index], _digest(weight))
                 break
+        weights[index] = np.frombuffer(lzma.compress(contents, preset=1), np.uint8)
     metadata = {"seeded": json.dumps(recipes)}
     return dataclasses.replace(program, weights=tuple(weights), metadata=metadata)
 
@@ -79,10 +83,12 @@ def restore(program):
     """The program that `shrink` was given, bit for bit."""
     weights = list(program.weights)
     for key, (deviation, dtype, digest) in json.loads(program.metadata["seeded"]).items():
-        steps = np.frombuffer(lzma.decompress(weights[int(key)]), np.int16)
-        weights[int(key)] = weight = _walk(steps, palette(deviation).astype(dtype)).view(np.uint8)
+        weight = np.frombuffer(lzma.decompress(weights[int(key)]), np.uint8)
+        if deviation is not None:
+            weight = _walk(weight.view(np.int16), palette(deviation).astype(dtype)).view(np.uint8)
         if _digest(weight) != digest:
             raise RuntimeError("the seed gives other weights here than where the kit was packed")
+        weights[int(key)] = weight
     return dataclasses.replace(program, weights=tuple(weights))
 
 

@@ -63,7 +63,7 @@ def test_an_onnx_file_is_packed_without_its_weights_and_checked_at_several_sizes
     kit, name = module("kit").Kit(tmp_path / "kit", ARCH), "minilm-float16"
     case = module("cases").CASES[name]
     module("packing.networks").pack([kit], case, tmp_path)
-    assert sum(path.stat().st_size for path in kit.folder.rglob("*.xz")) < 100_000
+    assert sum(path.stat().st_size for path in kit.folder.rglob("*.gz")) < 100_000
 
     table, weight, bias = (seed.astype(float) for seed in kit.record(name)["weights"])
     for (ids, mask, _), (expected,) in case.checked_calls(kit):
