@@ -173,7 +173,7 @@ def test_tensor_maps_and_shared_memory_follow_the_shapes():
     executor = CudaExecutor(program, driver := Recorder("sm_90"))
     for shape in [(0, 0), (1, 64), (5, 128)]:
         executor.run([np.zeros(shape, np.float16)])
-    _, _, _, shared_bytes, parameters, _ = driver.arguments["launch"]
+    _, _, _, shared_bytes, parameters, *_ = driver.arguments["launch"]
     address = int.from_bytes(parameters[0], "little")
     expected = api.TensorMap(address, "float16", (128, 5), (256,), (64, 8), 128)
     assert (shared_bytes, driver.arguments["encode_tensor_map"]) == (100_000, (expected,))

@@ -82,9 +82,11 @@ def test_tensor_maps_whose_strides_and_depth_vary_replay_too():
     depth = symbol("depth", within=Range.of(divisor=8))
     shapes = ["batch", "rows", depth], ["batch", 24, depth]
     program = compiled(lambda graph, a, b: a @ b.mT, *shapes, arch="sm_90a")
-    assert [m.is_symbolic for launch in program.launches for m in launch.tensor_maps] == [True] * 2
+    assert {tuple(m.is_symbolic for m in x.tensor_maps) for x in program.launches} == {(True, True)}
     # The simulator has no cache of tensor maps that could go stale without this.
-    assert program.code.ptx.count("fence.proxy.tensormap::generic.acquire.sys") == 2
+    assert program.code.ptx.count("fence.proxy.tensormap::generic.acquire.sys") == 2 * len(
+        program.kernels
+    )
     executor, driver = loaded(program)
     for call, (batch, rows, depth) in enumerate(
         [(1, 1, 8), (3, 70, 136), (3, 70, 136), (2, 65, 72), (3, 66, 0), (3, 70, 8)]
