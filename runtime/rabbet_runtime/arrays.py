@@ -21,6 +21,10 @@ _REFUSALS = (BufferError, TypeError, ValueError, RuntimeError)
 
 def as_operand(name: str, value: object, dtype: np.dtype[Any]) -> Operand:
     """As `as_input`, but a tensor on a GPU stays there, and so must need no conversion."""
+    if type(value) is np.ndarray and value.dtype is dtype and dtype.kind != "b":
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
     view = None if isinstance(value, np.ndarray) else _view_off_host(name, value)
     if view is None:
         return as_input(name, value, dtype)
@@ -36,7 +40,7 @@ def as_operand(name: str, value: object, dtype: np.dtype[Any]) -> Operand:
 
 def by_name(inputs: Mapping[str, object]) -> Mapping[str, object]:
     """What was given to `run`, if it is a dict."""
-    if not isinstance(inputs, Mapping):
+    if not isinstance(inputs, (dict, Mapping)):  # the first is much quicker to test
         raise InputError(
             f"run() takes a dict of inputs by name, given a {type(inputs).__name__}; "
             "call the model itself to give inputs by position"
@@ -56,11 +60,6 @@ def as_input(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     Another dtype is accepted if every element keeps its value, but floats are never taken for
     integers. Python's own floats have no dtype, and are rounded to `dtype`.
     """
-    if type(value) is np.ndarray and value.dtype is dtype and dtype.kind != "b":
-        flags = value.flags
-        if flags.c_contiguous and flags.aligned:
-            return value
-
     array = _as_array(name, value, dtype)
     if array.dtype.kind == "b":
         array = np.asarray(array.view(np.uint8) != 0)  # kernels rely on bytes of 0 and 1

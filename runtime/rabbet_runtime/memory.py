@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
+
+_HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 @cache
@@ -59,8 +62,11 @@ def with_headroom(size: int) -> int:
 
 
 def address_of(array: Array) -> int:
-    """The address of the first element."""
-    return array.ctypes.data
+    """The address of the first element, which NumPy's ABI keeps right after the object's header.
+
+    `array.ctypes.data` takes ten times as long, and a call needs one for each input and output.
+    """
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def allocate(size: int) -> Bytes:

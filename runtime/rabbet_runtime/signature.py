@@ -48,6 +48,7 @@ class Signature:
         self.is_random = self.inputs[-1:] == (KEYS,)
         self.given = self.inputs[:-1] if self.is_random else self.inputs
         self._names = tuple(spec.name for spec in self.given)
+        self._name_set = set(self._names)
         self._dtypes = tuple(numpy_dtype(spec.dtype) for spec in self.given)
         self._axes = [
             _Axis(position, axis, extent, symbols(extent), symbol_name(extent) is not None)
@@ -107,9 +108,9 @@ class Signature:
 
     def _arrange(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         rest = self._names[len(positional) :]
-        if len(positional) + len(named) != len(self._names) or not all(n in named for n in rest):
+        if named.keys() != (set(rest) if positional else self._name_set) or len(positional) > len(self._names):
             raise self._wrong_names(len(positional), named)
-        return [*positional, *[named[name] for name in rest]]
+        return [*positional, *map(named.__getitem__, rest)]
 
     def _wrong_names(self, count: int, named: Mapping[str, object]) -> InputError:
         faults = {

@@ -17,8 +17,10 @@ import numpy as np
 from rabbet_runtime.errors import DeviceError
 from rabbet_runtime.extent import Evaluator, Expr, Extent, Largest, symbols
 from rabbet_runtime.forking import cached_property
-from rabbet_runtime.memory import Array, numpy_dtype, out_of_memory
+from rabbet_runtime.memory import ALIGNMENT, Array, address_of, numpy_dtype, out_of_memory
 from rabbet_runtime.program import Copy, Launch, Program, ReadExtent, Require, Step, walk
+
+_ALIGNED_FROM = 1 << 16  # bytes, past which stores that straddle cache lines cost more than aligning
 
 
 @dataclass(eq=False)
@@ -136,7 +138,10 @@ class Stages:
 def new_output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An uninitialised array that the caller of the model will own."""
     try:
-        return np.empty(shape, dtype)
+        if (size := math.prod(shape) * dtype.itemsize) < _ALIGNED_FROM:
+            return np.empty(shape, dtype)
+        block = np.empty(size + ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
     except (MemoryError, ValueError):
         raise out_of_memory(math.prod(shape) * dtype.itemsize) from None
 

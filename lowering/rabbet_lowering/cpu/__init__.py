@@ -1,6 +1,13 @@
 """The CPU back end: its schedules, which register themselves here, and then LLVM."""
 
-from rabbet_lowering.cpu import attention, contraction, depthwise, loops, winograd  # noqa: F401
+from rabbet_lowering.cpu import (  # noqa: F401
+    attention,
+    contraction,
+    depthwise,
+    loops,
+    transposing,
+    winograd,
+)
 from rabbet_lowering.cpu.backend import CpuBackend
 from rabbet_lowering.cpu.codegen import ConvertToLlvm, assembly, machine_code
 from rabbet_lowering.cpu.machine import describe

@@ -10,10 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
+from rabbet_lowering.cpu.turning import Turned, stores_across
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
@@ -29,6 +31,8 @@ _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _MANY_ROWS = 40
+_THIN_TILE_ROWS = 10  # With one vector to a row, six sums leave the units waiting.
+_ROWS_PER_LOAD = 8  # whose multiply-adds take as long as to fetch the weight
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
 
@@ -67,6 +71,8 @@ class RegisterTiles(CpuSchedule):
         """Tiles pay only with panels that are reused, or made in advance."""
         of = Contraction(task)
         tile = Tile.choose(task.machine, of.anchor.element, of.rows, of.columns)
+        if tile.vectors == 1 and _typical(of.rows) >= _MANY_ROWS:
+            tile = replace(tile, rows=_THIN_TILE_ROWS)
         if of.rows != 1 or of.has_constant_rhs:
             yield cls(tile.rows, tile.vectors, tile.lanes)
 
@@ -145,7 +151,8 @@ class _Product:
         return rows if blocks == 1 else ceildiv(rows, blocks * 2) * 2
 
     def _block_strips(self, block_rows: Extent) -> int:
-        work = min(_typical(block_rows), 128) * _typical(product(self._of.depth)) * self._strip
+        rows = min(max(_typical(block_rows), _ROWS_PER_LOAD), 128)
+        work = rows * _typical(product(self._of.depth)) * self._strip
         fewest = _COLUMNS_PER_COPY // self._strip if self._copies_lhs else 1
         return max(_TASK_MULTIPLY_ADDS // work, fewest)
 
@@ -190,7 +197,7 @@ class _Strips:
 
         # Rows are read in place if they are rows in memory too, or if one panel is all there is.
         is_strided = (factors.lhs_strides or [None])[-1] not in (0, 1)
-        self.copies_lhs = not is_lhs_plain or (is_strided and self._panels != 1)
+        self.copies_lhs = not is_lhs_plain or (is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows))
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
         self._copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
@@ -205,7 +212,10 @@ class _Strips:
         """`rows` and `strips` are each a first one and a count."""
         task, factors, indices = self._task, self._factors, self._task.indices
         self._batch = factors.batch = batch
-        self._results = task.scratch(self._of.anchor.element, self._tile.rows * self._strip)
+        of, element = self._of, self._of.anchor.element
+        self._results = task.scratch(element, self._tile.rows * self._strip)
+        is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
+        turned = Turned(task, element, most_rows, self._strip) if is_turned else None
         lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else factors.lhs
         factors.prepare(*rows, most_rows)
         with indices.loops([strips[1]]) as outer:
@@ -215,14 +225,21 @@ class _Strips:
             _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
             rhs = self._copy_rhs(start, panels) if self._copies_rhs else self._in_place(start)
             with bands(task, self._tile, *rows) as band:
-                self._prefetch_epilogue(band, start)
+                self._prefetch_epilogue(band, start, is_turned)
                 with indices.loops([panels]) as inner:
                     self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
-                self._finish(band, start)
+                if turned is None:
+                    self._finish(band, start)
+                else:
+                    self._keep(band, turned, rows[0])
+            if turned is not None:
+                self._finish_turned(turned, rows, start)
 
     def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> Source:
         """Compute the block's rows once, rather than once for each panel."""
         task, depth = self._task, self._factors.depth
+        if self._factors.step == 1 and self._of.is_contiguous_in_rows:
+            return self._copy_lhs_by_depth(first, count, capacity)
         shape = (capacity, *depth)
         block = task.scratch(self._tile.element, product(shape))
         width = narrowed(task.machine.lanes(block.element), depth[-1])
@@ -238,6 +255,21 @@ class _Strips:
 
             task.sweep(depth[-1], width, copy)
         return lambda row, at, lanes: block.load(flatten((row - first, *at), shape), lanes)
+
+    def _copy_lhs_by_depth(self, first: Extent, count: Extent, capacity: Extent) -> Source:
+        """The same for a transposed operand, which stays so: a tile reads it a scalar at a time."""
+        task, depth = self._task, self._factors.depth
+        width = task.machine.lanes(self._tile.element)
+        shape = (*depth, (ceildiv(capacity, width) // 2 * 2 + 1) * width)  # to use every cache set
+        block = task.scratch(self._tile.element, product(shape))
+        with task.indices.loops(depth) as nest:
+
+            def copy(row: Extent, lanes: Lanes, _: list[Val]) -> None:
+                value = self._factors.lhs(first + row, nest.index, lanes)
+                block.store(flatten((*nest.index, row), shape), value, Lanes(lanes.width))
+
+            task.sweep(count, width, copy)
+        return lambda row, at, lanes: block.load(flatten((*at, row - first), shape), lanes)
 
     def _in_place(self, start: Extent) -> Callable[[Extent], Source]:
         def source(panel: Extent) -> Source:
@@ -256,14 +288,14 @@ class _Strips:
             fill(nest.index[0], start + nest.index[0] * tile.columns, of.columns, factors.rhs)
         return copy.source
 
-    def _prefetch_epilogue(self, band: Band, start: Extent) -> None:
+    def _prefetch_epilogue(self, band: Band, start: Extent, is_turned: bool) -> None:
         """A strip is one short piece of each row: a pattern that hardware does not follow."""
         task, of = self._task, self._of
         line = CACHE_LINE // element_bytes(self._tile.element)
-        with task.indices.loops([band.count]) as nest:
-            row = task.indices.named(band.first + nest.index[0], of.rows)
-            for column in range(0, self._strip, line):
-                point = of.point(self._batch, row, start + column)
+        with task.indices.loops([self._strip if is_turned else band.count]) as nest:
+            row = task.indices.named(band.first + (0 if is_turned else nest.index[0]), of.rows)
+            for column in (0,) if is_turned else range(0, self._strip, line):
+                point = of.point(self._batch, row, start + (nest.index[0] if is_turned else column))
                 for buffer, offset in task.epilogue_streams(point):
                     if column * element_bytes(buffer.element) % CACHE_LINE == 0:
                         buffer.prefetch(offset, locality=2)
@@ -290,6 +322,22 @@ class _Strips:
             upcoming = Upcoming(task.memory.buffers[weight], offset, steps)
         rescale = factors.rescale(tuple(rows), first)
         multiply(task, tile, band, factors.depth, left, rhs, store, upcoming, rescale)
+
+    def _keep(self, band: Band, turned: Turned, first: Extent) -> None:
+        lanes = Lanes(self._strip)
+        with self._task.indices.loops([band.count]) as nest:
+            value = self._results.load(nest.index[0] * self._strip + lanes.lane, lanes)
+            turned.store(band.first - first + nest.index[0], lanes.lane, value, lanes.width)
+
+    def _finish_turned(self, turned: Turned, rows: tuple[Extent, Extent], start: Extent) -> None:
+        """The epilogue of a whole block, with the lanes along its rows."""
+        task, of = self._task, self._of
+
+        def store(row: Extent, column: Extent, value: Val, lanes: Lanes) -> None:
+            point = of.point(self._batch, rows[0] + row, start + column)
+            task.store(task.reader(lanes, {of.anchor: value}), point)
+
+        turned.read(rows[1], task.indices.minimum(of.columns - start, self._strip), store)
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the results in memory, so that its code is there only once."""

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 
 from rabbet_lowering.cpu.dots import multiply_add_pairs
 from rabbet_lowering.cpu.task import CpuSchedule, Task
-from rabbet_lowering.emit.scalar import constant, fma
+from rabbet_lowering.cpu.turning import Turned, stores_across
+from rabbet_lowering.emit.scalar import Val, constant, fma
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.packing import pack_depthwise_weight
@@ -123,21 +125,37 @@ class _Depthwise:
             with loops([vectors, ceildiv(self._counts[-3], run)]) as nest:
                 channel = nest.index[0] * self._native.width + self._native.lane
                 self._convolve(rows.index, [nest.index[1] * run + i for i in range(run)], channel)
-            with loops([self._counts[-3]]) as nest:
-                self._finish(rows.index, nest.index[0])
+            self._finish(rows.index)
 
     def _copy_box(self) -> None:
         task, image, lanes = self._task, self._anchor.operands[0], self._lanes
         *corner, channel = self._anchor.maps[0](self._start + (0,) * len(task.kernel.reduced))
         sides = zip(image.shape, corner, self._box, strict=False)
         counts = [task.indices.minimum(extent - start, size) for extent, start, size in sides]
-        with task.indices.loops(counts) as nest:
-            reader = task.reader(lanes)
-            pixel = tuple(a + b for a, b in zip(corner, nest.index, strict=True))
-            value = reader.read(image, (*pixel, channel + lanes.lane))
-            value = reader.convert(value, self._anchor.element, self._anchor.is_unsigned_factor(0))
-            offset = flatten((*nest.index, lanes.lane), self._box)
-            self._inputs.store(offset, value, Lanes(lanes.width))
+
+        def read(at: Index, lanes: Lanes) -> Val:
+            reader, index = task.reader(lanes), map(add, (*corner, channel), at)
+            value = reader.read(image, tuple(index))
+            return reader.convert(value, self._anchor.element, self._anchor.is_unsigned_factor(0))
+
+        def write(at: Index, value: Val, lanes: Lanes) -> None:
+            self._inputs.store(flatten(at, self._box), value, Lanes(lanes.width))
+
+        if not image.is_transposed:
+            with task.indices.loops(counts) as nest:
+                write((*nest.index, lanes.lane), read((*nest.index, lanes.lane), lanes), lanes)
+            return
+        *_, pixels, _ = self._box
+        assert isinstance(pixels, int)
+        turned, channels = Turned(task, self._anchor.element, lanes.width, pixels), self._counts[-2]
+        with task.indices.loops(counts[:-1]) as rows:
+            with task.indices.loops([channels]) as nest:
+
+                def keep(x: Extent, on: Lanes, _: list[Val]) -> None:
+                    turned.store(nest.index[0], x, read((*rows.index, x, *nest.index), on), on.width)
+
+                task.sweep(counts[-1], turned.width, keep)
+            turned.read(channels, counts[-1], lambda c, x, *rest: write((*rows.index, x, c), *rest))
 
     def _convolve(self, row: Index, run: list[Extent], channel: Extent) -> None:
         """One vector of channels for a run of pixels. Any past the edge compute on stale memory."""
@@ -161,8 +179,24 @@ class _Depthwise:
         for x, total in zip(run, nest.carried, strict=True):
             self._results.store(x * self._lanes.width + channel, total, lanes)
 
-    def _finish(self, row: Index, x: Extent) -> None:
-        lanes = self._lanes
-        value = self._results.load(x * lanes.width + lanes.lane, Lanes(lanes.width))
-        point = tuple(a + b for a, b in zip(self._start, (*row, x, lanes.lane, 0), strict=True))
-        self._task.store(self._task.reader(lanes, {self._anchor: value}), point)
+    def _finish(self, row: Index) -> None:
+        task, lanes, (pixels, channels, _) = self._task, self._lanes, self._counts[-3:]
+        whole = Lanes(lanes.width)
+
+        def point(x: Extent, channel: Extent) -> Index:
+            return tuple(map(add, self._start, (*row, x, channel, 0)))
+
+        def store(x: Extent, channel: Extent, value: Val, on: Lanes) -> None:
+            task.store(task.reader(on, {self._anchor: value}), point(x, channel))
+
+        turned = None
+        if stores_across(task, point, pixels, channels):
+            turned = Turned(task, self._anchor.element, _block(task, 1)[-3], lanes.width)
+        with task.indices.loops([pixels]) as nest:
+            value = self._results.load(nest.index[0] * lanes.width + lanes.lane, whole)
+            if turned is None:
+                store(nest.index[0], lanes.lane, value, lanes)
+            else:
+                turned.store(nest.index[0], lanes.lane, value, lanes.width)
+        if turned is not None:
+            turned.read(pixels, channels, store)

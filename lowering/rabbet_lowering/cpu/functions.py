@@ -11,8 +11,9 @@ from rabbet_lowering.cpu.dots import intrinsic
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, exp, scaled
 from rabbet_lowering.emit.library import library_calls
-from rabbet_lowering.emit.scalar import Val, constant, shuffle
+from rabbet_lowering.emit.scalar import Val, compare, constant, maximum, minimum, select, shuffle
 from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
+from rabbet_lowering.kernel.body import constant_of
 from rabbet_lowering.kernel.reader import Expansions
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
@@ -24,14 +25,30 @@ _LIBM = {
     ("math.erf", "f64"): "erf",
 }
 _ZMM_LANES, _CURRENT_ROUNDING = 16, 4
+_SIGN = 1 << 31
 
 
 def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
     """Those of libm are declared in `code`."""
     found = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | halves.conversions(machine)
+    if machine.is_x86:
+        found["arith.maximumf", "f32", "f32"] = partial(_extreme, "gt")
+        found["arith.minimumf", "f32", "f32"] = partial(_extreme, "lt")
     if "avx512f" in machine.features:
         found["math.exp", "f32", "f32"] = partial(exp, scale=_scaled_at_once)
     return found | library_calls(code, _LIBM)
+
+
+def _extreme(order: str, a: Val, b: Val) -> Val:
+    """x86's instruction gives its second operand for a NaN or two zeros, so it is tried both ways.
+
+    That is half as long as LLVM's code, unless an operand is a constant.
+    """
+    if any(constant_of(x.ir) is not None for x in (a, b)):
+        return maximum(a, b) if order == "gt" else minimum(a, b)
+    p, q = (select(compare(order, x, y), x, y).convert("bitcast", "i32") for x, y in ((a, b), (b, a)))
+    either = p | q
+    return (either ^ (p ^ q) & _SIGN if order == "gt" else either).convert("bitcast", "f32")
 
 
 def _scaled_at_once(x: Val, shifted: Val, n: Val) -> Val:

@@ -17,16 +17,16 @@ from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
-from rabbet_lowering.kernel.reader import Reader, combiner
-from rabbet_lowering.kernel.schedule import cheapest, register
+from rabbet_lowering.kernel.reader import Reader
+from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
 from rabbet_lowering.kernel.tensor import OWN_LOOPS, Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
-_TILE_ROWS = 32  # of a transposition
 _MOST_INTERLEAVED = 4
+_MOST_UNROLLED_TAPS = 9
 
 
 @register
@@ -50,8 +50,13 @@ class VectorLoops(CpuSchedule):
         return found or [cls((0, 0), 1)]
 
     def cost(self, task: Task) -> float:
-        """How many accesses are not contiguous."""
-        return task.count_scattered(range(*self.loops), self.lanes) - self._interleaves(task)
+        """That of the accesses which are not contiguous. Interleaving mends the store."""
+        cost = task.count_scattered(range(*self.loops), self.lanes)
+        if self._interleaves(task):
+            cost -= task.cost_of_stride(task.kernel.frame.parallel[-1])
+        if self.loops[1] > len(task.kernel.frame.parallel):  # and of idle lanes, in a short row
+            cost += (task.machine.lanes("f32") / min(self.lanes, task.machine.lanes("f32")) - 1) / 4
+        return cost
 
     def objection(self, task: Task) -> str | None:
         (start, stop), rank = self.loops, len(task.kernel.frame.parallel)
@@ -70,8 +75,11 @@ class VectorLoops(CpuSchedule):
                 _Row(task, unflatten(row, parallel), self).compute()
             return
 
+        is_pool = kernel.anchor.role is Role.WINDOW and not any(x.extracted for x in kernel.tensors)
+        unroll = is_pool and product(kernel.reduced) in range(_MOST_UNROLLED_TAPS + 1)
+
         def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
-            compute_point(task, outer + inner, lanes)
+            compute_point(task, outer + inner, lanes, unroll)
 
         if self._interleaves(task):
             pixels, channels = parallel[-2:-1], parallel[-1]
@@ -83,58 +91,6 @@ class VectorLoops(CpuSchedule):
     def _interleaves(self, task: Task) -> bool:
         rank = len(task.kernel.frame.parallel)
         return self.lanes > 1 and tuple(self.loops) == (rank - 2, rank - 1)
-
-
-@register
-@dataclass(frozen=True)
-class TransposeTiles(CpuSchedule):
-    """Go down a few `rows` with each vector of columns, which uses up the lines that it reads."""
-
-    mnemonic = "transpose_tiles"
-    benefit = 1
-    axis: int
-    rows: int
-
-    @classmethod
-    def applies(cls, task: Task) -> bool:
-        return not task.kernel.anchors and len(_long_axes(task)) > 1
-
-    @classmethod
-    def candidates(cls, task: Task) -> Iterator[TransposeTiles]:
-        scattered = cheapest(VectorLoops.candidates(task), task).cost(task)
-        width = task.machine.lanes(task.kernel.anchor.element)
-        for axis in reversed(_long_axes(task)[:-1]) if scattered else ():
-            if task.count_scattered(range(axis, axis + 1), width) <= scattered:
-                yield cls(axis, _TILE_ROWS)
-
-    @classmethod
-    def alternatives(cls, task: Task) -> list[TransposeTiles]:
-        heights = (_TILE_ROWS, 16, 64, 8, 128)
-        return [cls(usual.axis, rows) for usual in cls.candidates(task) for rows in heights]
-
-    def objection(self, task: Task) -> str | None:
-        last = _long_axes(task)[-1]
-        return None if self.axis < last else f"axis must be before {last}, along which it writes"
-
-    def emit(self, task: Task) -> None:
-        shape, indices = task.kernel.frame.parallel, task.indices
-        rows, columns = self.axis, _long_axes(task)[-1]
-        steps = {rows: self.rows, columns: TASK_ELEMENTS // self.rows}
-        counts = [ceildiv(extent, steps.get(axis, 1)) for axis, extent in enumerate(shape)]
-        with task.share(product(counts), TASK_ELEMENTS) as item:
-            tile = unflatten(item, counts)
-            (top, height), (left, length) = (
-                indices.piece(tile[axis], steps[axis], shape[axis]) for axis in steps
-            )
-
-            def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
-                with indices.loops([height]) as nest:
-                    point = list(tile)
-                    point[rows] = indices.named(top + nest.index[0], shape[rows])
-                    point[columns] = left + position
-                    compute_point(task, tuple(point), lanes)
-
-            task.sweep(length, task.machine.lanes(task.kernel.anchor.element), step)
 
 
 @register
@@ -223,13 +179,6 @@ def _interleave(task: Task, outer: Index, inner: Index, lanes: Lanes) -> None:
     task.store(task.reader(wide, {result: value}), point)
 
 
-def _long_axes(task: Task) -> list[int]:
-    """Those that fill a vector, if the innermost is among them."""
-    shape, width = task.kernel.frame.parallel, task.machine.lanes(task.kernel.anchor.element)
-    long = [axis for axis, n in enumerate(shape) if not isinstance(n, int) or n >= width]
-    return long if long and product(shape[long[-1] + 1 :]) == 1 else []
-
-
 def _directions(task: Task) -> Iterator[VectorLoops]:
     """Longer runs of loops first, as they leave fewer remainders; wider vectors first."""
     kernel = task.kernel
@@ -281,7 +230,7 @@ class _Row:
         shape, run = (*self._outer, self._length), partial(self._traverse, number, accumulate)
         totals = in_blocks(self._task, stage, start, shape, BLOCK_STEPS * self._width, run)
         for anchor, total in zip(stage, totals, strict=True):
-            self._known[anchor] = fold_lanes(combiner(anchor), total)
+            self._known[anchor] = fold_lanes(partial(self._task.reader().combine, anchor), total)
 
     def _traverse(
         self, number: int, visit: _Visit, first: Index, count: Extent, start: list[Val]

@@ -50,10 +50,17 @@ class Task(Emitter):
         self.machine, self.launches = machine, launches
         self.scratch_bytes: Extent = 0
         *_, self._number, self._scratch = block.arguments
+        self.indices.shuffled_strides = (-1, 2, 3, 4)
         # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
         # lane on, it stores that lane at its old width, over whatever follows it in memory.
         if "avx512f" in machine.features:
             self.indices.opaque = Val(self._number, "index")
+
+    def cost_of_stride(self, stride: Extent | None) -> float:
+        """A gather works out each lane's address, which takes divisions."""
+        if stride in (0, 1):
+            return 0
+        return 2 if stride is None else 0.25 if stride in self.indices.shuffled_strides else 1
 
     def split(self, *counts: Extent) -> Index:
         """Make one task for each index into `counts`, and return this task's."""

@@ -14,8 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
+from rabbet_lowering.cpu.turning import transposed
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select, shuffle
+from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
@@ -281,19 +282,7 @@ class Panels:
                 block = [
                     source(c, (*at, first + lanes.lane), lanes).broadcast(width) for c in picked
                 ]
-                for k, row in enumerate(_transposed(block)):
+                for k, row in enumerate(transposed(block)):
                     self.buffer.store(
                         self._offset(panel, (*at, first + k), offset + lanes.lane), row, lanes
                     )
-
-
-def _transposed(rows: list[Val]) -> list[Val]:
-    """Transpose a square by swapping its off-diagonal blocks, then theirs, and so on."""
-    rows, n = list(rows), len(rows)
-    for block in (n >> shift for shift in range(1, n.bit_length())):
-        upper = [n + i - block if i & block else i for i in range(n)]
-        lower = [n + i if i & block else i + block for i in range(n)]
-        for r in (r for r in range(n) if not r & block):
-            a, b = rows[r], rows[r + block]
-            rows[r], rows[r + block] = shuffle(a, b, upper), shuffle(a, b, lower)
-    return rows

@@ -24,7 +24,8 @@ import numpy as np
 from rabbet_lowering.cpu.dots import multiply_add_pairs, regrouped
 from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, Upcoming, across, bands, multiply
-from rabbet_lowering.emit.control import when
+from rabbet_lowering.cpu.turning import Turned, stores_across
+from rabbet_lowering.emit.control import repeat, when
 from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, minimum
 from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
@@ -165,7 +166,7 @@ def _cost(task: Task, side: int, points: int, of_transform: float) -> float:
     assert isinstance(channels, int) and isinstance(outputs, int)
     lengths = (n if isinstance(n, int) else _TYPICAL_SIDE for n in sides)
     patches = (images if isinstance(images, int) else 1) * math.prod(-(-n // side) for n in lengths)
-    multiplying = patches * channels * outputs / lanes
+    multiplying = patches * channels * -(-outputs // lanes)
     streaming = channels * outputs * 4 * _COST_OF_WEIGHT_BYTE
     transforming = patches * (channels + outputs) / lanes * of_transform
     return points * (max(multiplying, streaming) + transforming)
@@ -215,6 +216,13 @@ class _Convolution(ABC):
         self._results = task.scratch(tile.element, side * side * tile.columns)
         self._block_patches = block_patches
 
+        self._turned = None
+        with task.draft():
+            row = task.unknown(anchor.shape[:2])
+        if stores_across(task, lambda x, column: (*row, x, column), width, self._outputs):
+            most = self._turned_row(0, side) + tile.lanes  # a square may reach past the last
+            self._turned = Turned(task, tile.element, most, tile.columns)
+
     @abstractmethod
     def _pixel(self, point: Extent, pixel: Index, channel: Extent, lanes: Lanes) -> Val:
         """The image's `pixel`, which lies at this `point` of a patch, from a `channel` on."""
@@ -238,6 +246,8 @@ class _Convolution(ABC):
                 start = panel * self._tile.columns
                 finish = partial(self._finish_patch, nest.index[0], start)
                 across(task, self._tile, start, self._outputs, finish)
+            if self._turned is not None:
+                self._finish_turned(self._turned, start)
 
     def _corner(self, patch: Extent) -> Index:
         """The image, row and column at which a patch of the block begins."""
@@ -332,8 +342,35 @@ class _Convolution(ABC):
         with task.indices.loops(self._kept(top, left)) as nest:
             i, j = nest.index
             value = self._results.load(self._place(i, j, whole), whole)
-            point = (n, top + i, left + j, start + column)
-            task.store(task.reader(lanes, {self._anchor: value}), point)
+            if self._turned is None:
+                point = (n, top + i, left + j, start + column)
+                task.store(task.reader(lanes, {self._anchor: value}), point)
+            else:
+                self._turned.store(self._turned_row(patch, i) + j, column, value, whole.width)
+
+    def _turned_row(self, patch: Extent, i: Extent) -> Extent:
+        """Where a patch's row `i` begins. The same row of the next patch follows it."""
+        return (i * _BLOCK_PATCHES + patch) * self._filtering.outputs
+
+    def _finish_turned(self, turned: Turned, start: Extent) -> None:
+        """The epilogue of the whole block, with the lanes along each row of pixels in it."""
+        task, indices, side = self._task, self._task.indices, self._filtering.outputs
+        columns = indices.minimum(self._outputs - start, self._tile.columns)
+
+        def along_image(state: list[Val]) -> list[Val]:
+            patch = indices.variable(state[0])
+            n, top, left = self._corner(patch)
+            pixels = indices.minimum((self._count - patch) * side, self._anchor.shape[2] - left)
+            with indices.loops(self._kept(top, left)[:1]) as nest:
+
+                def store(x: Extent, column: Extent, value: Val, lanes: Lanes) -> None:
+                    point = (n, top + nest.index[0], left + x, start + column)
+                    task.store(task.reader(lanes, {self._anchor: value}), point)
+
+                turned.read(pixels, columns, store, self._turned_row(patch, nest.index[0]))
+            return [indices.emit(patch + ceildiv(pixels, side))]
+
+        repeat([indices.emit(0)], lambda state: state[0] < indices.emit(self._count), along_image)
 
     def _place(self, i: Extent, j: Extent, lanes: Lanes) -> Extent:
         """Of an output in `_results`."""

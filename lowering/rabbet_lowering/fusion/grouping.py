@@ -159,7 +159,9 @@ class Grouping:
         if home is not None and home.frame and home.frame.anchor.role is Role.ATTENTION:
             self._store(lhs)  # attention can write its heads side by side for free
         is_dense = contraction.is_convolution and contraction.shape[-1] != 1  # not depthwise
-        if lhs.is_padding and is_dense and not self._inline_padding:
+        has_window = any(taps != 1 for taps in contraction.loops[len(contraction.shape) : -1])
+        is_awkward = lhs.is_padding or (has_window and lhs.is_transposed)
+        if is_awkward and is_dense and not self._inline_padding:
             self._store(lhs)
 
     def _prepare_window(self, pool: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Rules for pools that have a single window along an axis, as global pooling has."""
+"""Rules for pools whose windows are large: along an axis there may be only one."""
 
 from __future__ import annotations
 
@@ -49,6 +49,23 @@ def _window_over_padding(b: Builder, node: Node) -> Node | None:
     return b.create(
         rabbet.PoolOp, trimmed, kind=kind, window=window, strides=strides, dilations=dilations
     )
+
+
+@rule("pool")
+def _one_axis_at_a_time(b: Builder, node: Node) -> Node | None:
+    """Large windows that overlap share most of their terms."""
+    window, strides, dilations = map(node.integers, ("window", "strides", "dilations"))
+    axes, kind = [axis for axis, size in enumerate(window) if size != 1], node.text("kind")
+    is_rounded = kind == "sum" and node.dtype.endswith("float16")
+    if is_rounded or max(strides) > 1 or math.prod(window) <= 2 * sum(window[i] for i in axes):
+        return None
+    if any(node.shape[axis] == 1 for axis in axes):
+        return None
+    x = node.input
+    for axis in axes:
+        alone = [size if i == axis else 1 for i, size in enumerate(window)]
+        x = b.create(rabbet.PoolOp, x, kind=kind, window=alone, strides=strides, dilations=dilations)
+    return x
 
 
 @rule("pool")

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from mlir import ir
 
-from rabbet_lowering.emit.control import repeat, when
+from rabbet_lowering.emit.control import branch, repeat, when
 from rabbet_lowering.emit.scalar import (
     Val,
     compare,
@@ -193,7 +193,8 @@ def heap_sort(emitter: Emitter, before: Index, after: Index, width: int = 1) -> 
     with indices.loops([count]) as nest:
         heap.put(indices.emit(nest.index[0]), heap.given(nest.index[0]))
     with indices.loops([count // 2]) as nest:
-        heap.sift(indices.emit(count // 2 - 1 - nest.index[0]), indices.emit(count))
+        root = indices.emit(count // 2 - 1 - nest.index[0])
+        heap.sift(heap.get(root), root, indices.emit(count))
     if count != length:
         with indices.loops([ceildiv(length - count, width)]) as nest:
             start, size = indices.piece(nest.index[0], width, length - count)
@@ -203,12 +204,12 @@ def heap_sort(emitter: Emitter, before: Index, after: Index, width: int = 1) -> 
             with when(fold_lanes(Val.__or__, enters)), indices.loops([size]) as inner:
                 entry = heap.given(indices.named(first + inner.index[0], length))
                 with when(heap.precedes(entry, heap.get(top))):
-                    heap.put(top, entry)
-                    heap.sift(top, indices.emit(count))
+                    heap.sift(entry, top, indices.emit(count))
     with indices.loops([count]) as nest:
         end = indices.emit(count - 1 - nest.index[0])
-        heap.swap(top, end)
-        heap.sift(top, end)
+        last = heap.get(end)
+        heap.put(end, heap.get(top))
+        heap.sift(last, top, end)
 
 
 def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
@@ -275,17 +276,23 @@ class Entries:
 
 
 class _Heap(Entries):
-    def sift(self, root: Val, end: Val) -> None:
+    def sift(self, entry: Entry, root: Val, end: Val) -> None:
+        """Put `entry` at `root`, or as far below it as it belongs."""
+
         def descend(state: list[Val]) -> list[Val]:
             left = state[0] * 2 + 1
             right = minimum(left + 1, end - 1)
             child = select(self.precedes(self.get(left), self.get(right)), right, left)
-            sinks = self.precedes(self.get(state[0]), self.get(child))
-            with when(sinks):
-                self.swap(state[0], child)
-            return [select(sinks, child, end)]
 
-        repeat([root], lambda state: state[0] * 2 + 1 < end, descend)
+            def rise() -> list[Val]:
+                self.put(state[0], later)
+                return [child, end]
+
+            later = self.get(child)
+            return branch(self.precedes(entry, later), rise, lambda: [state[0], state[0]])
+
+        hole, _ = repeat([root, end], lambda state: state[0] * 2 + 1 < state[1], descend)
+        self.put(hole, entry)
 
 
 _EMITTERS = {"rabbet.scan": _scan, "rabbet.scatter": _scatter, "rabbet.sort": _sort}

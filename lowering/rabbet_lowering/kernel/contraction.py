@@ -110,6 +110,15 @@ class Contraction:
         is_wide = self.anchor.operands[side].element == self.anchor.element
         return is_wide and strides is not None and None not in strides
 
+    @property
+    def is_contiguous_in_rows(self) -> bool:
+        """Whether the left operand is only loaded, and each row lies beside the one before."""
+        row, *rest = any_index((self.rows, *self.batch, *self.depth), "c")
+        index = self.index(0, tuple(rest[: len(self.batch)]), row, tuple(rest[len(self.batch) :]))
+        found = locate(self._emitter.memory, self.anchor.operands[0], index)
+        is_spread = (self.depth_strides(0) or [None])[-1] not in (0, 1)
+        return is_spread and found is not None and stride_along(found[1], row) == 1
+
     def is_contiguous_in_depth(self, side: int, lanes: int) -> bool:
         """Whether the innermost reduction loop can be read as whole vectors."""
         strides = self.depth_strides(side)

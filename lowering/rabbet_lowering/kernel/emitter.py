@@ -86,14 +86,14 @@ class Emitter:
                     found = locate(self.memory, operand, frame.at(index, point))
                     yield from [(buffers[found[0]], found[1])] if found else []
 
-    def count_scattered(self, axes: range, width: int) -> int:
+    def count_scattered(self, axes: range, width: int) -> float:
         """How many accesses are not contiguous, if `width` lanes run along these loops as one.
 
         The loops are the frame's parallel ones, then the reduced. It finds out by emitting the
         kernel's body into a draft.
         """
         if (axes, width) in self._results_of:
-            return int(self._results_of[axes, width])
+            return float(self._results_of[axes, width])
         kernel, lanes = self.kernel, Lanes(width)
         shape = kernel.frame.parallel + kernel.reduced
         with self.draft():
@@ -106,8 +106,12 @@ class Emitter:
                 reader.term(anchor, point)
             self.store(reader, point)
         steps = map(self.indices.progression, reader.offsets)
-        count = self._results_of[axes, width] = sum(s is None or s[1] not in (0, 1) for s in steps)
+        count = self._results_of[axes, width] = sum(self.cost_of_stride(s and s[1]) for s in steps)
         return count
+
+    def cost_of_stride(self, stride: Extent | None) -> float:
+        """What an access counts for, if its lanes lie so far apart, or unevenly."""
+        return 0 if stride in (0, 1) else 1
 
     @contextmanager
     def draft(self) -> Iterator[None]:

@@ -65,6 +65,8 @@ class Indices:
         self._varying = {_LANE}
         self.opaque: Val | None = None
         """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
+        self.shuffled_strides: tuple[int, ...] = ()
+        """Between lanes that are best picked out of whole vectors."""
 
     def variable(self, value: Val, bound: Extent | None = None) -> Extent:
         """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""

@@ -49,6 +49,8 @@ class Buffer:
             case start, 1 if mask is not None:
                 zero = constant(0, element, width).ir
                 loaded = vector.maskedload(type_, self.memref, self._at(start), mask.ir, zero)
+            case start, int(stride) if stride in self.indices.shuffled_strides:
+                return self._load_shuffled(start, stride, lanes)
             case start, stride if mask is None:
                 return from_lanes([self._load(start + i * stride, SCALAR) for i in range(width)])
             case None if parts := self.indices.halves(offset, lanes):
@@ -58,6 +60,22 @@ class Buffer:
                 zero = constant(0, element, width).ir
                 loaded = vector.gather(type_, self.memref, *self._scattered(offset, lanes), zero)
         return Val(loaded, element, width)
+
+    def _load_shuffled(self, start: Extent, stride: int, lanes: Lanes) -> Val:
+        """Pick the lanes out of the vectors that span them. None reaches past the two ends."""
+        width, wanted = lanes.width, [i * stride for i in range(lanes.width)]
+        firsts = [min(at, max(wanted) + 1 - width) for at in range(min(wanted), max(wanted) + 1, width)]
+        result = None
+        for first in firsts:
+            mask, on = lanes.mask, Lanes(width)
+            if mask is not None:
+                owners = [wanted.index(at) if at in wanted else width for at in range(first, first + width)]
+                on = Lanes(width, shuffle(mask, constant(0, "i1", width), owners))
+            part = self._load(start + first + on.lane, on)
+            picks = [at - first if 0 <= at - first < width else width + i for i, at in enumerate(wanted)]
+            result = shuffle(part, part if result is None else result, picks)
+        assert result is not None
+        return result
 
     def store(self, offset: Extent, value: Val, lanes: Lanes = SCALAR) -> None:
         value = value.convert("extui", storage_element(value.element))

@@ -108,6 +108,11 @@ class Reader:
         assert anchor.combination is not None
         return self.evaluate(anchor, loops, anchor.combination.term)
 
+    def combine(self, anchor: Tensor, a: Val, b: Val) -> Val:
+        """The associative op of a reduction, in the target's own expansion if it has one."""
+        assert anchor.combination is not None
+        return self.apply(anchor.combination.op.name, [a, b], a.element)
+
     def identity(self, anchor: Tensor) -> Val:
         """The value that a reduction starts from."""
         assert anchor.initial is not None

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from rabbet_lowering.emit.scalar import Val, select
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
-from rabbet_lowering.kernel.layout import Index
+from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.reader import Reader, combiner
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -19,7 +20,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 BLOCK_STEPS = 1024
 
 
-def compute_point(emitter: Emitter, point: Index, lanes: Lanes) -> None:
+def compute_point(emitter: Emitter, point: Index, lanes: Lanes, unroll: bool = False) -> None:
     """Compute and store all that belongs to `point`, an index into the frame's parallel loops."""
     kernel, indices = emitter.kernel, emitter.indices
     known: dict[Tensor, Val] = {}
@@ -32,7 +33,12 @@ def compute_point(emitter: Emitter, point: Index, lanes: Lanes) -> None:
 
     for stage in kernel.stages:
         start = [emitter.reader().identity(anchor).broadcast(lanes.width) for anchor in stage]
-        totals = in_blocks(emitter, stage, start, kernel.reduced, BLOCK_STEPS, partial(run, stage))
+        if unroll:
+            totals, reader = start, emitter.reader(lanes, known)
+            for step in range(cast(int, product(kernel.reduced))):
+                totals = add_terms(reader, stage, point + unflatten(step, kernel.reduced), totals)
+        else:
+            totals = in_blocks(emitter, stage, start, kernel.reduced, BLOCK_STEPS, partial(run, stage))
         known.update(zip(stage, totals, strict=True))
 
     emitter.store(emitter.reader(lanes, known), point, kernel.point_results)
@@ -50,7 +56,7 @@ def add_terms(
         term = reader.term(anchor, loops)
         if mask is not None:
             term = select(mask, term, reader.identity(anchor))
-        updated.append(combiner(anchor)(total, term))
+        updated.append(reader.combine(anchor, total, term))
     return updated
 
 

@@ -70,6 +70,7 @@ _INDEX_ARITHMETIC = frozenset(
     for name in ("addi", "subi", "muli", "divui", "remui", "floordivsi", "index_cast")
 )
 _SCALAR_ACCESS = ("tensor.extract", "tensor.from_elements")  # a predicate, and a list of sizes
+_MOST_STEPS_BACK = 4
 _COSTLY = ("math.", "arith.div", "arith.rem", "scf.for")
 _CONVERTING = re.compile(r"arith\.(ext|trunc|fpto|[su]itofp|cmp|select|andi)")
 
@@ -145,6 +146,25 @@ class Tensor:
         return self.role is Role.VIEW and bool(self.maps) and self.size != self.operands[0].size
 
     @property
+    def moves_last_axis(self) -> bool:
+        """Whether it is a transposition in which no two neighbours stay side by side."""
+        if self.role is not Role.VIEW or not self.maps or self.is_broadcast:
+            return False
+        order = [loop for loop in self.maps[0].plain_loops if loop is not None and self.shape[loop] != 1]
+        return bool(order) and order[-1] != max(order)
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its elements come from one such transposition, a few steps back."""
+        tensor = self
+        for _ in range(_MOST_STEPS_BACK):
+            streams = [x for x in tensor.sources if x.shape and not x.is_repetitive]
+            if tensor.moves_last_axis or tensor.role in ANCHORS or len(streams) != 1:
+                break
+            (tensor,) = streams
+        return tensor.moves_last_axis
+
+    @property
     def is_repetitive(self) -> bool:
         """Whether it has far fewer values than elements, and so costs little to read."""
         if self.role is Role.VIEW and self.extracted and self.size != 0:
@@ -216,7 +236,7 @@ class Tensor:
 
 
 class TensorGraph:
-    """The tensors of one block. Whatever comes from outside it is stored, or a splat."""
+    """The tensors of one block. What comes from outside is stored, a splat, or a constant's view."""
 
     def __init__(self, block: ir.Block) -> None:
         self._tensors: dict[ir.Value, Tensor] = {}
@@ -230,6 +250,8 @@ class TensorGraph:
             owner = value.owner.operation if isinstance(value, ir.OpResult) else None
             if owner is not None and _is_splat(owner):
                 self._new(value, Role.SPLAT, owner)
+            elif owner is not None and _shows_constant(owner):
+                self._add(owner)
             else:
                 self._new(value, Role.STORED)
         return self._tensors[value]
@@ -381,6 +403,22 @@ def _is_splat(op: ir.Operation) -> bool:
     return op.name == "tensor.empty" or (
         len(op.results) == 1 and constant_of(op.result) is not None
     )
+
+
+def _shows_constant(op: ir.Operation) -> bool:
+    """Whether it is one of a few views of a constant, which a loop's kernel can pack."""
+    for _ in range(_MOST_STEPS_BACK):
+        if op.name == "linalg.generic":
+            shown = made_by(yielded(body := op.regions[0].blocks[0])[0], "tensor.extract")
+            is_moved = len(op.operands) == 2 and yielded(body)[0] == body.arguments[0]
+            source = op.operands[0] if is_moved else shown.operands[0] if shown and len(op.operands) == 1 else None
+        else:
+            source = op.operands[0] if op.name == "tensor.reshape" else None
+        if source is None or (earlier := producer(source)) is None:
+            return False
+        if (op := earlier).name == "arith.constant":
+            return True
+    return False
 
 
 def _is_index_arithmetic(op: ir.Operation, name: str) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from itertools import accumulate
 
 from mlir import ir
 
@@ -21,6 +22,8 @@ from rabbet_lowering.linalg.rewriter import (
     loops,
 )
 from rabbet_runtime.extent import Extent
+
+_FAN_OUT = 4
 
 
 def loop_index(axis: int) -> Val:
@@ -159,24 +162,26 @@ def _pad(r: Rewriter, node: Node) -> Tensor:
 @converts("concat")
 def _concat(r: Rewriter, node: Node) -> Tensor:
     axis = node.integer("axis")
+    pieces = [piece for piece in node.operands if piece.shape[axis] != 0]
+    starts = list(accumulate((piece.shape[axis] for piece in pieces), initial=0))
 
-    def read_piece(piece: Node, start: Extent, at: list[Val], otherwise: Val) -> Val:
-        inside = [at[axis] >= index_of(start)] if start != 0 else []
-        if (end := start + piece.shape[axis]) != node.shape[axis]:
-            inside.append(at[axis] < index_of(end))
-        source = [*at[:axis], _minus(at[axis], start), *at[axis + 1 :]]
-        return _guarded(inside, lambda: read(piece.value, source), otherwise)
-
-    def body(at: list[Val]) -> Val:
-        result = zero(element_of(node.value))
-        start: Extent = 0
-        for piece in node.operands:
-            if piece.shape[axis] != 0:
-                result = read_piece(piece, start, at, result)
-                start += piece.shape[axis]
+    def read_among(numbers: range, at: list[Val]) -> Val:
+        """A tree of tests finds the piece."""
+        result, size = zero(element_of(node.value)), -(-len(numbers) // _FAN_OUT) or 1
+        for first in numbers[::size]:
+            part = range(first, min(first + size, numbers.stop))
+            start, end = starts[part.start], starts[part.stop]
+            inside = [at[axis] >= index_of(start)] if first != numbers.start else []
+            if part.stop != numbers.stop:
+                inside.append(at[axis] < index_of(end))
+            if len(part) == 1:
+                source = [*at[:axis], _minus(at[axis], start), *at[axis + 1 :]]
+                result = _guarded(inside, partial(read, pieces[first].value, source), result)
+            else:
+                result = _guarded(inside, partial(read_among, part, at), result)
         return result
 
-    return indexed(r, node.value.type, body)
+    return indexed(r, node.value.type, partial(read_among, range(len(pieces))))
 
 
 def spread(r: Rewriter, tensor: Tensor, shape: Shape, axes: Sequence[int]) -> Tensor:

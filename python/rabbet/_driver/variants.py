@@ -39,7 +39,7 @@ class Variants:
 
     def overrides(self, names: Mapping[str, object]) -> bool:
         """Whether any of `names` is an initializer that the model lists as an input."""
-        return any(name in names for name in self._source.optional_names())
+        return not names.keys().isdisjoint(self._source.optional_names())
 
     def read(self, positional: Sequence[object], named: Mapping[str, object]) -> Invocation:
         """The call that has these inputs, once they are checked against the model's."""

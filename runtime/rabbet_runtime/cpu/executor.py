@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rabbet_runtime import dlpack, memory
-from rabbet_runtime.arrays import Operand, misplaced
+from rabbet_runtime.arrays import misplaced
 from rabbet_runtime.cpu import native
 from rabbet_runtime.cpu.cores import available_cores
 from rabbet_runtime.cpu.encoding import EncodedPlan, Registers
@@ -18,7 +18,7 @@ from rabbet_runtime.cpu.linker import LinkedCode
 from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.executor import Block, Call, Executor, LaunchTime, bad_index, check_requirement
 from rabbet_runtime.memory import Array, Bytes, address_of
-from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require, TensorSpec
+from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require
 from rabbet_runtime.sizing import Sizes, new_output
 
 
@@ -112,7 +112,9 @@ class CpuExecutor(Executor):
             workspace = _Workspace(self._registers, self._plan.most_arguments, self._frame)
         registers, specs = workspace.registers, self.program.inputs
         for index, operand in call.inputs.items():
-            registers[index] = _host_address(specs[index], operand)
+            if isinstance(operand, dlpack.View):
+                raise misplaced(specs[index].name, operand.place, dlpack.HOST)
+            registers[index] = address_of(operand)
         if call.resident is not workspace.resident:
             workspace.resident = call.resident
             for index, address in call.resident.items():
@@ -180,9 +182,3 @@ class CpuExecutor(Executor):
     def _read(self, workspace: _Workspace, buffer: int) -> int:
         address = workspace.registers[self._registers.of_buffer[buffer]]
         return ctypes.c_int64.from_address(address).value
-
-
-def _host_address(spec: TensorSpec, operand: Operand) -> int:
-    if isinstance(operand, dlpack.View):
-        raise misplaced(spec.name, operand.place, dlpack.HOST)
-    return address_of(operand)
