@@ -69,7 +69,8 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
     `{arg1 = #rabbet.packing<...>}`. Emitting the `schedule` replaces the body by a function of the
     same name elsewhere in the module. The kernel then says how to run that: over a `grid` of tasks
     or blocks, with `threads` to a block, and `scratch` bytes for each CPU thread or of shared
-    memory. A `persistent` grid is cut down to one block for each SM. A `dependent` kernel waits for
+    memory. The runtime may cut each task into as many as `parts`, to suit its number of threads.
+    A `persistent` grid is cut down to one block for each SM. A `dependent` kernel waits for
     earlier ones itself, so it may start before they end. The function takes the values of
     `extents`, and `tensor_maps`, after its buffers. `tied` is what each of its launches ties.
 
@@ -84,7 +85,7 @@ def Rabbet_KernelOp : Rabbet_LateOp<"kernel",
                        OptionalAttr<DictionaryAttr>:$size_classes,
                        OptionalAttr<DictionaryAttr>:$packings,
                        OptionalAttr<Rabbet_ShapeAttr>:$grid, OptionalAttr<I64Attr>:$threads,
-                       OptionalAttr<Rabbet_ExtentAttr>:$scratch,
+                       OptionalAttr<Rabbet_ExtentAttr>:$parts, OptionalAttr<Rabbet_ExtentAttr>:$scratch,
                        OptionalAttr<Rabbet_ShapeAttr>:$extents,
                        OptionalAttr<Rabbet_TensorMaps>:$tensor_maps,
                        OptionalAttr<DenseI64ArrayAttr>:$tied, OptionalAttr<Rabbet_ExtentAttr>:$flops,

@@ -79,7 +79,7 @@ def Rabbet_CpuAttr : Rabbet_Record<"Cpu", "cpu",
   let summary = "A CPU";
   let description = [{
     Code uses only the instructions of `isa` and `dot`, is tuned for `name`, and is cut into enough tasks
-    for `cores`.
+    for `cores`. With more threads than that, the runtime cuts the tasks into parts.
   }];
 }
 
@@ -129,7 +129,7 @@ def Rabbet_TensorMapAttr : Rabbet_Record<"TensorMap", "tensor_map",
 
 defvar axis = Within<0, 31>;
 defvar cpuLanes = PowerOfTwo<1, 64>;
-defvar registerTile = (ins Within<1, 14>:$rows, PowerOfTwo<1, 4>:$vectors, PowerOfTwo<1, 16>:$lanes);
+defvar registerTile = (ins Within<1, 14>:$rows, Within<1, 4>:$vectors, PowerOfTwo<1, 16>:$lanes);
 
 def Rabbet_VectorLoopsAttr : Rabbet_Schedule<"VectorLoops", "vector_loops",
     (ins List<2, Within<0, 64>>:$loops, cpuLanes:$lanes)> {
@@ -142,7 +142,7 @@ def Rabbet_VectorLoopsAttr : Rabbet_Schedule<"VectorLoops", "vector_loops",
 
 def Rabbet_TransposeTilesAttr : Rabbet_Schedule<"TransposeTiles", "transpose_tiles",
     (ins axis:$axis, Within<1, 1024>:$rows)> {
-  let summary = "CPU: a transposition that reads along `axis`, so many `rows` at a time";
+  let summary = "CPU: a transposition in registers, that reads along `axis`, at least `rows` at a time";
 }
 
 def Rabbet_RegisterTilesAttr : Rabbet_Schedule<"RegisterTiles", "register_tiles", registerTile> {

@@ -186,7 +186,7 @@ static bool isInOneForm(KernelOp kernel) {
   if (kernel.isExternal())
     return !kernel.getSchedule() && !kernel.getSizeClasses() && kernel.getGrid() &&
            kernel.getScratch() && kernel.getExtents();
-  return !kernel.getGrid() && !kernel.getThreads() && !kernel.getScratch() &&
+  return !kernel.getGrid() && !kernel.getThreads() && !kernel.getParts() && !kernel.getScratch() &&
          !kernel.getExtents() && !kernel.getTensorMaps() && !kernel.getTied() &&
          !kernel.getFlops() && !kernel.getPersistent() && !kernel.getDependent() &&
          !kernel.getFlushDenormals();

@@ -20,6 +20,7 @@ static void launch(const struct frame *frame, const int64_t *op, struct pool **p
       .kernel = (kernel_function *)op[2],
       .flush_denormals = op[3],
       .tasks = frame->registers[op[4]],
+      .parts = frame->registers[op[5]],
       .arguments = frame->arguments,
       .scratch = frame->scratch,
       .scratch_stride = frame->scratch_stride,
@@ -27,9 +28,9 @@ static void launch(const struct frame *frame, const int64_t *op, struct pool **p
   if (job.tasks <= 0)
     return;
   int64_t start = frame->timers ? now_ns() : 0;
-  for (int64_t i = 0; i < op[5]; i++)
-    frame->arguments[i] = frame->registers[op[6 + i]];
-  if (!*pool && job.tasks > 1 && frame->threads > 1)
+  for (int64_t i = 0; i < op[6]; i++)
+    frame->arguments[i] = frame->registers[op[7 + i]];
+  if (!*pool && (job.tasks > 1 || job.parts > 1) && frame->threads > 1)
     *pool = pool_acquire(frame->threads, frame->pool_limit);
   pool_run(*pool, &job);
   if (frame->timers)
@@ -53,7 +54,7 @@ static int64_t interpret(const struct frame *frame, int64_t position, struct poo
       return position;
     case OP_LAUNCH:
       launch(frame, op, pool);
-      position += 6 + op[5];
+      position += 7 + op[6];
       break;
     case OP_COPY:
       if (registers[op[3]] > 0)

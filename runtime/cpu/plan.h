@@ -9,7 +9,7 @@
 
 enum opcode {
   OP_STOP,        //
-  OP_LAUNCH,      // timer, kernel address, flush denormals, tasks register, n, n registers
+  OP_LAUNCH,      // timer, kernel address, flush denormals, tasks and parts registers, n, n registers
   OP_COPY,        // destination register, source register, size register
   OP_JUMP,        // position
   OP_JUMP_UNLESS, // register with the address of a bool, position

@@ -7,6 +7,7 @@
 #define _GNU_SOURCE
 #include "pool.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -20,6 +21,8 @@
 enum {
   CACHE_LINE = 128, // two lines of 64 bytes, as processors fetch them in pairs
   MAX_UNITS_PER_THREAD = 256,
+  MAX_PARTS = 128,
+  ENOUGH_TASKS_PER_THREAD = 12,
   WORKER_STACK_BYTES = 8 << 20,
   SPINS_PER_CLOCK_READ = 32,
   // A worker offers its core to others, then sleeps: soon if no call is running, else later.
@@ -106,11 +109,13 @@ static int64_t take_unit(struct member *self, int64_t *distance) {
   return unit;
 }
 
-static void run_tasks(const struct job *job, int64_t first, int64_t end, int64_t thread) {
+// `first` and `end` count parts, of which each task has exactly `job->parts`.
+static void run_parts(const struct job *job, int64_t first, int64_t end, int64_t thread) {
   enter_kernel_mode(job->flush_denormals);
   char *scratch = job->scratch + thread * job->scratch_stride;
-  for (int64_t task = first; task < end && task < job->tasks; task++)
-    job->kernel(job->arguments, task, scratch);
+  int64_t parts = job->parts;
+  for (int64_t i = first; i < end && i < job->tasks * parts; i++)
+    job->kernel(job->arguments, i / parts | (i % parts) << 48 | (parts - 1) << 56, scratch);
 }
 
 static void work(struct member *self) {
@@ -118,7 +123,7 @@ static void work(struct member *self) {
   int64_t done = 0, distance = 1;
   for (int64_t unit; (unit = take_unit(self, &distance)) >= 0; done++) {
     int64_t first = unit * pool->tasks_per_unit;
-    run_tasks(&pool->job, first, first + pool->tasks_per_unit, self->index);
+    run_parts(&pool->job, first, first + pool->tasks_per_unit, self->index);
   }
   if (done > 0 && atomic_fetch_sub(&pool->unreported_units, done) == done && self->index != 0)
     wake(&pool->members[0]);
@@ -202,14 +207,32 @@ static void await_job(struct member *self) {
       sleep_unless(self, job_is_done);
 }
 
+// Parts repeat some of their task's work. Compilers offer as many as add about a quarter.
+int64_t rabbet_parts(int64_t tasks, int64_t most, int64_t threads) {
+  int64_t best = 1;
+  double soonest = INFINITY;
+  for (int64_t parts = 1; parts <= most && parts <= MAX_PARTS; parts++) {
+    int64_t rounds = (tasks * parts + threads - 1) / threads;
+    double time = (double)rounds / (double)parts * (double)(4 * most + parts - 1);
+    if (time < soonest)
+      best = parts, soonest = time;
+    if (rounds * threads == tasks * parts || rounds >= ENOUGH_TASKS_PER_THREAD)
+      break;
+  }
+  return best;
+}
+
 void pool_run(struct pool *pool, const struct job *job) {
-  if (!pool || job->tasks <= 1) {
-    run_tasks(job, 0, job->tasks, 0);
+  struct job cut = *job;
+  cut.parts = pool ? rabbet_parts(job->tasks, job->parts, pool->size) : 1;
+  int64_t count = cut.tasks * cut.parts;
+  if (!pool || count <= 1) {
+    run_parts(&cut, 0, count, 0);
     return;
   }
-  pool->job = *job;
-  pool->tasks_per_unit = (job->tasks - 1) / (pool->size * MAX_UNITS_PER_THREAD) + 1;
-  deal(pool, (job->tasks - 1) / pool->tasks_per_unit + 1);
+  pool->job = cut;
+  pool->tasks_per_unit = (count - 1) / (pool->size * MAX_UNITS_PER_THREAD) + 1;
+  deal(pool, (count - 1) / pool->tasks_per_unit + 1);
   work(&pool->members[0]);
   await_job(&pool->members[0]);
 }

@@ -158,6 +158,8 @@ class Launch:
     `scratch` is bytes for each CPU thread, or of dynamic shared memory. `sources` are the ONNX
     nodes or Python lines that the launch computes. A launch with an empty grid is skipped.
 
+    On the CPU, the runtime may cut every task into equal pieces, up to `parts` of them.
+
     A `persistent` GPU kernel shares out its work among however many blocks it has along x. The
     grid gives the most that it can use, and it gets no more than one for each SM of the device.
 
@@ -179,6 +181,7 @@ class Launch:
     persistent: bool = False
     extents_in_memory: bool = False
     dependent: bool = False
+    parts: Extent = 1
 
     def has_in_memory(self, tensor_map: TensorMap) -> bool:
         """Whether the kernel gets the address of one of its `tensor_maps`, and not its bytes."""

@@ -150,7 +150,7 @@ def _extents_of(step: Step, program: Program) -> tuple[Extent, ...]:
     match step:
         case Launch():
             mapped = [e for tensor in step.tensor_maps for e in tensor.dims + tensor.strides]
-            return (*step.grid, *step.extents, *mapped)
+            return (*step.grid, step.parts, *step.extents, *mapped)
         case Copy():
             return (program.buffers[step.source].size,)
         case Require():

@@ -23,8 +23,9 @@ from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.linalg.numbers import computed_in
-from rabbet_runtime.extent import Extent, ceildiv
+from rabbet_runtime.extent import Extent, ceildiv, minimum
 
+_QUERIES_PER_COPY = 32  # of the keys and values
 _PIECE = 128  # keys, which with their values stay in the L1 cache
 
 
@@ -96,7 +97,9 @@ class _Head:
         self._score_tile = Tile.choose(task.machine, element, queries, of.keys)
         self._value_tile = Tile.choose(task.machine, element, queries, of.value.shape[3])
         self._batch, self._head, block = task.split(batches, heads, ceildiv(queries, size.queries))
-        self._first, self._rows = task.indices.piece(block, size.queries, queries)
+        part = task.divide(minimum(queries, size.queries) // _QUERIES_PER_COPY)
+        own = task.indices.piece(block, size.queries, queries)
+        self._first, self._rows = part.of(*own, self._score_tile.rows)
 
         self._wide = Lanes(self._score_tile.lanes * INTERLEAVE)
         most = min(of.keys, size.keys) if isinstance(of.keys, int) else size.keys
@@ -185,6 +188,8 @@ class _Head:
         indices = self._task.indices
         reach = self._reach(band.first + band.count - 1)
         with when(indices.less(0, reach)):
+            with indices.loops([band.count]) as nest:
+                self._prefetch(band.first + nest.index[0])
             self._score(band, reach)
             # In two loops, so that one row's chain of latencies overlaps the next row's work.
             with indices.loops([band.count]) as nest:
@@ -197,6 +202,21 @@ class _Head:
             if self._of.causal_offset is not None:
                 with indices.loops([band.count]) as nest:
                     self._weigh_rest(nest.index[0], band.first + nest.index[0], common)
+
+    def _prefetch(self, row: Extent) -> None:
+        """A key and a value of the next block or the next head, and a query of that head.
+
+        Heads lie side by side, so each is a short piece of every row: a pattern that hardware misses.
+        """
+        of, indices = self._of, self._task.indices
+        ahead = indices.emit(self._start + self._size.keys)
+        is_last = ahead >= indices.emit(of.keys)
+        key = indices.variable(select(is_last, 0, ahead)) + row
+        head = self._head + indices.variable(select(is_last, 1, indices.emit(0)))
+        shared = of.key_head(head)
+        for tensor, at in ((of.query, (head, self._first + row)), (of.key, (shared, key)), (of.value, (shared, key))):
+            if isinstance(depth := tensor.shape[3], int):
+                self._task.prefetch(tensor, (self._batch, *at), depth, locality=2)
 
     def _score(self, band: Band, reach: Extent) -> None:
         task, tile = self._task, self._score_tile

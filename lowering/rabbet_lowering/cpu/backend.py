@@ -58,9 +58,9 @@ class CpuBackend(Backend[Task]):
                 self.fill(schedule, task)
             self._finish(kernel, list(code.body)[-1])
         is_heavy = kernel.flops != 0  # a denormal can slow a multiply-add a hundredfold
-        self.launches.declare(
-            task, (task.count,), task.scratch_bytes, flops=kernel.flops, flush_denormals=is_heavy
-        )
+        parts = None if task.most_parts == 1 else task.most_parts
+        says = {"flops": kernel.flops, "flush_denormals": is_heavy, "parts": parts}
+        self.launches.declare(task, (task.count,), task.scratch_bytes, **says)
         after_declaration.insert(code)
 
     def _finish(self, kernel: Kernel, function: func.FuncOp) -> None:

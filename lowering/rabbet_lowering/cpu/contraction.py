@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
-from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Part, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
-from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
@@ -26,11 +26,13 @@ from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product, terms_of
 
-_TASK_MULTIPLY_ADDS = 1 << 19
+_TASK_MULTIPLY_ADDS, _PART_MULTIPLY_ADDS = 1 << 19, 1 << 17
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
+_ROWS_PER_COPY = 36  # and one of the right
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _MANY_ROWS = 40
+_SOME_PADDING = 0.05
 _THIN_TILE_ROWS = 10  # With one vector to a row, six sums leave the units waiting.
 _ROWS_PER_LOAD = 8  # whose multiply-adds take as long as to fetch the weight
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
@@ -56,9 +58,11 @@ class RegisterTiles(CpuSchedule):
 
     @classmethod
     def candidates(cls, task: Task) -> list[RegisterTiles]:
-        """The usual tile, unless its panels are too large."""
+        """The usual tile, unless its panels are too large, or the last is far from full."""
         found = list(cls._usual(task))
-        return list(cls.alternatives(task)) if found and found[0]._crowds_cache(task) else found
+        if found and (found[0]._crowds_cache(task) or found[0]._padding(task) > _SOME_PADDING):
+            return [each for each in cls.alternatives(task) if each.rows % 2 == 0] or found
+        return found
 
     @classmethod
     def alternatives(cls, task: Task) -> Iterator[RegisterTiles]:
@@ -80,7 +84,15 @@ class RegisterTiles(CpuSchedule):
         """Against the time of the multiply-adds alone."""
         row_bytes = Contraction(task).depth[-1] * element_bytes(task.kernel.anchor.element)
         shares_a_set = self.rows > _L1_WAYS and row_bytes % _L1_WAY_BYTES == 0
-        return 1 + self._tile(task).overhead + 0.08 * self._crowds_cache(task) + 0.15 * shares_a_set
+        stalls = 0.08 * self._crowds_cache(task) + 0.15 * shares_a_set
+        return (1 + self._tile(task).overhead + stalls) * (1 + self._padding(task))
+
+    def _padding(self, task: Task) -> float:
+        """The share of columns that float tiles compute beyond the product's own, if it matters."""
+        of = Contraction(task)
+        if not isinstance(of.columns, int) or _typical(of.rows) < _MANY_ROWS or of.quantised(1):
+            return 0
+        return -of.columns % self._tile(task).columns / of.columns
 
     def _crowds_cache(self, task: Task) -> bool:
         """Whether a weight's panel and the next overflow the L2 cache, and many rows reuse them.
@@ -156,6 +168,11 @@ class _Product:
         fewest = _COLUMNS_PER_COPY // self._strip if self._copies_lhs else 1
         return max(_TASK_MULTIPLY_ADDS // work, fewest)
 
+    def _least_rows(self, strips: Extent) -> int:
+        """In a part of a task that has so many strips."""
+        work = _typical(product(self._of.depth)) * self._strip * (strips if isinstance(strips, int) else 1)
+        return max(_PART_MULTIPLY_ADDS // work, _ROWS_PER_COPY if self._strips.copies_rhs else self._tile.rows)
+
     def compute(self) -> None:
         task, of, tile, indices = self._task, self._of, self._tile, self._task.indices
         strips, block_rows = ceildiv(of.columns, self._strip), self._block_rows()
@@ -165,18 +182,20 @@ class _Product:
         block_strips = ceildiv(strips, strip_blocks)
         counts = ceildiv(of.rows, block_rows), ceildiv(strips, block_strips)
         *batch, row_block, strip_block = task.split(*of.batch, *counts)
-        rows = indices.piece(row_block, block_rows, of.rows)
+        part = task.divide(block_rows // self._least_rows(block_strips))
+        rows = part.of(*indices.piece(row_block, block_rows, of.rows), tile.rows)
         mine = indices.piece(strip_block, block_strips, strips)
 
         def one_row() -> list[Val]:
             vectors = (self._strip if of.columns % self._strip == 0 else tile.columns) // tile.lanes
             thin = replace(tile, rows=1, vectors=vectors)
             factors = factors_for(task, thin, self._factors.weight, is_reused=False)
-            _Strips(factors, self._strip, is_reused=False).compute(tuple(batch), (0, 1), 1, mine)
+            _Strips(factors, self._strip, is_reused=False).compute(tuple(batch), (0, 1), 1, mine, part)
             return []
 
         def many_rows() -> list[Val]:
-            self._strips.compute(tuple(batch), rows, block_rows, mine)
+            with when(part.count == 1 or indices.less(0, rows[1])):
+                self._strips.compute(tuple(batch), rows, block_rows, mine, part)
             return []
 
         # A decoding step is bound by a quantised weight's bytes only if no work is wasted on it.
@@ -200,7 +219,7 @@ class _Strips:
         self.copies_lhs = not is_lhs_plain or (is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows))
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
-        self._copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
+        self.copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
 
     def compute(
         self,
@@ -208,10 +227,12 @@ class _Strips:
         rows: tuple[Extent, Extent],
         most_rows: Extent,
         strips: tuple[Extent, Extent],
+        part: Part,
     ) -> None:
         """`rows` and `strips` are each a first one and a count."""
         task, factors, indices = self._task, self._factors, self._task.indices
         self._batch = factors.batch = batch
+        self._part = part
         of, element = self._of, self._of.anchor.element
         self._results = task.scratch(element, self._tile.rows * self._strip)
         is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
@@ -223,7 +244,7 @@ class _Strips:
             strip = indices.named(strips[0] + outer.index[0], count)
             start = strip * self._strip
             _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
-            rhs = self._copy_rhs(start, panels) if self._copies_rhs else self._in_place(start)
+            rhs = self._copy_rhs(start, panels) if self.copies_rhs else self._in_place(start)
             with bands(task, self._tile, *rows) as band:
                 self._prefetch_epilogue(band, start, is_turned)
                 with indices.loops([panels]) as inner:
@@ -319,7 +340,7 @@ class _Strips:
             offset = packing.offset((*self._batch, *(0 for _ in of.depth), column))
             offset += _STREAMED_AHEAD * is_streamed
             steps = max(packing.group // factors.step, 1)
-            upcoming = Upcoming(task.memory.buffers[weight], offset, steps)
+            upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part)
         rescale = factors.rescale(tuple(rows), first)
         multiply(task, tile, band, factors.depth, left, rhs, store, upcoming, rescale)
 

@@ -72,11 +72,8 @@ class Piece:
 
     def _prefetch(self, tensor: Tensor, key: Extent, depth: int) -> None:
         """A cache has other heads between its keys, which the hardware would fetch as well."""
-        memory, stored = self._task.memory, tensor.operands[0] if tensor.is_conversion else tensor
-        for column in range(0, depth, CACHE_LINE // element_bytes(stored.element)):
-            index = self._batch, self._key_head, self._start + key, column
-            if (found := locate(memory, stored, index)) and found[0] not in memory.loaders:
-                memory.buffers[found[0]].prefetch(found[1], locality=3)
+        row = self._batch, self._key_head, self._start + key
+        self._task.prefetch(tensor, row, depth, locality=3)
 
     def _score(self, band: Band) -> None:
         """A vector of keys at a time: each one's products by lane, and then all their sums."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 import subprocess
@@ -16,6 +15,7 @@ from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.module_state import machine_of
+from rabbet_runtime.cpu.cores import available_cores
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def describe(arch: str | None = None) -> Machine:
         if features.issuperset(machine.features):
             name = machine.baseline if name == "generic" else name
             dot = _DOTS[machine.isa] if _DOTS.get(machine.isa) in features else "none"
-            return replace(machine, name=name, dot=dot, cores=len(os.sched_getaffinity(0)))
+            return replace(machine, name=name, dot=dot, cores=available_cores())
     raise OptionError(f"this machine ({host}) is not supported: use x86-64 or AArch64")
 
 

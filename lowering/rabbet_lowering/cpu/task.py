@@ -12,16 +12,17 @@ from mlir.dialects import memref
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, ir_type
+from rabbet_lowering.emit.scalar import Val, ir_type, minimum
 from rabbet_lowering.kernel.emitter import Emitter
-from rabbet_lowering.kernel.indices import Lanes
+from rabbet_lowering.kernel.indices import Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
-from rabbet_lowering.kernel.reader import Expansions
+from rabbet_lowering.kernel.reader import Expansions, locate
 from rabbet_lowering.kernel.schedule import Schedule
-from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_lowering.kernel.tensor import Tensor
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
 
 CACHE_LINE = 64
 
@@ -32,7 +33,48 @@ TASK_ELEMENTS = 4096
 # keep the units busy.
 INTERLEAVE = 4
 
+_PART_SHIFT = 48  # in a task's number, as runtime/cpu/pool.h has it
+
 Step: TypeAlias = Callable[[Extent, Lanes, list[Val]], Sequence[Val] | None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the `count` parts of a task."""
+
+    indices: Indices
+    number: Extent
+    count: Extent
+
+    def of(self, start: Extent, length: Extent, granule: int = 1) -> tuple[Extent, Extent]:
+        """The start and the length of its share of a range, in whole granules. It may be empty."""
+        if self.count == 1:
+            return start, length
+        indices, granules = self.indices, self.indices.emit(ceildiv(length, granule))
+        number, count = map(indices.emit, (self.number, self.count))
+        first, end = (_quotient(granules * (number + i), count) for i in (0, 1))
+        before, own = indices.variable(first) * granule, indices.variable(end - first) * granule
+        return start + before, own if length % granule == 0 else indices.minimum(own, length - before)
+
+    def in_two_ways(self, most: int) -> tuple[Part, Part]:
+        """Its place in a grid of the parts, which has up to `most` rows."""
+        if self.count == 1:
+            return self, self
+        count, number = map(self.indices.emit, (self.count, self.number))
+        rows = minimum(count & -count, 1 << most.bit_length() - 1)
+        columns = _quotient(count, rows)
+        row = _quotient(number, columns)
+        column = number - row * columns
+        pairs = (map(self.indices.variable, pair) for pair in ((row, rows), (column, columns)))
+        first, second = (Part(self.indices, *pair) for pair in pairs)
+        return first, second
+
+
+def _quotient(a: Val, b: Val) -> Val:
+    """Through floats: LLVM would work out each address that an integer division leads to afresh,
+    in the innermost loop."""
+    x, y = (v.convert("index_cast", "i64").convert("sitofp", "f64") for v in (a, b))
+    return (x / y).convert("fptosi", "i64").convert("index_cast", "index")
 
 
 class Task(Emitter):
@@ -49,6 +91,7 @@ class Task(Emitter):
         super().__init__(kernel, block, expansions)
         self.machine, self.launches = machine, launches
         self.scratch_bytes: Extent = 0
+        self.most_parts: Extent = 1
         *_, self._number, self._scratch = block.arguments
         self.indices.shuffled_strides = (-1, 2, 3, 4)
         # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
@@ -65,8 +108,19 @@ class Task(Emitter):
     def split(self, *counts: Extent) -> Index:
         """Make one task for each index into `counts`, and return this task's."""
         self.count = product(counts)
-        number = self.indices.variable(Val(self._number, "index"), self.count or None)
-        return unflatten(number, counts)
+        number = Val(self._number, "index") & (1 << _PART_SHIFT) - 1
+        return unflatten(self.indices.variable(number, self.count or None), counts)
+
+    def divide(self, most: Extent) -> Part:
+        """Let the runtime cut each task into as many as `most` parts, and return this one.
+
+        Offer no more than would repeat about a quarter of the task's work.
+        """
+        self.most_parts = 1 if is_nonnegative(1 - most) else most
+        if self.most_parts == 1:
+            return Part(self.indices, 0, 1)
+        number, last = (Val(self._number, "index") >> _PART_SHIFT + 8 * i & 0xFF for i in (0, 1))
+        return Part(self.indices, self.indices.variable(number), self.indices.variable(last) + 1)
 
     @contextmanager
     def share(self, items: Extent, elements_each: Extent) -> Iterator[Extent]:
@@ -98,6 +152,13 @@ class Task(Emitter):
             type_, everything, self.indices.emit(start).ir, [self.indices.emit(size).ir]
         )
         return Buffer(self.indices, view, element, CACHE_LINE)
+
+    def prefetch(self, tensor: Tensor, row: Index, length: int, locality: int) -> None:
+        """Ask for a row, which need not exist, if it is in memory."""
+        memory, stored = self.memory, tensor.operands[0] if tensor.is_conversion else tensor
+        for column in range(0, length, CACHE_LINE // element_bytes(stored.element)):
+            if (found := locate(memory, stored, (*row, column))) and found[0] not in memory.loaders:
+                memory.buffers[found[0]].prefetch(found[1], locality)
 
     def sweep(
         self, count: Extent, width: int, step: Step, carried: Sequence[Val] = ()

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.cpu.task import CACHE_LINE, Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, Part, Task, narrowed
 from rabbet_lowering.cpu.turning import transposed
 from rabbet_lowering.emit.control import branch
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
@@ -50,11 +50,11 @@ class Tile:
         return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
 
     def others(self, machine: Machine, rows: Extent) -> list[Tile]:
-        """Tiles as wide or half as wide, with enough sums to keep the units busy. Best first."""
+        """Tiles from as wide to half as wide, with enough sums to keep the units busy. Best first."""
         tallest = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
         tiles = (
             replace(self, rows=height, vectors=vectors)
-            for vectors in {self.vectors, max(self.vectors // 2, 1)}
+            for vectors in range(max(self.vectors // 2, 1), self.vectors + 1)
             for height in range(1, tallest + 1)
             if height == self.rows or (height > 3 and height * vectors >= _FEWEST_SUMS)
         )
@@ -88,6 +88,26 @@ class Upcoming(NamedTuple):
     buffer: Buffer
     start: Extent
     steps: int = 1
+    part: Part | None = None  # of the task: each fetches its own share
+
+    def spread(self, band: Band, depth: Shape, unroll: int, columns: int) -> Callable[[Index], None]:
+        """What fetches this band's share of it, a little at every `unroll` steps of `depth`."""
+        indices, (number, total) = self.buffer.indices, (band.number, band.total)
+        if self.part is not None:
+            number, total = self.part.number * total + number, self.part.count * total
+        elements = -(-unroll * columns // self.steps)
+        lines = -(-elements * element_bytes(self.buffer.element) // CACHE_LINE)
+        pace = ceildiv(elements, lines * total)
+        pace = pace if isinstance(pace, int) else indices.variable(indices.emit(pace))
+        share = lines * pace * ceildiv(product(depth), unroll)
+        first = indices.variable(indices.emit(self.start + number * share))
+
+        def prefetch(at: Index) -> None:
+            for line in range(lines):
+                offset = first + (flatten(at, depth) // unroll * lines + line) * pace
+                self.buffer.prefetch(offset, locality=2)
+
+        return prefetch
 
 
 @dataclass(frozen=True)
@@ -149,15 +169,7 @@ def multiply(
     lanes, (*outer, inner) = Lanes(tile.lanes), depth
     unroll = inner if isinstance(inner, int) and 0 < inner < 2 * tile.unroll else tile.unroll
 
-    def prefetch(at: Index) -> None:
-        if upcoming is not None:
-            buffer, start, steps = upcoming
-            elements = -(-unroll * tile.columns // steps)
-            count = -(-elements * element_bytes(buffer.element) // CACHE_LINE)
-            pace = ceildiv(elements, count * band.total)
-            step = flatten((band.number, *at), (band.total, *depth)) // unroll
-            for part in range(count):
-                buffer.prefetch(start + (count * step + part) * pace, locality=2)
+    prefetch = upcoming.spread(band, depth, unroll, tile.columns) if upcoming else lambda _: None
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
         panel = [rhs(column, at, lanes) for column in tile.positions()]
@@ -211,6 +223,8 @@ def across(
     span, indices = Lanes(tile.columns * panels), task.indices
 
     def whole() -> list[Val]:
+        if span.width.bit_count() > 1:
+            return task.sweep(span.width, tile.lanes, lambda at, on, _: visit(at, on))
         visit(span.lane, span)
         return []
 

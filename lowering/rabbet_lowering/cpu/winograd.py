@@ -203,8 +203,13 @@ class _Convolution(ABC):
         block_patches, group_panels = ceildiv(patches, blocks), ceildiv(self._panels, groups)
         counts = ceildiv(patches, block_patches), ceildiv(self._panels, group_panels)
         block, group = task.split(*counts)
-        self._first, self._count = task.indices.piece(block, block_patches, patches)
-        self._first_panel, self._panel_count = task.indices.piece(group, group_panels, self._panels)
+        assert isinstance(group_panels, int)
+        part = task.divide(group_panels * ceildiv(block_patches, tile.rows))
+        of_panels, of_patches = part.in_two_ways(group_panels)
+        own = task.indices.piece(block, block_patches, patches)
+        self._first, self._count = of_patches.of(*own, tile.rows)
+        own = task.indices.piece(group, group_panels, self._panels)
+        self._first_panel, self._panel_count = of_panels.of(*own)
 
         # A line of padding keeps a patch's points out of each other's cache sets.
         self._input_pitch = block_patches * self._channels + CACHE_LINE // 4

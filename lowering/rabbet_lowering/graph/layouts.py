@@ -14,6 +14,7 @@ from mlir import ir
 
 from rabbet_dialect import rabbet
 from rabbet_lowering.graph.builder import Builder
+from rabbet_lowering.graph.movement import reshape_groups
 from rabbet_lowering.graph.node import ELEMENTWISE, SCALINGS, Node, padded
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
@@ -39,10 +40,12 @@ class AssignLayouts(Pass):
         if all(conv.flag("channels_last") for conv in find_nodes(module, {"conv"})):
             return
         orders: dict[Node, Order] = {}  # Of the transposes that are on their way down.
-        for node in find_nodes(module, _SINKS):
+        nodes = find_nodes(module, _SINKS)
+        before_conv = _leading_to_convolutions(nodes)
+        for node in nodes:
             order = next((orders[x] for x in node.operands if x in orders), None)
             if order is None and node.kind != "conv":
-                if node.kind == "transpose" and _leaves_channels_last(node):
+                if node.kind == "transpose" and node in before_conv and _leaves_channels_last(node):
                     orders[node] = _channels_last(node.rank)
                 continue
             b = Builder(node.op)
@@ -53,6 +56,15 @@ class AssignLayouts(Pass):
                 if result != stored:
                     orders[result] = order
         Simplify().run(module)
+
+
+def _leading_to_convolutions(nodes: Sequence[Node]) -> set[Node]:
+    """Those from which a transposition could sink as far as one."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if node.kind == "conv" or node in found:
+            found.update(node.operands)
+    return found
 
 
 def _channels_last(rank: int) -> Order:
@@ -96,6 +108,17 @@ def _elementwise(b: Builder, node: Node, order: Order) -> Sunk:
 def _transpose(b: Builder, node: Node, order: Order) -> Sunk:
     permutation = node.integers("permutation")
     return _stored(b, node.input, order), tuple(permutation.index(axis) for axis in order)
+
+
+def _reshape(b: Builder, node: Node, order: Order) -> Sunk:
+    """Possible if the axes that it merges are stored side by side, as an image's rows are."""
+    source = node.input
+    groups = reshape_groups(source.shape, node.shape) if 0 not in node.shape else []
+    places = [[order.index(axis) for axis in old] for old, _ in groups]
+    if len(groups) < 2 or any(at != list(range(at[0], at[0] + len(at))) for at in places):
+        return None
+    result_order = tuple(axis for _, (_, new) in sorted(zip(places, groups, strict=True)) for axis in new)
+    return b.reshape(_stored(b, source, order), _in_order(node.shape, result_order)), result_order
 
 
 def _broadcast(b: Builder, node: Node, order: Order) -> Sunk:
@@ -191,6 +214,7 @@ _SINKS: dict[str, Callable[[Builder, Node, Order], Sunk]] = {
     **dict.fromkeys(ELEMENTWISE | SCALINGS, _elementwise),
     "conv": _conv,
     "transpose": _transpose,
+    "reshape": _reshape,
     "broadcast": _broadcast,
     "pad": _pad,
     "slice": _slice,

@@ -212,6 +212,7 @@ class _Assembler:
                 scratch=says["scratch"],
                 tensor_maps=tuple(TensorMap(**fields_of(m)) for m in says.get("tensor_maps", ())),
                 flops=says.get("flops", 0),
+                parts=says.get("parts", 1),
                 persistent="persistent" in says,
                 dependent="dependent" in says,
                 extents_in_memory=isinstance(self._code, CudaCode) and bool(says["extents"]),

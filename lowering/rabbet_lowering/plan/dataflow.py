@@ -45,7 +45,7 @@ def _accesses(step: Step) -> tuple[Sequence[int], Sequence[int]]:
 def _extents(step: Step) -> Iterable[Extent]:
     match step:
         case Launch():
-            return (*step.grid, *step.extents, step.scratch)
+            return (*step.grid, step.parts, *step.extents, step.scratch)
         case Require():
             return step.lhs, step.rhs
     return (step.bound,) if isinstance(step, CheckIndex) else ()

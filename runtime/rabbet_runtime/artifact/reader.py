@@ -115,6 +115,7 @@ def _launch(record: _Record) -> Launch:
         sources=tuple(record["sources"]),
         persistent=record.get("persistent", False),
         dependent=record.get("dependent", False),
+        parts=_extent(record.get("parts", 1)),
         extents_in_memory=record.get("extents_in_memory", False),
     )
 

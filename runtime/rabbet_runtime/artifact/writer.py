@@ -112,6 +112,7 @@ def _step(step: Step) -> dict[str, Any]:
                 "tensor_maps": [_tensor_map(tensor) for tensor in step.tensor_maps],
                 "flops": step.flops,
                 "sources": step.sources,
+                **({"parts": step.parts} if step.parts != 1 else {}),
                 **({"persistent": True} if step.persistent else {}),
                 **({"dependent": True} if step.dependent else {}),
                 **({"extents_in_memory": True} if step.extents_in_memory else {}),

@@ -111,6 +111,7 @@ class EncodedPlan:
             self._kernels[step.kernel],
             self._program.kernels[step.kernel].flush_denormals,
             registers.of_extent(step.grid[0]),
+            registers.of_extent(step.parts),
             len(arguments),
             *arguments,
         )

@@ -42,14 +42,22 @@ class Frame(ctypes.Structure):
     )
 
 
-@cache
 def interpreter() -> Callable[[int, int], int]:
     """`rabbet_run(frame address, position)`, which releases the GIL while it runs."""
+    return _function("rabbet_run", ctypes.c_void_p, ctypes.c_int64)
+
+
+def parts(tasks: int, most: int, threads: int) -> int:
+    """How many parts the pool cuts each of a launch's tasks into."""
+    return _function("rabbet_parts", *[ctypes.c_int64] * 3)(tasks, most, threads)
+
+
+@cache
+def _function(name: str, *parameters: type) -> Callable[..., int]:
     for folder in cpu.__path__:
         path = os.path.join(folder, _LIBRARY)
         if os.path.exists(path):
-            function = ctypes.CDLL(path).rabbet_run
-            function.argtypes = (ctypes.c_void_p, ctypes.c_int64)
-            function.restype = ctypes.c_int64
+            function = ctypes.CDLL(path)[name]
+            function.argtypes, function.restype = parameters, ctypes.c_int64
             return function
     raise DeviceError(f"{_LIBRARY} has not been built; install the package with pip")
