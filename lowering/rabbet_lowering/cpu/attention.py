@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 
 from rabbet_lowering.cpu.decoding import Piece, combine_pieces
-from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task
+from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Part, Task
 from rabbet_lowering.cpu.tiles import Band, Panels, Tile, bands, multiply
 from rabbet_lowering.emit.control import when
 from rabbet_lowering.emit.functions import exp_of_nonpositive
@@ -26,6 +26,7 @@ from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv, minimum
 
 _QUERIES_PER_COPY = 32  # of the keys and values
+_BAND = Lanes(8)  # holds a value for each row of a tile
 _PIECE = 128  # keys, which with their values stay in the L1 cache
 
 
@@ -44,7 +45,8 @@ class AttentionBlocks(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> list[AttentionBlocks]:
         pieces = Pieces(Attention.of(task.kernel.anchor), _PIECE)
-        return [cls(queries=240, keys=256, split_keys=_PIECE if pieces.pays else 0)]
+        queries = 504 if task.machine.l2_bytes >= 1 << 20 else 240
+        return [cls(queries, keys=256, split_keys=_PIECE if pieces.pays else 0)]
 
     @classmethod
     def alternatives(cls, task: Task) -> list[AttentionBlocks]:
@@ -96,9 +98,10 @@ class _Head:
         self._lanes = Lanes(task.machine.lanes(element))
         self._score_tile = Tile.choose(task.machine, element, queries, of.keys)
         self._value_tile = Tile.choose(task.machine, element, queries, of.value.shape[3])
-        self._batch, self._head, block = task.split(batches, heads, ceildiv(queries, size.queries))
+        blocks = ceildiv(queries, size.queries)
+        self._batch, self._head, block = task.split(batches, heads, blocks)
         part = task.divide(minimum(queries, size.queries) // _QUERIES_PER_COPY)
-        own = task.indices.piece(block, size.queries, queries)
+        own = Part(task.indices, block, blocks).of(0, queries, 2)
         self._first, self._rows = part.of(*own, self._score_tile.rows)
 
         self._wide = Lanes(self._score_tile.lanes * INTERLEAVE)
@@ -112,13 +115,13 @@ class _Head:
             task, self._value_tile, self._value_panels, (self._score_pitch,)
         )
 
-        capacity = size.queries + self._score_tile.rows
+        capacity = size.queries + 1 + self._score_tile.rows
         self._queries = task.scratch(element, capacity * self._depth)
         self._tops = task.scratch(element, capacity)
         self._totals = task.scratch(element, capacity * self._score_tile.lanes)
         self._sums = task.scratch(element, capacity * self._sum_pitch)
         self._scores = task.scratch(element, self._score_tile.rows * self._score_pitch)
-        self._shrinks = task.scratch(element, self._score_tile.rows)
+        self._shrinks = task.scratch(element, _BAND.width)
 
     def compute(self) -> None:
         task, loops, keys = self._task, self._task.indices.loops, self._size.keys
@@ -194,6 +197,7 @@ class _Head:
             # In two loops, so that one row's chain of latencies overlaps the next row's work.
             with indices.loops([band.count]) as nest:
                 self._raise_top(nest.index[0], band.first + nest.index[0], reach)
+            self._shrinks.store(_BAND.lane, _exp(self._shrinks.load(_BAND.lane, _BAND)), _BAND)
             with indices.loops([band.count]) as nest:
                 self._exponentiate(nest.index[0], band.first + nest.index[0], reach)
             # A value that a row does not see may be NaN, so it cannot just get a weight of 0.
@@ -251,7 +255,7 @@ class _Head:
         (tops,) = task.sweep(seen, whole.width, adjust, [old.broadcast(whole.width)])
         top = fold_lanes(larger, tops)
         self._tops.store(row, top)
-        self._shrinks.store(r, _exp(old - origin_of(top)))
+        self._shrinks.store(r, old - origin_of(top))
 
         if of.causal_offset is not None:  # a later row of the band may reach further
             done = ceildiv(seen, whole.width)

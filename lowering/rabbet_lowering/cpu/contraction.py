@@ -232,7 +232,7 @@ class _Strips:
         """`rows` and `strips` are each a first one and a count."""
         task, factors, indices = self._task, self._factors, self._task.indices
         self._batch = factors.batch = batch
-        self._part = part
+        self._part, self._bands = part, ceildiv(most_rows, self._tile.rows)
         of, element = self._of, self._of.anchor.element
         self._results = task.scratch(element, self._tile.rows * self._strip)
         is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
@@ -340,7 +340,7 @@ class _Strips:
             offset = packing.offset((*self._batch, *(0 for _ in of.depth), column))
             offset += _STREAMED_AHEAD * is_streamed
             steps = max(packing.group // factors.step, 1)
-            upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part)
+            upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part, self._bands)
         rescale = factors.rescale(tuple(rows), first)
         multiply(task, tile, band, factors.depth, left, rhs, store, upcoming, rescale)
 

@@ -147,7 +147,7 @@ class _Pairs(Factors):
 
     def __init__(self, task: Task, tile: Tile, weight: Tensor | None) -> None:
         multiply_add = partial(dots.multiply_add_pairs, task.machine)
-        tile = replace(tile, multiply_add=multiply_add, unroll=_unroll(task, tile))
+        tile = replace(tile, multiply_add=multiply_add, may_unroll=_may_unroll(task, tile))
         super().__init__(task, tile, weight)
         self.is_plain = False, False
 
@@ -192,8 +192,13 @@ class _Words(Factors):
             self._offset = 128 if dot.is_rhs_unsigned else -128
         dot = dot or dots.widening_dot(task.machine, lhs.is_unsigned, rhs.is_unsigned)
         is_unpacked_once = rhs.bits == 4 and is_reused  # into a panel of bytes
-        unroll = max(_unroll(task, tile), 1 if is_unpacked_once else 8 // rhs.bits)
-        self.tile = replace(tile, element="i32", multiply_add=dot.multiply_add, unroll=unroll)
+        self.tile = replace(
+            tile,
+            element="i32",
+            multiply_add=dot.multiply_add,
+            least_unroll=1 if is_unpacked_once else 8 // rhs.bits,
+            may_unroll=_may_unroll(task, tile),
+        )
         self._needs_sums = bool(self._offset or rhs.zero)
         self.is_plain = (
             (self.lhs_strides or [None])[-1] == 1,
@@ -274,7 +279,7 @@ class _Expanded(Factors):
     """
 
     def __init__(self, task: Task, tile: Tile, weight: Tensor | None, block: int) -> None:
-        super().__init__(task, replace(tile, unroll=8), weight, block)
+        super().__init__(task, replace(tile, least_unroll=8), weight, block)
         rhs = self.quantised[1]
         assert rhs is not None
         self._mask, self._sign = (1 << rhs.bits) - 1, (not rhs.is_unsigned) << rhs.bits - 1
@@ -297,9 +302,9 @@ class _Expanded(Factors):
         return scaled
 
 
-def _unroll(task: Task, tile: Tile) -> int:
+def _may_unroll(task: Task, tile: Tile) -> bool:
     """LLVM regroups the additions of unrolled steps, and spills. A dot product leaves it none."""
-    return 1 if task.machine.dot == "none" and tile.rows > 1 else tile.unroll
+    return task.machine.dot != "none" or tile.rows == 1
 
 
 def _common_block(of: Contraction) -> int:

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Part, Task, narrowed
 from rabbet_lowering.cpu.turning import transposed
-from rabbet_lowering.emit.control import branch
+from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
@@ -39,7 +39,8 @@ class Tile:
     vectors: int
     lanes: int
     multiply_add: Callable[[Val, Val, Val], Val] = fma
-    unroll: int = 4
+    least_unroll: int = 1  # steps that the factors need together
+    may_unroll: bool = True
 
     @staticmethod
     def choose(machine: Machine, element: str, rows: Extent, columns: Extent) -> Tile:
@@ -74,6 +75,12 @@ class Tile:
         return None
 
     @property
+    def unroll(self) -> int:
+        """Enough steps to hide the loop's own instructions. More would only slow the compiler."""
+        steps = 2 if self.rows * self.vectors >= 20 else 4
+        return max(steps if self.may_unroll else 1, self.least_unroll)
+
+    @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
@@ -89,6 +96,7 @@ class Upcoming(NamedTuple):
     start: Extent
     steps: int = 1
     part: Part | None = None  # of the task: each fetches its own share
+    bands: Extent | None = None  # in all of those parts, if that is simpler than their sum
 
     def spread(self, band: Band, depth: Shape, unroll: int, columns: int) -> Callable[[Index], None]:
         """What fetches this band's share of it, a little at every `unroll` steps of `depth`."""
@@ -97,15 +105,18 @@ class Upcoming(NamedTuple):
             number, total = self.part.number * total + number, self.part.count * total
         elements = -(-unroll * columns // self.steps)
         lines = -(-elements * element_bytes(self.buffer.element) // CACHE_LINE)
-        pace = ceildiv(elements, lines * total)
-        pace = pace if isinstance(pace, int) else indices.variable(indices.emit(pace))
-        share = lines * pace * ceildiv(product(depth), unroll)
-        first = indices.variable(indices.emit(self.start + number * share))
+        pace = indices.variable(indices.emit(ceildiv(elements, total)))
+        first = self.start + number * pace * ceildiv(product(depth), unroll)
+        first = indices.variable(indices.emit(first))
+        bands = total if self.bands is None else self.bands
 
         def prefetch(at: Index) -> None:
-            for line in range(lines):
-                offset = first + (flatten(at, depth) // unroll * lines + line) * pace
-                self.buffer.prefetch(offset, locality=2)
+            start = first + flatten(at, depth) // unroll * pace
+            self.buffer.prefetch(start, locality=2)
+            if (more := (-(-lines // bands) if isinstance(bands, int) else lines) - 1) > 0:
+                with when(isinstance(bands, int) or indices.less(bands, lines)):
+                    for line in range(1, more + 1):
+                        self.buffer.prefetch(start + line * (elements // lines), locality=2)
 
         return prefetch
 

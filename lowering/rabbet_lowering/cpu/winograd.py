@@ -391,7 +391,7 @@ class _OfBytes(_Convolution):
 
     def __init__(self, task: Task, schedule: Winograd) -> None:
         super().__init__(task, schedule, partial(multiply_add_pairs, task.machine))
-        self._tile = replace(self._tile, unroll=1)  # or LLVM regroups the additions, and spills
+        self._tile = replace(self._tile, may_unroll=False)  # LLVM would regroup sums, and spill
 
     def _pixel(self, point: Extent, pixel: Index, channel: Extent, lanes: Lanes) -> Val:
         image, both = Contraction(self._task).quantised(0), Lanes(2 * lanes.width)

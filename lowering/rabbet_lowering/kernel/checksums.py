@@ -17,7 +17,7 @@ from rabbet_runtime.errors import VerifyError
 
 _CHECKSUM = "rabbet.checksum"
 _DESCRIBING = (
-    *("function_type", "packings", "grid", "threads", "scratch"),
+    *("function_type", "packings", "grid", "threads", "parts", "scratch"),
     *("extents", "tensor_maps", "tied", "persistent", "dependent"),
 )
 
