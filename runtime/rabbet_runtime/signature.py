@@ -108,7 +108,9 @@ class Signature:
 
     def _arrange(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         rest = self._names[len(positional) :]
-        if named.keys() != (set(rest) if positional else self._name_set) or len(positional) > len(self._names):
+        if named.keys() != (set(rest) if positional else self._name_set) or len(positional) > len(
+            self._names
+        ):
             raise self._wrong_names(len(positional), named)
         return [*positional, *map(named.__getitem__, rest)]
 

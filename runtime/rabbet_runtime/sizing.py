@@ -20,7 +20,9 @@ from rabbet_runtime.forking import cached_property
 from rabbet_runtime.memory import ALIGNMENT, Array, address_of, numpy_dtype, out_of_memory
 from rabbet_runtime.program import Copy, Launch, Program, ReadExtent, Require, Step, walk
 
-_ALIGNED_FROM = 1 << 16  # bytes, past which stores that straddle cache lines cost more than aligning
+_ALIGNED_FROM = (
+    1 << 16
+)  # bytes, past which stores that straddle cache lines cost more than aligning
 
 
 @dataclass(eq=False)

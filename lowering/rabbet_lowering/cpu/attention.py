@@ -45,8 +45,7 @@ class AttentionBlocks(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> list[AttentionBlocks]:
         pieces = Pieces(Attention.of(task.kernel.anchor), _PIECE)
-        queries = 504 if task.machine.l2_bytes >= 1 << 20 else 240
-        return [cls(queries, keys=256, split_keys=_PIECE if pieces.pays else 0)]
+        return [cls(queries=240, keys=256, split_keys=_PIECE if pieces.pays else 0)]
 
     @classmethod
     def alternatives(cls, task: Task) -> list[AttentionBlocks]:
@@ -218,7 +217,11 @@ class _Head:
         key = indices.variable(select(is_last, 0, ahead)) + row
         head = self._head + indices.variable(select(is_last, 1, indices.emit(0)))
         shared = of.key_head(head)
-        for tensor, at in ((of.query, (head, self._first + row)), (of.key, (shared, key)), (of.value, (shared, key))):
+        for tensor, at in (
+            (of.query, (head, self._first + row)),
+            (of.key, (shared, key)),
+            (of.value, (shared, key)),
+        ):
             if isinstance(depth := tensor.shape[3], int):
                 self._task.prefetch(tensor, (self._batch, *at), depth, locality=2)
 

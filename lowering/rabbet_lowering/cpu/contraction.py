@@ -60,7 +60,7 @@ class RegisterTiles(CpuSchedule):
     def candidates(cls, task: Task) -> list[RegisterTiles]:
         """The usual tile, unless its panels are too large, or the last is far from full."""
         found = list(cls._usual(task))
-        if found and (found[0]._crowds_cache(task) or found[0]._padding(task) > _SOME_PADDING):
+        if found and (found[0]._crowding(task) or found[0]._padding(task) > _SOME_PADDING):
             return [each for each in cls.alternatives(task) if each.rows % 2 == 0] or found
         return found
 
@@ -84,7 +84,7 @@ class RegisterTiles(CpuSchedule):
         """Against the time of the multiply-adds alone."""
         row_bytes = Contraction(task).depth[-1] * element_bytes(task.kernel.anchor.element)
         shares_a_set = self.rows > _L1_WAYS and row_bytes % _L1_WAY_BYTES == 0
-        stalls = 0.08 * self._crowds_cache(task) + 0.15 * shares_a_set
+        stalls = 0.08 * self._crowding(task) + 0.15 * shares_a_set
         return (1 + self._tile(task).overhead + stalls) * (1 + self._padding(task))
 
     def _padding(self, task: Task) -> float:
@@ -94,17 +94,23 @@ class RegisterTiles(CpuSchedule):
             return 0
         return -of.columns % self._tile(task).columns / of.columns
 
-    def _crowds_cache(self, task: Task) -> bool:
-        """Whether a weight's panel and the next overflow the L2 cache, and many rows reuse them.
+    def _crowding(self, task: Task) -> float:
+        """From 0 to 1, how far a weight's panel and the next overflow the L2 cache.
 
-        Only AVX-512's float32 tile has panels so wide that a network's layers do this.
+        It matters if many rows reuse them. Only AVX-512's float32 tiles have panels so wide that a
+        network's layers do this.
         """
         of, columns = Contraction(task), self._tile(task).columns
         depth = product(of.depth)
-        if not (columns >= 64 and isinstance(depth, int) and isinstance(of.rows, int)):
-            return False
-        is_large = of.rows >= _MANY_ROWS and 2 * depth * columns * 4 > task.machine.l2_bytes
-        return is_large and of.anchor.element == "f32" and of.has_constant_rhs and of.is_plain(1)
+        if not (columns >= 32 and isinstance(depth, int) and isinstance(of.rows, int)):
+            return 0
+        if (
+            of.rows < _MANY_ROWS
+            or of.anchor.element != "f32"
+            or not (of.has_constant_rhs and of.is_plain(1))
+        ):
+            return 0
+        return min(max(2 * depth * columns * 4 / task.machine.l2_bytes - 1, 0), 1)
 
     def objection(self, task: Task) -> str | None:
         return self._tile(task).objection(task.machine)
@@ -170,8 +176,15 @@ class _Product:
 
     def _least_rows(self, strips: Extent) -> int:
         """In a part of a task that has so many strips."""
-        work = _typical(product(self._of.depth)) * self._strip * (strips if isinstance(strips, int) else 1)
-        return max(_PART_MULTIPLY_ADDS // work, _ROWS_PER_COPY if self._strips.copies_rhs else self._tile.rows)
+        work = (
+            _typical(product(self._of.depth))
+            * self._strip
+            * (strips if isinstance(strips, int) else 1)
+        )
+        return max(
+            _PART_MULTIPLY_ADDS // work,
+            _ROWS_PER_COPY if self._strips.copies_rhs else self._tile.rows,
+        )
 
     def compute(self) -> None:
         task, of, tile, indices = self._task, self._of, self._tile, self._task.indices
@@ -190,7 +203,9 @@ class _Product:
             vectors = (self._strip if of.columns % self._strip == 0 else tile.columns) // tile.lanes
             thin = replace(tile, rows=1, vectors=vectors)
             factors = factors_for(task, thin, self._factors.weight, is_reused=False)
-            _Strips(factors, self._strip, is_reused=False).compute(tuple(batch), (0, 1), 1, mine, part)
+            _Strips(factors, self._strip, is_reused=False).compute(
+                tuple(batch), (0, 1), 1, mine, part
+            )
             return []
 
         def many_rows() -> list[Val]:
@@ -216,7 +231,9 @@ class _Strips:
 
         # Rows are read in place if they are rows in memory too, or if one panel is all there is.
         is_strided = (factors.lhs_strides or [None])[-1] not in (0, 1)
-        self.copies_lhs = not is_lhs_plain or (is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows))
+        self.copies_lhs = not is_lhs_plain or (
+            is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows)
+        )
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
         self.copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))

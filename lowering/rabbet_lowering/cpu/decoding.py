@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rabbet_lowering.cpu.task import CACHE_LINE, Task
+from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.cpu.tiles import Band, Tile, bands, multiply
 from rabbet_lowering.emit.functions import exp_of_nonpositive
 from rabbet_lowering.emit.scalar import Val, constant, fma, fold_lanes, select, shuffle
@@ -12,8 +12,6 @@ from rabbet_lowering.kernel.attention import larger, origin_of
 from rabbet_lowering.kernel.decoding import Pieces
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, unflatten
-from rabbet_lowering.kernel.memory import element_bytes
-from rabbet_lowering.kernel.reader import locate
 from rabbet_lowering.kernel.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, product
 

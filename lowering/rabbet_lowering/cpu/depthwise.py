@@ -152,7 +152,9 @@ class _Depthwise:
             with task.indices.loops([channels]) as nest:
 
                 def keep(x: Extent, on: Lanes, _: list[Val]) -> None:
-                    turned.store(nest.index[0], x, read((*rows.index, x, *nest.index), on), on.width)
+                    turned.store(
+                        nest.index[0], x, read((*rows.index, x, *nest.index), on), on.width
+                    )
 
                 task.sweep(counts[-1], turned.width, keep)
             turned.read(channels, counts[-1], lambda c, x, *rest: write((*rows.index, x, c), *rest))

@@ -9,7 +9,7 @@ from mlir import ir
 from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.dots import intrinsic
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, exp, scaled
+from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, exp, expm1, log1p, scaled
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import Val, compare, constant, maximum, minimum, select, shuffle
 from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
@@ -18,9 +18,7 @@ from rabbet_lowering.kernel.reader import Expansions
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
 _LIBM = {
-    ("math.expm1", "f32"): "expm1f",
     ("math.expm1", "f64"): "expm1",
-    ("math.log1p", "f32"): "log1pf",
     ("math.log1p", "f64"): "log1p",
     ("math.erf", "f64"): "erf",
 }
@@ -31,6 +29,7 @@ _SIGN = 1 << 31
 def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
     """Those of libm are declared in `code`."""
     found = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | halves.conversions(machine)
+    found |= {("math.expm1", "f32", "f32"): expm1, ("math.log1p", "f32", "f32"): log1p}
     if machine.is_x86:
         found["arith.maximumf", "f32", "f32"] = partial(_extreme, "gt")
         found["arith.minimumf", "f32", "f32"] = partial(_extreme, "lt")
@@ -46,7 +45,9 @@ def _extreme(order: str, a: Val, b: Val) -> Val:
     """
     if any(constant_of(x.ir) is not None for x in (a, b)):
         return maximum(a, b) if order == "gt" else minimum(a, b)
-    p, q = (select(compare(order, x, y), x, y).convert("bitcast", "i32") for x, y in ((a, b), (b, a)))
+    p, q = (
+        select(compare(order, x, y), x, y).convert("bitcast", "i32") for x, y in ((a, b), (b, a))
+    )
     either = p | q
     return (either ^ (p ^ q) & _SIGN if order == "gt" else either).convert("bitcast", "f32")
 

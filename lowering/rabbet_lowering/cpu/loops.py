@@ -53,7 +53,8 @@ class VectorLoops(CpuSchedule):
         """That of the accesses which are not contiguous. Interleaving mends the store."""
         cost = task.count_scattered(range(*self.loops), self.lanes)
         if self._interleaves(task):
-            cost -= task.cost_of_stride(task.kernel.frame.parallel[-1])
+            lanes = Lanes(self.lanes)
+            cost -= task.cost_of(lanes.lane * task.kernel.frame.parallel[-1], lanes)
         if self.loops[1] > len(task.kernel.frame.parallel):  # and of idle lanes, in a short row
             cost += (task.machine.lanes("f32") / min(self.lanes, task.machine.lanes("f32")) - 1) / 4
         return cost
@@ -75,8 +76,9 @@ class VectorLoops(CpuSchedule):
                 _Row(task, unflatten(row, parallel), self).compute()
             return
 
-        is_pool = kernel.anchor.role is Role.WINDOW and not any(x.extracted for x in kernel.tensors)
-        unroll = is_pool and product(kernel.reduced) in range(_MOST_UNROLLED_TAPS + 1)
+        is_small = product(kernel.reduced) in range(_MOST_UNROLLED_TAPS + 1)
+        is_narrow = self.lanes <= task.machine.lanes("f32")
+        unroll = kernel.anchor.role is Role.WINDOW and is_small and is_narrow
 
         def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
             compute_point(task, outer + inner, lanes, unroll)
@@ -121,10 +123,10 @@ class AxisLoops(CpuSchedule):
         rows = Rows.of(task.kernel)
 
         def compute(before: Index, after: Index, lanes: Lanes) -> None:
-            if task.kernel.anchor.op_name == "rabbet.sort":
-                sort_row(task, before, after)
-            else:
+            if rows.vectorises:
                 compute_row(task, before, after, lanes)
+            else:
+                sort_row(task, before, after)
 
         _spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
 
@@ -180,19 +182,27 @@ def _interleave(task: Task, outer: Index, inner: Index, lanes: Lanes) -> None:
 
 
 def _directions(task: Task) -> Iterator[VectorLoops]:
-    """Longer runs of loops first, as they leave fewer remainders; wider vectors first."""
+    """Longer runs of loops first, as they leave fewer remainders; wider vectors first.
+
+    A run that is long and leaves none is not extended, which could only add divisions.
+    """
     kernel = task.kernel
     shape, rank = kernel.frame.parallel + kernel.reduced, len(kernel.frame.parallel)
     native = task.machine.lanes(kernel.anchor.element)
+    wide = native * INTERLEAVE
     has_chains = kernel.anchors or not all(tensor.is_cheap for tensor in kernel.tensors)
-    widths = (native * INTERLEAVE, native) if has_chains else (native,)
     for first, stop in ((0, rank), (rank, len(shape))):
-        for start in (axis for axis in range(first, stop) if shape[axis] != 1):
-            count = product(shape[start:stop])
-            for width in widths:
-                is_long = not isinstance(count, int) or count % width == 0 or count > 4 * width
-                if width == native or is_long:
-                    yield VectorLoops((start, stop), narrowed(width, count))
+        counts = {i: product(shape[i:stop]) for i in range(first, stop) if shape[i] != 1}
+        enough = wide if has_chains else native
+        whole = [
+            i for i, n in counts.items() if isinstance(n, int) and n >= wide and n % enough == 0
+        ]
+        for start, count in counts.items():
+            if start >= max(whole, default=0):
+                is_long = not isinstance(count, int) or count > 4 * wide
+                if count % wide == 0 or (has_chains and is_long):
+                    yield VectorLoops((start, stop), wide)
+                yield VectorLoops((start, stop), narrowed(native, count))
 
 
 class _Row:

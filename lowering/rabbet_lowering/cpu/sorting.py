@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from rabbet_lowering.cpu.task import Task
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, apply, bits, constant, is_float, select
+from rabbet_lowering.emit.scalar import Val, apply, bits, constant
 from rabbet_lowering.kernel.along_axis import Entries, Rows, heap_sort
 from rabbet_lowering.kernel.layout import Index
-from rabbet_lowering.linalg.numbers import is_unsigned
-from rabbet_lowering.linalg.rewriter import element_of
 from rabbet_runtime.extent import Extent, is_nonnegative, minimum
 
 _DIGITS = 256
@@ -45,8 +41,8 @@ def _radix_sort(task: Task, entries: Entries, length: Extent) -> None:
     keys, places = task.scratch(f"i{width}", 2 * room), task.scratch("i32", 2 * room)
     starts = task.scratch("i32", _DIGITS)
     with indices.loops([length]) as nest:
-        value, position = entries.given(nest.index[0])
-        keys.store(nest.index[0], _key(entries, value))
+        key, position = entries.given(nest.index[0])
+        keys.store(nest.index[0], key)
         places.store(nest.index[0], position.convert("trunci", "i32"))
 
     def index(number: Val) -> Extent:
@@ -78,22 +74,6 @@ def _radix_sort(task: Task, entries: Entries, length: Extent) -> None:
     wanted = entries.wanted(length)
     with indices.loops([wanted]) as nest:
         place = places.load(width // 8 % 2 * length + nest.index[0])
-        entries.put(indices.emit(nest.index[0]), entries.given(indices.named(index(place), length)))
+        entries.finish(nest.index[0], place.convert("extui", "i64"))
     with indices.loops([length - wanted]) as nest:
         entries.clear(wanted + nest.index[0])
-
-
-def _key(entries: Entries, value: Val) -> Val:
-    """Unsigned, and in the sort's order: both zeros are equal, and NaN is above all else."""
-    element, sign = f"i{bits(value.element)}", 1 << bits(value.element) - 1
-    if is_float(value.element):
-        pattern, infinity = (
-            x.convert("bitcast", element) for x in (value, constant(math.inf, value.element))
-        )
-        size = pattern & sign - 1
-        key = select(
-            size > infinity, constant(-1, element), select(pattern < 0, -size, size) ^ sign
-        )
-    else:
-        key = value if is_unsigned(element_of(entries.values.value)) else value ^ sign
-    return key ^ -1 if entries.is_descending else key

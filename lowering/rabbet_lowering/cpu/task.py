@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -54,7 +54,9 @@ class Part:
         number, count = map(indices.emit, (self.number, self.count))
         first, end = (_quotient(granules * (number + i), count) for i in (0, 1))
         before, own = indices.variable(first) * granule, indices.variable(end - first) * granule
-        return start + before, own if length % granule == 0 else indices.minimum(own, length - before)
+        return start + before, own if length % granule == 0 else indices.minimum(
+            own, length - before
+        )
 
     def in_two_ways(self, most: int) -> tuple[Part, Part]:
         """Its place in a grid of the parts, which has up to `most` rows."""
@@ -93,17 +95,22 @@ class Task(Emitter):
         self.scratch_bytes: Extent = 0
         self.most_parts: Extent = 1
         *_, self._number, self._scratch = block.arguments
-        self.indices.shuffled_strides = (-1, 2, 3, 4)
+        self.indices.has_shuffles = True
         # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
         # lane on, it stores that lane at its old width, over whatever follows it in memory.
         if "avx512f" in machine.features:
             self.indices.opaque = Val(self._number, "index")
 
-    def cost_of_stride(self, stride: Extent | None) -> float:
+    def cost_of(self, offset: Extent, lanes: Lanes) -> float:
         """A gather works out each lane's address, which takes divisions."""
-        if stride in (0, 1):
+        step = self.indices.progression(offset)
+        if step is not None and step[1] in (0, 1):
             return 0
-        return 2 if stride is None else 0.25 if stride in self.indices.shuffled_strides else 1
+        return 0.25 if self.indices.spans(offset, lanes) else 1 if step else 2
+
+    def cost_of_tests(self, differences: Iterable[Extent]) -> float:
+        """Lanes that are not evenly spaced take divisions too."""
+        return any(self.indices.progression(x) is None for x in differences)
 
     def split(self, *counts: Extent) -> Index:
         """Make one task for each index into `counts`, and return this task's."""

@@ -98,7 +98,9 @@ class Upcoming(NamedTuple):
     part: Part | None = None  # of the task: each fetches its own share
     bands: Extent | None = None  # in all of those parts, if that is simpler than their sum
 
-    def spread(self, band: Band, depth: Shape, unroll: int, columns: int) -> Callable[[Index], None]:
+    def spread(
+        self, band: Band, depth: Shape, unroll: int, columns: int
+    ) -> Callable[[Index], None]:
         """What fetches this band's share of it, a little at every `unroll` steps of `depth`."""
         indices, (number, total) = self.buffer.indices, (band.number, band.total)
         if self.part is not None:

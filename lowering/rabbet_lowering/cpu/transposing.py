@@ -38,7 +38,7 @@ class TransposeTiles(CpuSchedule):
         """Lanes along the right axis scatter nothing but the store, which the tile mends."""
         plain = cheapest(VectorLoops.candidates(task), task).cost(task)
         for axis in reversed(_axes(task)) if plain >= 1 else ():
-            if task.count_scattered(range(axis, axis + 1), _width(task, axis)) <= plain:
+            if task.count_scattered(range(axis, axis + 1), _width(task, axis)) <= min(plain, 1.5):
                 yield cls(axis, _ROWS)
 
     @classmethod
@@ -71,7 +71,9 @@ class TransposeTiles(CpuSchedule):
                 return *before, top + row, *unflatten(left + column, after)
 
             def load(column: Extent, row: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = task.reader(lanes).read(result, task.result_index(result, point(row, column)))
+                value = task.reader(lanes).read(
+                    result, task.result_index(result, point(row, column))
+                )
                 block.store(column, row, value, lanes.width)
 
             def store(column: Extent, row: Extent, value: Val, lanes: Lanes) -> None:

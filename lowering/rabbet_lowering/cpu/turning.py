@@ -39,8 +39,12 @@ class Turned:
             left, count = task.indices.piece(squares.index[0], width, columns)
             with task.indices.loops([ceildiv(rows, width)]) as nest:
                 first = nest.index[0] * width
-                offsets = ((top + first + i) * self._pitch + left + whole.lane for i in range(width))
-                for i, column in enumerate(transposed([self._rows.load(x, whole) for x in offsets])):
+                offsets = (
+                    (top + first + i) * self._pitch + left + whole.lane for i in range(width)
+                )
+                for i, column in enumerate(
+                    transposed([self._rows.load(x, whole) for x in offsets])
+                ):
                     self._columns.store(i * self._height + first + whole.lane, column, whole)
             with task.indices.loops([count]) as nest:
 
@@ -51,7 +55,9 @@ class Turned:
                 task.sweep(rows, width, step)
 
 
-def stores_across(task: Task, point: Callable[[Extent, Extent], Index], rows: Extent, columns: Extent) -> bool:
+def stores_across(
+    task: Task, point: Callable[[Extent, Extent], Index], rows: Extent, columns: Extent
+) -> bool:
     """Whether the epilogue at `point(row, column)` is contiguous along the rows and not the columns.
 
     So it is where a convolution's result is channels-first.
@@ -59,14 +65,16 @@ def stores_across(task: Task, point: Callable[[Extent, Extent], Index], rows: Ex
     lanes = Lanes(task.machine.lanes("f32"))
 
     def scattered(row: Extent, column: Extent) -> float:
-        steps = (task.indices.progression(at) for _, at in task.epilogue_streams(point(row, column)))
-        return sum(task.cost_of_stride(step and step[1]) for step in steps)
+        return sum(task.cost_of(at, lanes) for _, at in task.epilogue_streams(point(row, column)))
 
     if not any(tensor.moves_last_axis for tensor in task.kernel.tensors) or rows == 1:
         return False
     with task.draft():
         row, column = task.unknown([rows, columns])
-        along, across = (task.unknown([ceildiv(n, lanes.width)])[0] * lanes.width + lanes.lane for n in (columns, rows))
+        along, across = (
+            task.unknown([ceildiv(n, lanes.width)])[0] * lanes.width + lanes.lane
+            for n in (columns, rows)
+        )
     return scattered(across, column) < scattered(row, along)
 
 

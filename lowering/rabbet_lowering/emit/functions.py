@@ -16,6 +16,7 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814602)
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 9))
 _LOG = (
     *(-0.5, 0.3333333, -0.2500082, 0.20001227, -0.16623357),
     *(0.14201757, -0.13160183, 0.12761578, -0.076344974),
@@ -65,6 +66,26 @@ def log(x: Val) -> Val:
     result = fma(n, _LN2_HIGH, r + fma(r * r, polynomial(r, _LOG), n * _LN2_LOW))
     edge = select(x.eq(0.0), -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), result, edge)
+
+
+def expm1(x: Val) -> Val:
+    """Within 2 ulp. With n and r as for `exp`, it is 2^n (e^r - 1) + (2^n - 1), taken by halves."""
+    clamped = _clamp(x, -18.0, 89.0)
+    shifted = fma(clamped, 1 / math.log(2), _ROUNDER + 126)
+    n = shifted - (_ROUNDER + 126)
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, clamped))
+    half = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    result = fma(half, fma(r * r, polynomial(r, _EXPM1), r), half - 0.5) * 2.0
+    return select(magnitude(x) < 2.0**-25, x, result)
+
+
+def log1p(x: Val) -> Val:
+    """Within 2 ulp: the log of the rounded 1 + x, and a first-order term for what was lost."""
+    rounded = x + 1.0
+    result = log(rounded)
+    is_ordinary = (rounded > 0.0) & (rounded < math.inf)
+    mended = select(is_ordinary, result + (x - (rounded - 1.0)) / rounded, result)
+    return select(x.eq(0.0), x, mended)
 
 
 def erf(x: Val) -> Val:

@@ -132,8 +132,6 @@ class Grouping:
                 self._store(tensor)
         if tensor.role is Role.CONTRACTION:
             self._prepare_operand(tensor)
-        if tensor.role is Role.WINDOW:
-            self._prepare_window(tensor)
         if tensor.op_name == "rabbet.scatter":
             self._prepare_update(tensor)
 
@@ -163,13 +161,6 @@ class Grouping:
         is_awkward = lhs.is_padding or (has_window and lhs.is_transposed)
         if is_awkward and is_dense and not self._inline_padding:
             self._store(lhs)
-
-    def _prepare_window(self, pool: Tensor) -> None:
-        """Store padding along the last axis, where the lanes of a vector would disagree on it."""
-        pad = pool.operands[0]
-        is_last_padded = pad.is_padding and pad.shape[-1:] != pad.extracted[-1].shape[-1:]
-        if is_last_padded and not self._inline_padding:
-            self._store(pad)
 
     def _prepare_update(self, scatter: Tensor) -> None:
         """Finish the earlier reads of a scatter's input, so that it can be overwritten."""

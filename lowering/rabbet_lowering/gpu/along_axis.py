@@ -239,10 +239,9 @@ class BitonicSort(GpuSchedule):
         repeat([indices.emit(1)] * 2, lambda state: state[0] < end, compare_all)
         block.barrier()
         wanted = results.wanted(length)
-        if entries is not results:
-            with indices.loops([ceildiv(wanted - block.thread, self.threads)]) as nest:
-                at = indices.emit(nest.index[0] * self.threads + block.thread)
-                results.put(at, entries.get(at))
+        with indices.loops([ceildiv(wanted - block.thread, self.threads)]) as nest:
+            at = nest.index[0] * self.threads + block.thread
+            results.finish(at, entries.get(indices.emit(at))[1])
         if wanted != length:
             with indices.loops([ceildiv(length - wanted - block.thread, self.threads)]) as nest:
                 results.clear(wanted + nest.index[0] * self.threads + block.thread)

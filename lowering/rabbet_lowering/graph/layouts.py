@@ -117,7 +117,9 @@ def _reshape(b: Builder, node: Node, order: Order) -> Sunk:
     places = [[order.index(axis) for axis in old] for old, _ in groups]
     if len(groups) < 2 or any(at != list(range(at[0], at[0] + len(at))) for at in places):
         return None
-    result_order = tuple(axis for _, (_, new) in sorted(zip(places, groups, strict=True)) for axis in new)
+    result_order = tuple(
+        axis for _, (_, new) in sorted(zip(places, groups, strict=True)) for axis in new
+    )
     return b.reshape(_stored(b, source, order), _in_order(node.shape, result_order)), result_order
 
 

@@ -64,7 +64,9 @@ def _one_axis_at_a_time(b: Builder, node: Node) -> Node | None:
     x = node.input
     for axis in axes:
         alone = [size if i == axis else 1 for i, size in enumerate(window)]
-        x = b.create(rabbet.PoolOp, x, kind=kind, window=alone, strides=strides, dilations=dilations)
+        x = b.create(
+            rabbet.PoolOp, x, kind=kind, window=alone, strides=strides, dilations=dilations
+        )
     return x
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from mlir import ir
 from rabbet_lowering.emit.control import branch, repeat, when
 from rabbet_lowering.emit.scalar import (
     Val,
+    bits,
     compare,
     constant,
     fold_lanes,
@@ -30,7 +32,7 @@ from rabbet_lowering.linalg.reductions import COMBINERS, identity_of
 from rabbet_lowering.linalg.rewriter import element_of
 from rabbet_runtime.extent import Extent, ceildiv, product
 
-Entry: TypeAlias = tuple[Val, ...]  # of a sort: a value, and its position in the input
+Entry: TypeAlias = tuple[Val, ...]  # of a sort: a key, and its position in the input
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,8 @@ def heap_sort(emitter: Emitter, before: Index, after: Index, width: int = 1) -> 
         last = heap.get(end)
         heap.put(end, heap.get(top))
         heap.sift(last, top, end)
+    with indices.loops([count]) as nest:
+        heap.finish(nest.index[0], heap.get(indices.emit(nest.index[0]))[1])
 
 
 def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
@@ -217,7 +221,7 @@ def _sort(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
 
 
 class Entries:
-    """One row of a sort's two results."""
+    """One row of a sort's two results. Until it is finished, an entry has a key for its value."""
 
     def __init__(self, emitter: Emitter, before: Index, after: Index) -> None:
         self._emitter, self._before, self._after = emitter, before, after
@@ -225,7 +229,7 @@ class Entries:
         self._buffers = [emitter.memory.buffers[result] for result in emitter.kernel.anchors]
         assert self.values.op is not None
         options = self.values.op.attributes
-        self.is_descending = ir.BoolAttr(options["descending"]).value
+        self._is_descending = ir.BoolAttr(options["descending"]).value
         self.first = ir.IntegerAttr(options["first"]).value if "first" in options else None
 
     def _offset(self, position: Val) -> Extent:
@@ -236,12 +240,13 @@ class Entries:
 
     def get(self, position: Val) -> Entry:
         offset = self._offset(position)
-        return tuple(buffer.load(offset) for buffer in self._buffers)
+        key, place = (buffer.load(offset) for buffer in self._buffers)
+        return key.convert("bitcast", f"i{bits(key.element)}"), place
 
     def put(self, position: Val, pair: Entry) -> None:
         offset = self._offset(position)
         for buffer, value in zip(self._buffers, pair, strict=True):
-            buffer.store(offset, value)
+            buffer.store(offset, value.convert("bitcast", buffer.element))
 
     def wanted(self, length: Extent) -> Extent:
         """How many entries the op asks for."""
@@ -250,7 +255,15 @@ class Entries:
     def given(self, position: Extent, lanes: Lanes = SCALAR) -> Entry:
         """The input's element."""
         value = self._emitter.reader(lanes).read(self.values.operands[0], self._index(position))
-        return value, self._emitter.indices.emit(position).convert("index_cast", "i64")
+        return self._key(value), self._emitter.indices.emit(position).convert("index_cast", "i64")
+
+    def finish(self, position: Extent, place: Val) -> None:
+        """Give the results the input's element from `place`."""
+        indices, (length,) = self._emitter.indices, Rows.of(self._emitter.kernel).along
+        source = self._index(indices.variable(place.convert("index_cast", "index"), length))
+        value = self._emitter.reader().read(self.values.operands[0], source)
+        for buffer, item in zip(self._buffers, (value, place), strict=True):
+            buffer.store(flatten(self._index(position), self.values.shape), item)
 
     def clear(self, position: Extent, lanes: Lanes = SCALAR) -> None:
         offset = flatten(self._index(position), self.values.shape)
@@ -264,15 +277,22 @@ class Entries:
 
     def precedes(self, a: Entry, b: Entry) -> Val:
         (x, x_position), (y, y_position) = a, b
-        if self.is_descending:
-            x, y = y, x
-        return self._is_less(x, y) | (~self._is_less(y, x) & (x_position < y_position))
+        return select(x.eq(y), x_position < y_position, compare("ult", x, y))
 
-    def _is_less(self, x: Val, y: Val) -> Val:
-        if not is_float(x.element):
-            return compare("ult" if is_unsigned(element_of(self.values.value)) else "lt", x, y)
-        x, y = (self._emitter.reader().convert(v, computed_in(v.element)) for v in (x, y))
-        return (x < y) | (x.eq(x) & y.ne(y))
+    def _key(self, value: Val) -> Val:
+        """Unsigned, and in the sort's order: both zeros are equal, and NaN is above all else."""
+        element, sign = f"i{bits(value.element)}", 1 << bits(value.element) - 1
+        if is_float(value.element):
+            pattern, infinity = (
+                x.convert("bitcast", element) for x in (value, constant(math.inf, value.element))
+            )
+            size = pattern & sign - 1
+            key = select(
+                size > infinity, constant(-1, element), select(pattern < 0, -size, size) ^ sign
+            )
+        else:
+            key = value if is_unsigned(element_of(self.values.value)) else value ^ sign
+        return key ^ -1 if self._is_descending else key
 
 
 class _Heap(Entries):

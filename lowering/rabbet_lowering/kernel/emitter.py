@@ -105,13 +105,19 @@ class Emitter:
             for anchor in kernel.anchors:
                 reader.term(anchor, point)
             self.store(reader, point)
-        steps = map(self.indices.progression, reader.offsets)
-        count = self._results_of[axes, width] = sum(self.cost_of_stride(s and s[1]) for s in steps)
+        count = sum(self.cost_of(offset, lanes) for offset in reader.offsets)
+        count += self.cost_of_tests(reader.compared)
+        self._results_of[axes, width] = count
         return count
 
-    def cost_of_stride(self, stride: Extent | None) -> float:
-        """What an access counts for, if its lanes lie so far apart, or unevenly."""
-        return 0 if stride in (0, 1) else 1
+    def cost_of(self, offset: Extent, lanes: Lanes) -> float:
+        """What an access counts for."""
+        step = self.indices.progression(offset)
+        return step is None or step[1] not in (0, 1)
+
+    def cost_of_tests(self, differences: Iterable[Extent]) -> float:
+        """What it counts for to compare indices that differ by so much, as padding does."""
+        return 0
 
     @contextmanager
     def draft(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add, mul
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -26,11 +27,12 @@ from rabbet_runtime.extent import (
     substitute,
     symbol,
     symbols,
+    terms_of,
 )
 
 _LANE = "%lane"
 _LANE_TEXT = Symbol(_LANE).text
-_SHORTEST_RUN = 4
+_SHORTEST_RUN, _MOST_SPANS = 4, 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Lanes:
 SCALAR = Lanes()
 
 
+class Span(NamedTuple):
+    """`length` consecutive values, and the place among them of each lane's that is there."""
+
+    start: Extent
+    length: int
+    places: dict[int, int]
+
+
 @dataclass
 class Nest:
     """The current iteration of some loops, and the values carried from one to the next."""
@@ -65,8 +75,8 @@ class Indices:
         self._varying = {_LANE}
         self.opaque: Val | None = None
         """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
-        self.shuffled_strides: tuple[int, ...] = ()
-        """Between lanes that are best picked out of whole vectors."""
+        self.has_shuffles = False
+        """Whether lanes are better picked out of a few vectors than loaded one by one."""
 
     def variable(self, value: Val, bound: Extent | None = None) -> Extent:
         """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""
@@ -136,6 +146,32 @@ class Indices:
         start, stride = from_terms(rest), from_terms(steps)
         return (start, stride) if self.is_uniform(start) and self.is_uniform(stride) else None
 
+    def spans(self, extent: Extent, lanes: Lanes) -> list[Span] | None:
+        """A few runs of consecutive values that hold the lanes' values, and reach no further."""
+        if not self.has_shuffles or self._varying.intersection(symbols(extent)) != {_LANE}:
+            return None
+        most, groups = max(_MOST_SPANS, lanes.width // 16), dict[Extent, dict[int, int]]()
+        for lane in range(lanes.width):
+            value = substitute(extent, {_LANE: lane})
+            distance = terms_of(value).get((), 0)
+            groups.setdefault(value - distance, {})[lane] = distance
+            if len(groups) > most:
+                return None
+        found = []
+        for base, distances in groups.items():
+            for run in _runs(distances, lanes.width):
+                low, high = min(run.values()), max(run.values())
+                length = min(lanes.width, 1 << (high + 1 - low).bit_length() - 1)
+                for first in (min(at, high + 1 - length) for at in range(low, high + 1, length)):
+                    places = {i: at - first for i, at in run.items() if 0 <= at - first < length}
+                    found.append(Span(base + first, length, places))
+        is_shared = any(len(set(span.places.values())) < len(span.places) for span in found)
+        return (
+            None
+            if len(found) > min(most, lanes.width // 2) or (is_shared and lanes.mask is not None)
+            else found
+        )
+
     def halves(self, extent: Extent, lanes: Lanes) -> tuple[Extent, Extent] | None:
         """The values in each half of the lanes, if they come in runs that are worth separating."""
         if lanes.mask is not None or lanes.width < 2 * _SHORTEST_RUN:
@@ -194,6 +230,17 @@ class Indices:
         by = self.emit(divisor)
         safe = maximum(by, 1) if is_nonnegative(divisor) else select(by.eq(0), 1, by)
         return select(by.eq(0), 0, apply(op, self.emit(dividend), safe))
+
+
+def _runs(distances: Mapping[int, int], gap: int) -> Iterator[dict[int, int]]:
+    """The lanes in order of their distances, cut wherever two lie a `gap` apart."""
+    run: dict[int, int] = {}
+    for lane, distance in sorted(distances.items(), key=lambda item: item[1]):
+        if run and distance - max(run.values()) >= gap:
+            yield run
+            run = {}
+        run[lane] = distance
+    yield run
 
 
 def _steps(width: int, element: str) -> Val:

@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import memref, vector
 
 from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type, shuffle
-from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes
+from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes, Span
 from rabbet_runtime.extent import Extent, terms_of
 
 _NEVER_TRUNCATED = ("f32", "f64", "i64")
@@ -49,8 +49,8 @@ class Buffer:
             case start, 1 if mask is not None:
                 zero = constant(0, element, width).ir
                 loaded = vector.maskedload(type_, self.memref, self._at(start), mask.ir, zero)
-            case start, int(stride) if stride in self.indices.shuffled_strides:
-                return self._load_shuffled(start, stride, lanes)
+            case _ if spans := self.indices.spans(offset, lanes):
+                return self._load_spans(spans, lanes)
             case start, stride if mask is None:
                 return from_lanes([self._load(start + i * stride, SCALAR) for i in range(width)])
             case None if parts := self.indices.halves(offset, lanes):
@@ -61,20 +61,19 @@ class Buffer:
                 loaded = vector.gather(type_, self.memref, *self._scattered(offset, lanes), zero)
         return Val(loaded, element, width)
 
-    def _load_shuffled(self, start: Extent, stride: int, lanes: Lanes) -> Val:
-        """Pick the lanes out of the vectors that span them. None reaches past the two ends."""
-        width, wanted = lanes.width, [i * stride for i in range(lanes.width)]
-        firsts = [min(at, max(wanted) + 1 - width) for at in range(min(wanted), max(wanted) + 1, width)]
-        result = None
-        for first in firsts:
-            mask, on = lanes.mask, Lanes(width)
-            if mask is not None:
-                owners = [wanted.index(at) if at in wanted else width for at in range(first, first + width)]
-                on = Lanes(width, shuffle(mask, constant(0, "i1", width), owners))
-            part = self._load(start + first + on.lane, on)
-            picks = [at - first if 0 <= at - first < width else width + i for i, at in enumerate(wanted)]
-            result = shuffle(part, part if result is None else result, picks)
-        assert result is not None
+    def _load_spans(self, spans: list[Span], lanes: Lanes) -> Val:
+        """Pick the lanes out of the vectors that hold them."""
+        width = lanes.width
+        result = constant(0, storage_element(self.element), width)
+        for start, length, places in spans:
+            on = Lanes(max(length, 2))
+            if lanes.mask is not None or length == 1:
+                owners = {place: lane for lane, place in places.items()}
+                given = constant(1, "i1", width) if lanes.mask is None else lanes.mask
+                picks = [owners.get(place, width) for place in range(on.width)]
+                on = Lanes(on.width, shuffle(given, constant(0, "i1", width), picks))
+            picks = [places.get(lane, on.width + lane) for lane in range(width)]
+            result = shuffle(self._load(start + on.lane, on), result, picks)
         return result
 
     def store(self, offset: Extent, value: Val, lanes: Lanes = SCALAR) -> None:

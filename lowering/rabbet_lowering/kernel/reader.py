@@ -73,6 +73,7 @@ class Reader:
     known: Mapping[Tensor, Val] = field(default_factory=dict)
     seen: dict[tuple[Tensor, Index], Val] = field(default_factory=dict)
     offsets: list[Extent] = field(default_factory=list)  # of every load so far
+    compared: list[Extent] = field(default_factory=list)  # of each two indices, their difference
 
     def read(self, tensor: Tensor, index: Index) -> Val:
         """The elements at `index`: a scalar, if they are the same in every lane."""
@@ -275,6 +276,8 @@ class _Body:
     def _compare(self, op: ir.Operation, lanes: Lanes) -> Val | bool:
         a, b = map(self.extent, op.operands)
         less = self.memory.indices.less
+        assert self.reader is not None
+        self.reader.compared.append(a - b)
         eq, _, lt, le, gt, ge = range(6)
         predicate = ir.IntegerAttr(op.attributes["predicate"]).value
         if predicate not in (eq, lt, le, gt, ge):

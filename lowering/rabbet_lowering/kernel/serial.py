@@ -38,7 +38,9 @@ def compute_point(emitter: Emitter, point: Index, lanes: Lanes, unroll: bool = F
             for step in range(cast(int, product(kernel.reduced))):
                 totals = add_terms(reader, stage, point + unflatten(step, kernel.reduced), totals)
         else:
-            totals = in_blocks(emitter, stage, start, kernel.reduced, BLOCK_STEPS, partial(run, stage))
+            totals = in_blocks(
+                emitter, stage, start, kernel.reduced, BLOCK_STEPS, partial(run, stage)
+            )
         known.update(zip(stage, totals, strict=True))
 
     emitter.store(emitter.reader(lanes, known), point, kernel.point_results)

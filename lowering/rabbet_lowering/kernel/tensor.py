@@ -150,7 +150,9 @@ class Tensor:
         """Whether it is a transposition in which no two neighbours stay side by side."""
         if self.role is not Role.VIEW or not self.maps or self.is_broadcast:
             return False
-        order = [loop for loop in self.maps[0].plain_loops if loop is not None and self.shape[loop] != 1]
+        order = [
+            loop for loop in self.maps[0].plain_loops if loop is not None and self.shape[loop] != 1
+        ]
         return bool(order) and order[-1] != max(order)
 
     @property
@@ -411,7 +413,13 @@ def _shows_constant(op: ir.Operation) -> bool:
         if op.name == "linalg.generic":
             shown = made_by(yielded(body := op.regions[0].blocks[0])[0], "tensor.extract")
             is_moved = len(op.operands) == 2 and yielded(body)[0] == body.arguments[0]
-            source = op.operands[0] if is_moved else shown.operands[0] if shown and len(op.operands) == 1 else None
+            source = (
+                op.operands[0]
+                if is_moved
+                else shown.operands[0]
+                if shown and len(op.operands) == 1
+                else None
+            )
         else:
             source = op.operands[0] if op.name == "tensor.reshape" else None
         if source is None or (earlier := producer(source)) is None:

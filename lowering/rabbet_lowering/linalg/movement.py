@@ -38,7 +38,7 @@ def zero(element: str) -> Val:
     return stored_as(constant(0, element.removeprefix("u")), element)
 
 
-def _guarded(conditions: Sequence[Val], then: Callable[[], Val], otherwise: Val) -> Val:
+def guarded(conditions: Sequence[Val], then: Callable[[], Val], otherwise: Val) -> Val:
     if not conditions:
         return then()
     holds = reduce(Val.__and__, conditions)
@@ -154,7 +154,7 @@ def _pad(r: Rewriter, node: Node) -> Tensor:
             if steps[axis] > 1:
                 inside.append(apply("arith.remui", at[axis], steps[axis]).eq(0))
                 at[axis] = apply("arith.divui", at[axis], steps[axis])
-        return _guarded(inside, lambda: read(x.value, at), padding)
+        return guarded(inside, lambda: read(x.value, at), padding)
 
     return indexed(r, node.value.type, body)
 
@@ -176,9 +176,9 @@ def _concat(r: Rewriter, node: Node) -> Tensor:
                 inside.append(at[axis] < index_of(end))
             if len(part) == 1:
                 source = [*at[:axis], _minus(at[axis], start), *at[axis + 1 :]]
-                result = _guarded(inside, partial(read, pieces[first].value, source), result)
+                result = guarded(inside, partial(read, pieces[first].value, source), result)
             else:
-                result = _guarded(inside, partial(read_among, part, at), result)
+                result = guarded(inside, partial(read_among, part, at), result)
         return result
 
     return indexed(r, node.value.type, partial(read_among, range(len(pieces))))

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from rabbet_dialect.types import shape_of, tensor_type
-from rabbet_lowering.emit.scalar import Val, constant, is_float
+from rabbet_lowering.emit.scalar import Val, constant, ir_type, is_float
 from rabbet_lowering.graph.node import Node, Shape
 from rabbet_lowering.linalg.elementwise import scalar_op
+from rabbet_lowering.linalg.movement import guarded, indexed, read
 from rabbet_lowering.linalg.numbers import (
     computed_in,
     convert,
@@ -28,8 +29,10 @@ from rabbet_lowering.linalg.rewriter import (
     element_of,
     loops,
 )
+from rabbet_runtime.extent import product
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_FEW_ROWS, _LONG_ROW, _PIECE = 3, 1 << 16, 1 << 11
 
 
 def identity_of(kind: str, element: str) -> float:
@@ -66,10 +69,33 @@ def accumulate(
 def reduce_axes(r: Rewriter, tensor: Tensor, kind: str, axes: Sequence[int]) -> Tensor:
     shape = shape_of(tensor.type)
     kept = [axis for axis in range(len(shape)) if axis not in axes]
+    if (pieces := _in_pieces(r, tensor, kind, axes)) is not None:
+        totals = reduce_axes(r, reduce_axes(r, pieces, kind, [2]), kind, [1])
+        return r.reshape(totals, tuple(shape[axis] for axis in kept))
     order = kept + sorted(axes)
     source = Access(tensor, [ir.AffineDimExpr.get(order.index(i)) for i in range(len(shape))])
     result = tuple(shape[axis] for axis in kept)
     return accumulate(r, kind, [source], widened, result, element_of(tensor), len(axes))
+
+
+def _in_pieces(r: Rewriter, tensor: Tensor, kind: str, axes: Sequence[int]) -> Tensor | None:
+    """A few long rows as [row, piece, element], so that many cores or blocks can share each."""
+    shape, element = shape_of(tensor.type), element_of(tensor)
+    rows, length = product(shape[: min(axes, default=0)]), product(shape[axis] for axis in axes)
+    if not (isinstance(rows, int) and isinstance(length, int)) or rows * length != product(shape):
+        return None
+    if rows not in range(1, _FEW_ROWS + 1) or length < _LONG_ROW or r.is_in_tiles:
+        return None
+    size = next((n for n in range(_PIECE, 4 * _PIECE, 64) if length % n == 0), _PIECE)
+    count, flat = -(-length // size), r.reshape(tensor, (rows, length))
+    if count * size != length:
+
+        def padded(at: list[Val]) -> Val:
+            identity = constant(identity_of(kind, element), element.removeprefix("u"))
+            return guarded([at[1] < length], lambda: read(flat, at), stored_as(identity, element))
+
+        flat = indexed(r, tensor_type((rows, count * size), ir_type(element)), padded)
+    return r.reshape(flat, (rows, count, size))
 
 
 def _narrowed(r: Rewriter, tensor: Tensor, node: Node) -> Tensor:

@@ -11,6 +11,7 @@ from mlir import ir
 from rabbet_dialect.types import extent_attr, shape_of, tensor_type
 from rabbet_lowering.emit.scalar import Val, constant, create, ir_type
 from rabbet_lowering.graph.node import BINARY, UNARY, Node, Shape, padded
+from rabbet_lowering.graph.traversal import is_of_tiles
 from rabbet_lowering.linalg.numbers import signless, stored_as
 from rabbet_runtime.extent import Extent
 from rabbet_runtime.forking import cached_property
@@ -86,6 +87,10 @@ class Rewriter:
         self.ip = ir.InsertionPoint(op)
         self.location = op.location
         self._kind = kind
+
+    @property
+    def is_in_tiles(self) -> bool:
+        return is_of_tiles(self.ip.ref_operation)
 
     def create(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,6 +33,22 @@ if TYPE_CHECKING:
 Inputs: TypeAlias = Mapping[str, object]
 Opened: TypeAlias = "tuple[ir.Module, Settings]"
 
+_OBJECTS_PER_COLLECTION = 100_000
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A first compile keeps most of what it makes, which Python would scan many times over."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _OBJECTS_PER_COLLECTION:
+        yield
+        return
+    try:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION, *usual[1:])
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
 
 @dataclass(frozen=True)
 class Builder:
@@ -43,6 +60,7 @@ class Builder:
     tuning: Tuning | None = None
 
     @restoring_interrupts()
+    @_collecting_seldom()
     def program(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Program | Obstacle:
         """Tuning is on the `calls` that it accepts, or with none on random inputs."""
         if self.cache and self.source.runs_users_code(self.cache):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from rabbet import ops
@@ -107,12 +108,13 @@ def _non_max_suppression(
     )
     if count == 0:
         return ops.zeros([0, 3], dtype="int64")
-    scores, order = prim.sort(scores, 2, descending=True)
-    if least_score is not None:  # A detector leaves few boxes above it, and each trip reads all.
-        above = ops.sum(converted(~(scores <= least_score), "int64"), axis=2)
-        count = node.evaluator.bind(ops.maximum(prim.reduce(above, "max", [0, 1]), 1), "count")
-        scores, order = (sliced(x, 2, 0, count) for x in (scores, order))
-    corners = [prim.gather(edge, [order], batch_dims=1) for edge in _corners(node, boxes)]
+    if least_score is None:
+        scores, order = prim.sort(scores, 2, descending=True)
+    else:  # A detector leaves few boxes above it, and each trip reads all.
+        scores, chosen = _above(node, scores, least_score)
+        scores, order = prim.sort(scores, 2, descending=True)
+        order, count = prim.gather(chosen, [order], batch_dims=2), scores.shape[2]
+    corners = _corners(node, prim.gather(boxes, [order], batch_dims=1))
     rank = positions(count, 2, 3)
 
     def goes_on(trip: Tensor, state: Sequence[Tensor]) -> Tensor:
@@ -133,9 +135,23 @@ def _non_max_suppression(
     return ops.stack([image, category, prim.gather(reshaped(order, [order.size]), [found])], axis=1)
 
 
+def _above(node: Node, scores: Tensor, least: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's scores above `least`, and their positions. Shorter rows are filled with -inf."""
+    is_above = scores > least
+    ones = converted(is_above, "int64")
+    totals = ops.sum(ones, axis=2, keepdims=True)
+    count = node.evaluator.bind(ops.maximum(prim.reduce(totals, "max", [0, 1, 2]), 1), "count")
+    slots = ops.where(is_above, prim.scan(ones, "sum", 2) - 1, count)
+    every = ops.broadcast_to(positions(scores.shape[2], 2, 3), scores.shape)
+    room = ops.zeros([*scores.shape[:2], count + 1], dtype="int64")
+    chosen = sliced(prim.scatter(room, every, [slots], batch_dims=2), 2, 0, count)
+    found = prim.gather(scores, [chosen], batch_dims=2)
+    return ops.where(positions(count, 2, 3) < totals, found, -math.inf), chosen
+
+
 def _corners(node: Node, boxes: Tensor) -> list[Tensor]:
     """The two low edges of each box, then the two high ones."""
-    a, b, c, d = ops.unstack(boxes, axis=2)
+    a, b, c, d = ops.unstack(boxes, axis=-1)
     if node["center_point_box"]:
         return [a - c / 2, b - d / 2, a + c / 2, b + d / 2]
     return [ops.minimum(a, c), ops.minimum(b, d), ops.maximum(a, c), ops.maximum(b, d)]
