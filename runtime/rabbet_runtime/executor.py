@@ -17,7 +17,7 @@ from rabbet_runtime.memory import Array, Bytes
 from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
 from rabbet_runtime.seeds import Seeds
 from rabbet_runtime.signature import Shape, Signature
-from rabbet_runtime.sizing import Sizes, Stages
+from rabbet_runtime.sizing import Sizes, Stage, Stages
 
 _REMEMBERED_SHAPES = 256
 
@@ -78,6 +78,7 @@ class Executor(ABC):
         # Not a bound method: a cycle would hold a dropped model's memory until the next collection.
         size = partial(_size_shapes, self.signature, self.stages)
         self.first_sizes = lru_cache(_REMEMBERED_SHAPES)(size)
+        self._later_sizes = lru_cache(_REMEMBERED_SHAPES)(_size_stage)
 
     @abstractmethod
     def execute(self, call: Call) -> dict[int, Array]:
@@ -140,7 +141,7 @@ class Executor(ABC):
         if value < 0:
             message = f"the size {step.symbol!r}, computed from the inputs' values, is negative"
             raise InputError(f"{message}: expected at least 0, given {value}", _origin(step))
-        return self.stages.binding[step.symbol].size({**values, step.symbol: value})
+        return self._later_sizes(self.stages.binding[step.symbol], *values.items(), (step.symbol, value))
 
 
 def check_requirement(step: Require, values: Mapping[str, int], signature: Signature) -> None:
@@ -173,6 +174,10 @@ def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputE
 
 def _size_shapes(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:
     return _size_first_stage(signature, stages, signature.solve(shapes))
+
+
+def _size_stage(stage: Stage, *values: tuple[str, int]) -> Sizes:
+    return stage.size(dict(values))
 
 
 def _size_first_stage(signature: Signature, stages: Stages, values: Mapping[str, int]) -> Sizes:

@@ -6,9 +6,10 @@ lane computes a point of its own. If along reduced loops, they share a row and c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.sorting import sort_row
@@ -27,6 +28,7 @@ _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
 _MOST_INTERLEAVED = 4
 _MOST_UNROLLED_TAPS = 9
+_MOST_CUTS = 3
 
 
 @register
@@ -88,7 +90,8 @@ class VectorLoops(CpuSchedule):
             _spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
         else:
             work = product(kernel.reduced)
-            _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute)
+            cuts = _cuts(task, start)
+            _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute, cuts)
 
     def _interleaves(self, task: Task) -> bool:
         rank = len(task.kernel.frame.parallel)
@@ -138,8 +141,12 @@ def _spread(
     width: int,
     work: Extent,
     compute: Callable[[Index, Index, Lanes], None],
+    cuts: Sequence[int] = (),
 ) -> None:
-    """Call `compute` on every point, with the lanes along `inner`. Each point costs `work`."""
+    """Call `compute` on every point, with the lanes along `inner`. Each point costs `work`.
+
+    A task that has whole rows takes the stretches between `cuts` in loops of their own.
+    """
     columns = product(inner)
     vectors = TASK_ELEMENTS // (width * (work if isinstance(work, int) and work else 64))
     chunk = width * max(1, vectors)
@@ -149,10 +156,27 @@ def _spread(
         *row, number = unflatten(item, (*outer, chunks))
         start, count = task.indices.piece(number, chunk, columns)
 
-        def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
-            compute(tuple(row), unflatten(start + position, inner), lanes)
+        def step(first: Extent, position: Extent, lanes: Lanes, _: list[Val]) -> None:
+            compute(tuple(row), unflatten(start + first + position, inner), lanes)
 
-        task.sweep(count, width, step)
+        for first, end in pairwise((0, *(cuts if chunks == 1 else ()), count)):
+            task.sweep(end - first, narrowed(width, end - first), partial(step, first))
+
+
+def _cuts(task: Task, start: int) -> list[int]:
+    """Where padding or a piece of a concat ends, along the loops from `start`. If they are few."""
+    kernel, shape = task.kernel, task.kernel.frame.parallel
+    length = product(shape[start:])
+    if kernel.anchors or not isinstance(length, int) or length < 2:
+        return []
+    if not any("scf.if" in tensor.computations for tensor in kernel.tensors):
+        return []
+    with task.draft():
+        *outer, position = task.unknown((*shape[:start], length))
+        task.store(reader := task.reader(), (*outer, *unflatten(position, shape[start:])))
+    found = {position - difference for difference in reader.compared}
+    cuts = sorted(cut for cut in found if isinstance(cut, int) and 0 < cut < length)
+    return cuts if len(cuts) <= _MOST_CUTS else []
 
 
 def _can_interleave(task: Task) -> bool:

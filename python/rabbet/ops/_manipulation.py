@@ -209,8 +209,13 @@ def pad(
         if (low, high) != (0, 0):
             size = x.shape[axis]
             _require_extendable(size, low, high, mode)
-            positions = prim.iota(low + size + high, "int64") - low
-            x = gathered(x, _SOURCES[mode](positions, size), axis)
+            sources = _SOURCES[mode](prim.iota(low + size + high, "int64") - low, size)
+            if axis < x.ndim - 1:
+                x = gathered(x, sources, axis)
+            else:  # where a gather takes one element at a time
+                ends = (sliced(sources, 0, *end) for end in ((0, low), (low + size, high)))
+                before, after = (gathered(x, end, axis) for end in ends)
+                x = prim.concat([before, x, after], axis)
     return x
 
 
