@@ -141,7 +141,9 @@ class Executor(ABC):
         if value < 0:
             message = f"the size {step.symbol!r}, computed from the inputs' values, is negative"
             raise InputError(f"{message}: expected at least 0, given {value}", _origin(step))
-        return self._later_sizes(self.stages.binding[step.symbol], *values.items(), (step.symbol, value))
+        return self._later_sizes(
+            self.stages.binding[step.symbol], *values.items(), (step.symbol, value)
+        )
 
 
 def check_requirement(step: Require, values: Mapping[str, int], signature: Signature) -> None:

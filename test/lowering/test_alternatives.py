@@ -120,11 +120,20 @@ def test_winograd_is_not_offered_for_weights_that_are_exact():
 
 @pytest.mark.parametrize(
     ("rows", "depth", "tile"),
-    [(197, 2304, (10, 2)), (197, 768, (6, 4)), (16, 2304, (6, 4)), (197, 3072, (6, 4))],
+    [(197, 2304, (8, 3)), (197, 768, (6, 4)), (16, 2304, (6, 4)), (197, 7000, (10, 2))],
 )
 def test_a_deep_product_takes_panels_that_fit_the_cache(rows, depth, tile):
     def deep(graph):
-        return graph.input("x", (rows, depth), "float32") @ graph.constant(normal(depth, 128))
+        return graph.input("x", (rows, depth), "float32") @ graph.constant(normal(depth, 192))
 
     (schedule,) = opened(deep, arch="znver4")[1].untuned.values()
     assert "rows = {}, vectors = {}".format(*tile) in schedule
+
+
+@pytest.mark.parametrize(("columns", "vectors"), [(96, 3), (144, 3), (160, 2), (192, 4)])
+def test_panels_divide_the_columns_where_they_can(columns, vectors):
+    def product(graph):
+        return graph.input("x", (200, 24), "float32") @ graph.constant(normal(24, columns))
+
+    (schedule,) = opened(product, arch="znver4")[1].untuned.values()
+    assert f"vectors = {vectors}" in schedule

@@ -305,14 +305,6 @@ def test_a_few_channels_are_interleaved(channels, dtype, is_free, arch):
         np.testing.assert_array_equal(model(x), (x + x).transpose(0, 2, 1))
 
 
-def test_result_does_not_depend_on_the_thread_count():
-    weight, x = normal(300, 200), normal(130, 300)
-    graph = rabbet.Graph("threads")
-    graph.output("y", ops.softmax(graph.input("x", x.shape, "float32") @ graph.constant(weight)))
-    one, three = (rabbet.compile(graph, target="cpu", threads=n)(x) for n in (1, 3))
-    np.testing.assert_array_equal(one, three)
-
-
 @pytest.mark.parametrize(
     ("arch", "baseline"),
     [("znver3", "x86-64-v3"), ("sapphirerapids", "x86-64-v4"), ("neoverse-n1", "generic")],

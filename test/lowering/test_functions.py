@@ -49,6 +49,14 @@ def test_angles_near_a_quarter_turn_with_and_without_fma(name, arch):
     assert_within(got, REFERENCES[name](x.astype(np.float64)), ULP[name])
 
 
+@pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
+@pytest.mark.parametrize("name", ["expm1", "log1p"])
+def test_functions_that_keep_their_digits_near_zero(name, arch):
+    x = samples(50_000)
+    got = apply(getattr(ops, name), x, {"target": "cpu", "arch": arch})
+    assert_within(got, getattr(np, name)(x.astype(np.float64)), 2)
+
+
 def test_powers_on_the_cpu():
     rng, special = (
         np.random.default_rng(0),

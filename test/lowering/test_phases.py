@@ -160,7 +160,7 @@ WARPS = "warp_tiles<tile = [{}], warps = [{}], stages = {}, split_k = {}>"
 @pytest.mark.parametrize(
     ("options", "edits"),
     [
-        ({"target": "cpu"}, [(r"rows = 6", "rows = 4")]),
+        ({"target": "cpu"}, [(r"rows = \d+", "rows = 4")]),
         (
             {"target": "cpu"},
             [schedule("register_tiles<rows = 3, vectors = 1, lanes = 4>"), UNPACKED],

@@ -209,7 +209,7 @@ class _Head:
     def _prefetch(self, row: Extent) -> None:
         """A key and a value of the next block or the next head, and a query of that head.
 
-        Heads lie side by side, so each is a short piece of every row: a pattern that hardware misses.
+        A head is a short piece of every row: a pattern that hardware does not follow.
         """
         of, indices = self._of, self._task.indices
         ahead = indices.emit(self._start + self._size.keys)

@@ -84,7 +84,7 @@ class RegisterTiles(CpuSchedule):
         """Against the time of the multiply-adds alone."""
         row_bytes = Contraction(task).depth[-1] * element_bytes(task.kernel.anchor.element)
         shares_a_set = self.rows > _L1_WAYS and row_bytes % _L1_WAY_BYTES == 0
-        stalls = 0.08 * self._crowding(task) + 0.15 * shares_a_set
+        stalls = self._crowding(task) + 0.15 * shares_a_set
         return (1 + self._tile(task).overhead + stalls) * (1 + self._padding(task))
 
     def _padding(self, task: Task) -> float:
@@ -95,7 +95,7 @@ class RegisterTiles(CpuSchedule):
         return -of.columns % self._tile(task).columns / of.columns
 
     def _crowding(self, task: Task) -> float:
-        """From 0 to 1, how far a weight's panel and the next overflow the L2 cache.
+        """What it costs if a weight's panel and the next overflow the L2 cache.
 
         It matters if many rows reuse them. Only AVX-512's float32 tiles have panels so wide that a
         network's layers do this.
@@ -110,7 +110,8 @@ class RegisterTiles(CpuSchedule):
             or not (of.has_constant_rhs and of.is_plain(1))
         ):
             return 0
-        return min(max(2 * depth * columns * 4 / task.machine.l2_bytes - 1, 0), 1)
+        excess = 2 * depth * columns * 4 / task.machine.l2_bytes - 1
+        return 0.03 + 0.08 * min(excess, 2) if excess > 0 else 0
 
     def objection(self, task: Task) -> str | None:
         return self._tile(task).objection(task.machine)

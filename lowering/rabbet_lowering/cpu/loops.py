@@ -16,6 +16,7 @@ from rabbet_lowering.cpu.sorting import sort_row
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
+from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader
@@ -46,6 +47,7 @@ class VectorLoops(CpuSchedule):
 
     @classmethod
     def candidates(cls, task: Task) -> list[VectorLoops]:
+        task.once(_pack_filters)
         found, rank = list(_directions(task)), len(task.kernel.frame.parallel)
         if _can_interleave(task):
             found.append(cls((rank - 2, rank - 1), task.machine.lanes("f32")))
@@ -70,7 +72,11 @@ class VectorLoops(CpuSchedule):
             return None
         return f"its parallel loops end at {rank} and the rest at {end}; name the last of either"
 
+    def pack(self, task: Task) -> None:
+        task.once(_pack_filters)
+
     def emit(self, task: Task) -> None:
+        self.pack(task)
         kernel, (start, stop) = task.kernel, self.loops
         parallel = kernel.frame.parallel
         if stop > len(parallel):
@@ -132,6 +138,15 @@ class AxisLoops(CpuSchedule):
                 sort_row(task, before, after)
 
         _spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
+
+
+def _pack_filters(task: Task) -> None:
+    """A convolution with too few outputs for tiles: put its channels last, as the image's are."""
+    anchor = task.kernel.anchor
+    if anchor.is_convolution and anchor.element == "f32" and anchor.shape[-1] in (1, 2):
+        of = Contraction(task)
+        if product(of.batch) == 1 and not of.quantised(1):
+            of.pack_rhs(1)
 
 
 def _spread(

@@ -51,7 +51,7 @@ class Tile:
         return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
 
     def others(self, machine: Machine, rows: Extent) -> list[Tile]:
-        """Tiles from as wide to half as wide, with enough sums to keep the units busy. Best first."""
+        """Tiles down to half as wide, with enough sums to keep the units busy. Best first."""
         tallest = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
         tiles = (
             replace(self, rows=height, vectors=vectors)

@@ -63,7 +63,7 @@ class TransposeTiles(CpuSchedule):
         counts = (*outer, *sides[order])
         with task.share(product(counts), height * breadth) as item:
             *before, first, second = unflatten(item, counts)
-            down, across = (first, second)[order]
+            down, across = [first, second][order]
             top, tall = indices.piece(down, height, rows)
             left, wide = indices.piece(across, breadth, columns)
 

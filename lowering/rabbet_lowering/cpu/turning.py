@@ -58,7 +58,7 @@ class Turned:
 def stores_across(
     task: Task, point: Callable[[Extent, Extent], Index], rows: Extent, columns: Extent
 ) -> bool:
-    """Whether the epilogue at `point(row, column)` is contiguous along the rows and not the columns.
+    """Whether the epilogue at `point(row, column)` is more nearly contiguous down the rows.
 
     So it is where a convolution's result is channels-first.
     """

@@ -57,7 +57,12 @@ def _one_axis_at_a_time(b: Builder, node: Node) -> Node | None:
     window, strides, dilations = map(node.integers, ("window", "strides", "dilations"))
     axes, kind = [axis for axis, size in enumerate(window) if size != 1], node.text("kind")
     is_rounded = kind == "sum" and node.dtype.endswith("float16")
-    if is_rounded or max(strides) > 1 or math.prod(window) <= 2 * sum(window[i] for i in axes):
+    if (
+        is_rounded
+        or max(strides, default=1) > 1
+        or len(axes) < 2
+        or math.prod(window) <= 2 * sum(window[i] for i in axes)
+    ):
         return None
     if any(node.shape[axis] == 1 for axis in axes):
         return None

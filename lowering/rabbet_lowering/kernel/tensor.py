@@ -238,7 +238,7 @@ class Tensor:
 
 
 class TensorGraph:
-    """The tensors of one block. What comes from outside is stored, a splat, or a constant's view."""
+    """The tensors of one block. One from outside is stored, a splat, or a constant's view."""
 
     def __init__(self, block: ir.Block) -> None:
         self._tensors: dict[ir.Value, Tensor] = {}

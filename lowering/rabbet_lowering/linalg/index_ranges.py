@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from mlir import ir
@@ -34,13 +33,10 @@ def indices_in_range(module: ir.Module) -> set[tuple[ir.Value, int]]:
     return found
 
 
-def is_in_range(
-    index: Node, extent: Extent, is_certain: Callable[[Extent], bool] = is_nonnegative
-) -> bool:
-    """`is_certain` tells whether an extent is at least 0."""
+def is_in_range(index: Node, extent: Extent) -> bool:
     bounds = _bounds(index, _MAX_DEPTH)
     return bounds is not None and all(
-        map(is_certain, (extent + bounds.low, extent - 1 - bounds.high))
+        map(is_nonnegative, (extent + bounds.low, extent - 1 - bounds.high))
     )
 
 

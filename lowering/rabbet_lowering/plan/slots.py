@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from itertools import islice
+from itertools import accumulate, islice
 
 from rabbet_lowering.plan.draft import Tensor
 from rabbet_runtime.extent import Extent, evaluate, is_nonnegative, symbols
@@ -19,7 +19,7 @@ from rabbet_runtime.program import Slot
 
 _SEARCH_DEPTH = 16
 _MOST_SIZES = 4
-# A small tensor in a large slot would make the next large tensor need another.
+# A small tensor in a large slot would make the next large tensor need another, if there is one.
 _MOST_WASTE = 2
 # To compare sizes roughly, every symbol is taken to be this, and no size to be below the other.
 _TYPICAL_SYMBOL = 64
@@ -35,14 +35,17 @@ def assign_slots(tensors: Sequence[Tensor], bound_symbols: Sequence[str]) -> Non
 
     starts = [(tensor.start, False, tensor) for tensor in tensors]
     ends = [(tensor.end, True, tensor) for tensor in tensors]
-    for _, is_end, tensor in sorted(starts + ends, key=lambda event: event[:2]):
+    events = sorted(starts + ends, key=lambda event: event[:2])
+    asked = (0 if is_end else _estimate(tensor.size) for _, is_end, tensor in reversed(events))
+    largest_to_come = reversed(list(accumulate(asked, max)))
+    for (_, is_end, tensor), largest in zip(events, largest_to_come, strict=True):
         if is_end:
             slot = slots[tensor.index]
             free[slot.stage].add(slot)
             continue
         size = tensor.size
         stage = stage_of(size, order)
-        if (taken := free[stage].take(size)) is None:
+        if (taken := free[stage].take(size, largest)) is None:
             taken = _Slot(len(slots), stage, (size,), _estimate(size))
             slots.append(taken)
         tensor.index = taken.index
@@ -89,18 +92,19 @@ class _FreeSlots:
     def add(self, slot: _Slot) -> None:
         self._all[slot] = self._by_size[slot.sizes[-1]][slot] = None
 
-    def take(self, size: Extent) -> _Slot | None:
-        slot = self._choose(size)
+    def take(self, size: Extent, largest_to_come: int) -> _Slot | None:
+        slot = self._choose(size, largest_to_come)
         if slot is not None:
             del self._all[slot], self._by_size[slot.sizes[-1]][slot]
             if not slot.fits(size):
                 slot.grow(size)
         return slot
 
-    def _choose(self, size: Extent) -> _Slot | None:
+    def _choose(self, size: Extent, largest_to_come: int) -> _Slot | None:
         limit = _MOST_WASTE * _estimate(size)
-        recent = [s for s in islice(reversed(self._all), _SEARCH_DEPTH) if s.estimate <= limit]
-        for slot in recent:
+        latest = list(islice(reversed(self._all), _SEARCH_DEPTH))
+        recent = [slot for slot in latest if slot.estimate <= limit]
+        for slot in recent + (latest if largest_to_come <= limit else []):
             if slot.fits(size):
                 return slot
         if self._by_size.get(size):

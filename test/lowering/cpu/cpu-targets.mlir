@@ -5,8 +5,8 @@
 // RUN: rabbet-opt %s --rabbet-lower-to-llvm | FileCheck %s --check-prefix=LLVM
 
 // AVX2-COUNT-48:   vfmadd231ps {{%ymm[0-9]+, %ymm[0-9]+, %ymm[0-9]+}}
-// AVX512-COUNT-96: vfmadd231ps {{%zmm[0-9]+, %zmm[0-9]+, %zmm[0-9]+}}
-// NEON-COUNT-96:   fmla {{v[0-9]+\.4s}}
+// AVX512-COUNT-48: vfmadd231ps {{%zmm[0-9]+, %zmm[0-9]+, %zmm[0-9]+}}
+// NEON-COUNT-48:   fmla {{v[0-9]+\.4s}}
 
 // LLVM: llvm.func internal @matmul_0.body({{.*}}llvm.noalias
 // LLVM: llvm.func @matmul_0(%{{.*}}: !llvm.ptr, %{{.*}}: i64, %{{.*}}: !llvm.ptr)

@@ -8,10 +8,10 @@
 
 // CPU: rabbet.target #rabbet.cpu<name = "x86-64-v3", isa = "x86-64-v3", dot = "none", cores = 8, l2_bytes = 524288>
 // GPU: rabbet.target #rabbet.gpu<arch = "sm_90a", sms = 132, index_bits = 32>
-// CPU: schedule = #rabbet.vector_loops<loops = [0, 2], lanes = 8>
+// CPU: schedule = #rabbet.vector_loops<loops = [1, 2], lanes = 32>
 // GPU: schedule = #rabbet.points<lanes = 4>
 // LOOPS-LABEL:  func.func @neg_0
-// LOOPS:          arith.negf {{.*}} vector<8xf32>
+// LOOPS:          arith.negf {{.*}} vector<32xf32>
 // BLOCKS-LABEL: gpu.func @neg_0
 // BLOCKS:         arith.negf {{.*}} vector<4xf32>
 func.func @elementwise(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
@@ -24,7 +24,7 @@ func.func @elementwise(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
 // CPU: schedule = #rabbet.transpose_tiles<axis = 0, rows = 32>
 // GPU: schedule = #rabbet.patches<axis = 0, lanes = 4>
 // LOOPS-LABEL:  func.func @transpose_0
-// LOOPS:          vector.from_elements
+// LOOPS:          vector.shuffle
 func.func @transpose(%x: tensor<64x128xf32>) -> tensor<128x64xf32> {
   %0 = rabbet.transpose %x {permutation = [1, 0]} : tensor<64x128xf32>
   return %0 : tensor<128x64xf32>

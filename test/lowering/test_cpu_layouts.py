@@ -1,0 +1,108 @@
+"""Reads and writes that are not contiguous, against NumPy. Inputs end at unreadable memory."""
+
+import numpy as np
+import pytest
+from test_cpu_schedules import ARCHS, assert_close, compiled, normal
+from test_random_layers import fenced
+
+import rabbet
+from rabbet import ops
+
+windows = np.lib.stride_tricks.sliding_window_view
+
+
+def text_of(function, *shapes, to="kernels"):
+    graph = rabbet.Graph("layout")
+    inputs = [graph.input(f"x{i}", shape, "float32") for i, shape in enumerate(shapes)]
+    graph.output("y", function(*inputs))
+    return rabbet.lower(graph, to=to, target="cpu", arch="x86-64-v3")
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(
+    ("channels", "outputs", "side", "groups"),
+    [(20, 70, 1, 1), (32, 40, 3, 1), (24, 24, 3, 24), (64, 64, 3, 64), (32, 1, 3, 1)],
+)
+def test_channels_first_edges_with_a_residual(channels, outputs, side, groups, arch):
+    weight = normal(outputs, channels // groups, side, side)
+    x, residual = normal(2, channels, 19, 37), normal(2, outputs, 19, 37)
+
+    def layer(x, residual):
+        y = ops.conv(x, x.graph.constant(weight), padding=side // 2, groups=groups)
+        return ops.relu(y + residual)
+
+    taps = windows(np.pad(x, [(0, 0)] * 2 + [(side // 2,) * 2] * 2), (side, side), (2, 3))
+    parts = zip(np.split(taps, groups, 1), np.split(weight, groups), strict=True)
+    sums = np.concatenate([np.einsum("nchwij,ocij->nohw", *pair, dtype="f8") for pair in parts], 1)
+    got = compiled(layer, x.shape, residual.shape, arch=arch)(fenced(x), fenced(residual))
+    assert_close(got, np.maximum(sums + residual, 0))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float64"])
+@pytest.mark.parametrize("shape", [(5, 300), (70, 6), (2, 37, 41)])
+def test_transposition_of_any_type(shape, dtype):
+    x = (normal(*shape) > 0 if dtype == "bool" else abs(normal(*shape)) * 50).astype(dtype)
+    got = compiled(ops.matrix_transpose, shape, dtype=dtype)(fenced(x))
+    np.testing.assert_array_equal(got, x.mT, strict=True)
+
+
+NEARBY = {
+    "every second": lambda xp, x: x[:, 1::2],
+    "every third": lambda xp, x: x[:, 2::3],
+    "every fourth": lambda xp, x: x[:, ::4],
+    "backwards": lambda xp, x: x[:, ::-1],
+    "backwards by two": lambda xp, x: x[:, ::-2],
+    "each twice": lambda xp, x: xp.repeat(x, 2, axis=1),
+    "interleaved": lambda xp, x: xp.reshape(xp.permute_dims(x, (1, 0)), (-1,)),
+    "padded": lambda xp, x: xp.pad(x, ((1, 0), (3, 18))),
+    "reflected": lambda xp, x: xp.pad(x, ((1, 1), (2, 1)), "reflect"),
+    "wrapped at one end": lambda xp, x: xp.pad(x, ((0, 0), (0, 70)), "wrap"),
+    "joined": lambda xp, x: xp.concat([x[:, :1], -x, x[:, 1:]], axis=1),
+    "joined from many": lambda xp, x: xp.concat([x[:, i % 3 :] + i for i in range(19)], axis=1),
+}
+
+
+@pytest.mark.parametrize("name", NEARBY)
+@pytest.mark.parametrize(("length", "dtype"), [(64, "float32"), (99, "int16"), ("n", "float32")])
+def test_lanes_that_lie_near_each_other(name, length, dtype):
+    model = compiled(lambda x: NEARBY[name](ops, x), (2, length), dtype=dtype)
+    for size in [3, 32, 131] if length == "n" else [length]:
+        x = (normal(2, size) * 100).astype(dtype)
+        np.testing.assert_array_equal(model(fenced(x)), NEARBY[name](np, x), strict=True)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (2, 2), (5, 1)])
+def test_max_pool_keeps_nan_and_the_sign_of_zero(side, stride, arch):
+    x, pad = -abs(normal(1, 3, 21, 70)), side // 2
+    x[0, 0], x[0, 0, ::4, ::5], x[0, 1, 7, 33] = -0.0, 0.0, np.nan
+
+    def pool(x):
+        return ops.max_pool(x, side, stride=stride, padding=pad)
+
+    padded = np.pad(x, [(0, 0)] * 2 + [(pad, pad)] * 2, constant_values=-np.inf)
+    taps = windows(padded, (side, side), (2, 3))[:, :, ::stride, ::stride]
+    got = compiled(pool, x.shape, arch=arch)(fenced(x))
+    np.testing.assert_array_equal(got, taps.max((4, 5)))
+    np.testing.assert_array_equal(np.signbit(got[0, 0]), np.signbit(taps[0, 0]).all((2, 3)))
+
+
+def test_tokens_from_a_convolution_stay_in_their_own_layout():
+    def embed(image):
+        patches = ops.conv(image, image.graph.constant(normal(24, 3, 4, 4)), stride=4)
+        tokens = ops.permute_dims(ops.reshape(patches, (1, 24, 35)), (0, 2, 1))
+        return tokens + ops.tanh(tokens @ image.graph.constant(normal(24, 24)))
+
+    assert text_of(embed, (1, 3, 20, 28), to="rabbet").count("rabbet.transpose") == 1
+
+
+def test_a_loop_packs_a_weight_that_was_transposed_outside_it():
+    weight, x = normal(300, 300) / 16, normal(1, 300)
+
+    def recur(x):
+        turned = x.graph.constant(weight).mT
+        return ops.scan(lambda h, _: (ops.tanh(h @ turned), None), x, length=3)[0]
+
+    assert "#rabbet.packing" in text_of(recur, x.shape, to="scheduled")
+    expected = np.tanh(np.tanh(np.tanh(x @ weight.T) @ weight.T) @ weight.T)
+    assert_close(compiled(recur, x.shape)(x), expected)
