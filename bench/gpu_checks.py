@@ -3,6 +3,7 @@
 No GPU is used, and nothing here is a timing. Exits with 1 if a figure misses its bound.
 """
 
+import math
 import re
 import subprocess
 import tempfile
@@ -12,15 +13,22 @@ from pathlib import Path
 
 import numpy as np
 import suite
+from mlir import ir
 
 import rabbet
 from rabbet import ops
 from rabbet._cli import ptxas
 from rabbet._from_onnx.model import open_model
 from rabbet_lowering import compiler, pipeline
+from rabbet_lowering.gpu import GpuBackend
 from rabbet_lowering.gpu.attention import ATTENTION_TILES
 from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
+from rabbet_lowering.gpu.product import Product
+from rabbet_lowering.gpu.size_classes import classes_of
 from rabbet_lowering.gpu.tiling import TILES, Unit
+from rabbet_lowering.kernel.launches import Launches
+from rabbet_lowering.kernel.schedule import kind_of
+from rabbet_lowering.kernel.tensor import Role
 from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_lowering.settings import Settings
 from rabbet_runtime.cuda.executor import CudaExecutor
@@ -267,7 +275,46 @@ def minilm(arguments):
         )
 
 
-CHECKS = (tensor_cores, tiles, odd_sizes, attention_loop, attention_memory, minilm, models)
+def occupancy(arguments):
+    """MiniLM's products with free shapes, at 1×128: blocks, and the cost model's cycles.
+
+    Where fewer than half of the SMs have work, the best choice that gives half of them some follows.
+    """
+    suite.print_heading("product", "arch", "precision", "blocks", "cycles", "or blocks", "cycles")
+    graph = open_model(suite.model_path(arguments.models, "minilm")).to_graph({})
+    for arch, precision in SUITE_TARGETS[1:]:
+        module = compiler.lower(graph.module, Settings("cuda", arch, precision), "scheduled")
+        with module.context, ir.Location.unknown():
+            backend = GpuBackend(Launches(module))
+            for kernel in backend.launches.kernels.values():
+                if kernel.anchor.role is Role.CONTRACTION:
+                    with backend.draft(kernel) as block:
+                        suite.print_row(kernel.name, arch, precision, *costs_at_128_rows(block))
+
+
+def costs_at_128_rows(block):
+    attribute = block.kernel.function.opview.schedule
+    large = kind_of("cuda", attribute).from_attribute(attribute)
+    chosen = next(iter(classes_of(block.kernel, large).values()), large)
+    tiling, element = (
+        large.tiling(block).with_rows(128, 256),
+        block.once(Product).arithmetic.element,
+    )
+
+    def figures(schedule):
+        blocks = tiling.workload.blocks(schedule.as_tile(element), schedule.split_k)
+        return blocks, round(schedule.cost_in(block, tiling))
+
+    (blocks, cycles), half = figures(chosen), block.gpu.sms // 2
+    fuller = [each for each in map(figures, large.candidates_in(block, tiling)) if each[0] >= half]
+    if blocks >= half:
+        return blocks, cycles, "", ""
+    rival = min(fuller, key=lambda each: each[1], default=("none", math.inf))
+    return blocks, bounded(cycles, cycles <= rival[1]), *rival
+
+
+CHECKS = (tensor_cores, tiles, odd_sizes, attention_loop, attention_memory)
+CHECKS += (minilm, occupancy, models)
 CHECKS = {check.__name__: check for check in CHECKS}
 
 

@@ -118,7 +118,7 @@ def Rabbet_TensorMapAttr : Rabbet_Record<"TensorMap", "tensor_map",
               [{@ == "uint8" || @ == "float16" || @ == "bfloat16" || @ == "tfloat32"}]>:$dtype,
          Extents:$dims, Extents:$strides, List<0, Within<1, 256>>:$box,
          PowerOfTwo<32, 128>:$swizzle)> {
-  let summary = "A TMA descriptor of the kernel's argument `buffer`";
+  let summary = "A TMA descriptor of `buffer`, among the kernel's arguments and then its results";
   let description = "Dimensions are innermost first. `strides` and `swizzle` are in bytes.";
   let relation = [{box.size() <= 5 && dims.getExtents().size() == box.size() &&
                    strides.getExtents().size() + 1 == box.size()}];
@@ -206,10 +206,17 @@ def Teams : Within<1, 2> {
   let defaultValue = "1";
 }
 
+def StoreBuffers : Within<0, 2> {
+  let defaultValue = "0";
+}
+
 def Rabbet_WarpgroupTilesAttr : Rabbet_Schedule<"WarpgroupTiles", "warpgroup_tiles",
-    !con((ins List<2, PowerOfTwo<64, 256>>:$tile), ring, (ins Teams:$teams))> {
+    !con((ins List<2, PowerOfTwo<64, 256>>:$tile), ring, (ins Teams:$teams, StoreBuffers:$store_buffers))> {
   let summary = "GPU: a contraction by TMA and `wgmma`, on a persistent grid";
-  let description = "With two `teams`, each is a warpgroup that takes every other tile. One multiplies while the other runs its epilogue.";
+  let description = [{
+    With two `teams`, each is a warpgroup that takes every other tile. One multiplies while the other
+    runs its epilogue. With `store_buffers`, TMA stores the result, from so many buffers for each warp.
+  }];
 }
 
 def Rabbet_AttentionTilesAttr : Rabbet_Schedule<"AttentionTiles", "attention_tiles",

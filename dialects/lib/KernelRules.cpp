@@ -161,7 +161,8 @@ static LogicalResult checkArguments(KernelOp kernel) {
   SmallVector<int64_t> named(entriesOf(kernel.getConstantsAttr()));
   if (ArrayAttr maps = kernel.getTensorMapsAttr())
     for (TensorMapAttr map : maps.getAsRange<TensorMapAttr>())
-      named.push_back(map.getBuffer());
+      if (map.getBuffer() >= count + kernel.getNumResults()) // Results count on from arguments.
+        named.push_back(map.getBuffer());
   for (int64_t position : named)
     if (position < 0 || position >= count)
       return refuse(kernel, "kernel.argument", "Count the arguments from 0.")

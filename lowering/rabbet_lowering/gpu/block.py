@@ -121,6 +121,10 @@ class Block(Emitter):
         with when(is_inside):
             yield index if is_inside is True else self.indices.named(index, bound)
 
+    def clamped(self, index: Extent, extent: Extent) -> Extent:
+        """`index`, or the last one below `extent`."""
+        return self.indices.named(self.indices.minimum(index, extent - 1), extent)
+
     def inside(self, index: Index, shape: Sequence[Extent]) -> Val | bool:
         """Whether each part of `index` is below its extent."""
         return all_of([self.indices.less(i, n) for i, n in zip(index, shape, strict=True)])

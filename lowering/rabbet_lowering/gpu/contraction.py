@@ -8,18 +8,19 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu.block import Block, GpuSchedule
-from rabbet_lowering.gpu.hopper import WarpgroupProduct, suits_warpgroups
+from rabbet_lowering.gpu.hopper import WarpgroupProduct, passes_through_registers, suits_warpgroups
 from rabbet_lowering.gpu.machine import WARP
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import Stream, ThreadGroup, run_pipeline
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.ring import GROUP_WARPS, WARP_ROWS
 from rabbet_lowering.gpu.shared_tiles import SharedTile
+from rabbet_lowering.gpu.tensor_stores import result_view
 from rabbet_lowering.gpu.tiling import TILES, Tile, Tiling, Unit
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.contraction import Contraction
@@ -93,10 +94,16 @@ class WarpgroupTiles(TiledProduct):
     stages: int
     split_k: int
     teams: int = 1
+    store_buffers: int = 0
 
     @classmethod
     def tiling(cls, block: Block) -> Tiling:
-        return Tiling(block.once(Product), Unit.WGMMA)
+        of = block.once(Product)
+        return Tiling(
+            of,
+            Unit.WGMMA,
+            (passes_through_registers(of, of.lhs), passes_through_registers(of, of.rhs)),
+        )
 
     @classmethod
     def of_tile(cls, tile: Tile, element: str, split_k: int) -> Self:
@@ -109,18 +116,47 @@ class WarpgroupTiles(TiledProduct):
 
     @classmethod
     def candidates(cls, block: Block) -> Iterator[Self]:
-        """None if a tile that only `mma.sync` has is asked for."""
+        """None if `mma.sync` has the tile that is asked for, or waits less for its operands."""
+        own = list(super().candidates(block))
         names = {unit: [tile.name for tile in tiles] for unit, tiles in TILES.items()}
-        is_other = block.target.tile in set(names[Unit.MMA]) - set(names[Unit.WGMMA])
-        if not (is_other and WarpTiles.applies(block)):
-            yield from super().candidates(block)
+        if block.target.tile in names[Unit.WGMMA] or not WarpTiles.applies(block):
+            yield from own
+        elif block.target.tile not in names[Unit.MMA]:
+            rivals = (
+                WarpTiles.candidates(block) if any(block.once(cls.tiling).workload.staged) else ()
+            )
+            least = min(each.cost(block) for each in own)
+            yield from own if all(least < rival.cost(block) for rival in rivals) else ()
+
+    @classmethod
+    def candidates_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
+        for each in super().candidates_in(block, tiling):
+            is_by_tma = each.split_k == 1 and block.once(_has_result_view)
+            yield replace(each, store_buffers=2 * is_by_tma)
+
+    @classmethod
+    def alternatives(cls, block: Block) -> Iterator[Self]:
+        for each in cls.candidates_in(block, block.once(cls.tiling)):
+            yield from dict.fromkeys((each, replace(each, store_buffers=0)))
+
+    def objection(self, block: Block) -> str | None:
+        if self.store_buffers and not (self.split_k == 1 and block.once(_has_result_view)):
+            return (
+                "store_buffers are for one whole result, of evenly spaced halves, with no residual"
+            )
+        return super().objection(block)
 
     @classmethod
     def applies(cls, block: Block) -> bool:
         return super().applies(block) and suits_warpgroups(block.once(Product))
 
     def emit(self, block: Block) -> None:
-        WarpgroupProduct(block.once(Product), self.as_tile(_element(block)), self.split_k).emit()
+        tile = self.as_tile(_element(block))
+        WarpgroupProduct(block.once(Product), tile, self.split_k, self.store_buffers).emit()
+
+
+def _has_result_view(block: Block) -> bool:
+    return result_view(block.once(Product)) is not None
 
 
 @register

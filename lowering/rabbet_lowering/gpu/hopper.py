@@ -11,13 +11,15 @@ import math
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.gpu import hopper_instructions as hopper
-from rabbet_lowering.gpu.machine import WARP
+from rabbet_lowering.gpu.machine import VECTOR_BYTES, WARP
 from rabbet_lowering.gpu.multipliers import MmaTile
+from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.pipeline import ThreadGroup, is_wide_copy
 from rabbet_lowering.gpu.product import Product
 from rabbet_lowering.gpu.ring import GROUP, GROUP_ROWS, GROUP_WARPS, WARP_ROWS, Ring, specialise
 from rabbet_lowering.gpu.shared_tiles import TileLayout
 from rabbet_lowering.gpu.tensor_maps import Strided
+from rabbet_lowering.gpu.tensor_stores import TensorStores
 from rabbet_lowering.gpu.tiling import Tile
 from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.layout import Index
@@ -30,19 +32,28 @@ _MOST_TOTALS, _REGISTERS, _REGISTERS_IF_GATHERING = 128, (40, 232), (104, 200)
 
 
 def suits_warpgroups(of: Product) -> bool:
-    """Operands must be plain copies. Only the accelerator rounds to TF32; wgmma cannot turn it."""
+    """Each operand must come in whole vectors. For TF32 those run along the depth."""
     if not (of.block.gpu.has_warpgroups and of.arithmetic.on_tensor_cores):
         return False
-    operands, size = (of.lhs, of.rhs), element_bytes(of.arithmetic.element)
-    if any(element_bytes(x.tensor.element) != size for x in operands):
-        return False
+    size = element_bytes(of.arithmetic.element)
+
+    def suits(x: Operand) -> bool:
+        if of.arithmetic.kind == "tf32" and not x.access.along_depth:
+            return x.depth % (VECTOR_BYTES // size) == 0
+        return x.access.width * size == VECTOR_BYTES or Strided.of(x) is not None
+
+    return all(element_bytes(x.tensor.element) == size and suits(x) for x in (of.lhs, of.rhs))
+
+
+def passes_through_registers(of: Product, x: Operand) -> bool:
+    """A prologue needs that. So does TF32 that the accelerator, which would round it, cannot bring."""
     if of.arithmetic.kind == "tf32":
-        return all(x.access.along_depth and Strided.of(x) for x in operands)
-    return all(Strided.of(x) or is_wide_copy(x, of.arithmetic.element) for x in operands)
+        return not (x.access.along_depth and Strided.of(x))
+    return not (Strided.of(x) or is_wide_copy(x, of.arithmetic.element))
 
 
 class WarpgroupProduct:
-    def __init__(self, of: Product, tile: Tile, split_k: int) -> None:
+    def __init__(self, of: Product, tile: Tile, split_k: int, store_buffers: int) -> None:
         self._of, self._tile, self._split_k = of, tile, split_k
         self._block = block = of.block
         self._depth = tile.depth(of.arithmetic.element)
@@ -50,11 +61,14 @@ class WarpgroupProduct:
         self._counts = of.tile_counts(tile.rows, tile.columns, split_k)
         threads = tile.teams * tile.warp_count * WARP + GROUP
         self._first, self._stride = block.launch_persistent(product(self._counts), threads)
+        element, is_tf32 = of.arithmetic.element, of.arithmetic.kind == "tf32"
         tiles = [
-            (x, TileLayout(of.arithmetic.element, extent, self._depth, x.access.along_depth))
+            (x, TileLayout(element, extent, self._depth, x.access.along_depth or is_tf32))
             for x, extent in ((of.lhs, tile.rows), (of.rhs, tile.columns))
         ]
         self._ring = Ring(block, tiles, tile.stages, of.arithmetic.kind, tile.warp_count)
+        warps = tile.teams * tile.warp_count
+        self._stores = TensorStores(of, warps, store_buffers) if store_buffers else None
 
     def emit(self) -> None:
         shared_out = _REGISTERS_IF_GATHERING if self._ring.gathered else _REGISTERS
@@ -85,6 +99,8 @@ class WarpgroupProduct:
         mine = MmaTile.of(block, self._of.arithmetic, tile.warp_shape[0], tile.columns)
         team, warp = block.digits(block.warp, (tile.teams, tile.warp_count))
         turns = hopper.Turns(block, tile.teams)
+        if self._stores:
+            self._stores.begin()
         with turns.around(), indices.loops([ceildiv(self._tile_count, tile.teams)]) as nest:
             turn, steps = nest.index[0] * tile.teams + team, self._steps
             has_tile = tile.teams == 1 or indices.less(turn, self._tile_count)
@@ -99,10 +115,15 @@ class WarpgroupProduct:
             self._ring.release(turn * self._steps + steps - 1, indices.less(0, steps))
             with when(has_tile):
                 batch, (piece, down, across) = self._tile_at(turn)
-                epilogue = self._of.epilogue(batch, piece if self._split_k > 1 else None)
                 corner = down * tile.rows + warp * WARP_ROWS, across * tile.columns
-                warps, finish = tile.teams * tile.warp_count, epilogue.from_corner(*corner)
-                mine.drain(totals, warps, epilogue.width, finish, rows_apart=GROUP_ROWS)
+                if self._stores:
+                    self._stores.drain(mine, totals, batch, corner, nest.index[0])
+                else:
+                    epilogue = self._of.epilogue(batch, piece if self._split_k > 1 else None)
+                    warps, finish = tile.teams * tile.warp_count, epilogue.from_corner(*corner)
+                    mine.drain(totals, warps, epilogue.width, finish, rows_apart=GROUP_ROWS)
+        if self._stores:
+            self._stores.end()
 
     def _multiply(self, mine: MmaTile, warp: Extent, before: Extent, steps: Extent) -> list[Val]:
         """A step's product runs while the next is started, so slots go back a step late.

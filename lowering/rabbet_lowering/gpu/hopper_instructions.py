@@ -21,6 +21,7 @@ from rabbet_lowering.gpu.warp_tiles import Factor
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_runtime.extent import Extent
 
+GROUP_WARPS = 4
 _CLUSTER_SPACE = 7
 _SWIZZLE_128 = 1 << 62
 _REGISTER_KINDS = {"f32": "f", "i32": "r", "i64": "l"}
@@ -87,7 +88,7 @@ class Turns:
 
     @property
     def _group(self) -> Extent:
-        return self.block.warp // 4
+        return self.block.warp // GROUP_WARPS
 
     def _wait(self) -> None:
         if self.count > 1:
@@ -102,7 +103,7 @@ class Turns:
     def _barrier(self, group: Extent) -> tuple[ir.Value, ir.Value]:
         """Barrier 0 is the whole block's."""
         number = self.block.indices.emit(group + 1).convert("index_cast", "i32")
-        return number.ir, constant(2 * 4 * WARP, "i32").ir
+        return number.ir, constant(2 * GROUP_WARPS * WARP, "i32").ir
 
 
 def publish_barriers() -> None:
@@ -110,8 +111,8 @@ def publish_barriers() -> None:
     nvvm.fence_mbarrier_init()
 
 
-def publish_to_products() -> None:
-    """Make what threads or cp.async wrote to shared memory visible to wgmma."""
+def publish_to_accelerators() -> None:
+    """Make what threads or cp.async wrote to shared memory visible to wgmma and to bulk copies."""
     nvvm.fence_proxy("async.shared", space="cta")
 
 
@@ -133,6 +134,25 @@ def copy_box(to: ir.Value, tensor_map: ir.Value, corner: Sequence[Val], barrier:
     nvvm.cp_async_bulk_tensor_shared_cluster_global(
         in_cluster, tensor_map, coordinates, barrier, []
     )
+
+
+def store_box(source: ir.Value, tensor_map: ir.Value, corner: Sequence[Val]) -> None:
+    """Start copying a box from shared memory to a tensor."""
+    coordinates = [x.convert("index_cast", "i32").ir for x in corner]
+    nvvm.cp_async_bulk_tensor_global_shared_cta(tensor_map, source, coordinates)
+
+
+def commit_stores() -> None:
+    nvvm.cp_async_bulk_commit_group()
+
+
+def wait_for_stores_to_read(pending: int) -> None:
+    """After this, only the latest `pending` groups may still need their shared memory."""
+    nvvm.cp_async_bulk_wait_group(pending, read=True)
+
+
+def wait_for_stores() -> None:
+    nvvm.cp_async_bulk_wait_group(0)
 
 
 def start_product(

@@ -21,9 +21,8 @@ from rabbet_lowering.kernel.memory import Buffer, element_bytes
 from rabbet_lowering.kernel.tensor import Role
 
 _LINE = 128
-_MOST_PREFETCHED = (
-    8 << 20
-)  # Several kernels fetch at once, and must not evict each other's weights.
+# Several kernels fetch at once, and must not evict each other's weights.
+_MOST_PREFETCHED = 8 << 20
 
 
 @contextmanager

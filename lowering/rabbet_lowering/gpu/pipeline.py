@@ -12,9 +12,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import Loop, branch, when
-from rabbet_lowering.emit.scalar import Val, bits, constant, select
+from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, select
 from rabbet_lowering.gpu.block import Block, all_of
-from rabbet_lowering.gpu.instructions import address, commit_copies, copy_async, wait_for_copies
+from rabbet_lowering.gpu.instructions import (
+    address,
+    commit_copies,
+    copy_async,
+    round_to_tf32,
+    wait_for_copies,
+)
 from rabbet_lowering.gpu.machine import VECTOR_BYTES
 from rabbet_lowering.gpu.operands import Operand
 from rabbet_lowering.gpu.shared_tiles import SharedTile, TileLayout
@@ -26,7 +32,6 @@ from rabbet_runtime.forking import cached_property
 
 # Unrolled copies have their addresses hoisted into registers, so a long run of them stays a loop.
 _UNROLLED_COPIES, _COPIES_TOGETHER = 8, 4
-_REGISTERS_IN_FLIGHT = 16
 
 Corner: TypeAlias = tuple[Extent, Extent]
 """The (outer, depth) of a tile's first element in its operand."""
@@ -66,10 +71,16 @@ class Stream:
     batch: Index
     corner: Callable[[Extent], Corner]
     threads: ThreadGroup
+    registers: int = 16  # that values may wait in
+    rounds_to_tf32: bool = False  # Such a stream may also turn its operand.
 
     @property
     def is_asynchronous(self) -> bool:
-        return is_asynchronous(self.operand, self.layout.element)
+        return is_asynchronous(self.operand, self.layout.element) and not self.rounds_to_tf32
+
+    @property
+    def _turns(self) -> bool:
+        return self.layout.along_depth != self.operand.access.along_depth
 
     def copy(self, tile: SharedTile, step: Extent) -> None:
         """Copy a tile. If the stream is asynchronous, this only starts to."""
@@ -94,7 +105,9 @@ class Stream:
     @cached_property
     def _lanes(self) -> Lanes:
         widest = VECTOR_BYTES // element_bytes(self.layout.element)
-        return Lanes(min(self.operand.access.width, widest, self.layout.shape[2]))
+        return Lanes(
+            min(widest if self._turns else self.operand.access.width, widest, self.layout.shape[2])
+        )
 
     @cached_property
     def _copies(self) -> int:
@@ -105,7 +118,7 @@ class Stream:
     def _held(self) -> int:
         """How many copies wait in registers: all, or if they are too many, none."""
         registers = max(self._lanes.width * element_bytes(self.layout.element) // 4, 2)
-        fits = self._copies * registers <= _REGISTERS_IN_FLIGHT
+        fits = self._copies * registers <= self.registers
         return self._copies if fits and not self.is_asynchronous else 0
 
     def _position(self, copy: Extent) -> Extent:
@@ -125,6 +138,8 @@ class Stream:
     def _in_tile(self, position: Extent) -> tuple[Corner, Val | bool]:
         (spans, lines, span), lanes = self.layout.shape, self._lanes
         group, line, vector = unflatten(position, (spans, lines, span // lanes.width))
+        if self._turns:  # Neighbouring threads still read neighbouring memory.
+            group, vector, line = unflatten(position, (spans, span // lanes.width, lines))
         at = self.layout.oriented(line, group * span + vector * lanes.width + lanes.lane)
         return at, self.operand.block.indices.less(position, self.layout.size // lanes.width)
 
@@ -160,6 +175,9 @@ class Stream:
 
     def _write(self, tile: SharedTile, position: Extent, value: Val) -> None:
         at, is_in_tile = self._in_tile(position)
+        if self.rounds_to_tf32:
+            rounded = (round_to_tf32(value.lane(i)) for i in range(value.lanes))
+            value = from_lanes([x.convert("bitcast", "f32") for x in rounded])
         with when(is_in_tile):
             tile.buffer.store(tile.offset(*at), value, self._lanes)
 

@@ -140,10 +140,7 @@ class Epilogue:
         first, and one outside the matrix reads at its edge.
         """
         block, (rows, columns), lanes = self._block, self._shape, Lanes(self.width)
-        anchor, indices = block.kernel.anchor, block.indices
-
-        def clamped(index: Extent, extent: Extent) -> Extent:
-            return indices.named(indices.minimum(index, extent - 1), extent)
+        anchor, clamped = block.kernel.anchor, block.clamped
 
         def finish(vectors: Sequence[tuple[Extent, Extent, Val]]) -> None:
             stores: list[Callable[[], None]] = []

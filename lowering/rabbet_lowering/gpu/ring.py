@@ -2,7 +2,8 @@
 
 A block's last warpgroup, the producer, fills the slots. One thread of it has the tensor memory
 accelerator copy an operand that is a strided view; all of it gathers one that is not, such as a
-padded image. The other warpgroups, the consumers, multiply from there with wgmma, 64 rows each.
+padded image or one with a prologue. The other warpgroups, the consumers, multiply from there with
+wgmma, 64 rows each.
 
 Each slot has two barriers: `full` counts its copies in, and `empty` counts the consumers' warps
 out. A ring runs on from one tile to the next, so a tile's loads overlap the last one's epilogue.
@@ -26,8 +27,9 @@ from rabbet_lowering.gpu.warp import uniform
 from rabbet_lowering.kernel.layout import Index
 from rabbet_runtime.extent import Extent
 
-GROUP_WARPS, GROUP_ROWS, WARP_ROWS = 4, 64, 16
+GROUP_WARPS, GROUP_ROWS, WARP_ROWS = hopper.GROUP_WARPS, 64, 16
 GROUP = GROUP_WARPS * WARP
+_REGISTERS_IN_FLIGHT = 32  # A producer has no totals to keep.
 
 
 class Ring:
@@ -43,15 +45,17 @@ class Ring:
     ) -> None:
         """Each slot is read by so many `warps`."""
         self._block, self._stages, self._warps = block, stages, warps
+        self._rounds = kind == "tf32"
         self._operands = [operand for operand, _ in tiles]
         self._slots = [SharedTile.allocate(block, layout, stages) for _, layout in tiles]
         self.maps = {
             number: TensorMap(view, layout, kind)
             for number, (operand, layout) in enumerate(tiles)
-            if layout.swizzle is Swizzle.UNITS and (view := Strided.of(operand))
+            if layout.swizzle is Swizzle.UNITS and layout.along_depth == operand.access.along_depth
+            if (view := Strided.of(operand))
         }
         self.gathered = {
-            number: is_asynchronous(operand, layout.element)
+            number: is_asynchronous(operand, layout.element) and not self._rounds
             for number, (operand, layout) in enumerate(tiles)
             if number not in self.maps
         }
@@ -78,7 +82,7 @@ class Ring:
                     batch, corner = places[number]
                     tensor_map.copy(tiles[number], batch, *corner, self._full.at(slot))
         for number in self.gathered:
-            _gather(self._operands[number], tiles[number], *places[number], by)
+            self._gather(self._operands[number], tiles[number], *places[number], by)
         if True in self.gathered.values():
             self._full.arrive_after_copies(slot)
         if False in self.gathered.values():
@@ -88,7 +92,7 @@ class Ring:
         """Wait for the step's tiles."""
         self._full.wait(*self._slot(step))
         if self.gathered:
-            hopper.publish_to_products()
+            hopper.publish_to_accelerators()
         return self.tiles(step)
 
     def release(self, step: Extent, condition: Val | bool = True) -> None:
@@ -101,16 +105,16 @@ class Ring:
         slot, _ = self._slot(step)
         return [ring.slot(slot) for ring in self._slots]
 
+    def _gather(
+        self, operand: Operand, tile: SharedTile, batch: Index, corner: Corner, by: ThreadGroup
+    ) -> None:
+        options = _REGISTERS_IN_FLIGHT, self._rounds
+        Stream(operand, tile.layout, batch, lambda _: corner, by, *options).copy(tile, 0)
+
     def _slot(self, step: Extent) -> tuple[Extent, Extent]:
         """The slot of a step, and how often it has been used before."""
         count = self._block.indices.variable(self._block.indices.emit(step))
         return self._block.remainder(count, self._stages), count // self._stages
-
-
-def _gather(
-    operand: Operand, tile: SharedTile, batch: Index, corner: Corner, threads: ThreadGroup
-) -> None:
-    Stream(operand, tile.layout, batch, lambda _: corner, threads).copy(tile, 0)
 
 
 def specialise(

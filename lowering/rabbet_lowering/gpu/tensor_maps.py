@@ -1,9 +1,10 @@
-"""Describes an operand to the tensor memory accelerator, which then copies whole tiles of it."""
+"""Describes an operand or a result to the tensor memory accelerator, which then copies whole tiles of it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import add, mul
 
 from mlir import ir
@@ -11,10 +12,11 @@ from mlir.dialects import llvm, nvvm
 
 from rabbet_dialect.records import record_attr
 from rabbet_dialect.types import dtype_name, shape_attr
-from rabbet_lowering.emit.scalar import ir_type
-from rabbet_lowering.gpu.hopper_instructions import acquire_tensor_map, copy_box
+from rabbet_lowering.emit.scalar import Val, ir_type
+from rabbet_lowering.gpu.block import Block
+from rabbet_lowering.gpu.hopper_instructions import acquire_tensor_map, copy_box, store_box
 from rabbet_lowering.gpu.instructions import address
-from rabbet_lowering.gpu.operands import Operand
+from rabbet_lowering.gpu.operands import Operand, Place
 from rabbet_lowering.gpu.shared_tiles import BANKS_BYTES, SharedTile, TileLayout
 from rabbet_lowering.kernel.indices import SCALAR
 from rabbet_lowering.kernel.layout import Index, Shape, stride_along
@@ -29,9 +31,9 @@ _STRIDE_ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class Strided:
-    """An operand as a strided view of an argument: along a line, down the lines, then batches."""
+    """Matrices as a strided view of a buffer: along a line, down the lines, then batches."""
 
-    operand: Operand
+    block: Block
     argument: Tensor
     shape: Shape
     strides: Shape  # in bytes, without the first
@@ -40,14 +42,25 @@ class Strided:
 
     @staticmethod
     def of(operand: Operand) -> Strided | None:
-        """None unless the view starts at a fixed place, and its lines are aligned."""
-        block, size = operand.block, element_bytes(operand.tensor.element)
         shape = (*operand.batch, operand.outer, operand.depth)
+        place = partial(operand.place, lanes=SCALAR)
+        return Strided.over(operand.block, shape, place, along_last=operand.access.along_depth)
+
+    @staticmethod
+    def over(
+        block: Block,
+        shape: Shape,
+        place_of: Callable[[Index, Extent, Extent], Place | None],
+        *,
+        along_last: bool,
+    ) -> Strided | None:
+        """None unless the view starts at a fixed place, and its lines are aligned."""
         with block.draft():
             index = block.unknown(shape)
-            place = operand.place(index[:-2], index[-2], index[-1], SCALAR)
+            place = place_of(index[:-2], index[-2], index[-1])
         if place is None or place.is_loaded is not True or block.gpu.index_bits != 32:
             return None
+        size = element_bytes(place.argument.element)
         found = [stride_along(place.offset, loop) for loop in index]
         strides = [s for s in found if s is not None and symbols(s) <= set(block.kernel.symbols)]
         start = place.offset - sum(map(mul, index, strides))
@@ -56,8 +69,8 @@ class Strided:
         if start < 0 or start * size % _STRIDE_ALIGNMENT:
             return None
 
-        batch_axes = tuple(axis for axis in range(len(operand.batch)) if strides[axis] != 0)
-        order = [*((-1, -2) if operand.access.along_depth else (-2, -1)), *reversed(batch_axes)]
+        batch_axes = tuple(axis for axis in range(len(shape) - 2) if strides[axis] != 0)
+        order = [*((-1, -2) if along_last else (-2, -1)), *reversed(batch_axes)]
         first, *others = (strides[axis] * size for axis in order)
         is_aligned = all(
             s != 0 and is_nonnegative(s) and s % _STRIDE_ALIGNMENT == 0 for s in others
@@ -66,7 +79,7 @@ class Strided:
             return None
         origin = _coordinates(start, [strides[axis] for axis in order])
         extents = tuple(at + shape[axis] for at, axis in zip(origin, order, strict=True))
-        return Strided(operand, place.argument, extents, tuple(others), batch_axes, origin)
+        return Strided(block, place.argument, extents, tuple(others), batch_axes, origin)
 
 
 def _coordinates(offset: int, strides: Sequence[Extent]) -> tuple[int, ...]:
@@ -82,10 +95,10 @@ class TensorMap:
     """A new parameter of the kernel, through which it copies tiles of `layout`."""
 
     def __init__(self, view: Strided, layout: TileLayout, kind: str) -> None:
-        self._view, self._block = view, view.operand.block
+        self._view, self._block = view, view.block
         self.is_in_memory = any(map(symbols, view.shape + view.strides))
-        _, lines, span = layout.shape
-        position = self._block.kernel.arguments.index(view.argument)
+        (_, lines, span), kernel = layout.shape, view.block.kernel
+        position = (kernel.arguments + kernel.results).index(view.argument)
         # Told that float32 is tf32, the accelerator rounds it. The tensor cores would truncate.
         attribute = record_attr(
             "tensor_map",
@@ -113,10 +126,21 @@ class TensorMap:
         self, tile: SharedTile, batch: Index, outer: Extent, k: Extent, barrier: ir.Value
     ) -> None:
         """Start copying the tile whose corner is (outer, k). Beyond the operand it is zeros."""
+        for shared, corner in self._boxes(tile, batch, outer, k):
+            copy_box(shared, self._map, corner, barrier)
+
+    def store(self, tile: SharedTile, batch: Index, row: Extent, column: Extent) -> None:
+        """Start copying the tile out. What lies beyond the result is dropped."""
+        for shared, corner in self._boxes(tile, batch, row, column):
+            store_box(shared, self._map, corner)
+
+    def _boxes(
+        self, tile: SharedTile, batch: Index, outer: Extent, k: Extent
+    ) -> Iterator[tuple[ir.Value, list[Val]]]:
         block, (spans, lines, span) = self._block, tile.layout.shape
         line, at = tile.layout.oriented(outer, k)
         for number in range(spans):
             outer_axes = (batch[i] for i in reversed(self._view.batch_axes))
             corner = map(add, self._view.origin, (at + number * span, line, *outer_axes))
-            to = address(block, tile.buffer, tile.start + number * lines * span)
-            copy_box(to, self._map, [block.indices.emit(x) for x in corner], barrier)
+            shared = address(block, tile.buffer, tile.start + number * lines * span)
+            yield shared, [block.indices.emit(x) for x in corner]

@@ -10,6 +10,7 @@ import math
 from copy import copy
 from dataclasses import dataclass, replace
 from enum import Enum
+from itertools import compress
 
 from rabbet_lowering.gpu.machine import WARP, Gpu, power_of_two_above, typical
 from rabbet_lowering.gpu.pipeline import is_asynchronous, is_wide_copy
@@ -139,6 +140,7 @@ class Workload:
     depth: int
     loads_vectors: tuple[bool, bool]  # of the left operand, and of the right
     epilogue: int  # operations on each element
+    staged: tuple[bool, bool] = (False, False)  # whether a producer holds each operand in registers
 
     def cycles(self, tile: Tile, split_k: int, costs: Costs = COSTS) -> float:
         blocks, sms = self.blocks(tile, split_k), self.gpu.sms
@@ -146,7 +148,9 @@ class Workload:
         together = min(turns, self._resident(tile))
         rate = min(costs.global_rate * max(sms / blocks, 1), costs.lone_global_rate)
         busy = self._step_cycles(tile, together, rate, costs) * together
-        step = max(busy, costs.load_cycles / (tile.stages - 1))
+        step = max(
+            busy, costs.load_cycles / (tile.stages - 1), self._staging(tile) * costs.load_cycles
+        )
         stored = together * tile.rows * tile.columns * element_bytes(self.element)
         main, operations = self.steps(tile, split_k) * step, self.epilogue * (split_k == 1)
         issued = tile.rows * tile.columns / WARP / _SCHEDULERS * (_DRAINING + operations)
@@ -167,6 +171,11 @@ class Workload:
 
     def steps(self, tile: Tile, split_k: int) -> int:
         return _ceil(self.depth, tile.depth(self.element) * split_k)
+
+    def _staging(self, tile: Tile) -> int:
+        """How many times in a step a producer waits for its loads. It can hold 128 lines."""
+        sides = compress((tile.rows, tile.columns), self.staged)
+        return sum(1 if lines <= 128 else lines // 64 for lines in sides)
 
     def _resident(self, tile: Tile) -> int:
         """How many blocks a processor runs at once."""
@@ -202,7 +211,7 @@ class Workload:
 class Tiling:
     """The tiles that one product can take, on the unit that multiplies it."""
 
-    def __init__(self, of: Product, unit: Unit) -> None:
+    def __init__(self, of: Product, unit: Unit, staged: tuple[bool, bool] = (False, False)) -> None:
         self._of, self._unit, self._gpu = of, unit, of.block.gpu
         self._most_rows: int | None = None
         self._element, total = of.arithmetic.element, of.arithmetic.total
@@ -217,7 +226,7 @@ class Tiling:
         epilogue = sum(1 if tensor.is_cheap else _COSTLY for tensor in fused)
         sizes = batch, rows, columns, depth
         self.workload = Workload(
-            self._gpu, unit, self._element, total, *sizes, loads_vectors, epilogue
+            self._gpu, unit, self._element, total, *sizes, loads_vectors, epilogue, staged
         )
 
     def with_rows(self, count: int, most: int | None = None) -> Tiling | None:
