@@ -21,6 +21,7 @@ _KINDS: dict[str, type[GpuSchedule]] = {k.mnemonic: k for k in (FewRows, WarpTil
 _SMALL, _LARGE = 128, 4096  # rows: a request, and a batch of them
 _BOUNDS = (256, 512, 1024, 2048)
 _WORTH_A_KERNEL = 1.25  # which takes as long to compile as the first
+_WORTH_IDLE_SMS = 1.05
 
 
 def choose_classes(
@@ -44,7 +45,9 @@ def choose_classes(
     def regret(one: TiledProduct) -> float:
         return max(time(one, n) / time(each, n) for each, n in ((small, _SMALL), (large, _LARGE)))
 
-    if regret(single := min((usual, large), key=regret)) < _WORTH_A_KERNEL:
+    single, work = min((usual, large), key=regret), (tiling.with_rows(_SMALL) or tiling).workload
+    fills_half = 2 * work.blocks(single.as_tile(work.element), single.split_k) >= block.gpu.sms
+    if regret(single) < (_WORTH_A_KERNEL if fills_half else _WORTH_IDLE_SMS):
         return single, classes
     most = max((n for n in _BOUNDS if time(small, n) <= time(large, n)), default=_SMALL)
     return large, classes | {most: small}
