@@ -276,7 +276,7 @@ def minilm(arguments):
 
 
 def occupancy(arguments):
-    """MiniLM's products with free shapes, at 1×128: modelled cycles, and the best with half the SMs."""
+    """Free-shaped MiniLM at 1×128: modelled cycles, and the fewest that use half the SMs."""
     suite.print_heading("product", "arch", "precision", "blocks", "cycles", "or blocks", "cycles")
     graph = open_model(suite.model_path(arguments.models, "minilm")).to_graph({})
     for arch, precision in SUITE_TARGETS[1:]:

@@ -21,7 +21,14 @@ def text_of(function, *shapes, to="kernels"):
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(
     ("channels", "outputs", "side", "groups"),
-    [(20, 70, 1, 1), (32, 40, 3, 1), (24, 24, 3, 24), (64, 64, 3, 64), (32, 1, 3, 1)],
+    [
+        (20, 70, 1, 1),
+        (32, 40, 3, 1),
+        (24, 24, 3, 24),
+        (24, 24, 5, 24),
+        (64, 64, 5, 64),
+        (32, 1, 3, 1),
+    ],
 )
 def test_channels_first_edges_with_a_residual(channels, outputs, side, groups, arch):
     weight = normal(outputs, channels // groups, side, side)

@@ -86,7 +86,8 @@ class VectorLoops(CpuSchedule):
 
         is_small = product(kernel.reduced) in range(_MOST_UNROLLED_TAPS + 1)
         is_narrow = self.lanes <= task.machine.lanes("f32")
-        unroll = kernel.anchor.role is Role.WINDOW and is_small and is_narrow
+        is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution
+        unroll = is_window and is_small and is_narrow
 
         def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
             compute_point(task, outer + inner, lanes, unroll)

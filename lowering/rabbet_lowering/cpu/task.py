@@ -33,6 +33,7 @@ TASK_ELEMENTS = 4096
 # keep the units busy.
 INTERLEAVE = 4
 
+_MOST_PREFETCHED = 16  # lines of a row, after which hardware follows it
 _PART_SHIFT = 48  # in a task's number, as runtime/cpu/pool.h has it
 
 Step: TypeAlias = Callable[[Extent, Lanes, list[Val]], Sequence[Val] | None]
@@ -161,9 +162,10 @@ class Task(Emitter):
         return Buffer(self.indices, view, element, CACHE_LINE)
 
     def prefetch(self, tensor: Tensor, row: Index, length: int, locality: int) -> None:
-        """Ask for a row, which need not exist, if it is in memory."""
+        """Ask for the start of a row, which need not exist, if it is in memory."""
         memory, stored = self.memory, tensor.operands[0] if tensor.is_conversion else tensor
-        for column in range(0, length, CACHE_LINE // element_bytes(stored.element)):
+        line = CACHE_LINE // element_bytes(stored.element)
+        for column in range(0, length, line)[:_MOST_PREFETCHED]:
             if (found := locate(memory, stored, (*row, column))) and found[0] not in memory.loaders:
                 memory.buffers[found[0]].prefetch(found[1], locality)
 

@@ -12,6 +12,7 @@ from rabbet_lowering.cpu.turning import Turned
 from rabbet_lowering.emit.scalar import Val
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, unflatten
+from rabbet_lowering.kernel.reader import Reader
 from rabbet_lowering.kernel.schedule import cheapest, register
 from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
 
@@ -71,9 +72,8 @@ class TransposeTiles(CpuSchedule):
                 return *before, top + row, *unflatten(left + column, after)
 
             def load(column: Extent, row: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = task.reader(lanes).read(
-                    result, task.result_index(result, point(row, column))
-                )
+                reader = Reader(task.memory, lanes, ahead=height)
+                value = reader.read(result, task.result_index(result, point(row, column)))
                 block.store(column, row, value, lanes.width)
 
             def store(column: Extent, row: Extent, value: Val, lanes: Lanes) -> None:

@@ -46,7 +46,7 @@ def suits_warpgroups(of: Product) -> bool:
 
 
 def passes_through_registers(of: Product, x: Operand) -> bool:
-    """A prologue needs that. So does TF32 that the accelerator, which would round it, cannot bring."""
+    """To compute a prologue, or to round TF32 that the accelerator cannot bring."""
     if of.arithmetic.kind == "tf32":
         return not (x.access.along_depth and Strided.of(x))
     return not (Strided.of(x) or is_wide_copy(x, of.arithmetic.element))

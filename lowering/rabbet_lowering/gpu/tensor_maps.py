@@ -1,4 +1,4 @@
-"""Describes an operand or a result to the tensor memory accelerator, which then copies whole tiles of it."""
+"""Describes an operand or a result to the tensor memory accelerator, which copies its tiles."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Puts channels last in every convolution, and in the ops between convolutions.
+"""Puts channels last in convolutions, and in the ops between them.
 
 Each convolution is wrapped in two transposes. The one after it then sinks through its readers,
 in one forward sweep, until it meets the one before the next convolution and cancels.
@@ -31,7 +31,7 @@ T = TypeVar("T")
 @register
 @dataclass(frozen=True)
 class AssignLayouts(Pass):
-    """Make every convolution channels-last, and sink the transposes until they cancel."""
+    """Make convolutions channels-last, and sink the transposes until they cancel."""
 
     name: ClassVar[str] = "rabbet-assign-layouts"
     is_function_pass: ClassVar[bool] = True
@@ -47,6 +47,8 @@ class AssignLayouts(Pass):
             if order is None and node.kind != "conv":
                 if node.kind == "transpose" and node in before_conv and _leaves_channels_last(node):
                     orders[node] = _channels_last(node.rank)
+                continue
+            if order is None and node not in before_conv and _is_small_depthwise(node):
                 continue
             b = Builder(node.op)
             if sunk := _SINKS[node.kind](b, node, order or ()):
@@ -65,6 +67,14 @@ def _leading_to_convolutions(nodes: Sequence[Node]) -> set[Node]:
         if node.kind == "conv" or node in found:
             found.update(node.operands)
     return found
+
+
+def _is_small_depthwise(conv: Node) -> bool:
+    """Alone among channels-first ops, it does less work than two transpositions would."""
+    image, weight = conv.operands
+    source = image.input if image.kind == "pad" else image
+    is_depthwise = weight.shape[:2] == (conv.integer("groups"), 1)
+    return is_depthwise and product(weight.shape[2:]) in range(10) and source.kind != "transpose"
 
 
 def _channels_last(rank: int) -> Order:

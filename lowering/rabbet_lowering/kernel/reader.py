@@ -74,6 +74,7 @@ class Reader:
     seen: dict[tuple[Tensor, Index], Val] = field(default_factory=dict)
     offsets: list[Extent] = field(default_factory=list)  # of every load so far
     compared: list[Extent] = field(default_factory=list)  # of each two indices, their difference
+    ahead: Extent = 0  # Each contiguous load also prefetches so many elements further on.
 
     def read(self, tensor: Tensor, index: Index) -> Val:
         """The elements at `index`: a scalar, if they are the same in every lane."""
@@ -90,6 +91,9 @@ class Reader:
         elif tensor.role is Role.STORED:
             self.offsets.append(flatten(index, tensor.shape))
             value = self.memory.buffers[tensor].load(self.offsets[-1], self.lanes)
+            step = self.ahead != 0 and self.memory.indices.progression(self.offsets[-1])
+            if step and step[1] == 1:
+                self.memory.buffers[tensor].prefetch(step[0] + self.ahead, locality=2)
         elif tensor.role is Role.SPLAT:
             value = _splat_value(tensor)
         elif tensor.role is Role.VIEW and (source := view_source(self.memory, tensor, index)):

@@ -32,7 +32,7 @@ from rabbet_lowering.linalg.rewriter import (
 from rabbet_runtime.extent import product
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
-_FEW_ROWS, _LONG_ROW, _PIECE = 3, 1 << 16, 1 << 11
+_FEW_ROWS, _LONG_ROW, _PIECE = 3, 1 << 16, 1 << 10
 
 
 def identity_of(kind: str, element: str) -> float:
@@ -86,7 +86,8 @@ def _in_pieces(r: Rewriter, tensor: Tensor, kind: str, axes: Sequence[int]) -> T
         return None
     if rows not in range(1, _FEW_ROWS + 1) or length < _LONG_ROW or r.is_in_tiles:
         return None
-    size = next((n for n in range(_PIECE, 4 * _PIECE, 64) if length % n == 0), _PIECE)
+    ragged = _PIECE + length % 8  # A GPU then takes no wider vectors than the rows are aligned to.
+    size = next((n for n in range(_PIECE, 4 * _PIECE, 64) if length % n == 0), ragged)
     count, flat = -(-length // size), r.reshape(tensor, (rows, length))
     if count * size != length:
 

@@ -23,8 +23,8 @@
 // HOPPER:         nvvm.mbarrier.try_wait
 // HOPPER-COUNT-4: nvvm.wgmma.mma_async {{.*}}m = 64, n = 256, k = 16
 // HOPPER:         nvvm.wgmma.wait.group.sync.aligned 1
-// HOPPER:       } else {
-// HOPPER-NEXT:    nvvm.setmaxregister decrease
+// HOPPER:         nvvm.cp.async.bulk.tensor.global.shared.cta
+// HOPPER:         nvvm.setmaxregister decrease
 // HOPPER:         nvvm.mbarrier.arrive.expect_tx
 // HOPPER:         nvvm.cp.async.bulk.tensor
 

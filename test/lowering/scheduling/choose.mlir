@@ -50,7 +50,7 @@ func.func @product(%a: tensor<96x16xf32>, %b: tensor<16x96xf32>) -> tensor<96x96
 
 // -----
 
-// GPU: schedule = #rabbet.warpgroup_tiles<tile = [64, 64], stages = 5, split_k = 1>
+// GPU: schedule = #rabbet.warpgroup_tiles<tile = [64, 64], stages = 5, split_k = 1, store_buffers = 2>
 // BLOCKS: nvvm.wgmma.mma_async
 func.func @halves(%a: tensor<64x64xf16>, %b: tensor<64x64xf16>) -> tensor<64x64xf16> {
   %0 = rabbet.matmul %a, %b : tensor<64x64xf16>
