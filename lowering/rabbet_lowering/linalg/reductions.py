@@ -86,7 +86,7 @@ def _in_pieces(r: Rewriter, tensor: Tensor, kind: str, axes: Sequence[int]) -> T
         return None
     if rows not in range(1, _FEW_ROWS + 1) or length < _LONG_ROW or r.is_in_tiles:
         return None
-    ragged = _PIECE + length % 8  # A GPU then takes no wider vectors than the rows are aligned to.
+    ragged = _PIECE - -length % 8  # A GPU then takes no wider vectors than the rows are aligned to.
     size = next((n for n in range(_PIECE, 4 * _PIECE, 64) if length % n == 0), ragged)
     count, flat = -(-length // size), r.reshape(tensor, (rows, length))
     if count * size != length:
