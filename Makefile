@@ -24,6 +24,7 @@ test-all: lint lit $(VENV)/.ptxas $(VENV)/.cuda-bindings $(VENV)/.export  ## The
 
 bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.onnx $(MODELS)/llama.cpp/smollm2_Q8_0.gguf  ## Race ONNX Runtime, OpenVINO and llama.cpp
 	$(BIN)/python bench/race.py --models $(MODELS)
+	$(BIN)/python bench/cores.py --models $(MODELS)
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/user_kernels.py
 	$(BIN)/python bench/startup.py --models $(MODELS)

@@ -12,7 +12,7 @@ def time_tiles(kit, name):
     ((inputs, (expected,)),) = case.checked_calls(kit)
     graphs = {
         label: timing.RabbetGraph(kit.program(f"{name}.{label}"), kit.driver(), inputs)
-        for label in ("chosen", *record["candidates"])
+        for label in ("chosen", *record["candidates"], *record.get("variants", ()))
     }
     seconds, verdicts = timing.race(graphs), {}
     for label, graph in graphs.items():
@@ -24,5 +24,7 @@ def time_tiles(kit, name):
         candidate |= {"seconds": seconds[label]} | verdicts[label]
     best = min(record["candidates"], key=seconds.get)
     row = record | {"seconds": {"rabbet": seconds["chosen"], "peer": seconds[best]}, "peer": best}
+    if "variants" in record:
+        row["variants"] = {label: seconds[label] for label in record["variants"]}
     wrong = [label for label, verdict in verdicts.items() if "failure" in verdict]
     return row | {"failure": f"wrong values from {', '.join(wrong)}"} if wrong else row

@@ -1,6 +1,9 @@
 """Packs a product or attention once with each tile, and records how the cost model sees each."""
 
 import dataclasses
+import re
+
+from mlir import ir
 
 from packing.operations import graph_of, precision_of
 from packing.programs import compile_program
@@ -13,6 +16,7 @@ from rabbet_lowering.gpu.hopper_attention import WARPGROUP_TILES
 from rabbet_lowering.gpu.tiling import TILES
 from rabbet_lowering.kernel.launches import Launches
 from rabbet_lowering.kernel.tensor import Role
+from rabbet_lowering.module_state import kernels_of
 from rabbet_lowering.scheduling import ChooseSchedules
 from rabbet_lowering.settings import Settings
 
@@ -30,6 +34,12 @@ def pack(kits, case):
             forcing = ChooseSchedules(tile=each["name"], split_k=each["split_k"])
             program = compile_program(passes.run(module, forcing), kit.arch)
             kit.write_program(f"{case.name}.{label}", program)
+        for kernel in kernels_of(module).values():
+            if "store_buffers" in (text := str(kernel.schedule)):
+                text = re.sub(r", store_buffers = \d", "", text)
+                kernel.schedule = ir.Attribute.parse(text, module.context)
+                kit.write_program(f"{case.name}.plain_stores", compile_program(module, kit.arch))
+                record[kit.arch]["variants"] = ["plain_stores"]
     kits[0].write_record(f"{case.name}.tiles", record)
 
 

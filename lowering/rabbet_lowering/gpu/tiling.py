@@ -175,7 +175,7 @@ class Workload:
     def _staging(self, tile: Tile) -> int:
         """How many times in a step a producer waits for its loads. It can hold 128 lines."""
         sides = compress((tile.rows, tile.columns), self.staged)
-        return sum(1 if lines <= 128 else lines // 64 for lines in sides)
+        return sum(1 if n <= 128 else n // 64 for n in sides) if self.unit is Unit.WGMMA else 0
 
     def _resident(self, tile: Tile) -> int:
         """How many blocks a processor runs at once."""

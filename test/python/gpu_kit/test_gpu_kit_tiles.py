@@ -24,8 +24,10 @@ OVERHEAD, MEGAHERTZ, SM_COUNT = 3000, 1500, 114
 def test_every_tile_is_packed_and_right(tmp_path, module, arch, precision, unit):
     kit, case = module("kit").Kit(tmp_path, arch), module("operations").gemm(precision, 40, 128, 72)
     module("packing.sweep").pack([kit], case)
-    labels = list(kit.record(f"{case.name}.tiles")[arch]["candidates"])
+    record = kit.record(f"{case.name}.tiles")[arch]
+    labels = [*record["candidates"], *record.get("variants", ())]
     assert {f"{tile.name}k1" for tile in TILES[unit]} | {"16x64w4k1"} <= set(labels)
+    assert ("plain_stores" in labels) == (unit is Unit.WGMMA)
     programs = [kit.program(f"{case.name}.{label}") for label in labels]
     assert len({program.code.ptx for program in programs}) == len(labels)
     ((inputs, (expected,)),) = case.checked_calls(kit)
