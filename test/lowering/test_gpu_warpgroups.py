@@ -1,9 +1,12 @@
 """What Hopper's products take besides plain copies, and how they store: simulated and assembled."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_harness import Compiled, assert_close, check_registers, sample, wide
 
+import rabbet
 from rabbet import ops
 from rabbet_lowering.gpu.tiling import TILES, Unit
 
@@ -74,3 +77,21 @@ def test_large_products_choose_wgmma_by_themselves(name):
     shapes = [(4096, 4096)] * 2
     kernel = Compiled(lambda a, b: function(ops, a, b), *shapes, dtype=dtype, arch="sm_90a")
     assert kernel.schedules[0].startswith("#rabbet.warpgroup_tiles")
+
+
+def test_a_heavy_epilogue_does_not_spill():
+    def layer(a, b, c):
+        return ops.silu((ops.relu(a) @ b + c) * c + c) * c
+
+    shapes = (4096, 4096), (4096, 4096), (4096,)
+    check_registers(Compiled(layer, *shapes, dtype="float16", arch="sm_90a"))
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_a_rounded_weight_with_a_bias_stays_on_the_tensor_cores(arch):
+    graph, x, weight, bias = rabbet.Graph("dense"), sample(70, 256), sample(256, 256), sample(256)
+    graph.output("y", graph.input("x", x.shape) @ graph.constant(weight) + graph.constant(bias))
+    options = {"arch": arch, "precision": "float16", "weights": "int8"}
+    assert re.search(r"wgmma|mma\.sync", rabbet.lower(graph, "ptx", **options))
+    got = rabbet.compile(graph, target="cuda", device="sim", **options)(x)
+    assert_close(got, x @ weight + bias, "bfloat16")

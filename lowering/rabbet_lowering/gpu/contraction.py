@@ -6,6 +6,7 @@ left operand is never made: each vector of a tile is fetched from where it lies 
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, product
+
+_LIGHT_EPILOGUE = 4  # operations, such as a bias, a ReLU and a cast
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class TiledProduct(GpuSchedule):
     def candidates_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
         for tile, split_k in tiling.choices():
             yield cls.of_tile(tile, _element(block), split_k)
+
+    @classmethod
+    def alternatives(cls, block: Block) -> Iterator[Self]:
+        return cls.alternatives_in(block, block.once(cls.tiling))
+
+    @classmethod
+    def alternatives_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
+        return cls.candidates_in(block, tiling)
 
     def cost(self, block: Block) -> float:
         return self.cost_in(block, block.once(self.tiling))
@@ -130,13 +141,16 @@ class WarpgroupTiles(TiledProduct):
 
     @classmethod
     def candidates_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
+        """TMA's epilogue holds 16 pairs beside the totals, so with the most it must be light."""
         for each in super().candidates_in(block, tiling):
-            is_by_tma = each.split_k == 1 and block.once(_has_result_view)
+            totals = math.prod(each.as_tile(_element(block)).warp_shape) // WARP
+            has_room = totals <= 64 or tiling.workload.epilogue <= _LIGHT_EPILOGUE
+            is_by_tma = has_room and each.split_k == 1 and block.once(_has_result_view)
             yield replace(each, store_buffers=2 * is_by_tma)
 
     @classmethod
-    def alternatives(cls, block: Block) -> Iterator[Self]:
-        for each in cls.candidates_in(block, block.once(cls.tiling)):
+    def alternatives_in(cls, block: Block, tiling: Tiling) -> Iterator[Self]:
+        for each in cls.candidates_in(block, tiling):
             yield from dict.fromkeys((each, replace(each, store_buffers=0)))
 
     def objection(self, block: Block) -> str | None:

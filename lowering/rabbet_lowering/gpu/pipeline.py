@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.emit.control import Loop, branch, when
@@ -33,6 +34,7 @@ from rabbet_runtime.forking import cached_property
 # Unrolled copies have their addresses hoisted into registers, so a long run of them stays a loop.
 _UNROLLED_COPIES, _COPIES_TOGETHER = 8, 4
 
+_Bound: TypeAlias = Callable[[Extent, Extent], Extent]
 Corner: TypeAlias = tuple[Extent, Extent]
 """The (outer, depth) of a tile's first element in its operand."""
 
@@ -160,14 +162,21 @@ class Stream:
         at, is_inside = self._in_operand(step, position)
         element, lanes = self.layout.element, self._lanes
 
-        def read() -> Val:
-            return self.operand.read(self.batch, *self._bounded(at), lanes, element)
+        block = self.operand.block
 
-        return self.operand.block.zero_unless(is_inside, read, element, lanes.width)
+        def read(bound: _Bound) -> Val:
+            return self.operand.read(self.batch, *self._bounded(at, bound), lanes, element)
 
-    def _bounded(self, at: Corner) -> Corner:
+        if self.operand.access.is_copy or not isinstance(is_inside, Val):
+            return block.zero_unless(
+                is_inside, partial(read, block.indices.named), element, lanes.width
+            )
+        # Behind a branch, a prologue would make each load wait for the one before.
+        return select(is_inside, read(block.clamped).broadcast(lanes.width), 0)
+
+    def _bounded(self, at: Corner, named: _Bound) -> Corner:
         """`at` in terms of symbols with the operand's bounds, as they were when it was analysed."""
-        named, lanes = self.operand.block.indices.named, self._lanes
+        lanes = self._lanes
         line, place = self.layout.oriented(*at)
         lines, length = self.layout.oriented(self.operand.outer, self.operand.depth)
         vector = named(self._first_lane(place) // lanes.width, length // lanes.width)
@@ -187,7 +196,7 @@ class Stream:
             self._in_tile(position),
             self._in_operand(step, position),
         )
-        place = self.operand.place(self.batch, *self._bounded(at), lanes)
+        place = self.operand.place(self.batch, *self._bounded(at, block.indices.named), lanes)
         assert place is not None
         is_loaded = all_of([is_inside, place.is_loaded])
         offset = block.indices.emit(self._first_lane(place.offset))

@@ -62,7 +62,7 @@ def alternatives_in_class(
     assert isinstance(chosen, TiledProduct)
     tiling = block.once(chosen.tiling)
     tiling = tiling.with_rows(_LARGE if most is None else _SMALL, most) or tiling
-    return pruned({x: x.cost_in(block, tiling) for x in chosen.candidates_in(block, tiling)})
+    return pruned({x: x.cost_in(block, tiling) for x in chosen.alternatives_in(block, tiling)})
 
 
 def classes_of(kernel: Kernel, schedule: GpuSchedule) -> dict[int, GpuSchedule]:

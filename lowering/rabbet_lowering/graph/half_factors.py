@@ -44,9 +44,19 @@ class _Factor:
         parts = array.flat[:_FIRST_LOOK], array
         return all(np.array_equal(_rounded(part, half), part) for part in parts)
 
+    def is_quantised_within(self, half: str) -> bool:
+        """Whether it is steps of a constant scale, of which 255 would not overflow."""
+        scale = self.source.operands[1].array if self.source.kind == "dequantize" else None
+        return scale is not None and bool(
+            np.isfinite(_rounded(scale * np.float32(255), half)).all()
+        )
+
     def narrowed(self, b: Builder, half: str) -> Node:
         array = self.source.array
-        x = self.source.input if array is None else b.constant(_rounded(array, half))
+        if self.source.kind == "dequantize":
+            x = b.cast(self.source, half)
+        else:
+            x = self.source.input if array is None else b.constant(_rounded(array, half))
         for view in self.views:
             x = b.rebuild(view, x, *(b.full((), 0, half) for _ in view.operands[1:]))
         return x
@@ -58,11 +68,16 @@ def _rounded(array: Array, half: str) -> Array:
 
 
 def half_of_factors(product: Node) -> str | None:
-    """The half type that holds both operands of a float32 matmul or convolution exactly."""
+    """The half type that holds both operands of a float32 matmul or convolution exactly.
+
+    A weight that `weights=` has rounded counts too, as it has lost more already.
+    """
     if product.kind not in ("matmul", "conv") or product.dtype != "float32":
         return None
     factors = [_Factor.of(x) for x in product.operands]
     half = next((f.widened_from for f in factors if f.widened_from in _HALVES), None)
+    if half and "may_round_lhs" in product.attributes and factors[1].is_quantised_within(half):
+        del factors[1]
     return half if half and all(factor.fits(half) for factor in factors) else None
 
 
