@@ -134,3 +134,13 @@ def test_quantised_aarch64_under_qemu(cpu, tmp_path):
     rounded = rabbet.passes.run(graph, "rabbet-round-activations")
     (expected,) = reference.run(rounded, [IMAGE])
     np.testing.assert_allclose(under_qemu(graph, cpu, tmp_path), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("length", [197, "n"])
+def test_attention_keeps_its_sums_in_registers(length):
+    graph = rabbet.Graph("attention")
+    q, k, v = (graph.input(name, (1, 4, length, 64), "float32") for name in "qkv")
+    graph.output("y", ops.attention(q, k, v, causal=True))
+    blocks = re.split(r"(?m)^\.LBB|^\tj.*", rabbet.lower(graph, to="asm", arch="znver4"))
+    tiles = [block for block in blocks if block.count("vfmadd231ps") >= 48]
+    assert tiles and not any(re.search(r"zmm.*%rsp|%rsp.*zmm", block) for block in tiles)

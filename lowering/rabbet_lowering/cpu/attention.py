@@ -26,7 +26,6 @@ from rabbet_lowering.linalg.numbers import computed_in
 from rabbet_runtime.extent import Extent, ceildiv, minimum
 
 _QUERIES_PER_COPY = 32  # of the keys and values
-_BAND = Lanes(8)  # holds a value for each row of a tile
 _PIECE = 128  # keys, which with their values stay in the L1 cache
 
 
@@ -120,7 +119,7 @@ class _Head:
         self._totals = task.scratch(element, capacity * self._score_tile.lanes)
         self._sums = task.scratch(element, capacity * self._sum_pitch)
         self._scores = task.scratch(element, self._score_tile.rows * self._score_pitch)
-        self._shrinks = task.scratch(element, _BAND.width)
+        self._shrinks = task.scratch(element, self._score_tile.rows)
 
     def compute(self) -> None:
         task, loops, keys = self._task, self._task.indices.loops, self._size.keys
@@ -196,7 +195,6 @@ class _Head:
             # In two loops, so that one row's chain of latencies overlaps the next row's work.
             with indices.loops([band.count]) as nest:
                 self._raise_top(nest.index[0], band.first + nest.index[0], reach)
-            self._shrinks.store(_BAND.lane, _exp(self._shrinks.load(_BAND.lane, _BAND)), _BAND)
             with indices.loops([band.count]) as nest:
                 self._exponentiate(nest.index[0], band.first + nest.index[0], reach)
             # A value that a row does not see may be NaN, so it cannot just get a weight of 0.
@@ -258,7 +256,7 @@ class _Head:
         (tops,) = task.sweep(seen, whole.width, adjust, [old.broadcast(whole.width)])
         top = fold_lanes(larger, tops)
         self._tops.store(row, top)
-        self._shrinks.store(r, old - origin_of(top))
+        self._shrinks.store(r, _exp(old - origin_of(top)))
 
         if of.causal_offset is not None:  # a later row of the band may reach further
             done = ceildiv(seen, whole.width)

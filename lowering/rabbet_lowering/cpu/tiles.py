@@ -181,6 +181,8 @@ def multiply(
     """
     lanes, (*outer, inner) = Lanes(tile.lanes), depth
     unroll = inner if isinstance(inner, int) and 0 < inner < 2 * tile.unroll else tile.unroll
+    if unroll == 2 and inner % 2 != 0:  # LLVM spills the sums around a lone last step.
+        unroll = 4
 
     prefetch = upcoming.spread(band, depth, unroll, tile.columns) if upcoming else lambda _: None
 
