@@ -110,7 +110,7 @@ def wide_convolution(x, weight):
 
 @graph_of((1, 8, 8, 8), [8, 1, 3, 3])
 def depthwise(x, weight):
-    return ops.conv(x, weight, padding=1, groups=8)
+    return ops.conv(ops.permute_dims(x, (0, 3, 1, 2)), weight, padding=1, groups=8)
 
 
 @graph_of((1, 4, 8, 8))

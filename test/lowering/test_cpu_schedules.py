@@ -169,6 +169,23 @@ def test_convolution_at_any_image_size(channels, outputs, stride, groups, arch):
         assert_close(model(x), convolve(x, weight, stride, groups))
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("channels", "stride"), [(40, 2), (64, 1), (5, 1)])
+def test_channels_last_depthwise_at_any_image_size(channels, stride, arch):
+    weight = normal(channels, 1, 3, 3)
+
+    def layer(x):
+        image, options = ops.permute_dims(x, (0, 3, 1, 2)), {"stride": stride, "groups": channels}
+        y = ops.conv(image, x.graph.constant(weight), padding=1, **options)
+        return ops.permute_dims(y, (0, 2, 3, 1))
+
+    model = compiled(layer, ("n", "h", "w", channels), arch=arch)
+    for size in [(1, 1, 1), (2, 7, 10), (1, 20, 37)]:
+        x = normal(*size, channels)
+        expected = convolve(x.transpose(0, 3, 1, 2), weight, stride, channels)
+        assert_close(model(x), expected.transpose(0, 2, 3, 1))
+
+
 @pytest.mark.parametrize("outputs", FILTERINGS)
 def test_winograd_is_accurate_and_keeps_each_pixel_to_its_windows(outputs):
     weight, graph = normal(40, 32, 3, 3), rabbet.Graph("winograd")

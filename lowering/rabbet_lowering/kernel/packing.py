@@ -62,7 +62,7 @@ def strided_constant(
     """The constant argument behind `operand`, if these axes step through it evenly, and how."""
     index = any_index(operand.shape, "p")
     found = _constant_behind(emitter, operand, index)
-    if found is None:
+    if found is None or found[0].size == 0:
         return None
     argument, offset = found
     stride_of = {atoms[0].text: c for atoms, c in terms_of(offset).items() if len(atoms) == 1}
