@@ -104,11 +104,8 @@ class RegisterTiles(CpuSchedule):
         depth = product(of.depth)
         if not (columns >= 32 and isinstance(depth, int) and isinstance(of.rows, int)):
             return 0
-        if (
-            of.rows < _MANY_ROWS
-            or of.anchor.element != "f32"
-            or not (of.has_constant_rhs and of.is_plain(1))
-        ):
+        is_weight = of.anchor.element == "f32" and of.has_constant_rhs and of.is_plain(1)
+        if of.rows < _MANY_ROWS or not is_weight:
             return 0
         excess = 2 * depth * columns * 4 / task.machine.l2_bytes - 1
         return 0.03 + 0.08 * min(excess, 2) if excess > 0 else 0
@@ -177,15 +174,9 @@ class _Product:
 
     def _least_rows(self, strips: Extent) -> int:
         """In a part of a task that has so many strips."""
-        work = (
-            _typical(product(self._of.depth))
-            * self._strip
-            * (strips if isinstance(strips, int) else 1)
-        )
-        return max(
-            _PART_MULTIPLY_ADDS // work,
-            _ROWS_PER_COPY if self._strips.copies_rhs else self._tile.rows,
-        )
+        columns = self._strip * (strips if isinstance(strips, int) else 1)
+        fewest = _ROWS_PER_COPY if self._strips.copies_rhs else self._tile.rows
+        return max(_PART_MULTIPLY_ADDS // (_typical(product(self._of.depth)) * columns), fewest)
 
     def compute(self) -> None:
         task, of, tile, indices = self._task, self._of, self._tile, self._task.indices
@@ -204,9 +195,8 @@ class _Product:
             vectors = (self._strip if of.columns % self._strip == 0 else tile.columns) // tile.lanes
             thin = replace(tile, rows=1, vectors=vectors)
             factors = factors_for(task, thin, self._factors.weight, is_reused=False)
-            _Strips(factors, self._strip, is_reused=False).compute(
-                tuple(batch), (0, 1), 1, mine, part
-            )
+            alone = _Strips(factors, self._strip, is_reused=False)
+            alone.compute(tuple(batch), (0, 1), 1, mine, part)
             return []
 
         def many_rows() -> list[Val]:
@@ -232,9 +222,8 @@ class _Strips:
 
         # Rows are read in place if they are rows in memory too, or if one panel is all there is.
         is_strided = (factors.lhs_strides or [None])[-1] not in (0, 1)
-        self.copies_lhs = not is_lhs_plain or (
-            is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows)
-        )
+        pays = is_strided and (self._panels != 1 or self._of.is_contiguous_in_rows)
+        self.copies_lhs = not is_lhs_plain or pays
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
         self.copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))

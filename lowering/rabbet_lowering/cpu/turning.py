@@ -39,12 +39,9 @@ class Turned:
             left, count = task.indices.piece(squares.index[0], width, columns)
             with task.indices.loops([ceildiv(rows, width)]) as nest:
                 first = nest.index[0] * width
-                offsets = (
-                    (top + first + i) * self._pitch + left + whole.lane for i in range(width)
-                )
-                for i, column in enumerate(
-                    transposed([self._rows.load(x, whole) for x in offsets])
-                ):
+                corner = (top + first) * self._pitch + left + whole.lane
+                square = [self._rows.load(corner + i * self._pitch, whole) for i in range(width)]
+                for i, column in enumerate(transposed(square)):
                     self._columns.store(i * self._height + first + whole.lane, column, whole)
             with task.indices.loops([count]) as nest:
 

@@ -166,11 +166,9 @@ class Indices:
                     places = {i: at - first for i, at in run.items() if 0 <= at - first < length}
                     found.append(Span(base + first, length, places))
         is_shared = any(len(set(span.places.values())) < len(span.places) for span in found)
-        return (
-            None
-            if len(found) > min(most, lanes.width // 2) or (is_shared and lanes.mask is not None)
-            else found
-        )
+        if is_shared and lanes.mask is not None:  # An element could be masked for only one lane.
+            return None
+        return found if len(found) <= min(most, lanes.width // 2) else None
 
     def halves(self, extent: Extent, lanes: Lanes) -> tuple[Extent, Extent] | None:
         """The values in each half of the lanes, if they come in runs that are worth separating."""

@@ -410,23 +410,23 @@ def _is_splat(op: ir.Operation) -> bool:
 def _shows_constant(op: ir.Operation) -> bool:
     """Whether it is one of a few views of a constant, which a loop's kernel can pack."""
     for _ in range(_MOST_STEPS_BACK):
-        if op.name == "linalg.generic":
-            shown = made_by(yielded(body := op.regions[0].blocks[0])[0], "tensor.extract")
-            is_moved = len(op.operands) == 2 and yielded(body)[0] == body.arguments[0]
-            source = (
-                op.operands[0]
-                if is_moved
-                else shown.operands[0]
-                if shown and len(op.operands) == 1
-                else None
-            )
-        else:
-            source = op.operands[0] if op.name == "tensor.reshape" else None
+        source = _shown_by(op)
         if source is None or (earlier := producer(source)) is None:
             return False
         if (op := earlier).name == "arith.constant":
             return True
     return False
+
+
+def _shown_by(op: ir.Operation) -> ir.Value | None:
+    """The tensor whose elements it only moves."""
+    if op.name != "linalg.generic":
+        return op.operands[0] if op.name == "tensor.reshape" else None
+    body = op.regions[0].blocks[0]
+    if len(op.operands) == 1 and (read := made_by(yielded(body)[0], "tensor.extract")):
+        return read.operands[0]
+    is_moved = len(op.operands) == 2 and yielded(body)[0] == body.arguments[0]
+    return op.operands[0] if is_moved else None
 
 
 def _is_index_arithmetic(op: ir.Operation, name: str) -> bool:
