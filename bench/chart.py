@@ -1,6 +1,6 @@
 """Draw the results of `race.py --json` as the manual's chart.
 
-python bench/race.py --peer onnxruntime --peer openvino --peer iree --json build/race.json
+python bench/race.py --json build/race.json
 python bench/chart.py build/race.json docs/race.svg
 """
 
@@ -30,7 +30,10 @@ def draw(models):
     add(
         svg, "text", "Speed relative to ONNX Runtime (longer is faster)", x=LEFT, y=20, font_size=14
     )
-    for column, (label, colour) in enumerate(ENGINES.values()):
+    raced = [
+        ENGINES[name] for name in ENGINES if any(name in x["seconds"] for x in models.values())
+    ]
+    for column, (label, colour) in enumerate(raced):
         add(svg, "rect", x=LEFT + 125 * column, y=32, width=BAR, height=BAR, fill=colour)
         add(svg, "text", label, x=LEFT + 125 * column + 17, y=42)
     y = TOP
