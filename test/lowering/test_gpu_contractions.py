@@ -59,7 +59,8 @@ def test_every_tile(unit, tile, dtype, arch):
     assert launch.grid[0] == (1 if unit is Unit.WGMMA else 4)
     loop = launch.total if dtype == "int32" else launch.main_loop  # only floats' work is counted
     assert loop.conflict_factor <= 1.05
-    assert min(loop.sector_efficiency, launch.total.sector_efficiency) >= 0.95
+    loading = launch.total if unit is Unit.WGMMA else loop  # a producer has a loop of its own
+    assert min(loading.sector_efficiency, launch.total.sector_efficiency) >= 0.95
     check_registers(kernel)
 
 
@@ -242,5 +243,5 @@ def test_the_lines_of_a_sliced_operand_s_tensor_map_do_not_overlap(batch):
     kernel = Compiled(function, *shapes, dtype="float16", arch="sm_90a", tile="64x64w4")
     a, b = sample(2, 2, 73, 80, dtype="float16"), sample(2, 3, 72, 64, dtype="float16")
     assert_close(kernel(a, b), function(*wide(a, b)), "float16")
-    maps = kernel.program.launches[0].tensor_maps
+    *maps, _of_result = kernel.program.launches[0].tensor_maps
     assert [(each.dims[0] * 2, each.strides[0]) for each in maps] == [(160, 160), (128, 128)]

@@ -65,6 +65,9 @@ def warp_syncs(*numbers):
 OWN_TOTALS = "with this tile, each thread reads from the epilogue's slab only what it wrote"
 LAST_SLAB = "the epilogue has one slab, so nothing is stored after its second bar.warp.sync"
 SPARE_TURN = "the last wait only leaves a named barrier with no arrivals"
+# This one is a fault, which the simulator's manual says that it cannot see.
+UNSEEN = "one thread's wait for a bulk store counts for its whole warp"
+EMPTY_GROUP = "the last piece of a ragged tile is not stored, so its group is empty"
 ATTENTION = {
     "a row past the edge then holds real values, and is masked or never stored": [
         ("copy past the edges", 1)
@@ -79,7 +82,9 @@ ATTENTION = {
 # By program and reason: the kind of edit, and which of its places in the PTX.
 HARMLESS = {
     "fma": {OWN_TOTALS: warp_syncs(1, 2)},
+    "wgmma": {UNSEEN: warp_syncs(1), EMPTY_GROUP: [("wait for one group less", 4)]},
     "wgmma-unrolled": {
+        UNSEEN: warp_syncs(1),
         "products of one shape may follow each other with no fence": [("drop wgmma.fence", 2)],
         "no slot is handed back after a tile's first step": [
             ("drop wgmma.wait_group", 1),
@@ -90,10 +95,15 @@ HARMLESS = {
         "the producer's last wait is a precaution: the consumers wait for the same copies": [
             ("drop cp.async.commit_group", 1),
             ("drop cp.async.wait_group", 1),
-            ("wait for one group less", 3),
+            ("wait for one group less", 5),
         ],
+        UNSEEN: warp_syncs(1),
     },
-    "wgmma-teams": {SPARE_TURN: [("drop bar.sync", 3), ("sync one warp only", 3)]},
+    "wgmma-teams": {
+        SPARE_TURN: [("drop bar.sync", 3), ("sync one warp only", 3)],
+        UNSEEN: warp_syncs(1),
+        EMPTY_GROUP: [("wait for one group less", 4)],
+    },
     "attention-wgmma": {
         SPARE_TURN: [("drop bar.sync", 4), ("sync one warp only", 4)],
         "the weights were written before the scores' fence too": [("drop wgmma.fence", 3)],

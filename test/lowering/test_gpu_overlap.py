@@ -26,8 +26,9 @@ def test_from_hopper_on_each_kernel_waits_by_itself_and_a_product_prefetches(arc
     x, weight = wide(X, WEIGHT)
     assert_close(kernel(X), softmax(softmax(x) @ weight), "float16")
     saved = artifact.from_bytes(artifact.to_bytes(kernel.program))
-    assert [launch.dependent for launch in saved.launches] == [overlaps] * 3
-    assert kernel.ptx.count("cp.async.bulk.prefetch") == overlaps
+    products = sum(launch.flops != 0 for launch in saved.launches)  # one for each size class
+    assert [launch.dependent for launch in saved.launches] == [overlaps] * (2 + products)
+    assert kernel.ptx.count("cp.async.bulk.prefetch") == overlaps * products
     kernel.assemble()
 
 

@@ -12,20 +12,20 @@ kernel_function add, less, via_scratch;
 
 enum { CALLERS = 4, CALLS = 150, ITERATIONS = 4, SCRATCH_WORDS = 16 };
 enum { X, SUM, NEXT, I, NEXT_I, FLAG, ONE, COUNT, WORST, N, BYTES, WORDS, UNIT, EIGHT, REGISTERS };
-enum { LOOP = 16, END = 65 };
+enum { LOOP = 17, END = 70 };
 
 static void call(int64_t threads, int64_t n) {
   // x = 16 * arange(n); sum = 0; then ITERATIONS times, sum += 2 * x.
   const int64_t plan[] = {
       OP_REQUIRE_LE, N, BYTES,
-      OP_LAUNCH, 0, (int64_t)via_scratch, 0, N, 2, X, WORDS,
+      OP_LAUNCH, 0, (int64_t)via_scratch, 0, N, UNIT, 2, X, WORDS,
       OP_CHECK_INDEX, WORST,
       OP_REQUIRE_EQ, N, N,
-      [LOOP] = OP_LAUNCH, 1, (int64_t)less, 0, UNIT, 3, I, COUNT, FLAG,
+      [LOOP] = OP_LAUNCH, 1, (int64_t)less, 0, UNIT, UNIT, 3, I, COUNT, FLAG,
       OP_JUMP_UNLESS, FLAG, END,
-      OP_LAUNCH, 2, (int64_t)add, 1, N, 3, SUM, X, NEXT,
-      OP_LAUNCH, 3, (int64_t)add, 0, N, 3, NEXT, X, SUM,
-      OP_LAUNCH, 4, (int64_t)add, 0, UNIT, 3, I, ONE, NEXT_I,
+      OP_LAUNCH, 2, (int64_t)add, 1, N, UNIT, 3, SUM, X, NEXT,
+      OP_LAUNCH, 3, (int64_t)add, 0, N, UNIT, 3, NEXT, X, SUM,
+      OP_LAUNCH, 4, (int64_t)add, 0, UNIT, UNIT, 3, I, ONE, NEXT_I,
       OP_COPY, I, NEXT_I, EIGHT,
       OP_COPY, NEXT, SUM, BYTES,
       OP_JUMP, LOOP,

@@ -269,7 +269,7 @@ def new_lengths_replay_a_graph(library):
         x = rng.integers(-3, 4, (rows, 64)).astype(np.float16)
         np.testing.assert_array_equal(model.run_on_device({"x": x})["y"].numpy(), x @ weight)
     calls = shim.calls - before
-    assert calls["cuGraphLaunch"] == calls["cuTensorMapEncodeTiled"] == 4
+    assert (calls["cuGraphLaunch"], calls["cuTensorMapEncodeTiled"]) == (4, 8)  # for x and y
     assert not any(calls[name] for name in ("cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"))
 
 

@@ -82,9 +82,9 @@ def test_tensor_maps_whose_strides_and_depth_vary_replay_too():
     depth = symbol("depth", within=Range.of(divisor=8))
     shapes = ["batch", "rows", depth], ["batch", 24, depth]
     program = compiled(lambda graph, a, b: a @ b.mT, *shapes, arch="sm_90a")
-    assert {tuple(m.is_symbolic for m in x.tensor_maps) for x in program.launches} == {(True, True)}
+    assert {tuple(m.is_symbolic for m in x.tensor_maps) for x in program.launches} == {(True,) * 3}
     # The simulator has no cache of tensor maps that could go stale without this.
-    assert program.code.ptx.count("fence.proxy.tensormap::generic.acquire.sys") == 2 * len(
+    assert program.code.ptx.count("fence.proxy.tensormap::generic.acquire.sys") == 3 * len(
         program.kernels
     )
     executor, driver = loaded(program)
