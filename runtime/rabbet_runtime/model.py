@@ -69,8 +69,8 @@ class Model:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Run on a dict of inputs. Returns new arrays by output name, in the graph's order."""
-        outputs = self._run(self._signature.arrays((), by_name(inputs)))
-        return dict(zip(self._output_names, outputs))  # noqa: B905  A keyword slows a small call.
+        outputs = self._run(self._arrays(inputs))
+        return dict(zip(self._output_names, outputs, strict=True))
 
     def run_on_device(self, inputs: Mapping[str, object]) -> dict[str, DeviceArray]:
         """As `run`, but the results stay on the model's device, for DLPack or another call."""
