@@ -7,42 +7,23 @@ that the model mutates, so what reaches Rabbet is a pure function.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 
 from rabbet._driver.options import Options
+from rabbet._torch.decompositions import decompositions
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.interpolation import keep_whole
-from rabbet._torch.table import CONVERTERS, name_of
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_runtime.errors import UnsupportedError
 
 _OPTIONS = (
     "freeze",
     *(name for name in Options.__annotations__ if name not in ("shapes", "tune_inputs")),
-)
-
-# Operators of core ATen that PyTorch can take further apart.
-_ALSO_DECOMPOSED = (
-    "_adaptive_avg_pool2d",
-    "_log_softmax",
-    "_native_batch_norm_legit",
-    "addmv",
-    "elu",
-    "grid_sampler_2d",
-    "hardtanh",
-    "leaky_relu",
-    "linalg_vector_norm",
-    "native_group_norm",
-    "upsample_bicubic2d",
-    "upsample_bilinear2d",
-    "upsample_nearest1d",
-    "upsample_nearest2d",
 )
 
 
@@ -59,20 +40,13 @@ def compile_graph(
     for name in options or {}:
         check_choice("option", name, _OPTIONS)
     keep_whole(module)
-    rules = _decompositions().items()
     compiler = aot_autograd(
         fw_compiler=_refuse_gradients,
         inference_compiler=partial(_compile_inference, options or {}),
-        decompositions={op: rule for op, rule in rules if name_of(op) not in CONVERTERS},
+        decompositions=decompositions(),
     )
     compiled: Callable[..., Any] = compiler(module, example_inputs)
     return compiled
-
-
-@cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    further = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-    return {**core_aten_decompositions(), **further}
 
 
 def _refuse_gradients(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> NoReturn:
