@@ -23,7 +23,7 @@ from rabbet._graph.graph import Graph, constant_view
 from rabbet._graph.shapes import Shape
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
-from rabbet._torch import arithmetic, interpolation, layers, movement  # noqa: F401  (converters)
+from rabbet._torch import converters  # noqa: F401  (fills the table)
 from rabbet._torch.complex_numbers import Complex
 from rabbet._torch.symbols import (
     SYMBOLIC,
@@ -35,12 +35,20 @@ from rabbet._torch.symbols import (
     to_extent,
     value_of,
 )
-from rabbet._torch.table import COMPLEX_CONVERTERS, CONVERTERS, Call, Converter, dtype_of, name_of
+from rabbet._torch.table import (
+    COMPLEX_CONVERTERS,
+    CONVERTERS,
+    Call,
+    Converter,
+    NodeOrigin,
+    dtype_of,
+    name_of,
+)
 from rabbet._torch.user_converters import UserConverter
 from rabbet._torch.weights import to_array
 from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_lowering.errors import restoring_interrupts
-from rabbet_runtime.errors import ShapeError, UnsupportedError
+from rabbet_runtime.errors import Error, ShapeError, UnsupportedError
 from rabbet_runtime.extent import Extent, symbol
 from rabbet_runtime.program import NARROW_DTYPES
 
@@ -62,18 +70,25 @@ class Imported:
     integers: dict[str, Any] = field(default_factory=dict)
 
 
+def missing_for(node: Node) -> list[str]:
+    """What `node` needs and Rabbet lacks."""
+    missing, value = [], node.meta.get("val")
+    if _is_operator(node) and _converter(node) is None:
+        missing.append(str(node.target) + " on complex tensors" * _is_complex(node))
+    if isinstance(value, torch.Tensor):
+        if str(value.dtype).removeprefix("torch.") not in _DTYPES:
+            missing.append(f"tensors of {value.dtype}")
+        if value.layout != torch.strided:
+            missing.append(f"tensors of {value.layout}")
+    return missing
+
+
 def check_supported(graph: torch.fx.Graph) -> None:
     """Raise an `UnsupportedError` that lists all that `graph` has and Rabbet lacks."""
     missing: dict[str, Node] = {}
     for node in graph.nodes:
-        value = node.meta.get("val")
-        if _is_operator(node) and _converter(node) is None:
-            missing.setdefault(str(node.target) + " on complex tensors" * _is_complex(node), node)
-        if isinstance(value, torch.Tensor):
-            if str(value.dtype).removeprefix("torch.") not in _DTYPES:
-                missing.setdefault(f"tensors of {value.dtype}", node)
-            if value.layout != torch.strided:
-                missing.setdefault(f"tensors of {value.layout}", node)
+        for what in missing_for(node):
+            missing.setdefault(what, node)
     if not missing:
         return
     lines = [f"  {what}, at {_label(node)}" for what, node in missing.items()]
@@ -152,6 +167,8 @@ class _Importer:
             with located(self.imported.graph, label):
                 self.values[node] = self._convert(node)
         except Exception as error:
+            if isinstance(error, Error):
+                error.origin = NodeOrigin(node.name, label)
             if not is_bug(error):
                 raise
             raise converter_bug(node.target, error, f"  at {label}") from error

@@ -51,6 +51,17 @@ class Call:
         return cast(cast(value, self.dtype) if isinstance(value, Tensor) else value, "float32")
 
 
+@dataclass(frozen=True)
+class NodeOrigin:
+    """The `origin` of an error that arose in converting the node called `name`."""
+
+    name: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"  at {self.label}"
+
+
 def converts(names: str, table: dict[str, Converter] = BUILT_IN) -> Callable[[_C], _C]:
     """Register a converter for the overloads `names`, such as "add.Tensor add.Scalar"."""
 

@@ -93,11 +93,7 @@ class UserConverter:
         return str(self.function)
 
     def __call__(self, call: Call, *arguments: Any) -> Any:
-        try:
-            results = self._results(call, arguments)
-        except Error as error:
-            error.origin = f"  at {call.sizes.node}"
-            raise
+        results = self._results(call, arguments)
         if results is NotImplemented:
             return BUILT_IN[name_of(call.node.target)](call, *arguments)
         return results
