@@ -1,25 +1,26 @@
 """What `torch.compile(model, backend="rabbet")` calls for each graph that it captures.
 
 AOTAutograd turns the graph into core ATen with no mutation. It copies new values into the tensors
-that the model mutates, so what reaches Rabbet is a pure function.
+that the model mutates, so what reaches Rabbet is a pure function. A call that needs gradients
+has two: the forward graph, and the backward graph, which takes what the first has saved.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from rabbet._driver.options import Options
-from rabbet._torch.decompositions import decompositions
+from rabbet._torch.dropout import with_seeds
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.interpolation import keep_whole
+from rabbet._torch.training import partition, training_decompositions
 from rabbet_lowering.errors import OptionError, check_choice
-from rabbet_runtime.errors import UnsupportedError
 
 _OPTIONS = (
     "freeze",
@@ -40,33 +41,46 @@ def compile_graph(
     for name in options or {}:
         check_choice("option", name, _OPTIONS)
     keep_whole(module)
+    has_gradients = torch.is_grad_enabled() and any(
+        isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
+    )
+    # An optimiser changes the weights between calls, so in training they are inputs.
+    in_training = partial(_compile, {**(options or {}), "freeze": False})
     compiler = aot_autograd(
-        fw_compiler=_refuse_gradients,
-        inference_compiler=partial(_compile_inference, options or {}),
-        decompositions=decompositions(),
+        inference_compiler=partial(_compile, options or {}),
+        fw_compiler=in_training,
+        bw_compiler=in_training,
+        partition_fn=partition,
+        decompositions=training_decompositions(has_gradients),
     )
     compiled: Callable[..., Any] = compiler(module, example_inputs)
     return compiled
 
 
-def _refuse_gradients(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> NoReturn:
-    raise UnsupportedError(
-        "Rabbet compiles for inference, and this call needs gradients: "
-        "make it under torch.no_grad() or torch.inference_mode()"
-    )
-
-
-def _compile_inference(
+def _compile(
     options: Mapping[str, Any], module: torch.fx.GraphModule, example_inputs: Sequence[Any]
-) -> CompiledFunction:
+) -> Callable[[list[Any]], Any]:
     module.graph.eliminate_dead_code()
-    check_supported(module.graph)
     rest = dict(options)
+    weights = _weights(example_inputs) if rest.pop("freeze", True) else []
+    function = with_seeds(module, partial(_compile_pure, module, weights, rest))
+    vars(function)["_boxed_call"] = True  # pass one list; Dynamo's wrappers copy only `vars`
+    return function
+
+
+def _compile_pure(
+    module: torch.fx.GraphModule, weights: Sequence[int], options: Mapping[str, Any]
+) -> Callable[[list[Any]], Any]:
+    check_supported(module.graph)
+    return CompiledFunction(module, weights, options)
+
+
+def _weights(example_inputs: Sequence[Any]) -> list[int]:
+    """The positions of the parameters and buffers that the graph does not write to."""
     facts = torch._guards.TracingContext.get().fw_metadata
-    weights = [
+    return [
         position
-        for position in (facts.static_input_indices if rest.pop("freeze", True) else ())
+        for position in facts.static_input_indices
         if isinstance(example_inputs[position], torch.Tensor)
         and not facts.input_info[position].mutates_data
     ]
-    return CompiledFunction(module, weights, rest)

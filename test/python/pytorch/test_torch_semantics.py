@@ -227,16 +227,6 @@ def test_every_unknown_operator_is_listed():
         assert name in message
 
 
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)])
-def test_training_mode_is_refused(layer):
-    assert "eval()" in refusal(layer, torch.ones(3, 4))
-
-
-def test_gradients_are_refused():
-    with torch.enable_grad():
-        assert "torch.no_grad()" in refusal(nn.Linear(4, 4), torch.ones(4))
-
-
 def test_unknown_options_are_refused():
     assert "threads" in refusal(torch.sin, torch.ones(4), options={"thread": 1})
     assert "Inductor" in refusal(torch.cos, torch.ones(4), mode="max-autotune")

@@ -1,0 +1,39 @@
+"""What a graph needs beyond `decompositions` to be in training mode, or to have gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from rabbet._torch import dropout
+from rabbet._torch.decompositions import decompositions
+from rabbet._torch.table import CONVERTERS, name_of
+
+aten = torch.ops.aten
+
+_OF_TRAINING_MODE = (
+    aten._native_batch_norm_legit_functional,
+    aten._batch_norm_with_update_functional,
+    aten._batch_norm_no_update,
+    aten.batch_norm_backward,
+)
+# The backward graph reads their statistics.
+_WITH_GRADIENTS = (aten.native_layer_norm, aten._native_batch_norm_legit_no_training)
+
+
+def training_decompositions(has_gradients: bool) -> dict[Any, Callable[..., Any]]:
+    """The whole table. Users' converters win over it."""
+    rules = get_decompositions([*_OF_TRAINING_MODE, *_WITH_GRADIENTS * has_gradients])
+    rules[aten.native_dropout.default] = dropout.native_dropout
+    users = CONVERTERS.maps[0]
+    return decompositions() | {op: rule for op, rule in rules.items() if name_of(op) not in users}
+
+
+def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """The forward and backward graphs. The second computes again what is cheaper than to save."""
+    dropout.save_masks(joint)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
