@@ -14,7 +14,15 @@ from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError, RequirementError
 from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
 from rabbet_runtime.memory import Array, Bytes
-from rabbet_runtime.program import CheckIndex, Launch, Program, ReadExtent, Require
+from rabbet_runtime.program import (
+    MARKED_INDEX,
+    MARKED_REACH,
+    CheckIndex,
+    Launch,
+    Program,
+    ReadExtent,
+    Require,
+)
 from rabbet_runtime.seeds import Seeds
 from rabbet_runtime.signature import Shape, Signature
 from rabbet_runtime.sizing import Sizes, Stage, Stages
@@ -166,7 +174,9 @@ def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputE
     bound = evaluate(step.bound, values)
     names = ", ".join(map(repr, step.inputs))
     source = f"from input{'s' * (len(step.inputs) > 1)} {names}" if names else "in the model"
-    expected = f"{-bound} to {bound - 1}" if bound else "none"
+    is_marked = abs(index - MARKED_INDEX) < MARKED_REACH
+    lowest, index = (0, index - MARKED_INDEX) if is_marked else (-bound, index)
+    expected = f"{lowest} to {bound - 1}" if bound else "none"
     return InputError(
         f"an index {source} is out of range for an axis of {bound}: "
         f"expected {expected}, given {index}",

@@ -43,6 +43,12 @@ HIDDEN = "rabbet.state."
 NO_BAD_INDEX = -(2**63)
 """What the scalar of a `CheckIndex` holds when every index is in range."""
 
+MARKED_INDEX, MARKED_REACH = 3 << 61, 1 << 60
+"""Where negative indices are refused too, a graph adds the first to any index that is out of range.
+
+The check then fails, and an index less than the second from the mark is reported as it was given.
+"""
+
 
 @dataclass(frozen=True)
 class TensorSpec:

@@ -6,10 +6,8 @@ Rabbet packs weights into its programs, so nothing is compiled until a call brin
 
 from __future__ import annotations
 
-import weakref
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,34 +16,25 @@ import torch
 
 from rabbet._driver.compile import compile
 from rabbet._driver.model import Model
-from rabbet._frontend.specialise import Invocation, Obstacle, Specialiser, Variant
+from rabbet._frontend.specialise import Invocation, Obstacle, Variant
 from rabbet._torch.importer import Imported, import_graph
+from rabbet._torch.instances import Instance, Instances
 from rabbet._torch.outputs import Outputs
 from rabbet._torch.symbols import Symbols, value_of
 from rabbet._torch.table import CONVERTERS, name_of
-from rabbet._torch.weights import Aliases, Stamp, as_reals
-from rabbet_runtime.device_array import DeviceArray, on_host
-from rabbet_runtime.dlpack import HOST
+from rabbet._torch.weights import as_reals
 from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
 from rabbet_runtime.forking import ProcessLock
-
-# A weight that has changed this often is state. It becomes an input, and costs no more compiles.
-_MAX_CHANGES = 2
+from rabbet_runtime.memory import Array, numpy_dtype
 
 
 @dataclass(frozen=True)
 class _Program:
+    """A model, and its inputs as in `Imported`. It keeps neither the graph nor PyTorch's memory."""
+
     model: Model
-    imported: Imported
-
-
-@dataclass(frozen=True)
-class _Instance:
-    """The programs that hold one module's weights, and how often each weight has changed."""
-
-    stamps: dict[int, Stamp]
-    changes: Counter[int] = field(default_factory=Counter)
-    programs: Specialiser = field(default_factory=Specialiser)
+    tensors: Mapping[str, int]
+    integers: Mapping[str, Any]
 
 
 class CompiledFunction:
@@ -56,11 +45,11 @@ class CompiledFunction:
     def __init__(
         self, module: torch.fx.GraphModule, weights: Sequence[int], options: Mapping[str, Any]
     ) -> None:
-        self._module, self._weights = module, weights
+        self._module = module
         self._symbols = Symbols(module.graph)
         self._outputs = Outputs(module.graph)
         self._options = _placed(options, self._outputs.device)
-        self._instances: dict[tuple[int, ...], _Instance] = {}
+        self._instances = Instances(weights)
         self._operators = {name_of(node.target) for node in module.graph.nodes}
         self._converters: dict[str, object] = {}
         self._lock = ProcessLock()
@@ -73,7 +62,7 @@ class CompiledFunction:
     def _results(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
         with self._lock():
             self._follow_converters()
-            instance = self._instance(arguments)
+            instance = self._instances.of(arguments)
         # Rabbet's symbols are never negative, so each choice of signs has its own program.
         negative = [name for name, size in sizes.items() if size < 0]
         least = Variant(wrong_guesses=frozenset(f"{name} is not negative" for name in negative))
@@ -86,10 +75,9 @@ class CompiledFunction:
     def _run(
         self, program: _Program, arguments: list[Any], sizes: Mapping[str, int]
     ) -> list[torch.Tensor]:
-        inputs, device = _inputs(program.imported, arguments, sizes), self._outputs.device
+        inputs, device = _inputs(program, arguments, sizes), self._outputs.device
         if device.type == "cpu":
-            results = program.model.run_on_device(inputs).values()
-            return [torch.from_dlpack(_on_host(result)) for result in results]
+            return list(map(_as_tensor, program.model.run(inputs).values()))
         with torch.cuda.device(device):  # PyTorch exports tensors of the current device only
             return list(map(torch.from_dlpack, program.model.run_on_device(inputs).values()))
 
@@ -100,29 +88,11 @@ class CompiledFunction:
             name: users[name] for name in users.keys() & self._operators
         }
         if converters != self._converters:
-            self._converters, self._instances = converters, {}
-
-    def _instance(self, arguments: list[Any]) -> _Instance:
-        key = tuple(id(arguments[position]) for position in self._weights)
-        instance, aliases = self._instances.get(key), Aliases()
-        if instance is None:
-            instance = self._instances[key] = _Instance(_stamps(arguments, self._weights, aliases))
-            forget = partial(_forget, weakref.ref(self), key)
-            for position in self._weights:  # before its id can be another tensor's
-                weakref.finalize(arguments[position], forget).atexit = False
-        changed = [
-            p for p, stamp in instance.stamps.items() if not stamp.matches(arguments[p], aliases)
-        ]
-        if changed:
-            changes = instance.changes + Counter(changed)
-            kept = {p: stamp for p, stamp in instance.stamps.items() if p not in changed}
-            steady = [p for p in changed if changes[p] < _MAX_CHANGES]
-            stamps = kept | _stamps(arguments, steady, aliases)
-            instance = self._instances[key] = _Instance(stamps, changes)
-        return instance
+            self._converters = converters
+            self._instances.clear()
 
     def _compile(
-        self, instance: _Instance, arguments: list[Any], negative: Sequence[str], variant: Variant
+        self, instance: Instance, arguments: list[Any], negative: Sequence[str], variant: Variant
     ) -> _Program | Obstacle:
         """The importer takes all of the sizes or none, so an obstacle asks for all."""
         constants = {position: arguments[position] for position in instance.stamps}
@@ -136,19 +106,18 @@ class CompiledFunction:
                 options["tune_inputs"] = _inputs(
                     imported, arguments, self._symbols.values(arguments)
                 )
-            return _Program(compile(imported.graph, **options), imported)
-        except (UnsupportedError, VerifyError):
-            if not variant.shapes and self._symbols.names:
-                return Obstacle("the graph", self._symbols.names)
-            raise
+            return _Program(compile(imported.graph, **options), imported.tensors, imported.integers)
+        except (UnsupportedError, VerifyError) as error:
+            if variant.shapes or not self._symbols.names:
+                raise
+            return Obstacle(f"the graph ({' '.join(str(error).split())})", self._symbols.names)
 
 
 def _inputs(
-    imported: Imported, arguments: list[Any], sizes: Mapping[str, int]
+    imported: Imported | _Program, arguments: list[Any], sizes: Mapping[str, int]
 ) -> dict[str, object]:
     inputs: dict[str, object] = {
-        name: as_reals(arguments[position]).contiguous()
-        for name, position in imported.tensors.items()
+        name: _as_input(arguments[position]) for name, position in imported.tensors.items()
     }
     for name, expression in imported.integers.items():
         if (value := int(value_of(expression, sizes))) < 0:
@@ -157,19 +126,20 @@ def _inputs(
     return inputs
 
 
-def _on_host(result: DeviceArray) -> DeviceArray:
-    return result if result.__dlpack_device__() == HOST else on_host(result.numpy())
+def _as_input(tensor: torch.Tensor) -> torch.Tensor | Array:
+    """An array if it is on the host: that takes a tenth of DLPack's time."""
+    plain = as_reals(tensor).contiguous()
+    if not plain.is_cpu:
+        return plain
+    if plain.dtype is torch.bfloat16:
+        return plain.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
+    return plain.numpy()
 
 
-def _stamps(arguments: list[Any], positions: Sequence[int], aliases: Aliases) -> dict[int, Stamp]:
-    """A stamp for each of the weights at `positions` that can be frozen."""
-    stamps = {position: Stamp(arguments[position], aliases) for position in positions}
-    return {position: stamp for position, stamp in stamps.items() if stamp.is_watched}
-
-
-def _forget(function: weakref.ref[CompiledFunction], key: tuple[int, ...]) -> None:
-    if (alive := function()) is not None:
-        alive._instances.pop(key, None)
+def _as_tensor(array: Array) -> torch.Tensor:
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def _placed(options: Mapping[str, Any], device: torch.device) -> dict[str, Any]:

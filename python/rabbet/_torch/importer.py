@@ -25,12 +25,14 @@ from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
 from rabbet._torch import converters  # noqa: F401  (fills the table)
 from rabbet._torch.complex_numbers import Complex
+from rabbet._torch.names import USERS_NAME
 from rabbet._torch.symbols import (
     SYMBOLIC,
     Symbols,
     depends_only_on,
     evaluate,
     needs_sizes,
+    spelt_as,
     symbol_name,
     to_extent,
     value_of,
@@ -140,7 +142,7 @@ class _Importer:
         self.values: dict[Node, Any] = {}
 
     def add_arguments(self, constants: Mapping[int, torch.Tensor]) -> None:
-        graph, inputs = self.imported.graph, {}
+        graph, names = self.imported.graph, {}
         for position, node in enumerate(self._module.graph.find_nodes(op="placeholder")):
             traced = node.meta.get("val")
             if not (node.users and isinstance(traced, torch.Tensor)):
@@ -148,13 +150,15 @@ class _Importer:
             if position in constants and all(isinstance(size, int) for size in traced.shape):
                 self.values[node] = self._constant(constants[position])
             else:
-                inputs[node] = traced
-                self.imported.tensors[node.name] = position
-                names = filter(None, map(symbol_name, traced.shape))
-                self._extents |= {name: symbol(name) for name in names}
-        for node, traced in inputs.items():
+                name = node.meta.get(USERS_NAME, node.name)
+                names[node] = node.name if name in self.imported.tensors else name
+                self.imported.tensors[names[node]] = position
+                free = filter(None, map(symbol_name, traced.shape))
+                self._extents |= {name: symbol(name) for name in free}
+        for node, name in names.items():
+            traced = node.meta["val"]
             shape = (*self._shape(traced), *[2] * traced.is_complex())
-            x = graph.input(node.name, shape, dtype_of(traced.dtype))
+            x = graph.input(name, shape, dtype_of(traced.dtype))
             self.values[node] = Complex.of_pairs(x) if traced.is_complex() else x
 
     def _constant(self, tensor: torch.Tensor) -> Tensor | Complex:
@@ -186,12 +190,27 @@ class _Importer:
             return None
         shape = partial(self._shape, several[0])
         call = Call(node, shape, dtype_of(several[0].dtype), self._sizes)
-        results = converter(call, *torch.fx.node.map_arg(_arguments(node), self._value))
+        operands = self._operands(node)
+        results = converter(call, *torch.fx.node.map_arg(_arguments(node), operands.__getitem__))
         if isinstance(results, Tensor | Complex):
             results = [results]
         pairs = zip(results, several, strict=False)
         checked = [None if each is None else self._checked(node, x, each) for x, each in pairs]
         return checked if several is traced else checked[0]
+
+    def _operands(self, node: Node) -> dict[Node, Any]:
+        """The values of the inputs, with one spelling for the sizes that PyTorch knows to be equal.
+
+        It substitutes what it can solve for, but keeps a guard such as `a * b == c * d` apart.
+        """
+        operands = {source: self._value(source) for source in node.all_input_nodes}
+        tensors = {source: x for source, x in operands.items() if isinstance(x, Tensor | Complex)}
+        spellings: list[torch.SymInt] = []
+        for source, x in tensors.items() if self._fixed is None and len(tensors) > 1 else ():
+            shape = tuple(self._number(spelt_as(n, spellings)) for n in source.meta["val"].shape)
+            conform = partial(self._sizes.conform, shape=shape, what="PyTorch's guards hold")
+            operands[source] = x.map(conform) if isinstance(x, Complex) else conform(x)
+        return operands
 
     def _pick(self, source: Node, index: int) -> Tensor:
         if index >= len(self.values[source]):

@@ -80,15 +80,18 @@ for _rank in (2, 3):
 
 
 def _attend(
-    qkv: Sequence[Tensor], mask: Tensor | None, dropout: float, causal: bool, scale: float | None
+    call: Call, qkv: Sequence[Tensor], mask: Any, dropout: float, causal: bool, scale: float | None
 ) -> Tensor:
     if dropout:
         raise UnsupportedError("attention has dropout, as in training: call the model's eval()")
     q, k, v = qkv
+    # PyTorch relates these sizes only as it runs, so a cache's keys and values have two symbols.
+    k = call.sizes.conform(k, (q.shape[0], *k.shape[1:3], q.shape[3]), "keys fit the queries")
+    v = call.sizes.conform(v, (*k.shape[:3], v.shape[3]), "there is a value for each key")
     if mask is not None:
         bias = ops.where(mask, cast(0, q.dtype), -math.inf) if is_bool(mask.dtype) else mask
         bias = bias if bias.dtype == q.dtype else cast(bias, widened(q).dtype)
-        mask = ops.broadcast_to(bias, (*q.shape[:3], k.shape[2]))
+        mask = call.sizes.stretch(bias, (*q.shape[:3], k.shape[2]))
     return prim.attention(
         *(q, k, v, mask),
         scale=1 / math.sqrt(fixed(q.shape[3])) if scale is None else scale,
@@ -100,19 +103,19 @@ def _attend(
 @converts("_scaled_dot_product_flash_attention_for_cpu")
 def _cpu_attention(call: Call, *arguments: Any) -> Tensor:
     *qkv, dropout, causal, mask, scale = arguments
-    return _attend(qkv, mask, dropout, causal, scale)
+    return _attend(call, qkv, mask, dropout, causal, scale)
 
 
 @converts("_scaled_dot_product_flash_attention")
 def _flash_attention(call: Call, *arguments: Any) -> Tensor:
     *qkv, dropout, causal, _, scale = arguments
-    return _attend(qkv, None, dropout, causal, scale)
+    return _attend(call, qkv, None, dropout, causal, scale)
 
 
 @converts("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
 def _biased_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *arguments: Any) -> Tensor:
     mask, _, dropout, causal, *_, scale = arguments
-    return _attend((q, k, v), mask, dropout, causal, scale)
+    return _attend(call, (q, k, v), mask, dropout, causal, scale)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -120,7 +123,12 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _multi_head(
-    qkv: Sequence[Tensor], heads: int, weights: Sequence[Tensor], mask: Tensor | None, kind: Any
+    call: Call,
+    qkv: Sequence[Tensor],
+    heads: int,
+    weights: Sequence[Tensor],
+    mask: Tensor | None,
+    kind: Any,
 ) -> tuple[Tensor, Tensor]:
     """The output of `nn.MultiheadAttention`'s fused form, and each head's probabilities."""
     in_weight, in_bias, out_weight, out_bias = weights
@@ -136,7 +144,7 @@ def _multi_head(
         # The fused form hides a key wherever the mask is not zero. Kind 1 is [batch, keys].
         mask = ops.logical_not(mask[:, None, None, :] if kind == 1 else mask)
         scores = ops.where(mask, scores, -math.inf)
-    mixed = ops.permute_dims(_attend((q, k, v), mask, 0, False, None), (0, 2, 1, 3))
+    mixed = ops.permute_dims(_attend(call, (q, k, v), mask, 0, False, None), (0, 2, 1, 3))
     output = _linear(ops.reshape(mixed, (batch, length, width)), out_weight, out_bias)
     return output, ops.softmax(scores)
 
@@ -145,7 +153,7 @@ def _multi_head(
 def _multi_head_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
     width, heads, *weights, mask, needs_probabilities, averaged, kind = rest
     qkv = [call.sizes.conform(x, (*q.shape[:2], width), _WIDTH) for x in (q, k, v)]
-    output, probabilities = _multi_head(qkv, heads, weights, mask, kind)
+    output, probabilities = _multi_head(call, qkv, heads, weights, mask, kind)
     if not needs_probabilities:
         return [output]
     return [output, ops.mean(probabilities, axis=1) if averaged else probabilities]
@@ -158,7 +166,7 @@ def _encoder_layer(call: Call, x: Tensor, width: int, heads: int, *rest: Any) ->
     norms, (up, up_bias, down, down_bias), (mask, kind) = rest[7:11], rest[11:15], rest[15:]
 
     def attend(x: Tensor) -> Tensor:
-        return _multi_head((x, x, x), heads, attention_weights, mask, kind)[0]
+        return _multi_head(call, (x, x, x), heads, attention_weights, mask, kind)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         hidden = _linear(x, up, up_bias)

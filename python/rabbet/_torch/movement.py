@@ -16,6 +16,7 @@ from rabbet._torch.outputs import base_of, is_dense, memory_order
 from rabbet._torch.table import Call, as_vector, cast, converts
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative, maximum, minimum
+from rabbet_runtime.program import MARKED_INDEX, MARKED_REACH
 
 
 @converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type")
@@ -30,7 +31,7 @@ def _already_checked(*_: Any) -> None:
 
 @converts("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
 def _reshape(call: Call, x: Tensor, *_: Any) -> Tensor:
-    return ops.reshape(x, call.shape)
+    return call.sizes.reshape(x, call.shape)
 
 
 @converts("view.dtype")
@@ -54,7 +55,7 @@ def reinterpreted(call: Call, x: Tensor, shape: Shape) -> Tensor:
 
 @converts("expand")
 def _expand(call: Call, x: Tensor, *_: Any) -> Tensor:
-    return ops.broadcast_to(x, call.shape)
+    return call.sizes.stretch(x, call.shape)
 
 
 @converts("copy")
@@ -209,7 +210,9 @@ def _pad(call: Call, x: Tensor, widths: Sequence[Extent], value: Any) -> Tensor:
 def _unwrapped(index: Tensor, extent: Extent) -> Tensor:
     """`index` for an operator that refuses negative ones, which Rabbet would count from the end."""
     index = cast(index, "int64")
-    return ops.where(index < 0, ops.minimum(index, -1 - extent), index)
+    is_outside = cast(index, "uint64") >= cast(extent, "uint64")
+    marked = ops.clip(index, 1 - MARKED_REACH, MARKED_REACH - 1) + MARKED_INDEX
+    return ops.where(is_outside, marked, index)
 
 
 @converts("embedding")

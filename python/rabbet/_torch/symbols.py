@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, maximum, minimum
@@ -57,6 +58,19 @@ def symbol_name(value: object) -> str | None:
     """The name of the symbol that `value` is, if it is just one."""
     is_symbol = isinstance(value, torch.SymInt) and value.node.expr.is_Symbol
     return str(value) if is_symbol else None
+
+
+def spelt_as(size: Any, spellings: list[torch.SymInt]) -> Any:
+    """The first of `spellings` that PyTorch knows to equal `size`. With none, `size` joins them."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    for other in spellings:
+        if other.node.expr == size.node.expr:
+            return size
+        if other.node.hint == size.node.hint and statically_known_true(other == size):
+            return other
+    spellings.append(size)
+    return size
 
 
 def evaluate(value: Any, sizes: Mapping[str, int]) -> Any:

@@ -1,4 +1,4 @@
-"""Copies weights out of PyTorch, and tells whether one still matches its copy.
+"""Reads weights from PyTorch, and tells whether one is still as it was read.
 
 PyTorch's count of the writes to a tensor misses those through `.data` or NumPy, and all those to a
 tensor made in inference mode. So each kind of memory is watched in a way that misses none, and a
@@ -20,12 +20,12 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from rabbet._torch.mapped_pages import watch_mapped
+from rabbet._torch.mapped_pages import Mappings, watch_mapped
 from rabbet_runtime import dlpack
-from rabbet_runtime.memory import Array
+from rabbet_runtime.memory import Array, numpy_dtype
 
 #: Whether a tensor is certainly as it was. If not, it may only have been open to a write.
-_Watch: TypeAlias = Callable[[torch.Tensor], bool]
+_Watch: TypeAlias = Callable[[torch.Tensor, "Moment"], bool]
 
 # To compare so many bytes costs about as much as any other check.
 _SMALL = 32 * 1024
@@ -43,15 +43,22 @@ def as_reals(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    """A copy of `as_reals(tensor)` on the host. Lending its own memory would count as a write."""
-    copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-    return dlpack.as_array(dlpack.borrow(as_reals(copy)))
+    """`as_reals(tensor)` on the host. It may be the tensor's own memory, so it is only to read.
+
+    PyTorch would count a loan through NumPy or DLPack as a write.
+    """
+    plain = as_reals(tensor.detach().cpu()).contiguous()
+    if torch._C._is_cow_tensor(plain):
+        plain = torch._lazy_clone(plain)  # which keeps its elements, whatever writes to `tensor`
+    dtype, storage = numpy_dtype(str(plain.dtype).removeprefix("torch.")), plain.untyped_storage()
+    view = dlpack.View(dlpack.HOST, _address(plain), tuple(plain.shape), dtype, storage)
+    return dlpack.as_array(view)
 
 
-class Aliases:
-    """Tells who else holds a weight's memory. It looks once, so it is for one moment's use."""
+class Moment(Mappings):
+    """Also tells who else holds a weight's memory. It looks once, for all of a call's weights."""
 
-    def are_seen(self, tensor: torch.Tensor) -> bool:
+    def are_holders_seen(self, tensor: torch.Tensor) -> bool:
         """Whether all are PyTorch's own tensors, as in a `state_dict()`, which ask to write."""
         storage = tensor.untyped_storage()
         holders = torch._C._storage_Use_Count(storage._cdata) - 1  # one is `storage`
@@ -71,22 +78,22 @@ class Aliases:
 class Stamp:
     """What a weight was like, for a check on each call that does not have to read it."""
 
-    def __init__(self, tensor: torch.Tensor, aliases: Aliases) -> None:
+    def __init__(self, tensor: torch.Tensor, now: Moment) -> None:
         self._digest, self._layout = _digest(tensor), _layout(tensor)
-        self._watch = _watch(tensor, aliases)
+        self._watch = _watch(tensor, now)
 
     @property
     def is_watched(self) -> bool:
         """Whether a write would be seen."""
         return self._watch is not None
 
-    def matches(self, tensor: torch.Tensor, aliases: Aliases) -> bool:
+    def matches(self, tensor: torch.Tensor, now: Moment) -> bool:
         """Whether `tensor` has not changed, and can still be watched."""
-        if self._watch and self._layout == _layout(tensor) and self._watch(tensor):
+        if self._watch and self._layout == _layout(tensor) and self._watch(tensor, now):
             return True
         if self._digest != _digest(tensor):
             return False
-        self._layout, self._watch = _layout(tensor), _watch(tensor, aliases)
+        self._layout, self._watch = _layout(tensor), _watch(tensor, now)
         return self.is_watched
 
 
@@ -105,29 +112,31 @@ def _address(tensor: torch.Tensor) -> int:
     return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)
 
 
-def _watch(tensor: torch.Tensor, aliases: Aliases) -> _Watch | None:
+def _watch(tensor: torch.Tensor, now: Moment) -> _Watch | None:
     if tensor.device.type == "cpu":
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         reach = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
         address, size = _address(tensor), reach * tensor.itemsize
         if size <= _SMALL:
             content = ctypes.string_at(address, size)
-            return lambda _: ctypes.string_at(address, size) == content
-    if watch := _watch_own_memory(tensor, aliases):
+            return lambda *_: ctypes.string_at(address, size) == content
+    if watch := _watch_own_memory(tensor, now):
         return watch
-    is_clean = watch_mapped(address, size) if tensor.device.type == "cpu" else None
+    is_clean = watch_mapped(address, size, now) if tensor.device.type == "cpu" else None
     storage = tensor.untyped_storage()
-    return is_clean and (lambda tensor: tensor.untyped_storage() is storage and is_clean())
+    return is_clean and (
+        lambda tensor, later: tensor.untyped_storage() is storage and is_clean(later)
+    )
 
 
-def _watch_own_memory(tensor: torch.Tensor, aliases: Aliases) -> _Watch | None:
+def _watch_own_memory(tensor: torch.Tensor, now: Moment) -> _Watch | None:
     """Mark the storage as copy-on-write, which it stays until anything asks to write to it.
 
     The clone is dropped at once, so nothing is ever copied. A NumPy array that is already there
     would write without asking, but it counts among the holders of the storage.
     """
     storage = tensor.untyped_storage()
-    if not aliases.are_seen(tensor):
+    if not now.are_holders_seen(tensor):
         return None
     if storage not in _MARKED_AGAIN or not torch._C._is_cow_tensor(tensor):
         if storage in _MARKED_AGAIN:
@@ -138,7 +147,7 @@ def _watch_own_memory(tensor: torch.Tensor, aliases: Aliases) -> _Watch | None:
             return None
         _MARKED_AGAIN[storage] = threading.Event()
     marked_again = _MARKED_AGAIN[storage]
-    return lambda tensor: (
+    return lambda tensor, _: (
         tensor.untyped_storage() is storage
         and torch._C._is_cow_tensor(tensor)
         and not marked_again.is_set()
