@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from rabbet._driver.options import Options
 from rabbet._torch.dropout import with_seeds
+from rabbet._torch.fallback import WithFallback, forget_warnings
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.interpolation import keep_whole
@@ -23,6 +24,7 @@ from rabbet._torch.training import partition, training_decompositions
 from rabbet_lowering.errors import OptionError, check_choice
 
 _OPTIONS = (
+    "fallback",
     "freeze",
     *(name for name in Options.__annotations__ if name not in ("shapes", "tune_inputs")),
 )
@@ -35,7 +37,11 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """`options` are those of `rabbet.compile`, and `freeze`: whether weights become constants."""
+    """`options` are those of `rabbet.compile`, and two more.
+
+    `freeze` is whether weights become constants, and `fallback` whether PyTorch may run the
+    operators that Rabbet lacks.
+    """
     if mode is not None:
         raise OptionError(f"mode={mode!r} is Inductor's; Rabbet has none, so leave it out")
     for name in options or {}:
@@ -57,6 +63,9 @@ def compile_graph(
     return compiled
 
 
+vars(compile_graph)["reset"] = forget_warnings  # which `torch.compiler.reset()` calls
+
+
 def _compile(
     options: Mapping[str, Any], module: torch.fx.GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
@@ -71,8 +80,11 @@ def _compile(
 def _compile_pure(
     module: torch.fx.GraphModule, weights: Sequence[int], options: Mapping[str, Any]
 ) -> Callable[[list[Any]], Any]:
+    rest = dict(options)
+    if rest.pop("fallback", True):
+        return WithFallback(module, weights, partial(CompiledFunction, options=rest))
     check_supported(module.graph)
-    return CompiledFunction(module, weights, options)
+    return CompiledFunction(module, weights, rest)
 
 
 def _weights(example_inputs: Sequence[Any]) -> list[int]:
