@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from rabbet._driver.model import Model
     from rabbet._graph.graph import Graph
     from rabbet._graph.tensor import Tensor
+    from rabbet._transforms.grad import grad, stop_gradient, value_and_grad
+    from rabbet._transforms.user_rules import with_rules
+    from rabbet._transforms.vmap import vmap
 
     from . import kernel, onnx, ops, passes
     from . import torch as torch
@@ -58,6 +61,7 @@ __all__ = [
     "UnsupportedError",
     "VerifyError",
     "compile",
+    "grad",
     "jit",
     "kernel",
     "load",
@@ -65,6 +69,10 @@ __all__ = [
     "onnx",
     "ops",
     "passes",
+    "stop_gradient",
+    "value_and_grad",
+    "vmap",
+    "with_rules",
 ]
 
 # `torch` is not in `__all__`, since only those who ask for it need have PyTorch.
@@ -74,9 +82,14 @@ _DEFINED_IN = {
     "Model": "_driver.model",
     "Tensor": "_graph.tensor",
     "compile": "_driver.compile",
+    "grad": "_transforms.grad",
     "jit": "_driver.jit",
     "load": "_driver.compile",
     "lower": "_driver.compile",
+    "stop_gradient": "_transforms.grad",
+    "value_and_grad": "_transforms.grad",
+    "vmap": "_transforms.vmap",
+    "with_rules": "_transforms.user_rules",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

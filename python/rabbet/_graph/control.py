@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 from mlir import ir
 from mlir.dialects import func
@@ -18,6 +18,7 @@ from rabbet._graph.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Body: TypeAlias = Callable[[list[Tensor]], Any]
 
 
 @operation
@@ -43,13 +44,15 @@ def cond(
 
 
 @dataclass(frozen=True)
-class _Callee:
+class Callee:
     """A function as traced for one signature."""
 
     definition: func.FuncOp
     structure: Structure
     levels: int
     draws: bool  # if so, its last argument is a random stream
+    is_transformed: bool
+    rules: object  # what `grad` and `vmap` follow in place of the definition, if anything
 
 
 def function(body: Callable[P, R], /) -> Callable[P, R]:
@@ -61,11 +64,9 @@ def function(body: Callable[P, R], /) -> Callable[P, R]:
     name = getattr(body, "__name__", "function").strip("<>")
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        graph = current_graph()
         leaves, structure = flatten((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        signature = [x._value.type if isinstance(x, Tensor) else static_key(x) for x in leaves]
-        key = (wrapper, structure, *signature)
+        fixed = [None if isinstance(x, Tensor) else static_key(x) for x in leaves]
 
         def traced(parameters: list[Tensor]) -> Any:
             fresh = iter(parameters)
@@ -74,16 +75,7 @@ def function(body: Callable[P, R], /) -> Callable[P, R]:
             )
             return call_user(body, *args, **kwargs)
 
-        if key not in graph._functions:
-            graph._functions[key] = _define(name, tensors, traced)
-        callee: _Callee = graph._functions[key]
-        nest(graph._scope, callee.levels)
-        operands = [*tensors, fresh_stream()] if callee.draws else tensors
-        op = func.CallOp(callee.definition, [tensor._value for tensor in operands])
-        results = adopt(op)
-        for result in results:
-            known(result.shape)
-        return callee.structure.fill(results)
+        return call_function(name, (wrapper, structure, *fixed), traced, tensors)
 
     @functools.wraps(body)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -92,7 +84,24 @@ def function(body: Callable[P, R], /) -> Callable[P, R]:
     return wrapper
 
 
-def _define(name: str, like: Sequence[Tensor], body: Callable[[list[Tensor]], Any]) -> _Callee:
+def call_function(
+    name: str, key: Hashable, body: Body, tensors: Sequence[Tensor], rules: object = None
+) -> Any:
+    """`body(tensors)`, as a call of the one definition that `key` has for their types."""
+    graph = current_graph()
+    key = (key, graph._scope.is_transformed, *types_of(tensors))
+    if key not in graph._functions:
+        graph._functions[key] = _define(name, tensors, body, rules)
+    callee: Callee = graph._functions[key]
+    nest(graph._scope, callee.levels)
+    operands = [*tensors, fresh_stream()] if callee.draws else tensors
+    results = adopt(func.CallOp(callee.definition, [tensor._value for tensor in operands]))
+    for result in results:
+        known(result.shape)
+    return callee.structure.fill(results)
+
+
+def _define(name: str, like: Sequence[Tensor], body: Body, rules: object) -> Callee:
     graph = current_graph()
     unique = f"{name}_{next(graph._serial)}"
     unique += "_" * (unique == graph.name)
@@ -108,4 +117,5 @@ def _define(name: str, like: Sequence[Tensor], body: Callable[[list[Tensor]], An
     signature = ir.FunctionType.get(parameters, types_of(traced.results))
     definition.attributes["function_type"] = ir.TypeAttr.get(signature)
     scope = traced.scope
-    return _Callee(definition, traced.structure, scope.height + 1, scope.stream is not None)
+    levels, draws = scope.height + 1, scope.stream is not None
+    return Callee(definition, traced.structure, levels, draws, scope.is_transformed, rules)

@@ -14,11 +14,15 @@ from rabbet._graph.pytree import Structure, flatten
 from rabbet._graph.randomness import fresh_stream, next_stream
 from rabbet._graph.refusal import dtype_error, shape_error
 from rabbet._graph.regions import Traced, check_alike, complete, scaffold, trace, types_of
-from rabbet._graph.tensor import Tensor, type_text
+from rabbet._graph.tensor import Tensor, type_text, value_of
+from rabbet_dialect.types import shape_attr
 from rabbet_runtime.extent import Extent, symbols
 
 Step: TypeAlias = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 """From a position and the state, to the next state and that position's row of each stack."""
+
+REPEAT = "rabbet.repeat"
+"""Tells `grad` and `vmap` that a loop is a `repeat`: its count, number of stacks and direction."""
 
 
 @operation
@@ -78,6 +82,8 @@ def repeat(
             return [prim.scatter(stack, row, positions, disjoint=True) for stack, row in pairs]
 
         results = _loop(test, body, inits, stacks, written)
+    if body.scope.is_transformed:
+        value_of(results[0]).owner.attributes[REPEAT] = shape_attr([count, len(stacks), +reverse])
     return results[1 : len(inits)], results[len(results) - len(stacks) :]
 
 

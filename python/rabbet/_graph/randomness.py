@@ -51,6 +51,12 @@ def fresh_stream() -> Tensor:
     return outer + digest("use", next(graph._serial))
 
 
+def fresh_streams(count: Extent) -> Tensor:
+    """A vector of them: those of as many trips of a new loop."""
+    stream = fresh_stream()
+    return stream + prim.iota(count, "uint64") * (digest("trip", next(stream.graph._serial)) | 1)
+
+
 def next_stream(stream: Tensor) -> Tensor:
     """That of a loop's next trip. Each loop has its own step, so nested ones do not meet."""
     return stream + (digest("trip", next(stream.graph._serial)) | 1)

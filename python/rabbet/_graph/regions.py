@@ -76,6 +76,7 @@ def trace(
     block = ir.Block.create_at_start(region, types_of(like), [ir.Location.current] * len(like))
     parent = None if kind == "function" else outer
     scope = Scope(ir.InsertionPoint(block), parent, outer.depth + 1, kind)
+    scope.is_transformed = outer.is_transformed
     scope.symbols = {name for x in like for extent in x.shape for name in symbols(extent)}
     arguments = [Tensor(graph, scope, argument) for argument in block.arguments]
     with entered(scope):

@@ -34,6 +34,7 @@ class Scope:
     height: int = 0  # how many levels of regions and calls it holds
     symbols: set[str] = field(default_factory=set)
     uncommitted: list[ir.Operation] = field(default_factory=list)
+    is_transformed: bool = False  # if so, `grad` or `vmap` reads it, and then discards it
 
     def enclosing(self) -> Iterator[Scope]:
         """This scope and those around it, innermost first."""

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.composites import composite
 from rabbet._graph.dtypes import is_float
 from rabbet._graph.operands import (
     aligned,
@@ -96,6 +97,7 @@ def _float_floor_divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 @operation
+@composite
 def remainder(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 % x2`, which has the sign of `x2`. An integer remainder by zero is 0."""
     a, b = aligned(x1, x2)
@@ -212,6 +214,7 @@ def signbit(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def copysign(x1: Operand, x2: Operand, /) -> Tensor:
     """The magnitude of `x1` with the sign of `x2`."""
     a, b = aligned(x1, x2)
@@ -221,6 +224,7 @@ def copysign(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 @operation
+@composite
 def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     a, b = aligned(x1, x2)

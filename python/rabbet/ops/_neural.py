@@ -7,6 +7,7 @@ from typing import Literal
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.composites import composite, stop_gradient
 from rabbet._graph.operands import (
     as_tensor,
     check_float,
@@ -27,12 +28,14 @@ _GATE_CLOSED = -1000.0
 
 
 @operation
+@composite
 def relu(x: Tensor, /) -> Tensor:
     """`maximum(x, 0)`."""
     return maximum(x, 0)
 
 
 @operation
+@composite
 def sigmoid(x: Tensor, /) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     return in_full_precision(lambda x: 1 / (1 + exp(-x)), x)
@@ -71,7 +74,7 @@ def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
 
     def formula(x: Tensor) -> Tensor:
-        shifted = x - reduced(x, "max", axis, keepdims=True)
+        shifted = x - stop_gradient(reduced(x, "max", axis, keepdims=True))
         return shifted - log(reduced(exp(shifted), "sum", axis, keepdims=True))
 
     return in_full_precision(formula, x)

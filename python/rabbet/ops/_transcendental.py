@@ -12,6 +12,7 @@ import numpy as np
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
+from rabbet._graph.composites import composite
 from rabbet._graph.operands import aligned, in_full_precision
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops._elementwise import copysign, float_bits, isinf, maximum, minimum, where
@@ -46,6 +47,7 @@ def log1p(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def log2(x: Tensor, /) -> Tensor:
     """The logarithm to base 2, exact for a power of two that is not subnormal."""
 
@@ -64,6 +66,7 @@ def log10(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow."""
 
@@ -87,6 +90,7 @@ def rsqrt(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def hypot(x1: Operand, x2: Operand, /) -> Tensor:
     """`sqrt(x1 * x1 + x2 * x2)`, without overflow or underflow."""
 
@@ -151,6 +155,7 @@ def atan2(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 @operation
+@composite
 def sinh(x: Tensor, /) -> Tensor:
     """The hyperbolic sine."""
 
@@ -164,6 +169,7 @@ def sinh(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def cosh(x: Tensor, /) -> Tensor:
     """The hyperbolic cosine."""
 
@@ -188,6 +194,7 @@ def tanh(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def asinh(x: Tensor, /) -> Tensor:
     """The inverse hyperbolic sine."""
 
@@ -211,6 +218,7 @@ def acosh(x: Tensor, /) -> Tensor:
 
 
 @operation
+@composite
 def atanh(x: Tensor, /) -> Tensor:
     """The inverse hyperbolic tangent."""
 
