@@ -187,6 +187,15 @@ CASES = [
         np.float32([0.2]),
         np.float32([-0.5]),
     ),
+    case(
+        "NonMaxSuppression",
+        11,
+        abs(f(2, 150, 4)),
+        f(2, 3, 150) + np.float32([[0], [1], [-9]]),  # few are above, more, and none
+        [99],
+        np.float32([0.3]),
+        np.float32([2]),
+    ),
     case("Unique", 11, np.int64(u8(9, 2) % 2), outputs=4, axis=0, sorted=0),
     case("DynamicQuantizeLinear", 11, IMAGE, outputs=3),
     case("MatMulInteger", 10, u8(2, 3, 40), u8(40, 5), np.uint8(7), u8(5)),

@@ -22,6 +22,7 @@ from rabbet._graph.operands import (
     widened,
 )
 from rabbet._graph.randomness import fresh_stream, uniform
+from rabbet._graph.ranking import sorted_rows
 from rabbet._graph.refusal import shape_error, usage_error
 from rabbet._graph.shapes import as_integer
 from rabbet._graph.tensor import Operand, Tensor
@@ -65,11 +66,8 @@ def sample(
         return reshaped(prim.arg_reduce(rows, "max", 1), batch)
     if top_k is None:
         return reshaped(_pick(rows, top, heat, share), batch)
-    kept = (
-        sliced(part, 1, 0, minimum(int(top_k), classes))
-        for part in prim.sort(rows, 1, descending=True, first=min(int(top_k), 2**31 - 1))
-    )
-    values, positions = kept
+    found = sorted_rows(rows, descending=True, first=min(int(top_k), 2**31 - 1))
+    values, positions = (sliced(part, 1, 0, minimum(int(top_k), classes)) for part in found)
     return reshaped(prim.gather(positions, [_pick(values, top, heat, share)], 1), batch)
 
 

@@ -20,12 +20,14 @@ from rabbet._graph.operands import (
     sliced,
     stretched,
 )
+from rabbet._graph.ranking import sorted_rows, true_positions
 from rabbet._graph.refusal import dtype_error, shape_error, usage_error
 from rabbet._graph.shapes import ExtentLike, as_axis, as_extent, replace
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops import _statistics as statistics
 from rabbet.ops._creation import zeros
 from rabbet.ops._elementwise import isnan, truth, where
+from rabbet.ops._manipulation import moveaxis
 from rabbet_runtime.extent import Expr
 
 
@@ -80,7 +82,8 @@ def top_k(x: Tensor, /, k: ExtentLike, *, axis: int = -1, largest: bool = True) 
         return TopK(*(reshaped(part, []) if part.shape == (1,) else part for part in row))
     axis, count = as_axis(axis, x.ndim), as_extent(k)
     first = count if isinstance(count, int) and 0 < count < 2**31 else None
-    return TopK(*(sliced(part, axis, 0, count) for part in prim.sort(x, axis, largest, first)))
+    found = sorted_rows(moveaxis(x, axis, -1), largest, first)
+    return TopK(*(sliced(moveaxis(part, -1, axis), axis, 0, count) for part in found))
 
 
 @operation
@@ -92,20 +95,26 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each element of `x2` would go in the sorted vector `x1`."""
+    """Where each element of `x2` would go in the sorted vector `x1`.
+
+    If `x1` has more axes, it is a batch of vectors, and the shape of `x2` starts with that batch.
+    """
     if side not in ("left", "right"):
         raise usage_error("searchsorted.side", f"{side!r} is no side", "use 'left' or 'right'")
-    if x1.ndim != 1:
-        problem = f"the sorted tensor has rank {x1.ndim}"
-        raise shape_error("searchsorted.rank", problem, "pass a vector")
-    table = x1 if sorter is None else gathered(x1, sorter, 0)
-    length, values = table.shape[0], as_tensor(x2, x1.dtype)
-    table = padded(table, [(1, 0)], False)  # so that `table[n]` is the last of the first n
+    batch, values = x1.ndim - 1, as_tensor(x2, x1.dtype)
+    if batch < 0 or values.shape[:batch] != x1.shape[:-1]:
+        problem = f"the sorted tensor has the shape {x1.shape}, and the values {values.shape}"
+        raise shape_error("searchsorted.rank", problem, "pass a vector, or the same batch of both")
+    table = x1 if sorter is None else prim.gather(x1, [sorter], batch)
+    length = table.shape[-1]
+    table = padded(
+        table, [*[(0, 0)] * batch, (1, 0)], False
+    )  # `table[n]` is the last of the first n
 
     def narrowed(count: Tensor, span: Any) -> tuple[Tensor, Any]:
         """The answer is at least `count`, and at most `span` more."""
         trial = count + (span + 1) // 2
-        entry = prim.gather(table, [trial])
+        entry = prim.gather(table, [trial], batch)
         is_before = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
         return where(is_before, trial, count), span // 2
 
@@ -132,10 +141,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if x.ndim == 0:
         raise shape_error("nonzero.rank", "a scalar has no positions", "reshape it to (1,)")
     mask = reshaped(truth(x), [x.size])
-    count = current_graph().bind(statistics.sum(mask), "nonzero")
-    slots = where(mask, statistics.cumulative_sum(mask) - 1, count)  # zeros go to a spare slot
-    flat = prim.scatter(zeros(count + 1, dtype="int64"), prim.iota(x.size, "int64"), [slots])
-    flat = sliced(flat, 0, 0, count)
+    flat = true_positions(mask, current_graph().bind(statistics.sum(mask), "nonzero"))
     positions = []
     for extent in x.shape[:0:-1]:
         divisor = stretched(as_tensor(extent), flat.shape)

@@ -6,6 +6,7 @@ import pytest
 
 import rabbet
 from rabbet import ops
+from rabbet._driver.model import general_program
 
 
 @pytest.mark.parametrize("largest", [False, True])
@@ -56,3 +57,17 @@ def test_the_top_of_a_long_row_with_ties(k, target):
     _, order = rabbet.jit(lambda x: ops.top_k(x, k), **target)(x)
     expected = np.argsort(-np.nan_to_num(x, nan=np.inf), axis=1, kind="stable")
     np.testing.assert_array_equal(order, expected[:, :k])
+
+
+@pytest.mark.parametrize("length", [6144, 6501])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_few_of_a_long_row_take_little_memory(dtype, length, target):
+    x = np.random.default_rng(0).integers(-128, 100, (length, 4)).astype(dtype)
+    x[:, 0], x[-1, 1] = -np.inf if dtype == "float32" else -128, 127
+    if dtype == "float32":
+        x[[900, 5], 2] = np.nan
+    best = rabbet.jit(lambda x: ops.top_k(x, 3, axis=0), **target)
+    for got, wanted in zip(best(x), numpy_ops.top_k(x, 3, axis=0), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    slots = general_program(rabbet.compile(best.graph(x), **target)).slots
+    assert max(max(slot.sizes) for slot in slots) < 1.1 * x.nbytes

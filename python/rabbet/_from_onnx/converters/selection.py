@@ -11,7 +11,8 @@ from rabbet._from_onnx.converters.shapes import flattened
 from rabbet._from_onnx.node import Node, check_rank, scalar
 from rabbet._from_onnx.table import converter
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import converted, gathered, positions, reshaped, sliced
+from rabbet._graph.operands import converted, gathered, positions, reshaped
+from rabbet._graph.ranking import sparse_true_positions, true_positions
 from rabbet._graph.shapes import as_axis
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.extent import Extent, product
@@ -25,15 +26,9 @@ def _top_k(node: Node, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
 
 
 def _true_positions(node: Node, mask: Tensor) -> Tensor:
-    """Where the flattened `mask` is true. The other positions are all written to a spare slot."""
+    """Where the flattened `mask` is true."""
     mask = reshaped(mask, [mask.size])
-    ones = converted(mask, "int64")
-    count = node.evaluator.bind(prim.reduce(ones, "sum", [0]), "count")
-    slots = ops.where(mask, prim.scan(ones, "sum", 0) - 1, count)
-    found = prim.scatter(
-        ops.zeros([count + 1], dtype="int64"), prim.iota(mask.size, "int64"), [slots]
-    )
-    return sliced(found, 0, 0, count)
+    return true_positions(mask, node.evaluator.bind(ops.sum(mask), "count"))
 
 
 def _unravelled(flat: Tensor, shape: Sequence[Extent]) -> list[Tensor]:
@@ -115,22 +110,26 @@ def _non_max_suppression(
         scores, order = prim.sort(scores, 2, descending=True)
         order, count = prim.gather(chosen, [order], batch_dims=2), scores.shape[2]
     corners = _corners(node, prim.gather(boxes, [order], batch_dims=1))
-    rank = positions(count, 2, 3)
+    rank = converted(positions(count, 2, 3), "int32")
+    # A box's mark is its rank, until it is one of these.
+    dropped, kept = (ops.asarray(mark, dtype="int32") for mark in (count, count + 1))
 
     def goes_on(trip: Tensor, state: Sequence[Tensor]) -> Tensor:
-        return ops.any(state[0]) & (trip < (0 if most is None else most))
+        return (ops.min(state[0]) < dropped) & (trip < (0 if most is None else most))
 
     def keep_best(_: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        alive, kept = state
-        best = ops.min(ops.where(alive, rank, count - 1), axis=2, keepdims=True)
+        (marks,) = state
+        best = ops.min(ops.minimum(marks, dropped - 1), axis=2, keepdims=True)
         chosen = [prim.gather(edge, [best], batch_dims=2) for edge in corners]
         is_near = _intersection_over_union(corners, chosen) > (0 if overlap is None else overlap)
-        return [alive & ~is_near & (rank != best), kept | (alive & (rank == best))]
+        others = ops.where(is_near & (marks < dropped), dropped, marks)
+        return [ops.where(marks == best, kept, others)]
 
-    nothing = ops.zeros(scores.shape, dtype="bool")
-    alive = ~nothing if least_score is None else scores > least_score
-    _, (_, kept) = loop_while(node, goes_on, [alive, nothing], keep_best)
-    found = _true_positions(node, kept)
+    marks = ops.broadcast_to(rank, scores.shape)
+    if least_score is not None:
+        marks = ops.where(scores > least_score, marks, dropped)
+    _, (marks,) = loop_while(node, goes_on, [marks], keep_best)
+    found = _true_positions(node, marks == kept)
     image, category, _ = _unravelled(found, scores.shape)
     return ops.stack([image, category, prim.gather(reshaped(order, [order.size]), [found])], axis=1)
 
@@ -138,13 +137,9 @@ def _non_max_suppression(
 def _above(node: Node, scores: Tensor, least: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's scores above `least`, and their positions. Shorter rows are filled with -inf."""
     is_above = scores > least
-    ones = converted(is_above, "int64")
-    totals = ops.sum(ones, axis=2, keepdims=True)
+    totals = ops.sum(is_above, axis=2, keepdims=True)
     count = node.evaluator.bind(ops.maximum(prim.reduce(totals, "max", [0, 1, 2]), 1), "count")
-    slots = ops.where(is_above, prim.scan(ones, "sum", 2) - 1, count)
-    every = ops.broadcast_to(positions(scores.shape[2], 2, 3), scores.shape)
-    room = ops.zeros([*scores.shape[:2], count + 1], dtype="int64")
-    chosen = sliced(prim.scatter(room, every, [slots], batch_dims=2), 2, 0, count)
+    chosen = sparse_true_positions(is_above, count)
     found = prim.gather(scores, [chosen], batch_dims=2)
     return ops.where(positions(count, 2, 3) < totals, found, -math.inf), chosen
 
@@ -158,7 +153,12 @@ def _corners(node: Node, boxes: Tensor) -> list[Tensor]:
 
 
 def _intersection_over_union(p: Sequence[Tensor], q: Sequence[Tensor]) -> Tensor:
-    sides = [ops.minimum(p[i + 2], q[i + 2]) - ops.maximum(p[i], q[i]) for i in (0, 1)]
-    shared = ops.maximum(sides[0], 0) * ops.maximum(sides[1], 0)
+    """NaN for two empty boxes. An edge that is NaN reaches an area, so no maximum need keep it."""
+
+    def larger(a: Tensor, b: Tensor | int) -> Tensor:
+        return ops.where(a > b, a, b)
+
+    highs = [ops.where(p[i] < q[i], p[i], q[i]) for i in (2, 3)]
+    height, width = (larger(highs[i] - larger(p[i], q[i]), 0) for i in (0, 1))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (p, q)]
-    return ops.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+    return height * width / (areas[0] + areas[1] - height * width)
