@@ -20,6 +20,7 @@ from rabbet._torch.fallback import WithFallback, forget_warnings
 from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.interpolation import keep_whole
+from rabbet._torch.names import name_arguments, users_names
 from rabbet._torch.training import partition, training_decompositions
 from rabbet_lowering.errors import OptionError, check_choice
 
@@ -47,13 +48,14 @@ def compile_graph(
     for name in options or {}:
         check_choice("option", name, _OPTIONS)
     keep_whole(module)
+    names = users_names(module.graph)
     has_gradients = torch.is_grad_enabled() and any(
         isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
     )
     # An optimiser changes the weights between calls, so in training they are inputs.
-    in_training = partial(_compile, {**(options or {}), "freeze": False})
+    in_training = partial(_compile, names, {**(options or {}), "freeze": False})
     compiler = aot_autograd(
-        inference_compiler=partial(_compile, options or {}),
+        inference_compiler=partial(_compile, names, options or {}),
         fw_compiler=in_training,
         bw_compiler=in_training,
         partition_fn=partition,
@@ -67,9 +69,13 @@ vars(compile_graph)["reset"] = forget_warnings  # which `torch.compiler.reset()`
 
 
 def _compile(
-    options: Mapping[str, Any], module: torch.fx.GraphModule, example_inputs: Sequence[Any]
+    names: Mapping[int, str],
+    options: Mapping[str, Any],
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
 ) -> Callable[[list[Any]], Any]:
     module.graph.eliminate_dead_code()
+    name_arguments(module.graph, names)
     rest = dict(options)
     weights = _weights(example_inputs) if rest.pop("freeze", True) else []
     function = with_seeds(module, partial(_compile_pure, module, weights, rest))

@@ -13,7 +13,7 @@ from rabbet._graph.operands import along, element_indices, sliced
 from rabbet._graph.shapes import Shape, replace
 from rabbet._graph.tensor import Tensor
 from rabbet._torch.outputs import base_of, is_dense, memory_order
-from rabbet._torch.table import Call, as_vector, cast, converts
+from rabbet._torch.table import Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative, maximum, minimum
 from rabbet_runtime.program import MARKED_INDEX, MARKED_REACH
@@ -171,6 +171,15 @@ def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Te
     return ops.diagonal(ops.moveaxis(x, (first, second), (-2, -1)), offset=offset)
 
 
+@converts("diagonal_scatter")
+def _diagonal_scatter(call: Call, x: Tensor, part: Tensor, offset: int, *dims: int) -> Tensor:
+    steps = ops.arange(part.shape[-1])
+    places = [steps + max(-fixed(offset), 0), steps + max(offset, 0)]
+    updates = ops.moveaxis(cast(part, x.dtype), -1, 0)
+    result = prim.scatter(ops.moveaxis(x, dims, (0, 1)), updates, places, disjoint=True)
+    return ops.moveaxis(result, (0, 1), dims)
+
+
 @converts("unfold")
 def _unfold(call: Call, x: Tensor, dim: int, size: Extent, step: Extent) -> Tensor:
     if x.ndim == 0:
@@ -180,10 +189,10 @@ def _unfold(call: Call, x: Tensor, dim: int, size: Extent, step: Extent) -> Tens
     return ops.moveaxis(ops.take(x, positions, axis=axis), axis + 1, -1)
 
 
-@converts("as_strided")
-def _as_strided(
-    call: Call, x: Tensor, shape: Sequence[Extent], strides: Sequence[Extent], offset: Extent | None
-) -> Tensor:
+def _addresses(
+    call: Call, shape: Sequence[Extent], strides: Sequence[Extent], offset: Extent | None
+) -> tuple[list[int], Tensor]:
+    """The order in memory of the first argument's axes, and the positions there of a view."""
     source = call.node.args[0]
     traced = source.meta["val"]
     # Strides address memory, and Rabbet has only the elements of `x`. An offset into an argument
@@ -194,7 +203,28 @@ def _as_strided(
     positions = cast(offset or 0, "int64")
     for size, stride in zip(shape, strides, strict=True):
         positions = ops.expand_dims(positions, -1) + ops.arange(size) * stride
-    return ops.take(ops.permute_dims(x, memory_order(traced)), positions)
+    return memory_order(traced), positions
+
+
+@converts("as_strided")
+def _as_strided(call: Call, x: Tensor, *view: Any) -> Tensor:
+    order, positions = _addresses(call, *view)
+    return ops.take(ops.permute_dims(x, order), positions)
+
+
+@converts("as_strided_scatter")
+def _as_strided_scatter(call: Call, x: Tensor, part: Tensor, *view: Any) -> Tensor:
+    order, positions = _addresses(call, *view)
+    memory = _put(call, ops.permute_dims(x, order), positions, part, False)
+    return ops.moveaxis(memory, range(x.ndim), order)
+
+
+@converts("put")
+def _put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    x = cast(x, "int32") if accumulate and is_bool(x.dtype) else x
+    row, updates = ops.reshape(x, [x.size]), call.sizes.reshape(cast(source, x.dtype), index.shape)
+    result = prim.scatter(row, updates, [index], kind="sum" if accumulate else "set")
+    return ops.reshape(result, x.shape)
 
 
 @converts("constant_pad_nd")
@@ -207,23 +237,23 @@ def _pad(call: Call, x: Tensor, widths: Sequence[Extent], value: Any) -> Tensor:
     return ops.pad(x, pairs, constant_values=cast(value, x.dtype)) if pairs else x
 
 
-def _unwrapped(index: Tensor, extent: Extent) -> Tensor:
+def unwrapped(index: Tensor, extent: Extent) -> Tensor:
     """`index` for an operator that refuses negative ones, which Rabbet would count from the end."""
     index = cast(index, "int64")
     is_outside = cast(index, "uint64") >= cast(extent, "uint64")
-    marked = ops.clip(index, 1 - MARKED_REACH, MARKED_REACH - 1) + MARKED_INDEX
-    return ops.where(is_outside, marked, index)
+    has_room = (-MARKED_REACH < index) & (index < MARKED_REACH)
+    return ops.where(is_outside & has_room, index + MARKED_INDEX, index)
 
 
 @converts("embedding")
 def _embedding(call: Call, table: Tensor, index: Tensor, *_: Any) -> Tensor:
-    return ops.take(table, _unwrapped(index, table.shape[0]), axis=0)
+    return ops.take(table, unwrapped(index, table.shape[0]), axis=0)
 
 
 @converts("index_select")
 def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     x = as_vector(x)
-    return ops.reshape(ops.take(x, _unwrapped(index, x.shape[dim]), axis=dim), call.shape)
+    return ops.reshape(ops.take(x, unwrapped(index, x.shape[dim]), axis=dim), call.shape)
 
 
 @converts("gather")
@@ -233,7 +263,7 @@ def _gather(call: Call, x: Tensor, dim: int, index: Tensor, _: bool) -> Tensor:
     x, index = as_vector(x), as_vector(index)
     covered = replace(index.shape, dim % x.ndim, x.shape[dim])
     rows = prim.slice(x, [0] * x.ndim, covered, [1] * x.ndim) if covered != x.shape else x
-    picked = ops.take_along_axis(rows, _unwrapped(index, x.shape[dim]), axis=dim)
+    picked = ops.take_along_axis(rows, unwrapped(index, x.shape[dim]), axis=dim)
     return ops.reshape(picked, call.shape)
 
 
@@ -243,7 +273,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, kind: str) -> Tens
     rows, index, updates = as_vector(x), as_vector(index), cast(source, x.dtype)
     if updates.ndim:
         updates = prim.slice(updates, [0] * rows.ndim, index.shape, [1] * rows.ndim)
-    indices = element_indices(_unwrapped(index, rows.shape[dim]), dim % rows.ndim)
+    indices = element_indices(unwrapped(index, rows.shape[dim]), dim % rows.ndim)
     result = prim.scatter(rows, ops.broadcast_to(updates, index.shape), indices, kind=kind)
     return ops.reshape(result, x.shape)
 
@@ -274,6 +304,13 @@ def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, *rest: Any) 
     return (
         result / ops.maximum(counts, 1) if is_float(x.dtype) else result // ops.maximum(counts, 1)
     )
+
+
+@converts("index_reduce")
+def _index_reduce(call: Call, x: Tensor, dim: int, index: Tensor, *rest: Any) -> Tensor:
+    source = as_vector(rest[0])
+    index = ops.broadcast_to(along(as_vector(index), dim % source.ndim, source.ndim), source.shape)
+    return _scatter_reduce(call, x, dim, index, source, *rest[1:])
 
 
 def _is_mask(index: Tensor) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 import torch
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
@@ -18,13 +19,20 @@ _AS_WRITTEN = {
 }
 
 
-def name_arguments(graph: torch.fx.Graph, captured: torch.fx.Graph) -> None:
-    """Name the arguments that `graph` has from Dynamo's graph `captured`."""
-    sources = [getattr(n, "_dynamo_source", None) for n in captured.find_nodes(op="placeholder")]
+def users_names(captured: torch.fx.Graph) -> dict[int, str]:
+    """The names of the arguments of Dynamo's graph, by position."""
+    names = {}
+    for position, node in enumerate(captured.find_nodes(op="placeholder")):
+        if source := getattr(node, "_dynamo_source", None):
+            names[position] = source.name
+            for pattern, replacement in _AS_WRITTEN.items():
+                names[position] = pattern.sub(replacement, names[position])
+    return names
+
+
+def name_arguments(graph: torch.fx.Graph, names: Mapping[int, str]) -> None:
+    """Give `users_names` to those arguments that a graph of AOTAutograd's has from Dynamo's."""
     for node in graph.find_nodes(op="placeholder"):
         origin = node.meta.get("desc")
-        if isinstance(origin, PlainAOTInput) and (source := sources[origin.idx]):
-            name = source.name
-            for pattern, replacement in _AS_WRITTEN.items():
-                name = pattern.sub(replacement, name)
-            node.meta[USERS_NAME] = name
+        if isinstance(origin, PlainAOTInput) and origin.idx in names:
+            node.meta[USERS_NAME] = names[origin.idx]
