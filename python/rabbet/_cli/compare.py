@@ -134,7 +134,7 @@ def _compare_saved(arguments: argparse.Namespace) -> tuple[dict[str, list[_Findi
     if arguments.source is None or is_saved_program(arguments.source):
         raise OptionError(
             f"{arguments.model} is compiled already, and holds no graph for the reference to run: "
-            "give --source, with the .onnx, .onnxtxt or .mlir file that it was compiled from"
+            "give --source, with the .onnx, .onnxtxt, .mlir or .pt2 file that it was compiled from"
         )
     saved = flags.open_model(argparse.Namespace(**vars(arguments) | {"weights": None}))
     given, results = inputs.with_inputs(saved, arguments, saved.run)

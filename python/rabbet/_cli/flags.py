@@ -21,7 +21,7 @@ from rabbet_runtime.seeds import Seeds
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help=".onnx, .onnxtxt, .mlir or .rabbet"
+        "model", type=Path, metavar="MODEL", help=".onnx, .onnxtxt, .mlir, .pt2 or .rabbet"
     )
     add = parser.add_argument_group("compilation").add_argument
     add(

@@ -172,7 +172,7 @@ def _read(path: Path) -> bytes:
     data = path.read_bytes()
     if data.startswith(MAGIC):
         raise OptionError(f"{path} is compiled already, and holds no MLIR")
-    if path.suffix.lower() in (".onnx", ".onnxtxt"):
+    if path.suffix.lower() in (".onnx", ".onnxtxt", ".pt2"):
         command = f"rabbet compile {path} --emit rabbet --weights"
         raise OptionError(f"{path} is not MLIR: `{command}` prints it as that")
     return data

@@ -30,8 +30,9 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
     """Compile a model.
 
     Args:
-        source: a path (`.onnx`, `.onnxtxt`, `.mlir`), the bytes of an ONNX or MLIR file, an
-            `onnx.ModelProto`, a `Graph`, or the module that `passes.run` returned.
+        source: a path (`.onnx`, `.onnxtxt`, `.mlir`, `.pt2`), the bytes of an ONNX, MLIR or `.pt2`
+            file, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, a `Graph`, or the module
+            that `passes.run` returned.
         target: "cpu", "cuda", or the default "auto": what `arch` or `device` implies, else CUDA
             where there is a GPU, else the CPU.
         arch: "sm_75" or later, or LLVM's name of a CPU. The default is this machine's. A model for

@@ -20,6 +20,13 @@ def is_mlir(source: Path | bytes) -> bool:
     return source.startswith(MLIR_BYTECODE_MAGIC) or bool(_MLIR_TEXT.match(source))
 
 
+def is_exported_program(source: Path | bytes) -> bool:
+    """Whether a file is named as `torch.export.save`'s, or bytes begin as its zip archive does."""
+    if isinstance(source, Path):
+        return source.suffix.lower() == ".pt2"
+    return source.startswith(b"PK\x03\x04")
+
+
 def is_saved_program(path: Path) -> bool:
     """Whether `path` is meant to be a `.rabbet` file, by its name or by its first bytes."""
     with contextlib.suppress(OSError, ValueError):

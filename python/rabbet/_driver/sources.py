@@ -1,12 +1,14 @@
-"""What can be compiled: a graph or MLIR module in memory, MLIR text, or an ONNX model.
+"""What can be compiled: a graph or module in memory, MLIR text, ONNX, or PyTorch's export.
 
 Telling them apart and hashing them imports neither MLIR nor ONNX, and so neither does a cache hit.
+An exported program is the exception: it is imported at once, and the cache is keyed on the result.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib.util
 import os
 import stat
 import sys
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
-from rabbet._driver.formats import is_mlir, is_saved_program
+from rabbet._driver.formats import is_exported_program, is_mlir, is_saved_program
 from rabbet._from_onnx.table import Converter, users_converters
 from rabbet._frontend.model_files import ModelFile, ModelFiles, changed
 from rabbet_lowering.errors import OptionError
@@ -27,31 +29,49 @@ from rabbet_runtime.program import TensorSpec
 if TYPE_CHECKING:
     import onnx
     from mlir import ir
+    from torch.export import ExportedProgram
 
     from rabbet._from_onnx.model import OnnxModel
     from rabbet._graph.graph import Graph
 
-SourceLike: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Graph | ir.Module"
+SourceLike: TypeAlias = (
+    "str | os.PathLike[str] | bytes | onnx.ModelProto | ExportedProgram | Graph | ir.Module"
+)
 
 
 def identify(source: SourceLike) -> MlirSource | OnnxSource:
     """The kind of source that `source` is."""
-    if isinstance(source, str | os.PathLike):
-        path = _checked_path(source)
-        return MlirSource(path) if is_mlir(path) else OnnxSource(path)
-    if isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-        return MlirSource(data) if is_mlir(data) else OnnxSource(data)
+    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        file = _checked_path(source) if isinstance(source, str | os.PathLike) else bytes(source)
+        if is_exported_program(file):
+            return _imported_from_torch(file)
+        return MlirSource(file) if is_mlir(file) else OnnxSource(file)
+    if _is_instance(source, "torch.export", "ExportedProgram"):
+        return _imported_from_torch(source)
     if _is_instance(source, "rabbet._graph.graph", "Graph"):
         return MlirSource(source.module, is_checked=True)
     if _is_instance(source, "mlir.ir", "Module"):
         return MlirSource(source)
     if _is_instance(source, "onnx", "ModelProto"):
         return OnnxSource(_snapshot(source))
+    if _is_instance(source, "torch.nn", "Module"):
+        raise OptionError(
+            f"cannot compile a {type(source).__name__} as it is: give "
+            "torch.export.export(model, example_inputs), or use torch.compile(backend='rabbet')"
+        )
     raise OptionError(
-        f"cannot compile a {type(source).__name__}: give a path (.onnx, .onnxtxt or .mlir), "
-        "bytes, an onnx.ModelProto or a rabbet.Graph"
+        f"cannot compile a {type(source).__name__}: give a path (.onnx, .onnxtxt, .mlir or .pt2), "
+        "bytes, an onnx.ModelProto, a torch.export.ExportedProgram or a rabbet.Graph"
     )
+
+
+def _imported_from_torch(source: Path | bytes | ExportedProgram) -> MlirSource:
+    if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
+        raise UnsupportedError("reading a .pt2 file needs PyTorch: pip install torch")
+    from rabbet._torch import exported
+
+    program = exported.load(source) if isinstance(source, Path | bytes) else source
+    return MlirSource(exported.import_program(program), is_checked=True)
 
 
 def free_dimensions(specs: Iterable[TensorSpec]) -> list[str]:
