@@ -21,6 +21,7 @@ from rabbet._torch.function import CompiledFunction
 from rabbet._torch.importer import check_supported
 from rabbet._torch.interpolation import keep_whole
 from rabbet._torch.names import name_arguments, users_names
+from rabbet._torch.size_floats import compute_size_floats
 from rabbet._torch.training import partition, training_decompositions
 from rabbet_lowering.errors import OptionError, check_choice
 
@@ -74,6 +75,7 @@ def _compile(
     module: torch.fx.GraphModule,
     example_inputs: Sequence[Any],
 ) -> Callable[[list[Any]], Any]:
+    compute_size_floats(module.graph)
     module.graph.eliminate_dead_code()
     name_arguments(module.graph, names)
     rest = dict(options)

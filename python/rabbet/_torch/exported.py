@@ -28,6 +28,7 @@ from rabbet._torch.exported_guards import require_guard
 from rabbet._torch.exported_names import input_names, named_by, output_names, symbol_names
 from rabbet._torch.importer import _Importer, check_supported
 from rabbet._torch.interpolation import _KERNELS, _for_kernel
+from rabbet._torch.size_floats import compute_size_floats
 from rabbet._torch.symbols import SYMBOLIC, symbol_name
 from rabbet._torch.table import CONVERTERS, dtype_of, name_of
 from rabbet._torch.training import training_decompositions
@@ -67,6 +68,7 @@ def load(source: Path | bytes) -> ExportedProgram:
 def import_program(exported: ExportedProgram) -> ir.Module:
     """A buffer that the program writes to is declared as state."""
     program = _decomposed(exported)
+    compute_size_floats(program.graph)
     check_supported(program.graph)
     importer = _ProgramImporter(program, exported)
     graph = importer.imported.graph
