@@ -23,6 +23,10 @@ class ShapeError(VerifyError):
     """An operation does not fit the shapes of its operands."""
 
 
+class FreeExtentError(ShapeError, TypeError):
+    """Python needs a number, and has an extent that only a call will settle."""
+
+
 class DTypeError(VerifyError):
     """An operation does not fit the dtypes of its operands."""
 

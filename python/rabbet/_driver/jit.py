@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 import numpy as np
 
 from rabbet import ops
 from rabbet._driver.compile import compile
+from rabbet._driver.free_dimensions import FreeDimensions
 from rabbet._driver.model import Model
-from rabbet._frontend.specialise import Specialiser
+from rabbet._frontend.specialise import MOST_SIGNATURES, Specialiser
 from rabbet._graph.graph import Graph
 from rabbet._graph.pytree import Structure, flatten, static_key
+from rabbet._graph.shapes import ShapeLike
 from rabbet._graph.tensor import Tensor
 
 
@@ -26,7 +28,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """A decorator: trace and compile `function` once for each signature that it is called with.
 
     A signature is the shape and dtype of each array, and the value of every other argument. Arrays
-    may be inside tuples, lists and dicts, and so may the results. `options` go to `compile`.
+    may be inside tuples, lists and dicts, and so may the results. `dims={"x": ("batch", None)}`
+    leaves the named dimensions of the argument `x` free. Other `options` go to `compile`.
     """
     if function is None:
         return lambda function: Jitted(function, options)
@@ -39,8 +42,9 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._options = options
-        self._specialiser = Specialiser(is_bounded=False)
+        self._options = dict(options)
+        self._dims = FreeDimensions(function, self._options.pop("dims", None) or {})
+        self._specialiser = Specialiser(MOST_SIGNATURES)
         self._traced: list[dict[str, str]] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -48,10 +52,14 @@ class Jitted:
         if any(isinstance(leaf, Tensor) for leaf in leaves):
             return self._function(*args, **kwargs)  # another trace calls it, and takes its ops
         leaves = _with_arrays(leaves)
+        free = self._dims.of(leaves, structure)
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
-        build = functools.partial(self._compile, leaves, structure)
+        for position, (_, shape) in free.items():
+            signature[position] = shape, leaves[position].dtype
+        inputs = _inputs(leaves, free)
+        build = functools.partial(self._compile, leaves, structure, inputs)
         model, results = self._specialiser.find((structure, *signature), build, self._cause)
-        return results.fill(model.run(_inputs(leaves)).values())
+        return results.fill(model.run(inputs).values())
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -61,11 +69,13 @@ class Jitted:
         leaves, structure = flatten((args, kwargs))
         return self._trace(_with_arrays(leaves), structure)[0]
 
-    def _compile(self, leaves: list[Any], structure: Structure) -> tuple[Model, Structure]:
+    def _compile(
+        self, leaves: list[Any], structure: Structure, inputs: dict[str, Any]
+    ) -> tuple[Model, Structure]:
         graph, results = self._trace(leaves, structure)
         options = dict(self._options)
         if options.get("tune"):
-            options["tune_inputs"] = _inputs(leaves)
+            options["tune_inputs"] = inputs
         model = compile(graph, **options)
         self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
         return model, results
@@ -83,8 +93,10 @@ class Jitted:
 
     def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
         with Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
-            arrays = enumerate(filter(_is_array, leaves))
-            inputs = (graph.input(f"input{i}", x.shape, x.dtype) for i, x in arrays)
+            free = self._dims.of(leaves, structure)
+            shapes = dict(free.values())
+            arrays = _inputs(leaves, free).items()
+            inputs = (graph.input(name, shapes.get(name, x.shape), x.dtype) for name, x in arrays)
             args, kwargs = structure.fill(next(inputs) if _is_array(x) else x for x in leaves)
             outputs, results = flatten(self._function(*args, **kwargs))
             for position, output in enumerate(outputs):
@@ -103,8 +115,10 @@ def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
     return {repr(name): describe(value) for name, value in (*enumerate(args), *kwargs.items())}
 
 
-def _inputs(leaves: list[Any]) -> dict[str, Any]:
-    return {f"input{i}": x for i, x in enumerate(filter(_is_array, leaves))}
+def _inputs(leaves: list[Any], free: Mapping[int, tuple[str, ShapeLike]]) -> dict[str, Any]:
+    """An array with free dimensions has its argument's name, for a call that they do not fit."""
+    arrays = enumerate([position for position, x in enumerate(leaves) if _is_array(x)])
+    return {free[at][0] if at in free else f"input{i}": leaves[at] for i, at in arrays}
 
 
 def _with_arrays(leaves: list[Any]) -> list[Any]:

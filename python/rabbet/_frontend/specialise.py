@@ -32,6 +32,9 @@ R = TypeVar("R")
 MAX_VARIANTS = 16
 """How many variants of a source stay in memory. The disk cache may have the others."""
 
+MOST_SIGNATURES = 64
+"""The same, for a function that is compiled for each signature by design."""
+
 QUIET_VARIANTS = 4
 """How many variants of a source are compiled before a warning says why."""
 
@@ -165,11 +168,11 @@ class _Entry:
 class Specialiser:
     """What has been compiled of one source. Threads that race for a variant compile it once.
 
-    If `is_bounded`, the variants that were used longest ago make room for new ones.
+    With `most` in memory, the variant that was used longest ago makes room for a new one.
     """
 
-    def __init__(self, is_bounded: bool = True) -> None:
-        self._is_bounded = is_bounded
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most
         self._entries: dict[Hashable, _Entry] = {}
         self._compiled = 0
         self._lock = ProcessLock(threading.RLock)
@@ -237,11 +240,10 @@ class Specialiser:
 
     def _add(self, key: Hashable, found: object, cause: Callable[[], str]) -> _Entry:
         is_verdict = isinstance(found, Verdict)
-        if self._is_bounded:
-            entries = self._entries.items()
-            alike = {k: e.used for k, e in entries if isinstance(e.found, Verdict) == is_verdict}
-            if len(alike) >= (_MAX_VERDICTS if is_verdict else MAX_VARIANTS):
-                del self._entries[min(alike, key=alike.__getitem__)]
+        entries = self._entries.items()
+        alike = {k: e.used for k, e in entries if isinstance(e.found, Verdict) == is_verdict}
+        if len(alike) >= (_MAX_VERDICTS if is_verdict else self._most or MAX_VARIANTS):
+            del self._entries[min(alike, key=alike.__getitem__)]
         entry = self._entries[key] = _Entry(found)
         self._compiled += not is_verdict
         if not is_verdict and self._compiled == QUIET_VARIANTS + 1:
@@ -250,7 +252,7 @@ class Specialiser:
         return entry
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Specialiser, (self._is_bounded,), {"_entries": dict(self._entries)}
+        return Specialiser, (), {"_most": self._most, "_entries": dict(self._entries)}
 
 
 def _why(variant: Variant, reason: object) -> str:

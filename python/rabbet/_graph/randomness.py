@@ -83,6 +83,12 @@ def _fraction(word: Tensor, dtype: DTypeLike) -> Tensor:
     return converted(whole, dtype) * 2.0**-bits
 
 
+def bits(stream: Tensor, shape: Sequence[Extent]) -> Tensor:
+    """Numbers of uint64, all equally likely."""
+    first, second = _words(stream, product(shape))
+    return reshaped((first << 32) | second, shape)
+
+
 def uniform(stream: Tensor, shape: Sequence[Extent], dtype: DTypeLike) -> Tensor:
     """Numbers of float32 or float64 that are at least 0, and less than 1."""
     first, second = _words(stream, product(shape))

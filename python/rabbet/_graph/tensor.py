@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
@@ -12,8 +14,9 @@ from numpy.typing import DTypeLike
 
 from rabbet._graph.dtypes import DType, Scalar
 from rabbet._graph.origin import Origin
+from rabbet._graph.other_names import missing
 from rabbet._graph.refusal import usage_error
-from rabbet._graph.shapes import Shape, ShapeLike
+from rabbet._graph.shapes import Axes, Shape, ShapeLike
 from rabbet._graph.state import Scope
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Expr, Extent, product
@@ -42,6 +45,18 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, object], 
 
 def _operators(name: str) -> tuple[Callable[[Tensor, Operand], Tensor], ...]:
     return _operator(name), _operator(name, reflected=True)
+
+
+def _along_axis(name: str) -> Callable[..., Tensor]:
+    """The function `name` as NumPy's method. `np.sum(x)` calls it too, with None for defaults."""
+
+    def method(self: Tensor, axis: Axes = None, **options: Any) -> Tensor:
+        given = {"correction" if k == "ddof" else k: v for k, v in options.items() if v is not None}
+        is_flattened = axis is None and name.startswith("cumulative")
+        return OPERATIONS[name](self.ravel() if is_flattened else self, axis=axis, **given)
+
+    method.__doc__ = f"`ops.{name}(self, axis=axis, **options)`."
+    return method
 
 
 class Tensor:
@@ -94,6 +109,56 @@ class Tensor:
         """`ops.reshape(self, shape)`; the extents may also be given one by one."""
         target: ShapeLike = shape[0] if len(shape) == 1 else shape
         return OPERATIONS["reshape"](self, target)
+
+    def ravel(self) -> Tensor:
+        """The elements in row-major order, along one axis."""
+        return self.reshape([self.size])
+
+    flatten = ravel
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """`ops.permute_dims(self, axes)`; the axes may be given one by one. None reverses them."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self.T if order is None else OPERATIONS["permute_dims"](self, order)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """The tensor with two axes exchanged."""
+        if axis1 in (axis2, axis2 + self.ndim, axis2 - self.ndim):
+            return OPERATIONS["moveaxis"](self, axis1, axis2)
+        return OPERATIONS["moveaxis"](self, (axis1, axis2), (axis2, axis1))
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        """`ops.squeeze(self, axis)`; by default, of the axes whose extent is always 1."""
+        units = [position for position, extent in enumerate(self.shape) if extent == 1]
+        return OPERATIONS["squeeze"](self, units if axis is None else axis)
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """`ops.clip(self, min, max)`."""
+        return OPERATIONS["clip"](self, min, max)
+
+    def dot(self, other: Operand) -> Tensor:
+        """`ops.tensordot` of the last axis with the other's only or second last one."""
+        axis = -min(np.ndim(cast(Any, other)), 2)
+        if not (axis and self.ndim):
+            return self * other
+        return OPERATIONS["tensordot"](self, other, axes=([-1], [axis]))
+
+    def copy(self) -> Tensor:
+        """The tensor itself, since none ever changes."""
+        return self
+
+    sum, prod, mean, var, std = map(_along_axis, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_along_axis, ("max", "min", "argmax", "argmin"))
+    all, any = map(_along_axis, ("all", "any"))
+    cumsum, cumprod = map(_along_axis, ("cumulative_sum", "cumulative_prod"))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return import_module("rabbet.ops")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing("a rabbet.Tensor", name, OPERATIONS)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -216,6 +281,9 @@ def value_of(tensor: Tensor) -> ir.Value[Any]:
 def type_text(tensor: Tensor) -> str:
     """A tensor's dtype and shape, for a message: `float32[batch, 3]`."""
     return f"{tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
+
+
+Expr.locate = Origin
 
 
 def _located(error: VerifyError) -> VerifyError:

@@ -31,12 +31,11 @@ def _symbolic(name: str) -> Callable[[WrittenSize, Any], Any]:
     """An operator that extents have. With a float it needs the number."""
 
     def method(self: WrittenSize, other: Any) -> Any:
-        result = getattr(Expr(self.terms), name)(other)
-        if (graph := self._open_graph()) is None:
-            return result
-        if isinstance(other, float) and isinstance(self._written, int):
+        graph = self._open_graph()
+        if graph and isinstance(other, float) and isinstance(self._written, int):
             return getattr(float(self), name)(other)
-        return written_size(graph, result)
+        result = getattr(Expr(self.terms), name)(other)
+        return written_size(graph, result) if graph else result
 
     return method
 
@@ -70,7 +69,7 @@ class WrittenSize(Expr):
     def __index__(self) -> int:
         graph = self._graph()
         if graph is None or graph._label is not None or not isinstance(self._written, int):
-            raise TypeError(f"the size {self} is not a constant")
+            return super().__index__()
         self._assume()
         return self._written
 

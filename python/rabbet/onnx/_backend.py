@@ -13,7 +13,7 @@ from onnx.backend import base
 from rabbet._driver.compile import compile
 from rabbet._from_onnx import element_types, schemas
 from rabbet._from_onnx.model import item_name
-from rabbet._frontend.specialise import Specialiser
+from rabbet._frontend.specialise import MOST_SIGNATURES, Specialiser
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import DeviceError, InputError
 
@@ -87,7 +87,7 @@ class Prepared(base.BackendRep):
         self._model = model
         self._options = options
         self._structured = [v for v in model.graph.input if _is_structured(v.type)]
-        self._specialiser = Specialiser(is_bounded=False)
+        self._specialiser = Specialiser(MOST_SIGNATURES)
         if not self._structured:
             self._specialiser.find((), lambda: self._compile(model), str)
 

@@ -5,9 +5,31 @@ PyTorch's for convolution and pooling. Each call either adds its ops to the grap
 `rabbet.VerifyError` and leaves the graph as it was.
 """
 
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
+
+from ml_dtypes import bfloat16
+from numpy import (
+    bool,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    newaxis,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
 from rabbet._graph.control import cond, function
 from rabbet._graph.loops import while_loop
+from rabbet._graph.other_names import missing as _missing
 from rabbet._graph.tensor import OPERATIONS as _OPERATIONS
+from rabbet.ops import random
 from rabbet.ops._creation import (
     arange,
     asarray,
@@ -16,6 +38,7 @@ from rabbet.ops._creation import (
     full_like,
     linspace,
     meshgrid,
+    one_hot,
     ones,
     ones_like,
     tril,
@@ -23,6 +46,7 @@ from rabbet.ops._creation import (
     zeros,
     zeros_like,
 )
+from rabbet.ops._data_types import finfo, iinfo, isdtype
 from rabbet.ops._einsum import einsum
 from rabbet.ops._elementwise import (
     abs,
@@ -86,6 +110,7 @@ from rabbet.ops._manipulation import (
     permute_dims,
     reshape,
     roll,
+    split,
     squeeze,
     stack,
     tile,
@@ -184,6 +209,7 @@ __all__ = [
     "atanh",
     "attention",
     "avg_pool",
+    "bfloat16",
     "bitcast",
     "bitwise_and",
     "bitwise_invert",
@@ -191,6 +217,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "bool",
     "broadcast_arrays",
     "broadcast_to",
     "ceil",
@@ -209,6 +236,7 @@ __all__ = [
     "diagonal",
     "diff",
     "divide",
+    "e",
     "einsum",
     "equal",
     "erf",
@@ -216,7 +244,11 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "finfo",
     "flip",
+    "float16",
+    "float32",
+    "float64",
     "floor",
     "floor_divide",
     "full",
@@ -226,6 +258,13 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
@@ -254,19 +293,24 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
     "negative",
+    "newaxis",
     "nextafter",
     "nonzero",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
     "outer",
     "pad",
     "permute_dims",
+    "pi",
     "positive",
     "pow",
     "prod",
     "quantize",
+    "random",
     "reciprocal",
     "relu",
     "remainder",
@@ -288,6 +332,7 @@ __all__ = [
     "sinh",
     "softmax",
     "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
@@ -306,6 +351,10 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "unique_all",
     "unique_counts",
     "unique_inverse",
@@ -321,3 +370,8 @@ __all__ = [
 
 _OPERATIONS.update({name: globals()[name] for name in __all__}, getitem=_getitem, at=_at)
 _OPERATIONS["length"] = _length  # type: ignore[assignment]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise _missing("rabbet.ops", name, ())

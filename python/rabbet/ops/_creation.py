@@ -14,18 +14,19 @@ from numpy.typing import DTypeLike
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph, operation
-from rabbet._graph.dtypes import as_dtype, fit_scalar, is_float
+from rabbet._graph.dtypes import as_dtype, fit_scalar, is_float, is_integer
 from rabbet._graph.graph import Graph
 from rabbet._graph.operands import (
     as_tensor,
     check_float,
     converted,
+    positions,
     reshaped,
     scalar_dtype,
     stretched,
 )
-from rabbet._graph.refusal import shape_error, usage_error
-from rabbet._graph.shapes import ExtentLike, ShapeLike, as_extent, as_shape, replace
+from rabbet._graph.refusal import dtype_error, shape_error, usage_error
+from rabbet._graph.shapes import ExtentLike, ShapeLike, as_axis, as_extent, as_shape, replace
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops._elementwise import where
 from rabbet_runtime.extent import Expr, Extent, ceildiv
@@ -212,3 +213,16 @@ def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Te
         stretched(reshaped(vector, replace([1] * len(shape), axis, vector.size)), shape)
         for vector, axis in zip(vectors, axes, strict=True)
     )
+
+
+@operation
+def one_hot(
+    x: Tensor, /, num_classes: ExtentLike, *, dtype: DTypeLike = "float32", axis: int = -1
+) -> Tensor:
+    """A new axis that is 1 at the position `x`, and else 0. A label out of range gives only 0s."""
+    if not is_integer(x.dtype):
+        problem = f"labels are integers, not {x.dtype}"
+        raise dtype_error("one_hot.integer", problem, "convert them with ops.astype")
+    axis = as_axis(axis, x.ndim + 1)
+    labels = reshaped(converted(x, "int64"), (*x.shape[:axis], 1, *x.shape[axis:]))
+    return converted(labels == positions(as_extent(num_classes), axis, labels.ndim), dtype)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, Literal
+
+import numpy as np
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
@@ -25,6 +28,7 @@ from rabbet._graph.shapes import (
     ShapeLike,
     as_axes,
     as_axis,
+    as_integer,
     as_sequence,
     as_shape,
     broadcast_shapes,
@@ -147,6 +151,24 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
         problem = f"the number of results cannot be the free extent {count}"
         raise shape_error("unstack.fixed", problem, "index the slices that you need")
     return tuple(squeeze(sliced(x, axis, start, 1), axis) for start in range(count))
+
+
+@operation
+def split(
+    x: Tensor, indices_or_sections: int | Sequence[ExtentLike], /, axis: int = 0
+) -> list[Tensor]:
+    """`x` cut along `axis`: into so many equal parts, or before each of these positions."""
+    axis = as_axis(axis, x.ndim)
+    if isinstance(indices_or_sections, Sequence) or np.ndim(indices_or_sections):
+        cuts = pairwise([None, *as_sequence(indices_or_sections), None])
+        return [x[(*[slice(None)] * axis, slice(*cut))] for cut in cuts]
+    count, length = as_integer(indices_or_sections, "the number of parts"), x.shape[axis]
+    if count < 1 or (isinstance(length % count, int) and length % count):
+        problem = f"an axis of extent {length} does not divide into {count} equal parts"
+        raise shape_error("split.equal", problem, "give the positions to cut at, as a list")
+    size = length // count
+    require_at_most(length, size * count, f"the axis must divide into {count} equal parts")
+    return [sliced(x, axis, part * size, size) for part in range(count)]
 
 
 @operation

@@ -7,19 +7,38 @@ its start depends on data.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph
 from rabbet._graph.clamps import assuming_unclamped, clamped
-from rabbet._graph.operands import require_at_most
+from rabbet._graph.dtypes import is_integer
+from rabbet._graph.operands import as_tensor, constant_of, converted, producer_of, require_at_most
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import as_extent, as_integer
 from rabbet._graph.state import bound_symbols
-from rabbet._graph.tensor import Tensor
+from rabbet._graph.tensor import Tensor, value_of
+from rabbet.ops._elementwise import clip, maximum, where
 from rabbet_runtime.errors import ShapeError
-from rabbet_runtime.extent import LARGEST, Expr, Extent, ceildiv, is_nonnegative, symbols, terms_of
+from rabbet_runtime.extent import (
+    LARGEST,
+    Expr,
+    Extent,
+    ceildiv,
+    is_nonnegative,
+    symbol,
+    symbols,
+    terms_of,
+)
+
+_ARITHMETIC: dict[str, Callable[[Extent, Extent], Extent]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,8 @@ class Span:
         if step == 0:
             raise shape_error("index.step", "a slice's step is 0", "use any other integer")
         message = f"the slice {_text(key)} must lie inside an axis of extent {extent}"
+        if isinstance(key.start, Tensor) or isinstance(key.stop, Tensor):
+            return _span_from_data(key.start, key.stop, step, extent, message)
 
         def position(bound: object, default: Extent) -> Extent:
             if bound is None:
@@ -77,6 +98,46 @@ class Span:
         if self.is_reversed:
             return extent - 1 - self.start - offsets
         return offsets if self.start == 0 else offsets + self.start
+
+
+def _span_from_data(start: Any, stop: Any, step: int, extent: Extent, message: str) -> Span:
+    """Its start and size are fresh symbols. The size of `k : k + 2` is also known as written."""
+
+    def position(bound: Any, default: Extent) -> Tensor:
+        if bound is None:
+            return as_tensor(default)
+        offset = bound if isinstance(bound, Tensor) else as_tensor(as_extent(bound))
+        if offset.ndim or not is_integer(offset.dtype):
+            problem = f"a slice's bound is an integer of rank 0, not {offset!r}"
+            raise shape_error("index.bound", problem, "index by a tensor of positions instead")
+        offset = converted(offset, "int64")
+        offset = where(offset < 0, offset + extent, offset)
+        return clip(offset if step > 0 else extent - 1 - offset, 0, extent)
+
+    graph, first = current_graph(), position(start, 0)
+    count = (maximum(position(stop, extent) - first, 0) + abs(step) - 1) // abs(step)
+    begin, size = graph.bind(first, "start"), graph.bind(count, "count")
+    if start is not None and stop is not None:
+        unknowns: dict[object, Extent] = {}
+        width = _polynomial(stop, unknowns) - _polynomial(start, unknowns)
+        if not symbols(width) & {name for u in unknowns.values() for name in symbols(u)}:
+            written = ceildiv(width if step > 0 else -width, abs(step))
+            size = clamped(graph, written, size, message) if is_nonnegative(written) else size
+    return Span(begin, size, abs(step), step < 0)
+
+
+def _polynomial(value: Any, unknowns: dict[object, Extent], depth: int = 6) -> Extent:
+    """A bound in terms of the graph's symbols, and of one more for each tensor in `unknowns`."""
+    if not isinstance(value, Tensor):
+        return as_extent(value)
+    name, operands, attributes = producer_of(value)
+    if (number := constant_of(value)) is not None:
+        return int(number)
+    if name == "extent":
+        return as_extent(attributes["value"])
+    if depth and name in _ARITHMETIC and value.dtype.itemsize >= 4:  # Narrower ones may wrap.
+        return _ARITHMETIC[name](*(_polynomial(x, unknowns, depth - 1) for x in operands))
+    return unknowns.setdefault(value_of(value), symbol(f"tensor {len(unknowns)}"))
 
 
 def _from_front(bound: Extent, extent: Extent, message: str) -> Extent:

@@ -14,11 +14,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from rabbet_runtime.errors import FreeExtentError
 from rabbet_runtime.forking import cached_property
 
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -135,6 +136,9 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Expr:
     """An extent that is not a constant. Make one with `symbol` or `parse`, and arithmetic."""
 
+    locate: ClassVar[Callable[[], object]] = type(None)
+    """Makes the origin of a misuse. Only the graph builder can tell which code is the user's."""
+
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
 
@@ -180,7 +184,7 @@ class Expr:
         if isinstance(other, int):
             return Expr({monomial: c * other for monomial, c in self.terms.items()}) if other else 0
         if not isinstance(other, Expr):
-            return NotImplemented
+            return self._as_float(other)
         total: dict[Monomial, int] = {}
         for right, b in other.terms.items():
             for left, a in self.terms.items():
@@ -216,6 +220,47 @@ class Expr:
 
     def __rmod__(self, other: int) -> Extent:
         return other - other // self * self
+
+    def __lt__(self, other: Extent) -> Any:
+        return self._holds("<", other, -1, 1)
+
+    def __le__(self, other: Extent) -> Any:
+        return self._holds("<=", other, -1, 0)
+
+    def __gt__(self, other: Extent) -> Any:
+        return self._holds(">", other, 1, 1)
+
+    def __ge__(self, other: Extent) -> Any:
+        return self._holds(">=", other, 1, 0)
+
+    def _holds(self, relation: str, other: object, sign: int, margin: int) -> Any:
+        """The answer, if it is the same for all values of the symbols."""
+        if not isinstance(other, int | Expr):
+            return self._as_float(other)
+        excess = (Expr(self.terms) - other) * sign - margin
+        if (is_true := is_nonnegative(excess)) or is_nonnegative(-1 - excess):
+            return is_true
+        raise self._no_value(
+            f"Python cannot decide {self} {relation} {other}",
+            "Compare ops.asarray(extent), and branch with ops.where or ops.cond; "
+            "or state a range with the name, as in 'n[from 2]'",
+        )
+
+    def _as_float(self, other: object, /) -> Any:
+        if not isinstance(other, int | float | Expr):
+            return NotImplemented
+        fix = "Compute with ops.asarray(extent, dtype='float32'), or use // for a whole number"
+        raise self._no_value("it is not a Python float", fix)
+
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _as_float
+
+    def __index__(self) -> int:
+        fix = "Give it to the functions of rabbet.ops, loop with ops.scan, or fix its size"
+        raise self._no_value("it is not a Python number", fix)
+
+    def _no_value(self, consequence: str, fix: str) -> FreeExtentError:
+        problem = f"the extent {self} has no value while its graph is built, so {consequence}"
+        return FreeExtentError(f"[extent.no-value] {problem}. {fix}.", Expr.locate())
 
 
 Extent: TypeAlias = int | Expr

@@ -102,3 +102,37 @@ def test_dicts_keep_their_order():
     assert list(join({"z": one, "a": two})) == ["whole", "z", "a"]
     assert join({"z": one, "a": two})["whole"].tolist() == [1, 2]
     assert join({"a": two, "z": one})["whole"].tolist() == [2, 1]
+
+
+def test_named_dimensions_stay_free(target):
+    traces = []
+
+    @rabbet.jit(dims={"x": ("batch", None), "extra": {"rows": ("batch",)}}, **target)
+    def layer(w, x, extra):
+        traces.append(x.shape)
+        return (x @ w).sum(1) * extra["rows"] + extra["bias"]
+
+    w = np.ones((3, 2), np.float32)
+    for batch in (1, 4, 0):
+        x, rows = np.ones((batch, 3), np.float32), np.arange(batch, dtype=np.float32)
+        assert_allclose(layer(w, x, {"rows": rows, "bias": np.float32(1)}), 6 * rows + 1)
+    assert traces == [("batch", 3)]
+    with pytest.raises(rabbet.InputError, match=r"extra\['rows'\].*batch"):
+        layer(w, w.T, {"rows": rows, "bias": np.float32(1)})
+    with pytest.raises(rabbet.InputError, match=r"argument x has the shape \(3,\)"):
+        layer(w, w[:, 0], {"rows": rows, "bias": np.float32(1)})
+
+
+@pytest.mark.parametrize("dims", [{"y": ("n",)}, {"x": "n"}, {"x": (3,)}, ("n",)])
+def test_dims_that_mean_nothing_are_refused(dims):
+    with pytest.raises(rabbet.Error, match="dims"):
+        rabbet.jit(lambda x: x, dims=dims)(np.zeros(3))
+
+
+def test_the_signature_used_longest_ago_is_dropped(monkeypatch):
+    monkeypatch.setattr("rabbet._driver.jit.MOST_SIGNATURES", 2)
+    traces = []
+    function = rabbet.jit(lambda x: traces.append(len(x)) or x)
+    for length in (1, 2, 1, 3, 1, 2):
+        function(np.zeros(length))
+    assert traces == [1, 2, 3, 2]

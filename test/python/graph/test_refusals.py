@@ -79,7 +79,7 @@ MISFITS = [
     (ShapeError, "op.negative-extent", lambda t: t.x.reshape(-1, -1)),
     (ShapeError, "symbol.bound", lambda t: ops.broadcast_to(t.h, ("bacth", 4))),
     (ShapeError, "extent.form", lambda t: t.x.reshape("batch +", 4)),
-    (ShapeError, "extent.form", lambda t: t.x[t.p :]),
+    (ShapeError, "index.bound", lambda t: t.x[t.p :]),
     (ShapeError, "argument.integer", lambda t: ops.sum(t.x, axis=0.5)),
     (ShapeError, "axis.range", lambda t: ops.softmax(t.x, axis=2)),
     (ShapeError, "axis.distinct", lambda t: ops.var(t.x, axis=(1, -1))),

@@ -10,6 +10,10 @@ import numpy as np
 erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
+def one_hot(x, num_classes, dtype="float32", axis=-1):
+    return np.moveaxis(np.eye(num_classes, dtype=dtype)[x], -1, axis)
+
+
 def rsqrt(x):
     return 1 / np.sqrt(x)
 

@@ -135,6 +135,8 @@ MANIPULATION = [
     *cases("concat([x, y, x]), concat([x.T, y.T], axis=-1)", x="nb", y="ab"),
     *cases("concat([x, y], axis=None)", x="nb", y="a"),
     *cases("stack([x, y], axis=1), unstack(x, axis=-1)", x="n3", y="n3"),
+    *cases("split(x, 2, axis=1), split(x, [2, -2]), split(x, [2, 1, 9], -1)", x="n4"),
+    *cases("one_hot(x, 4, dtype='int8', axis=1)", dtypes=INTEGERS, x=few("nb")),
     *cases("repeat(x, r, axis=0), repeat(x, [2], axis=1)", x="nb", r=few("n", "int64")),
 ]
 

@@ -22,7 +22,8 @@ def compiled(target):
 
 def test_every_function_has_a_case():
     texts = " ".join(case.text for table in TABLES.values() for case in table)
-    assert set(ops.__all__) <= set(re.findall(r"(\w+)\(", texts))
+    functions = {name for name in ops.__all__ if hasattr(getattr(ops, name), "__wrapped__")}
+    assert functions <= set(re.findall(r"(\w+)\(", texts))
 
 
 @pytest.mark.parametrize("table", TABLES)
