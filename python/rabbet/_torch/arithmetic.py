@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from rabbet import ops
 from rabbet._graph import primitives as prim
-from rabbet._graph.dtypes import is_bool, is_half
-from rabbet._graph.operands import aligned, widened
+from rabbet._graph.dtypes import is_bool, is_float, is_half
+from rabbet._graph.operands import aligned, along, gathered, widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, Call, Converter, as_vector, cast, converts, dtype_of
+from rabbet._torch.table import (
+    BUILT_IN,
+    Call,
+    Converter,
+    as_vector,
+    cast,
+    common_dtype,
+    converts,
+    fixed,
+)
 
 
 def _promoting(function: Callable[..., Tensor]) -> Converter:
@@ -33,18 +44,10 @@ def _term(call: Call, value: Any) -> Tensor:
 
 def _comparing(function: Callable[..., Tensor]) -> Converter:
     def convert(call: Call, lhs: Tensor, rhs: Any) -> Tensor:
-        dtype = dtype_of(torch.result_type(*map(_example, call.node.args)))
+        dtype = common_dtype(*call.node.args)
         return function(cast(lhs, dtype), cast(rhs, dtype))
 
     return convert
-
-
-def _example(argument: Any) -> Any:
-    """Something that promotes as `argument` does."""
-    traced = argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
-    if isinstance(traced, torch.Tensor):
-        return torch.empty([0] * traced.ndim, dtype=traced.dtype, device="meta")
-    return traced.node.pytype(1) if hasattr(traced, "node") else traced
 
 
 def _as_given(function: Callable[..., Tensor]) -> Converter:
@@ -56,14 +59,20 @@ def _fmod(a: Tensor, b: Tensor) -> Tensor:
 
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor log log10 log1p
-    log2 maximum minimum reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
+    abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor hypot log log10
+    log1p log2 maximum minimum reciprocal relu round rsqrt sigmoid silu sin sinh sqrt tan tanh
+    trunc
 """
 _SHIFTS = {"left": ops.bitwise_left_shift, "right": ops.bitwise_right_shift}
 _PROMOTING: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(ops, name) for name in _SAME_NAME.split()},
     "neg _neg_view": ops.negative,
     "sign": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)),
+    "angle": lambda x: ops.where(x < 0, math.pi, ops.where(x >= 0, 0, x)),
+    "copysign.Tensor copysign.Scalar": ops.copysign,
+    "exp2": lambda x: 2**x,
+    "fmax": lambda a, b: ops.where((a > b) | (b != b), a, b),
+    "fmin": lambda a, b: ops.where((a < b) | (b != b), a, b),
     "fmod.Tensor fmod.Scalar": _fmod,
     "remainder.Tensor remainder.Scalar": ops.remainder,
     "pow.Tensor_Tensor pow.Scalar": ops.pow,
@@ -95,6 +104,7 @@ for _name, _function in _COMPARING.items():
 for _name in ("isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor"):
     BUILT_IN[_name] = _as_given(getattr(ops, _name))
 BUILT_IN["bitwise_not"] = _as_given(ops.bitwise_invert)
+BUILT_IN["signbit"] = _as_given(lambda x: ops.signbit(cast(x, "float64")))
 BUILT_IN["mm"] = BUILT_IN["bmm"] = _as_given(ops.matmul)
 
 
@@ -140,6 +150,37 @@ def _clamp(call: Call, *operands: Any) -> Tensor:
     x, low, high = (None if value is None else _numeric(call, value) for value in operands)
     assert x is not None
     return ops.clip(x, low, high)
+
+
+@converts("round.decimals")
+def _round(call: Call, x: Tensor, decimals: int) -> Tensor:
+    x, scale = call.operand(x), call.operand(10.0 ** abs(fixed(decimals)))
+    return ops.round(x / scale) * scale if decimals < 0 else ops.round(x * scale) / scale
+
+
+@converts("nextafter")
+def _nextafter(call: Call, x: Tensor, towards: Tensor) -> Tensor:
+    return ops.nextafter(cast(x, call.dtype), cast(towards, call.dtype))
+
+
+@converts("frexp.Tensor")
+def _frexp(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
+    x, field = cast(x, "float64"), 0x7FF << 52
+    is_tiny, is_plain = abs(x) < 2.0**-1022, ops.isfinite(x) & (x != 0)
+    bits = ops.bitcast(ops.where(is_tiny, x * 2.0**64, x), "int64")
+    exponent = ((bits & field) >> 52) - 1022 - 64 * cast(is_tiny, "int64")
+    mantissa = ops.bitcast((bits & ~field) | (1022 << 52), "float64")
+    return ops.where(is_plain, mantissa, x), ops.where(is_plain, exponent, 0)
+
+
+@converts("ldexp.Tensor")
+def _ldexp(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
+    if is_float(exponent.dtype):
+        return call.operand(x) * 2 ** call.operand(exponent)
+    x, exponent = cast(x, "float64"), ops.clip(cast(exponent, "int64"), -2200, 2200)
+    for part in range(3):  # as the whole power may be beyond the range of floats
+        x = x * ops.bitcast(((exponent + part) // 3 + 1023) << 52, "float64")
+    return x
 
 
 @converts("where.self")
@@ -217,21 +258,24 @@ def _min(call: Call, x: Tensor, dim: int, keep: bool) -> tuple[Tensor, Tensor]:
     return values, _argmin(call, _numeric(call, x), dim, keep)
 
 
-@converts("cumsum")
-def _cumsum(call: Call, x: Tensor, dim: int, _: Any) -> Tensor:
-    return ops.reshape(ops.cumulative_sum(as_vector(call.operand(x)), axis=dim), x.shape)
+def _cumulative(function: Callable[..., Tensor], call: Call, x: Tensor, dim: int, _: Any) -> Tensor:
+    return ops.reshape(function(as_vector(call.operand(x)), axis=dim), x.shape)
 
 
-@converts("sort")
-def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
-    return prim.sort(x, dim % x.ndim, descending) if x.ndim else (x, cast(0, "int64"))
+BUILT_IN["cumsum"] = partial(_cumulative, ops.cumulative_sum)
+BUILT_IN["cumprod"] = partial(_cumulative, ops.cumulative_prod)
 
 
-@converts("sort.stable")
-def _stable_sort(call: Call, x: Tensor, _: Any, dim: int, descending: bool) -> Sequence[Tensor]:
-    return _sort(call, x, dim, descending)
+@converts("logcumsumexp")
+def _logcumsumexp(call: Call, x: Tensor, dim: int) -> Tensor:
+    """No one shift suits all the sums of a row, so each step doubles how far back they reach."""
+    rows = as_vector(call.operand(x))
+    axis, length = dim % rows.ndim, rows.shape[dim]
 
+    def doubled(sums: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+        back = ops.arange(length) - reach
+        joined = ops.logaddexp(sums, gathered(sums, ops.maximum(back, 0), axis))
+        return ops.where(along(back >= 0, axis, rows.ndim), joined, sums), 2 * reach
 
-@converts("topk")
-def _topk(call: Call, x: Tensor, k: int, dim: int, largest: bool, _: bool) -> Sequence[Tensor]:
-    return ops.top_k(x, k, axis=dim, largest=largest) if x.ndim else _sort(call, x, dim, largest)
+    sums, _ = ops.while_loop(lambda _, reach: reach < length, doubled, (rows, cast(1, "int64")))
+    return ops.reshape(sums, x.shape)

@@ -36,11 +36,18 @@ class Complex:
         """`function` of each part."""
         return Complex(function(self.real), function(self.imag))
 
+    def conjugate(self) -> Complex:
+        """The numbers with their imaginary parts negated."""
+        return Complex(self.real, -self.imag)
+
     def __add__(self, other: Complex) -> Complex:
         return Complex(self.real + other.real, self.imag + other.imag)
 
     def __mul__(self, other: Complex) -> Complex:
         return _product(self, other, ops.multiply)
+
+    def __matmul__(self, other: Complex) -> Complex:
+        return _product(self, other, ops.matmul)
 
 
 def _product(a: Complex, b: Complex, times: Callable[[Tensor, Tensor], Tensor]) -> Complex:
@@ -82,7 +89,7 @@ _BY_PARTS = {
         mean mean.dim cumsum
     """,
     (1,): "copy full full_like fill.Scalar",
-    (0, 1): "slice_scatter select_scatter",
+    (0, 1): "slice_scatter select_scatter diagonal_scatter as_strided_scatter",
     (1, 2): "where.self",
     (0, 2): "constant_pad_nd index_put masked_scatter",
     (0, 3): "scatter.src scatter.value scatter_add",
@@ -142,7 +149,7 @@ def _power(base: Complex, exponent: Complex) -> Complex:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "_conj _conj_physical conj_physical": lambda z: Complex(z.real, -z.imag),
+    "_conj _conj_physical conj_physical": Complex.conjugate,
     "abs": _abs,
     "angle": _angle,
     "complex": lambda real, imag: Complex(*ops.broadcast_arrays(real.real, imag.real)),
@@ -152,7 +159,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "div.Tensor div.Scalar": _divide,
     "exp": _exp,
     "log": _log,
-    "mm bmm": lambda a, b: _product(a, b, ops.matmul),
+    "mm bmm": Complex.__matmul__,
     "mul.Tensor mul.Scalar": Complex.__mul__,
     "polar": lambda radius, angle: _polar(radius.real, angle.real),
     "pow.Tensor_Tensor pow.Scalar": _power,
@@ -191,7 +198,7 @@ def _sub(call: Call, lhs: Any, rhs: Any, alpha: Any) -> Complex:
 
 @converts_complex("addmm")
 def _addmm(call: Call, bias: Complex, lhs: Complex, rhs: Complex, beta: Any, alpha: Any) -> Complex:
-    product = _scaled(call, _product(lhs, rhs, ops.matmul), alpha)
+    product = _scaled(call, lhs @ rhs, alpha)
     return product if beta == 0 else product + _scaled(call, bias, beta)
 
 

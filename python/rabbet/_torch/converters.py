@@ -1,3 +1,13 @@
 """Importing this fills the table with the converters of ATen's operators."""
 
-from rabbet._torch import arithmetic, complex_numbers, interpolation, layers, movement  # noqa: F401
+from rabbet._torch import (  # noqa: F401
+    arithmetic,
+    complex_numbers,
+    fourier,
+    interpolation,
+    layers,
+    movement,
+    pooling,
+    searching,
+    special,
+)

@@ -4,30 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from string import ascii_letters
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from rabbet._torch.table import CONVERTERS, name_of
 
-# Operators of core ATen that PyTorch can take further apart.
-_ALSO_DECOMPOSED = (
-    "_adaptive_avg_pool2d",
-    "_log_softmax",
-    "_native_batch_norm_legit",
-    "addmv",
-    "elu",
-    "grid_sampler_2d",
-    "hardtanh",
-    "leaky_relu",
-    "linalg_vector_norm",
-    "native_group_norm",
-    "upsample_bicubic2d",
-    "upsample_bilinear2d",
-    "upsample_nearest1d",
-    "upsample_nearest2d",
-)
+aten = torch.ops.aten
+
+# Operators that PyTorch can take apart, though it does not on its way to core ATen.
+_ALSO_DECOMPOSED = """
+    _adaptive_avg_pool2d _addmm_activation _log_softmax _native_batch_norm_legit addmv
+    as_strided_copy dist elu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm narrow_copy
+    native_group_norm new_empty_strided permute_copy tril_indices triu_indices unbind_copy
+    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d view_copy
+"""
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -37,5 +31,43 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 @cache
 def _rules() -> dict[Any, Callable[..., Any]]:
-    further = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-    return {**core_aten_decompositions(), **further}
+    further = get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split()])
+    return {**core_aten_decompositions(), **further, **_OWN}
+
+
+def _addbmm(x: Tensor, lhs: Tensor, rhs: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return torch.addmm(x, lhs.transpose(0, 1).flatten(1), rhs.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+def _cdist(lhs: Tensor, rhs: Tensor, p: float, mode: int | None) -> Tensor:
+    """PyTorch has already made a matrix product of the cases where it prefers one."""
+    return _lengths(lhs.unsqueeze(-2) - rhs.unsqueeze(-3), p)
+
+
+def _pdist(x: Tensor, p: float = 2) -> Tensor:
+    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
+    return _lengths(x[first] - x[second], p)
+
+
+def _lengths(vectors: Tensor, p: float) -> Tensor:
+    return torch.linalg.vector_norm(vectors, p, -1) if vectors.shape[-1] else vectors.sum(-1)
+
+
+def _trilinear(*arguments: Any) -> Tensor:
+    """The sum of a product of three tensors, each of which lacks some of the axes."""
+    tensors, lacked, summed = arguments[:3], arguments[3:6], arguments[6]
+    rank = tensors[0].ndim + len(lacked[0])
+    *inputs, output = (
+        "".join(ascii_letters[axis] for axis in range(rank) if {axis, axis - rank}.isdisjoint(gone))
+        for gone in (*lacked, summed)
+    )
+    return torch.einsum(f"{','.join(inputs)}->{output}", *tensors)
+
+
+# Those that PyTorch has no decomposition for.
+_OWN: dict[Any, Callable[..., Any]] = {
+    aten._cdist_forward.default: _cdist,
+    aten._pdist_forward.default: _pdist,
+    aten._trilinear.default: _trilinear,
+    aten.addbmm.default: _addbmm,
+}

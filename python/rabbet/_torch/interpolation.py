@@ -27,6 +27,7 @@ _KERNELS = {
     **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
     **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
     **{f"upsample_{mode}{rank}d": mode for mode, rank in zip(_FILTERED, (1, 2, 3, 2), strict=True)},
+    **{f"_upsample_{mode}2d_aa": mode for mode in ("bilinear", "bicubic")},
 }
 
 # Up to this height plus width, the kernel for channels-last images takes all the others too.
@@ -45,6 +46,16 @@ torch.library.define(
 def _traced(x: torch.Tensor, sizes: Sequence[int], *_: Any) -> torch.Tensor:
     layout = suggest_memory_format(x)
     return torch.empty([*x.shape[:2], *sizes], dtype=x.dtype, device=x.device, memory_format=layout)
+
+
+@torch.library.impl("rabbet::interpolate", "default")  # type: ignore[untyped-decorator]
+def _in_pytorch(x: torch.Tensor, sizes: Sequence[int], scales: Any, *how: Any) -> Any:
+    """For the fallback."""
+    mode, aligns, antialias = how
+    suffix = f"{len(sizes)}d" + "_aa" * antialias
+    (name,) = (name for name in _KERNELS if _KERNELS[name] == mode and name.endswith(suffix))
+    rest = [aligns] * (mode not in _NEAREST) + [scale or None for scale in scales or ()]
+    return getattr(torch.ops.aten, name).default(x, sizes, *rest)
 
 
 def keep_whole(module: torch.fx.GraphModule) -> None:
@@ -85,7 +96,7 @@ def _in_place_of(own: torch.Tensor, x: torch.Tensor, sizes: Any, scales: Any, *h
     return torch.ops.rabbet.interpolate(x.to(own.dtype), sizes, scales, *how)
 
 
-def _for_kernel(kernel: Callable[..., Any], mode: str) -> Callable[..., Any]:
+def _for_kernel(kernel: Callable[..., Any], mode: str, antialias: bool) -> Callable[..., Any]:
     """The replacement for one of the operators behind `F.interpolate`, as in an exported graph."""
 
     def upsample(*arguments: Any, **keywords: Any) -> Any:
@@ -96,7 +107,7 @@ def _for_kernel(kernel: Callable[..., Any], mode: str) -> Callable[..., Any]:
         aligns = mode not in _NEAREST and given.pop(0)
         given = list(given[0]) if given and isinstance(given[0], list | tuple) else given
         scales = [float(scale or 0) for scale in [*given, 0, 0, 0][: x.ndim - 2]]
-        return _in_place_of(own, x, own.shape[2:], scales, mode, aligns, False)
+        return _in_place_of(own, x, own.shape[2:], scales, mode, aligns, antialias)
 
     return upsample
 
@@ -114,7 +125,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 for _name, _mode in _KERNELS.items():
     _aten = getattr(torch.ops.aten, _name)
     for _kernel in (getattr(torch._C._nn, _name), _aten, _aten.default, _aten.vec):
-        _REPLACEMENTS[_kernel] = _for_kernel(_kernel, _mode)
+        _REPLACEMENTS[_kernel] = _for_kernel(_kernel, _mode, _name.endswith("_aa"))
 
 
 @converts("rabbet.interpolate")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from rabbet import ops
@@ -13,7 +12,8 @@ from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
 from rabbet._graph.operands import widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, Call, as_vector, cast, converts, fixed
+from rabbet._torch.movement import unwrapped
+from rabbet._torch.table import Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 
 # Tracing a fused form leaves the width a symbol.
@@ -28,10 +28,16 @@ def _softmax(call: Call, x: Tensor, dim: int, _: bool) -> Tensor:
 @converts("native_layer_norm")
 def _layer_norm(
     call: Call, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
-) -> Tensor:
-    x = call.operand(x)
+) -> list[Tensor]:
+    if eps < 0:
+        raise UnsupportedError("Rabbet does not implement layer norm with a negative epsilon")
+    x, axes = call.operand(x), range(x.ndim - len(shape), x.ndim)
     weight, bias = (None if t is None else cast(t, x.dtype) for t in (weight, bias))
-    return ops.layer_norm(x, weight, bias, axis=-len(shape), eps=eps)
+    y = ops.layer_norm(x, weight, bias, axis=-len(shape), eps=eps)
+    if not (call.uses(1) or call.uses(2)):
+        return [y]
+    mean, variance = (moment(x, axis=axes, keepdims=True) for moment in (ops.mean, ops.var))
+    return [y, mean, ops.rsqrt(variance + eps)]
 
 
 @converts("_native_batch_norm_legit_no_training")
@@ -54,29 +60,21 @@ def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *re
     return ops.conv(x, weight, bias, **geometry)
 
 
-def _batched(x: Tensor, rank: int) -> Tensor:
-    return x if x.ndim == rank + 2 else ops.expand_dims(x, 0)
-
-
-def _max_pool(rank: int, call: Call, x: Tensor, *rest: Any) -> Tensor:
-    size, stride, padding, dilation, ceil_mode = rest
-    geometry = {"stride": stride or size, "padding": padding, "ceil_mode": ceil_mode}
-    pooled = ops.max_pool(_batched(x, rank), size, dilation=dilation, **geometry)
-    return pooled if pooled.ndim == x.ndim else pooled[0]
-
-
-def _avg_pool(rank: int, call: Call, x: Tensor, *rest: Any) -> Tensor:
-    size, stride, padding, ceil_mode, counts_padding, divisor = rest
-    if divisor is not None:
-        raise UnsupportedError(f"Rabbet does not implement {call.node.name}: divisor_override")
-    geometry = {"stride": stride or size, "padding": padding, "ceil_mode": ceil_mode}
-    pooled = ops.avg_pool(_batched(x, rank), size, count_include_pad=counts_padding, **geometry)
-    return pooled if pooled.ndim == x.ndim else pooled[0]
-
-
-for _rank in (2, 3):
-    BUILT_IN[f"max_pool{_rank}d_with_indices"] = partial(_max_pool, _rank)
-    BUILT_IN[f"avg_pool{_rank}d"] = partial(_avg_pool, _rank)
+@converts("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(call: Call, table: Tensor, index: Tensor, starts: Tensor, *rest: Any) -> Tensor:
+    _, mode, _, weights, _, padding = rest
+    (count, width), places = call.shape, ops.arange(index.shape[0])
+    rows = call.operand(ops.take(table, unwrapped(index, table.shape[0]), axis=0))
+    rows = rows if weights is None else rows * call.operand(weights)[:, None]
+    bags = ops.searchsorted(cast(starts, "int64"), places, side="right") - 1
+    bags = ops.where(index == padding, count, bags)  # a spare bag
+    sizes = ops.scatter(ops.zeros(count + 1, dtype="int64"), bags, ops.ones_like(bags), kind="sum")
+    kind, empty = ("max", -math.inf) if mode == 2 else ("sum", 0)
+    totals = ops.scatter(
+        ops.full((count + 1, width), empty, dtype=rows.dtype), bags, rows, kind=kind
+    )
+    totals = totals / cast(sizes, rows.dtype)[:, None] if mode == 1 else totals
+    return ops.where(sizes[:, None] == 0, 0, totals)[:count]
 
 
 def _attend(

@@ -241,7 +241,7 @@ def unwrapped(index: Tensor, extent: Extent) -> Tensor:
     """`index` for an operator that refuses negative ones, which Rabbet would count from the end."""
     index = cast(index, "int64")
     is_outside = cast(index, "uint64") >= cast(extent, "uint64")
-    has_room = (-MARKED_REACH < index) & (index < MARKED_REACH)
+    has_room = (index > -MARKED_REACH) & (index < MARKED_REACH)
     return ops.where(is_outside & has_room, index + MARKED_INDEX, index)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,6 +45,11 @@ class Call:
         """It is not known if the node itself finds a size from its data."""
         return self.find_shape()
 
+    def uses(self, result: int) -> bool:
+        """Whether the graph reads one of the node's several results."""
+        picks = (user for user in self.node.users if user.target is operator.getitem)
+        return any(pick.args[1] == result for pick in picks)
+
     def operand(self, value: Any) -> Tensor:
         """`value` in the dtype in which PyTorch computes the result: for halves, float32."""
         if not is_half(self.dtype):
@@ -72,14 +78,27 @@ def converts(names: str, table: dict[str, Converter] = BUILT_IN) -> Callable[[_C
     return register
 
 
-def name_of(operator: object) -> str:
+def name_of(target: object) -> str:
     """An operator's name in the table."""
-    return str(operator).removeprefix("aten.").removesuffix(".default")
+    return str(target).removeprefix("aten.").removesuffix(".default")
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
     """NumPy's dtype for PyTorch's, or for that of its parts if it is complex."""
     return as_dtype(str(dtype.to_real()).removeprefix("torch."))
+
+
+def common_dtype(lhs: Any, rhs: Any) -> DType:
+    """The dtype in which PyTorch compares two of a node's arguments."""
+    return dtype_of(torch.result_type(_example(lhs), _example(rhs)))
+
+
+def _example(argument: Any) -> Any:
+    """Something that promotes as `argument` does."""
+    traced = argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
+    if isinstance(traced, torch.Tensor):
+        return torch.empty([0] * traced.ndim, dtype=traced.dtype, device="meta")
+    return traced.node.pytype(1) if hasattr(traced, "node") else traced
 
 
 def cast(value: Any, dtype: DType | str) -> Tensor:

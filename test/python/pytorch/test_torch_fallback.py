@@ -177,6 +177,24 @@ def test_factorisations_branches_and_other_dtypes():
         assert_close(compiled(function)(x), function(x))
 
 
+def test_a_refused_interpolation_goes_back_to_pytorchs_kernel(monkeypatch):
+    def refuse(*_):
+        raise rabbet.UnsupportedError("not this one")
+
+    def function(x):
+        return [
+            F.interpolate(x, scale_factor=1.7, mode="nearest-exact"),
+            F.interpolate(x, (3, 4), mode="bilinear", align_corners=True),
+            torch.ops.aten._upsample_bicubic2d_aa(x, [3, 2], False),
+        ]
+
+    x = torch.randn(1, 2, 5, 6)
+    assert_close(compiled(function, fallback=False)(x), function(x))
+    monkeypatch.setitem(BUILT_IN, "rabbet.interpolate", refuse)
+    with left_to_pytorch("rabbet.interpolate.default"):
+        assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
+
+
 def test_gradients_pass_through():
     model, x = Sandwich(), torch.randn(4, 6)
     with torch.enable_grad(), left_to_pytorch("fallback_tests.opaque.default"):
