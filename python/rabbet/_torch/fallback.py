@@ -97,13 +97,18 @@ def _refused_by(error: Error, module: GraphModule) -> dict[Node, str]:
     if node is None or node.op != "call_function":
         return {}
     node = node.args[0] if node.target is operator.getitem else node
-    if isinstance(error, DTypeError) and (
-        name_of(node.target) in CONVERTERS.maps[0] or "same-dtype]" in error.message
-    ):
-        return {}  # The converter is a user's and at fault, or has left out a conversion.
+    if _is_mistake(error, is_users=name_of(node.target) in CONVERTERS.maps[0]):
+        return {}
     form = _form(node)
     others = module.graph.find_nodes(op="call_function", target=node.target)
     return {other: error.message for other in others if _form(other) == form}
+
+
+def _is_mistake(error: Error, is_users: bool) -> bool:
+    """Whether the converter is at fault, and not the call."""
+    if isinstance(error, DTypeError):  # An op may lack a dtype, but two of them need a conversion.
+        return is_users or "same-dtype]" in error.message
+    return isinstance(error.__context__, TypeError)  # Its parameters do not fit the schema.
 
 
 def _form(node: Node) -> object:

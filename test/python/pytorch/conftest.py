@@ -1,5 +1,7 @@
 """Each test of the PyTorch back end starts afresh, and runs without gradients."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -11,6 +13,7 @@ from rabbet._torch.table import CONVERTERS
 def inference():
     torch.compiler.reset()
     torch.manual_seed(0)
+    warnings.filterwarnings("error", "PyTorch runs")  # or the fallback would hide a lost operator
     with torch.no_grad():
         yield
     CONVERTERS.clear()  # which leaves the built-in ones

@@ -51,6 +51,7 @@ for _operator in (scale, mix, rows):
 
 
 def compiled(function, **options):
+    options = {"options": {"fallback": False}, **options}
     return torch.compile(function, backend="rabbet", fullgraph=True, **options)
 
 

@@ -119,6 +119,19 @@ def test_a_bug_still_raises(monkeypatch, converter, error):
         compiled(lambda x: -opaque(x))(torch.ones(3))
 
 
+def test_a_users_converter_may_decline_but_not_be_wrong():
+    fast, x = compiled(lambda x: opaque(x)), torch.randn(3)
+    rabbet.torch.converter(opaque)(lambda x, extra: x)
+    with pytest.raises(rabbet.Error, match="missing a required argument"):
+        fast(x)
+    rabbet.torch.converter(opaque)(lambda x: x > 0)
+    with pytest.raises(rabbet.DTypeError):
+        fast(x)
+    rabbet.torch.converter(opaque)(lambda x: NotImplemented)
+    with left_to_pytorch("fallback_tests.opaque.default"):
+        assert_close(fast(x), x.flip(0) * 2)
+
+
 def test_a_converter_that_comes_later_takes_over():
     fast, x = compiled(lambda x: opaque(x)), torch.randn(3)
     with left_to_pytorch("fallback_tests.opaque.default"):

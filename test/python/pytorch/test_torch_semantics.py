@@ -121,9 +121,13 @@ def test_views_of_a_result_that_has_gaps():
     assert_close(compiled(function)(x), function(x))
 
 
-def test_writing_to_inputs_that_overlap_is_refused():
-    x = torch.arange(6.0)
-    assert "as_strided_scatter" in refusal(lambda a, b: a.add_(1) * b, x[1:4], x[2:5])
+def test_writing_to_inputs_that_overlap_is_left_to_pytorch():
+    def function(a, b):
+        return a.add_(1) * b
+
+    x, y = torch.arange(6.0), torch.arange(6.0)
+    with pytest.warns(UserWarning, match="PyTorch runs aten.as_strided"):
+        assert_close((compiled(function)(x[1:4], x[2:5]), x), (function(y[1:4], y[2:5]), y))
 
 
 def test_scalars_and_empty_tensors():
@@ -222,8 +226,11 @@ def test_a_graph_break_leaves_an_operator_to_pytorch():
 
 
 def test_every_unknown_operator_is_listed():
-    message = refusal(lambda x: torch.fft.fft(x.lgamma()).tan() + x.cummax(0)[0], torch.ones(4))
-    for name in ("aten.lgamma", "aten._fft_", "aten.cummax", "tan.default on complex", __file__):
+    def function(x):
+        return torch.fft.fft(x.i0()).tan() + x.igamma(x)
+
+    message = refusal(function, torch.ones(4), options={"fallback": False})
+    for name in ("aten.i0", "aten.igamma", "tan.default on complex", __file__):
         assert name in message
 
 
