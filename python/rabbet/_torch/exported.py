@@ -27,7 +27,7 @@ from rabbet._torch.complex_numbers import Complex
 from rabbet._torch.exported_guards import require_guard
 from rabbet._torch.exported_names import input_names, named_by, output_names, symbol_names
 from rabbet._torch.importer import _Importer, check_supported
-from rabbet._torch.interpolation import _KERNELS, _for_kernel
+from rabbet._torch.interpolation import keeping_whole
 from rabbet._torch.size_floats import compute_size_floats
 from rabbet._torch.symbols import SYMBOLIC, symbol_name
 from rabbet._torch.table import CONVERTERS, dtype_of, name_of
@@ -89,9 +89,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     rules = torch.export.default_decompositions().materialize()
     rules = {op: rule for op, rule in rules.items() if name_of(op) not in CONVERTERS}
     rules |= training_decompositions(has_gradients=False)
-    for name, mode in _KERNELS.items():
-        operator = getattr(torch.ops.aten, name).vec
-        rules[operator] = _for_kernel(rules[operator], mode)
+    rules |= keeping_whole(rules)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's, of its own code
         return program.run_decompositions(rules)

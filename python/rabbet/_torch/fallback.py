@@ -134,5 +134,5 @@ def _warn(node: Node, problem: str) -> None:
         f"PyTorch runs {name}, and Rabbet compiles the graph around it. {problem.rstrip('.')}. "
         'See rabbet.torch.converter to supply it, or options={"fallback": False} to refuse it.'
     )
-    place = (frame.file, int(frame.lineno)) if frame else ("<graph>", 0)
-    warnings.warn_explicit(message, UserWarning, *place, module=__name__)
+    file, line = (frame.file, int(frame.lineno)) if frame else ("<graph>", 0)
+    warnings.warn_explicit(message, UserWarning, file, line, module=__name__)

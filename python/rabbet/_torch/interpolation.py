@@ -6,7 +6,7 @@ shortcuts and roundings, and that need the sizes. So each call first becomes an 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -66,6 +66,12 @@ def keep_whole(module: torch.fx.GraphModule) -> None:
     module.recompile()
 
 
+def keeping_whole(rules: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    """What replaces the decompositions of `F.interpolate` among `rules`, for an exported graph."""
+    names = {getattr(torch.ops.aten, name).vec: name for name in _KERNELS}
+    return {op: _for_kernel(rules[op], name) for op, name in names.items()}
+
+
 def _interpolate(
     input: torch.Tensor,
     size: Any = None,
@@ -96,8 +102,9 @@ def _in_place_of(own: torch.Tensor, x: torch.Tensor, sizes: Any, scales: Any, *h
     return torch.ops.rabbet.interpolate(x.to(own.dtype), sizes, scales, *how)
 
 
-def _for_kernel(kernel: Callable[..., Any], mode: str, antialias: bool) -> Callable[..., Any]:
+def _for_kernel(kernel: Callable[..., Any], name: str) -> Callable[..., Any]:
     """The replacement for one of the operators behind `F.interpolate`, as in an exported graph."""
+    mode, antialias = _KERNELS[name], name.endswith("_aa")
 
     def upsample(*arguments: Any, **keywords: Any) -> Any:
         own = kernel(*arguments, **keywords)
@@ -122,10 +129,10 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     functional.upsample_nearest: _interpolate,
     functional.upsample_bilinear: _upsample_bilinear,
 }
-for _name, _mode in _KERNELS.items():
+for _name in _KERNELS:
     _aten = getattr(torch.ops.aten, _name)
     for _kernel in (getattr(torch._C._nn, _name), _aten, _aten.default, _aten.vec):
-        _REPLACEMENTS[_kernel] = _for_kernel(_kernel, _mode, _name.endswith("_aa"))
+        _REPLACEMENTS[_kernel] = _for_kernel(_kernel, _name)
 
 
 @converts("rabbet.interpolate")

@@ -19,6 +19,8 @@ from rabbet_runtime.errors import UnsupportedError
 # Tracing a fused form leaves the width a symbol.
 _WIDTH = "the inputs have the layer's width"
 
+_MEAN, _MAX = 1, 2  # modes of an embedding bag
+
 
 @converts("_softmax")
 def _softmax(call: Call, x: Tensor, dim: int, _: bool) -> Tensor:
@@ -69,11 +71,9 @@ def _embedding_bag(call: Call, table: Tensor, index: Tensor, starts: Tensor, *re
     bags = ops.searchsorted(cast(starts, "int64"), places, side="right") - 1
     bags = ops.where(index == padding, count, bags)  # a spare bag
     sizes = ops.scatter(ops.zeros(count + 1, dtype="int64"), bags, ops.ones_like(bags), kind="sum")
-    kind, empty = ("max", -math.inf) if mode == 2 else ("sum", 0)
-    totals = ops.scatter(
-        ops.full((count + 1, width), empty, dtype=rows.dtype), bags, rows, kind=kind
-    )
-    totals = totals / cast(sizes, rows.dtype)[:, None] if mode == 1 else totals
+    totals = ops.full((count + 1, width), -math.inf if mode == _MAX else 0, dtype=rows.dtype)
+    totals = ops.scatter(totals, bags, rows, kind="max" if mode == _MAX else "sum")
+    totals = totals / cast(sizes, rows.dtype)[:, None] if mode == _MEAN else totals
     return ops.where(sizes[:, None] == 0, 0, totals)[:count]
 
 

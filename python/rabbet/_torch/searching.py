@@ -94,8 +94,8 @@ def _searchsorted(call: Call, table: Tensor, values: Any, _: bool, *rest: Any) -
     is_right, side, sorter = rest
     dtype = common_dtype(*call.node.args[:2])
     table, values = cast(table, dtype), cast(values, dtype)
-    side = side or ("right" if is_right else "left")
-    places = ops.searchsorted(table, values, side=side, sorter=sorter)
+    is_right = is_right or side == "right"
+    places = ops.searchsorted(table, values, side="right" if is_right else "left", sorter=sorter)
     return ops.where(values != values, table.shape[-1], places)
 
 
