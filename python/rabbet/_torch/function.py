@@ -6,6 +6,7 @@ Rabbet packs weights into its programs, so nothing is compiled until a call brin
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ import torch
 
 from rabbet._driver.compile import compile
 from rabbet._driver.model import Model
-from rabbet._frontend.specialise import Invocation, Obstacle, Variant
+from rabbet._frontend.specialise import Invocation, Obstacle, Variant, callers_level
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.instances import Instance, Instances
 from rabbet._torch.outputs import Outputs
@@ -52,6 +53,8 @@ class CompiledFunction:
         self._instances = Instances(weights)
         self._operators = {name_of(node.target) for node in module.graph.nodes}
         self._converters: dict[str, object] = {}
+        self._refusal = ""  # why a program for all sizes last failed
+        self._has_warned = False
         self._lock = ProcessLock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -66,20 +69,29 @@ class CompiledFunction:
         # Rabbet's symbols are never negative, so each choice of signs has its own program.
         negative = [name for name, size in sizes.items() if size < 0]
         least = Variant(wrong_guesses=frozenset(f"{name} is not negative" for name in negative))
-        return instance.programs.serve(
+        results, variant = instance.programs.serve(
             Invocation(sizes, {}, least),
             partial(self._compile, instance, arguments, negative),
             lambda program: self._run(program, arguments, sizes),
-        )[0]
+        )
+        if variant.shapes and not self._has_warned:
+            self._has_warned = True
+            message = "Rabbet compiles this graph again for each new set of sizes, because"
+            warnings.warn(f"{message} {self._refusal}", stacklevel=callers_level())
+        return results
 
     def _run(
         self, program: _Program, arguments: list[Any], sizes: Mapping[str, int]
     ) -> list[torch.Tensor]:
-        inputs, device = _inputs(program, arguments, sizes), self._outputs.device
-        if device.type == "cpu":
-            return list(map(_as_tensor, program.model.run(inputs).values()))
-        with torch.cuda.device(device):  # PyTorch exports tensors of the current device only
-            return list(map(torch.from_dlpack, program.model.run_on_device(inputs).values()))
+        try:
+            inputs, device = _inputs(program, arguments, sizes), self._outputs.device
+            if device.type == "cpu":
+                return list(map(_as_tensor, program.model.run(inputs).values()))
+            with torch.cuda.device(device):  # PyTorch exports tensors of the current device only
+                return list(map(torch.from_dlpack, program.model.run_on_device(inputs).values()))
+        except RequirementError as error:
+            self._refusal = f"a call has broken its assumption: {error}"
+            raise
 
     def _follow_converters(self) -> None:
         """PyTorch hands this function to later calls of `torch.compile` too, so it must keep up."""
@@ -110,7 +122,8 @@ class CompiledFunction:
         except (UnsupportedError, VerifyError) as error:
             if variant.shapes or not self._symbols.names:
                 raise
-            return Obstacle(f"the graph ({' '.join(str(error).split())})", self._symbols.names)
+            self._refusal = str(error)
+            return Obstacle("the graph", self._symbols.names)
 
 
 def _inputs(
