@@ -74,10 +74,11 @@ def test_external_data_is_part_of_the_key(tmp_path, builds):
             offset_of(source)
 
 
-def test_a_graph_is_keyed_by_its_weights(builds):
+@pytest.mark.parametrize("size", [300, 1_100_000])
+def test_a_graph_is_keyed_by_its_weights(size, builds):
     for offset in (1, 2, 1):
         g = rabbet.Graph()
-        g.output("y", g.input("x", X.shape) + g.constant(X + offset))
+        g.output("y", g.input("x", (size,)) + g.constant(np.arange(size, dtype="f4") + offset))
         assert offset_of(g) == offset
     assert len(builds) == 2
 

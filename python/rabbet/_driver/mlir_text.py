@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import re
 
+import numpy as np
 from mlir import ir
 
 from rabbet._driver.formats import MLIR_BYTECODE_MAGIC
@@ -15,9 +17,11 @@ from rabbet_dialect.module import check_program
 from rabbet_dialect.text import screen
 from rabbet_lowering.module_state import phase_of
 from rabbet_runtime.errors import ModelError
+from rabbet_runtime.memory import Array
 
 PRINTED_WEIGHT_BYTES = 4 << 20
 
+_COPIED_WEIGHT_BYTES = 4 << 20
 _MISFIT = re.compile(r"\[[a-z_]+\.[a-z-]+\]|' op |doesn't match|different type|incompatible")
 _CONSTANTS = ("rabbet.constant", "arith.constant", "rabbet.weight")
 _ELISION_NOTE = "// The weights are left out. To compile this text, print it with them.\n"
@@ -67,13 +71,45 @@ def to_text(module: ir.Module, weights: bool | None) -> str:
     return f"{_ELISION_NOTE}{module.operation.get_asm(large_resource_limit=0)}"
 
 
+def digest(module: ir.Module, is_graph: bool) -> str:
+    """The hash of a module, its locations and its weights.
+
+    Writing bytecode copies each weight in turn, so a graph's large ones are hashed where they lie.
+    Only a graph is known to have no resources but its constants'.
+    """
+    hasher, weights = _Hasher(), _weights(module) if is_graph else []
+    if all(weight.nbytes <= _COPIED_WEIGHT_BYTES for weight in weights):
+        module.operation.write_bytecode(hasher)
+        return hasher.hash.hexdigest()
+    flags = {"enable_debug_info": True, "assume_verified": True, "binary": True}
+    hasher.write(module.operation.get_asm(large_resource_limit=0, **flags))
+    for weight in weights:
+        hasher.write(weight.reshape(-1).view(np.uint8).data)
+    return hasher.hash.hexdigest()
+
+
+class _Hasher:
+    """A file that only hashes what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def write(self, data: bytes | memoryview) -> None:
+        self.hash.update(data)
+
+
 def _weight_bytes(module: ir.Module) -> int:
-    resources = set()
+    return sum(weight.nbytes for weight in _weights(module))
+
+
+def _weights(module: ir.Module) -> list[Array]:
+    """The resources of its constants, in the order of their first uses."""
+    resources: dict[ir.Attribute, None] = {}
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         if op.name in _CONSTANTS and is_resource(op.attributes["value"]):
-            resources.add(op.attributes["value"])
+            resources[op.attributes["value"]] = None
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return sum(to_array(resource).nbytes for resource in resources)
+    return list(map(to_array, resources))

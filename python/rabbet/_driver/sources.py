@@ -107,9 +107,9 @@ class MlirSource:
         if isinstance(self._content, bytes):
             # The file's name is in the locations, which a program keeps.
             return cache_key(self._name, hashlib.sha256(self._content).hexdigest())
-        hasher = _Hasher()
-        self._content.operation.write_bytecode(hasher)
-        return hasher.hash.hexdigest()
+        from rabbet._driver import mlir_text
+
+        return mlir_text.digest(self._content, self.is_checked)
 
     def runs_users_code(self, cache: Cache) -> bool:
         """It has run already: what users' kernels and patterns built is in the module."""
@@ -126,16 +126,6 @@ class MlirSource:
         """A file was read whole at the start, but an import's weights lie in the model's files."""
         if self._imported_from:
             self._imported_from.check_unchanged(cache)
-
-
-class _Hasher:
-    """A file that only hashes what is written to it."""
-
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def write(self, data: bytes) -> None:
-        self.hash.update(data)
 
 
 class OnnxSource:
