@@ -74,11 +74,11 @@ _PROMOTING: dict[str, Callable[..., Tensor]] = {
     "fmax": lambda a, b: ops.where((a > b) | (b != b), a, b),
     "fmin": lambda a, b: ops.where((a < b) | (b != b), a, b),
     "fmod.Tensor fmod.Scalar": _fmod,
-    "remainder.Tensor remainder.Scalar": ops.remainder,
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": ops.remainder,
     "pow.Tensor_Tensor pow.Scalar": ops.pow,
-    "bitwise_and.Tensor bitwise_and.Scalar": ops.bitwise_and,
-    "bitwise_or.Tensor bitwise_or.Scalar": ops.bitwise_or,
-    "bitwise_xor.Tensor bitwise_xor.Scalar": ops.bitwise_xor,
+    "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": ops.bitwise_and,
+    "bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor": ops.bitwise_or,
+    "bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor": ops.bitwise_xor,
     **{
         f"__{side[0]}shift__.Tensor __{side[0]}shift__.Scalar": function
         for side, function in _SHIFTS.items()

@@ -288,6 +288,11 @@ def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor)
     return _scatter(x, dim, index, source, "sum")
 
 
+@converts("scatter.reduce scatter.value_reduce")
+def _scatter_with(call: Call, x: Tensor, dim: int, index: Tensor, source: Any, how: str) -> Tensor:
+    return _scatter(x, dim, index, source, {"add": "sum", "multiply": "prod"}[how])
+
+
 @converts("scatter_reduce.two")
 def _scatter_reduce(call: Call, x: Tensor, dim: int, index: Tensor, *rest: Any) -> Tensor:
     source, reduction, includes_self = rest

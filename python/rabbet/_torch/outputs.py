@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from rabbet._torch.symbols import evaluate
+from rabbet._torch.symbols import Symbols, evaluate, symbol_name
 from rabbet_runtime.errors import UnsupportedError
 
 
@@ -68,6 +69,9 @@ class Outputs:
             for node in self._sources.values()
             if node.op != "placeholder"
         }
+        self._found = _found_in_data(graph, self._results, self.computed)
+        for node, _ in self._found.values():
+            self.computed.setdefault(node, memory_order(node.meta["val"]))
         self._gapped = [
             node for node in self.computed if sharers[node] > 1 and not is_dense(node.meta["val"])
         ]
@@ -88,6 +92,9 @@ class Outputs:
             tensors[node] = (
                 tensor if order == sorted(order) else tensor.movedim(sorted(order), order)
             )
+        if self._found:
+            found = {name: tensors[node].shape[axis] for name, (node, axis) in self._found.items()}
+            sizes = {**sizes, **found}
         for node in self._gapped:  # its views will be taken with PyTorch's strides
             strides = [evaluate(stride, sizes) for stride in node.meta["val"].stride()]
             dense = tensors[node]
@@ -114,6 +121,22 @@ class Outputs:
         view.set_(base.untyped_storage(), offset, shape, strides)
         view = view.conj() if traced.is_conj() else view
         return view._neg_view() if traced.is_neg() else view
+
+
+def _found_in_data(
+    graph: torch.fx.Graph, results: Sequence[Any], computed: Mapping[Node, Any]
+) -> dict[str, tuple[Node, int]]:
+    """A tensor and its axis for each size that depends on data, in the views and numbers."""
+    made = (node for node in results if isinstance(node, Node) and node not in computed)
+    traced = [node.meta.get("val") for node in made]
+    needed = set(map(str, free_unbacked_symbols(traced)))
+    needed -= set(Symbols(graph).names)
+    found: dict[str, tuple[Node, int]] = {}
+    for node in filter(_is_tensor, [*computed, *graph.nodes] if needed else ()):
+        for axis, name in enumerate(map(symbol_name, node.meta["val"].shape)):
+            if name in needed:
+                found.setdefault(name, (node, axis))
+    return found
 
 
 def _flags(tensor: torch.Tensor) -> tuple[bool, bool]:

@@ -74,7 +74,8 @@ def of_data_dependent_sizes(x):
         *[
             n.unique() * 2,
             x.repeat_interleave(n[0].abs(), dim=1),
-            n.nonzero(),
+            *n.nonzero(as_tuple=True),
+            x[x > 0].shape[0],
             n.nonzero_static(size=70),
         ],
     ]
@@ -84,6 +85,7 @@ def through_views(x):
     y = x.T * 2
     y.diagonal(1).add_(1)
     y.as_strided([2, 2], [3, 1], 2).mul_(3)
+    y.scatter_(0, torch.zeros(2, 3, dtype=torch.int64), 2.0, reduce="multiply")
     return y, torch.tril_indices(4, 5, -1)
 
 
