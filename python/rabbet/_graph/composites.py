@@ -1,7 +1,7 @@
 """Elementwise ops that `grad` and `vmap` must see whole, though they are made of primitives.
 
-The derivative of such an op is not that of its formula, which may read a sign bit, round, or have
-a kink where the op has none. Outside a function that is being transformed, each is its formula.
+The derivative of such an op is not that of its formula, which may read a sign bit, round, overflow
+or have a kink where the op does not. Outside a function that is transformed, each is its formula.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ COMPOSITES: dict[str, Callable[..., Tensor]] = {}
 
 def composite(formula: F) -> F:
     """A decorator, below `operation`. The transforms' tables each need a rule of this name."""
-    name = formula.__name__
+    name = formula.__name__.lstrip("_")
 
     @functools.wraps(formula)
     def wrapper(*operands: Any) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from rabbet import ops
@@ -14,7 +16,7 @@ from rabbet._graph.operands import along, as_tensor, converted, reduced, reshape
 from rabbet._graph.tensor import Tensor
 from rabbet._transforms.replay import ELEMENTWISE, build, internal, row_of
 from rabbet._transforms.tracing import Node
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Atom, Expr, Extent, Minimum, Symbol, sorted_terms, symbols
 
 
 class Value(NamedTuple):
@@ -52,12 +54,8 @@ def _each_next(size: Extent, axes: Sequence[int]) -> list[int]:
     return [axis + 1 for axis in axes]
 
 
-def _whole(size: Extent, shape: Sequence[Extent]) -> list[Extent]:
-    return [size, *shape]
-
-
-def _after(entry: int) -> Callable[[Extent, Sequence[Extent]], list[Extent]]:
-    return lambda size, entries: [entry, *entries]
+def _after_one(size: Extent, entries: Sequence[int]) -> list[int]:
+    return [1, *entries]
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
@@ -125,24 +123,66 @@ def _conv(node: Node, size: Extent, operands: list[Value]) -> list[Tensor]:
 
 
 def _bind(node: Node, size: Extent, operands: list[Value]) -> list[Tensor]:
-    sizes, graph = operands[0].tensor, current_graph()
-    common = ops.maximum(reduced(sizes, "max", 0), 0)
-    is_common = graph.bind(converted(ops.all(sizes == common), "int64"), "is_common")
-    message = f"under vmap, {node.options['symbol']!r} must be the same for every example"
-    graph.require(1, "<=", is_common, message)
-    return build(node, [common])
+    """An offset may differ between examples, and the nodes that use one read its operand."""
+    numbers, name = operands[0].tensor, node.options["symbol"]
+    largest = ops.maximum(reduced(numbers, "max", 0), 0)
+    if node.options.get("is_size"):
+        _check(numbers == largest, f"under vmap, {name!r} must be the same for every example")
+    least = reduced(numbers, "min", 0)  # if that is negative, to bind it fails the call
+    return build(node, [ops.where(least < 0, least, largest)])
+
+
+def _check(holds: Tensor, message: str) -> None:
+    graph = current_graph()
+    graph.require(1, "<=", graph.bind(converted(ops.all(holds), "int64"), "holds"), message)
+
+
+def _evaluated(extent: Extent, node: Node, operands: list[Value]) -> Tensor:
+    """An extent for each example, from the `offsets` of `node`."""
+    known = dict(zip(node.offsets[::-1], operands[::-1], strict=False))
+
+    def factor(atom: Atom) -> Tensor:
+        if isinstance(atom, Symbol):
+            return known[atom.name].tensor if atom.name in known else as_tensor(Expr({(atom,): 1}))
+        if isinstance(atom, Minimum):
+            return ops.minimum(*(_evaluated(x, node, operands) for x in atom.operands))
+        return ops.floor_divide(
+            *(_evaluated(x, node, operands) for x in (atom.dividend, atom.divisor))
+        )
+
+    terms = (math.prod(map(factor, atoms), start=as_tensor(c)) for atoms, c in sorted_terms(extent))
+    return sum(terms, as_tensor(0))
+
+
+def _require(node: Node, size: Extent, operands: list[Value]) -> list[Tensor]:
+    lhs, rhs = (_evaluated(node.options[side], node, operands) for side in ("lhs", "rhs"))
+    _check(lhs == rhs if node.options["predicate"] == "eq" else lhs <= rhs, node.options["message"])
+    return []
+
+
+def _slice(node: Node, size: Extent, operands: list[Value]) -> list[Tensor]:
+    x = operands[0].batched(size)
+    starts, sizes = [0, *node.options["starts"]], [size, *node.options["sizes"]]
+    strides = [1, *node.options["strides"]]
+    differing = set(compress(node.offsets, (offset.is_batched for offset in operands[1:])))
+    for axis in [axis for axis, start in enumerate(starts) if symbols(start) & differing]:
+        steps = prim.iota(sizes[axis], "int64") * strides[axis]
+        places = _evaluated(starts[axis], node, operands)[:, None] + steps
+        x = ops.moveaxis(prim.gather(ops.moveaxis(x, axis, 1), [places], 1), 1, axis)
+        starts[axis], strides[axis] = 0, 1
+    return [prim.slice(x, starts, sizes, strides)]
 
 
 BATCHING: dict[str, Rule | None] = {
-    **dict.fromkeys(["constant", "iota", "extent", "require"]),  # these have no operands
+    **dict.fromkeys(["constant", "iota"]),  # these have no operands
     **dict.fromkeys([*ELEMENTWISE, *COMPOSITES], _with()),
     "quantize": _scaled,
     "dequantize": _scaled,
     "broadcast": _broadcast,
-    "reshape": _with(shape=_whole),
+    "reshape": _with(shape=lambda size, shape: [size, *shape]),
     "transpose": _with(permutation=lambda size, order: [0, *_each_next(size, order)]),
     "reverse": _with(axes=_each_next),
-    "slice": _with(starts=_after(0), sizes=_whole, strides=_after(1)),
+    "slice": _slice,
     "pad": _pad,
     "concat": _with(axis=_next),
     "gather": _gather,
@@ -155,7 +195,9 @@ BATCHING: dict[str, Rule | None] = {
     "normalize": _with(axis=_next),
     "matmul": _matmul,
     "conv": _conv,
-    "pool": _with(window=_after(1), strides=_after(1), dilations=_after(1)),
+    "pool": _with(window=_after_one, strides=_after_one, dilations=_after_one),
     "attention": lambda node, size, operands: _merged(node, [x.batched(size) for x in operands]),
     "bind": _bind,
+    "extent": lambda node, size, operands: [_evaluated(node.options["value"], node, operands)],
+    "require": _require,
 }

@@ -31,11 +31,12 @@ from rabbet._graph.operands import (
     widened,
 )
 from rabbet._graph.shapes import Shape, replace
+from rabbet._graph.state import bound_symbols
 from rabbet._graph.tensor import Tensor
 from rabbet._transforms.attention import attention_cotangents
 from rabbet._transforms.replay import internal, row_of
 from rabbet._transforms.windows import conv_input, conv_weight, pool_input
-from rabbet_runtime.extent import is_nonnegative, maximum, product
+from rabbet_runtime.extent import Extent, maximum, product, symbols
 
 
 @dataclass(frozen=True)
@@ -133,19 +134,25 @@ def _summed_to(g: Tensor, shape: Shape) -> Tensor:
     return reshaped(reduced(g, "sum", [i for i in range(g.ndim) if own[i] != g.shape[i]]), shape)
 
 
-def _slice(
-    g: Tensor, y: Tensor, x: Tensor, *, starts: Shape, sizes: Shape, strides: Sequence[int]
-) -> Tensor:
-    # Unlike an interior `pad`, this holds for a free size that turns out to be 0.
-    for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
-        if stride > 1:
-            column = reshaped(g, replace(g.shape, axis, size, 1))
-            gaps = [(0, stride - 1 if i == axis + 1 else 0) for i in range(column.ndim)]
-            g = reshaped(padded(column, gaps, 0), replace(g.shape, axis, size * stride))
-    rests = [n - start - size for n, start, size in zip(x.shape, starts, g.shape, strict=True)]
-    g = padded(g, [(low, maximum(high, 0)) for low, high in zip(starts, rests, strict=True)], 0)
-    is_exact = all(map(is_nonnegative, rests))
-    return g if is_exact else prim.slice(g, [0] * x.ndim, x.shape, [1] * x.ndim)
+def _slice(g: Tensor, y: Tensor, x: Tensor, *_: Tensor, **span: Any) -> Tensor:
+    for axis, (start, stride) in enumerate(zip(span["starts"], span["strides"], strict=True)):
+        size, whole = g.shape[axis], replace(g.shape, axis, x.shape[axis])
+        if not symbols(start).isdisjoint(bound_symbols(g.graph)):  # vmap cannot pad by data
+            places = prim.iota(size, "int64") * stride + start
+            g = ops.scatter(filled(whole, g.dtype), places, g, axis=axis)
+            continue
+        if stride > 1:  # unlike an interior `pad`, this holds for a free size that is 0
+            column = _padded_along(
+                reshaped(g, replace(g.shape, axis, size, 1)), axis + 1, 0, stride - 1
+            )
+            g = reshaped(column, replace(g.shape, axis, size * stride))
+        rest = maximum(whole[axis] - start - size * stride, 0)
+        g = sliced(_padded_along(g, axis, start, rest), axis, 0, whole[axis])
+    return g
+
+
+def _padded_along(x: Tensor, axis: int, before: Extent, after: Extent) -> Tensor:
+    return padded(x, [(before, after) if i == axis else (0, 0) for i in range(x.ndim)], 0)
 
 
 def _pad_input(
@@ -161,7 +168,7 @@ def _pad_value(g: Tensor, y: Tensor, x: Tensor, _: Tensor, **widths: Any) -> Ten
 
 def _concat(step: Step, g: Tensor) -> list[Cotangent]:
     axis, parts = step.options["axis"], list[Cotangent]()
-    start: Any = 0
+    start: Extent = 0
     for x, is_wanted in zip(step.operands, step.wanted, strict=True):
         parts.append(sliced(g, axis, start, x.shape[axis]) if is_wanted else None)
         start += x.shape[axis]
@@ -294,8 +301,7 @@ def _dequantize_scale(
     g = g * prim.dequantize(x, ops.ones_like(scale), zero[0] if zero else None, block)
     for axis, count in enumerate(scale.shape):
         if count not in (1, x.shape[axis]):
-            spare = count * block - x.shape[axis]
-            g = padded(g, [(0, spare if i == axis else 0) for i in range(g.ndim)], 0)
+            g = _padded_along(g, axis, 0, count * block - x.shape[axis])
             g = reduced(reshaped(g, replace(g.shape, axis, count, block)), "sum", axis + 1)
     return _summed_to(g, scale.shape)
 
@@ -360,6 +366,10 @@ DERIVATIVES: dict[str, Rule | None] = {
     # Composites
     "relu": _each(lambda g, y, x: ops.where(y <= 0, 0, g)),
     "sigmoid": _wide(lambda g, y, x: _times(g, y * (1 - y))),
+    "gate": _wide(
+        lambda g, y, x, closing: _times(g, ops.sigmoid(-closing)),
+        lambda g, y, x, closing: _times(-g, y * ops.sigmoid(closing)),
+    ),
     "log2": _wide(lambda g, y, x: _over(g / math.log(2), x)),
     "sinh": _wide(lambda g, y, x: _times(g, ops.cosh(x))),
     "cosh": _wide(lambda g, y, x: _times(g, ops.sinh(x))),

@@ -38,23 +38,26 @@ def walk(block: Block, inputs: Sequence[T], visit: Callable[[Node, list[T]], lis
             old = new = node.options["symbol"]
             if old not in block.unbound:
                 new = f"{old}_{next(current_graph()._serial)}"
-                renamed[old] = symbol(new)
+                renamed[old] = new
             block.unbound.discard(old)
-            node = replace(node, options={"symbol": new})
+            node = replace(node, options=node.options | {"symbol": new})
         elif renamed:
             options = {key: _substituted(x, renamed) for key, x in node.options.items()}
             bodies = [replace(body, renamed=dict(renamed)) for body in node.bodies]
-            node = replace(node, options=options, bodies=bodies)
+            offsets = [renamed.get(name, name) for name in node.offsets]
+            node = replace(node, options=options, bodies=bodies, offsets=offsets)
         with node.location:
             results = visit(node, [values[x] for x in node.operands])
         values.update(zip(node.results, results, strict=True))
     return [values[x] for x in block.results]
 
 
-def _substituted(option: Any, renamed: Mapping[str, Extent]) -> Any:
+def _substituted(option: Any, renamed: Mapping[str, str]) -> Any:
     if type(option) is tuple:
         return tuple(_substituted(item, renamed) for item in option)
-    return substitute(option, renamed) if isinstance(option, Expr) else option
+    if not isinstance(option, Expr):
+        return option
+    return substitute(option, {old: symbol(new) for old, new in renamed.items()})
 
 
 def replay(block: Block, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -74,7 +77,7 @@ def build(node: Node, operands: Sequence[Tensor], **changes: Any) -> list[Tensor
         return _BUILDERS[node.name](node, list(operands))
     if node.name in COMPOSITES:
         return [COMPOSITES[node.name](*operands)]
-    fixed = _VARIADIC.get(node.name)
+    fixed, operands = _VARIADIC.get(node.name), operands[: len(operands) - len(node.offsets)]
     grouped = operands if fixed is None else [*operands[:fixed], operands[fixed:]]
     return emit(type(node.op), *grouped, **node.options | changes)
 

@@ -21,7 +21,7 @@ from rabbet._graph.regions import scaffold, trace
 from rabbet._graph.state import RegionKind
 from rabbet._graph.tensor import Tensor
 from rabbet_dialect.types import attribute_values, extents_of
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Expr, symbols
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,10 @@ class Node:
     | while_loop | state, captured     | state, captured             | verdict; state |
     | repeat     | state, captured     | counter, state, captured    | state, rows    |
     | call       | arguments           | arguments                   | results        |
+
+    A symbol that the block binds may serve as a number alone: in an `extent`, a `require` or the
+    start of a `slice`. Such a node lists these as its `offsets`, and has what each was bound to as
+    a last operand. The `bind` of a symbol that has any other use says that it `is_size`.
     """
 
     name: str
@@ -48,6 +52,7 @@ class Node:
     op: ir.OpView
     location: ir.Location
     bodies: Sequence[Block] = ()
+    offsets: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,7 @@ class Block:
     nodes: list[Node]
     results: list[Variable]
     unbound: set[str]
-    renamed: Mapping[str, Extent] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
 
 class Rules(NamedTuple):
@@ -111,6 +116,7 @@ class _Reader:
         }
         self._variables: dict[ir.Value[Any], Variable] = {}
         self._unbound: set[str] = set()
+        self._binds: dict[str, tuple[Variable, dict[str, Any]]] = {}
         self.outside: dict[Variable, ir.Value[Any]] = {}
 
     def block(self, block: ir.Block, stacks: int = 0) -> Block:
@@ -151,12 +157,25 @@ class _Reader:
             bodies = [self.block(region.blocks[0]) for region in op.regions]
         elif name == "bind":
             self._unbound.add(options["symbol"])
+            self._binds[options["symbol"]] = operands[0], options
         captured = list(dict.fromkeys(x for body in bodies for x in _free(body)))
         for body in bodies:
             body.arguments.extend(captured)
-        yield Node(
-            name, operands + captured, self._define(results), options, op, op.location, bodies
-        )
+        offsets = self._offsets(name, options) if self._binds else []
+        operands += captured + [self._binds[offset][0] for offset in offsets]
+        yield Node(name, operands, self._define(results), options, op, op.location, bodies, offsets)
+
+    def _offsets(self, name: str, options: dict[str, Any]) -> list[str]:
+        offsets: set[str] = set()
+        for key, option in options.items():
+            extents = option if isinstance(option, tuple) else [option]
+            used = {each for x in extents if isinstance(x, Expr) for each in symbols(x)}
+            for each in used & self._binds.keys():
+                if name in ("extent", "require") or key == "starts":
+                    offsets.add(each)
+                else:
+                    self._binds[each][1]["is_size"] = True
+        return sorted(offsets)
 
     def _define(self, values: Sequence[ir.Value[Any]]) -> list[Variable]:
         variables = [Variable(self._graph._shape_and_dtype(x.type)[1]) for x in values]

@@ -41,10 +41,15 @@ def sigmoid(x: Tensor, /) -> Tensor:
     return in_full_precision(lambda x: 1 / (1 + exp(-x)), x)
 
 
+@composite
+def _gate(x: Tensor, closing: Tensor) -> Tensor:
+    return x / (1 + exp(closing))
+
+
 @operation
 def silu(x: Tensor, /) -> Tensor:
     """`x * sigmoid(x)`."""
-    return in_full_precision(lambda x: maximum(x, _GATE_CLOSED) / (1 + exp(-x)), x)
+    return in_full_precision(lambda x: _gate(maximum(x, _GATE_CLOSED), -x), x)
 
 
 @operation
@@ -56,7 +61,7 @@ def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tens
 
     def with_tanh(x: Tensor) -> Tensor:
         argument = math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)
-        return maximum(x, _GATE_CLOSED) / (1 + exp(-2 * argument))
+        return _gate(maximum(x, _GATE_CLOSED), -2 * argument)
 
     if approximate not in ("none", "tanh"):
         raise usage_error("gelu.approximate", f"{approximate!r} is unknown", "use 'none' or 'tanh'")
