@@ -8,10 +8,13 @@ endif()
 
 find_package(Threads REQUIRED)
 
-add_library(rabbet_cpu MODULE cpu/plan.c cpu/pool.c)
+add_library(rabbet_cpu MODULE cpu/cores.c cpu/plan.c cpu/pool.c)
 set_target_properties(rabbet_cpu PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 target_compile_options(rabbet_cpu PRIVATE -Wall -Wextra)
 target_link_libraries(rabbet_cpu PRIVATE Threads::Threads)
 install(TARGETS rabbet_cpu LIBRARY DESTINATION rabbet_runtime/cpu)
+
+# `rabbet export` compiles these into each library that it writes.
+install(DIRECTORY cpu/ export/ DESTINATION rabbet_runtime/cpu/sources)
 
 add_subdirectory(sim)

@@ -32,6 +32,11 @@ class Settings:
     state: Mapping[str, str] | None = None  # Outputs by the input they feed. Empty is "auto".
 
     @property
+    def archs(self) -> list[str]:
+        """Those that `arch` names. The driver compiles for each in turn."""
+        return split_archs(self.arch)
+
+    @property
     def inlines_padding(self) -> bool:
         """A GPU predicates the loads of a convolution; a CPU's tile wants them unconditional."""
         return self.target != "cpu"
@@ -40,6 +45,11 @@ class Settings:
     def past_the_graph(self) -> Settings:
         """What still applies once the graph's passes have settled its shapes and types."""
         return replace(self, precision="float32", shapes={}, weights=None, state=None)
+
+
+def split_archs(arch: str | None) -> list[str]:
+    """The distinct names in a list with commas."""
+    return list(dict.fromkeys(name.strip() for name in arch.split(","))) if arch else []
 
 
 def target_for(arch: str | None) -> str:

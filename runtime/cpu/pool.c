@@ -38,6 +38,8 @@ struct member {
   _Alignas(CACHE_LINE) _Atomic uint64_t share; // first unit in the low half, end in the high half
   atomic_bool asleep;
   sem_t alarm;
+  pthread_t thread;
+  bool is_started;
   struct pool *pool;
   int64_t index; // 0 is the caller
 };
@@ -45,6 +47,7 @@ struct member {
 struct pool {
   struct pool *next;
   int64_t size;
+  atomic_bool is_closing;
   _Alignas(CACHE_LINE) atomic_bool lent;
   _Alignas(CACHE_LINE) struct job job;
   int64_t tasks_per_unit;
@@ -53,6 +56,8 @@ struct pool {
 };
 
 static _Atomic(struct pool *) pools;
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+static int64_t users;
 
 // Sleeping and waking. Each side stores and then loads, in sequential consistency, so either the
 // sleeper sees that it is `ready` or the waker sees that it is asleep.
@@ -136,13 +141,17 @@ static bool has_share(struct member *self) {
   return share_first(share) != share_end(share);
 }
 
+static bool is_called(struct member *self) {
+  return has_share(self) || atomic_load(&self->pool->is_closing);
+}
+
 static void await_share(struct member *self) {
   int64_t start = now_ns();
-  while (!spin_until(self, has_share)) {
+  while (!spin_until(self, is_called)) {
     int64_t waited = now_ns() - start;
     if (waited > WORKER_SLEEPS_IDLE_AFTER_NS &&
         (waited > WORKER_SLEEPS_BUSY_AFTER_NS || !atomic_load(&self->pool->lent))) {
-      sleep_unless(self, has_share);
+      sleep_unless(self, is_called);
       return;
     }
     if (waited > WORKER_YIELDS_AFTER_NS)
@@ -150,9 +159,10 @@ static void await_share(struct member *self) {
   }
 }
 
-static void *worker_main(void *self) {
+static void *worker_main(void *member) {
+  struct member *self = member;
   pthread_setname_np(pthread_self(), "rabbet");
-  for (;;) {
+  while (!atomic_load(&self->pool->is_closing)) {
     work(self);
     await_share(self);
   }
@@ -164,15 +174,12 @@ static void *worker_main(void *self) {
 static void start_workers(struct pool *pool) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  for (int64_t i = 1; i < pool->size; i++) {
-    pthread_t thread;
-    pthread_create(&thread, &attributes, worker_main, &pool->members[i]);
-  }
+  for (struct member *worker = pool->members + 1; worker < pool->members + pool->size; worker++)
+    worker->is_started = pthread_create(&worker->thread, &attributes, worker_main, worker) == 0;
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   pthread_attr_destroy(&attributes);
 }
@@ -282,8 +289,37 @@ void pool_release(struct pool *pool) {
     atomic_store(&pool->lent, false);
 }
 
+static void close_pool(struct pool *pool) {
+  atomic_store(&pool->is_closing, true);
+  for (struct member *worker = pool->members + 1; worker < pool->members + pool->size; worker++) {
+    wake(worker);
+    if (worker->is_started)
+      pthread_join(worker->thread, NULL);
+  }
+  free(pool);
+}
+
+void pool_add_user(void) {
+  pthread_mutex_lock(&users_lock);
+  users++;
+  pthread_mutex_unlock(&users_lock);
+}
+
+void pool_remove_user(void) {
+  pthread_mutex_lock(&users_lock);
+  struct pool *pool = --users ? NULL : atomic_exchange(&pools, NULL);
+  pthread_mutex_unlock(&users_lock);
+  for (struct pool *next; pool; pool = next) {
+    next = pool->next;
+    close_pool(pool);
+  }
+}
+
 // A child of fork has none of the workers. It starts its own when it first needs them.
-static void forget_pools(void) { atomic_store(&pools, NULL); }
+static void forget_pools(void) {
+  atomic_store(&pools, NULL);
+  pthread_mutex_init(&users_lock, NULL);
+}
 
 __attribute__((constructor)) static void watch_for_fork(void) {
   pthread_atfork(NULL, NULL, forget_pools);

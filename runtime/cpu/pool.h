@@ -28,6 +28,10 @@ struct pool;
 struct pool *pool_acquire(int64_t threads, int64_t limit);
 void pool_release(struct pool *pool);
 
+// When the last user is removed, all workers end, and their library can be unloaded.
+void pool_add_user(void);
+void pool_remove_user(void);
+
 // How many parts of each task finish soonest on so many threads.
 __attribute__((visibility("default"))) int64_t rabbet_parts(int64_t tasks, int64_t most,
                                                             int64_t threads);

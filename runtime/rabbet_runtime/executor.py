@@ -12,7 +12,7 @@ from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.device_array import DeviceArray
 from rabbet_runtime.errors import InputError, RequirementError
-from rabbet_runtime.extent import Extent, evaluate, from_terms, symbols, terms_of
+from rabbet_runtime.extent import Extent, evaluate, from_terms, symbol, symbols, terms_of
 from rabbet_runtime.memory import Array, Bytes
 from rabbet_runtime.program import (
     MARKED_INDEX,
@@ -147,8 +147,7 @@ class Executor(ABC):
     def bind(self, step: ReadExtent, value: int, values: Mapping[str, int]) -> Sizes:
         """Size the stage that `step` begins, from the `value` that it read and the earlier ones."""
         if value < 0:
-            message = f"the size {step.symbol!r}, computed from the inputs' values, is negative"
-            raise InputError(f"{message}: expected at least 0, given {value}", _origin(step))
+            raise InputError(negative_size(step, value), origin_of(step))
         return self._later_sizes(
             self.stages.binding[step.symbol], *values.items(), (step.symbol, value)
         )
@@ -159,28 +158,44 @@ def check_requirement(step: Require, values: Mapping[str, int], signature: Signa
     lhs, rhs = evaluate(step.lhs, values), evaluate(step.rhs, values)
     if lhs == rhs or (step.predicate == "le" and lhs < rhs):
         return
+    message = unmet(step, signature, lambda extent: evaluate(extent, values))
+    raise RequirementError(message, origin_of(step))
+
+
+def unmet(step: Require, signature: Signature, value: Callable[[Extent], object]) -> str:
+    """What to say when `step` fails. `value` is called for the message's numbers, in order."""
     # Subtracted terms change sides, since `n <= 512` is easier to read than `-512 <= -n`.
     shift = _subtracted(step.lhs) + _subtracted(step.rhs)
     left, right = step.lhs + shift, step.rhs + shift
     expected = f"{left} {'==' if step.predicate == 'eq' else '<='} {right}"
-    given = f"{evaluate(left, values)} and {evaluate(right, values)}"
-    message = f"{step.message}: expected {expected}, given {given}"
-    where = signature.describe(symbols(step.lhs) | symbols(step.rhs), values)
-    raise RequirementError(f"{message}, where {where}" if where else message, _origin(step))
+    message = f"{step.message}: expected {expected}, given {value(left)} and {value(right)}"
+    names = sorted(symbols(step.lhs) | symbols(step.rhs))
+    where = signature.describe(names, {name: value(symbol(name)) for name in names})
+    return f"{message}, where {where}" if where else message
+
+
+def negative_size(step: ReadExtent, value: object) -> str:
+    """What to say when `step` reads a `value` below zero."""
+    message = f"the size {step.symbol!r}, computed from the inputs' values, is negative"
+    return f"{message}: expected at least 0, given {value}"
+
+
+def index_source(step: CheckIndex) -> str:
+    """Where its indices come from, as a message puts it."""
+    names = ", ".join(map(repr, step.inputs))
+    return f"from input{'s' * (len(step.inputs) > 1)} {names}" if names else "in the model"
 
 
 def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputError:
     """The error for the offending `index` that `step` found."""
     bound = evaluate(step.bound, values)
-    names = ", ".join(map(repr, step.inputs))
-    source = f"from input{'s' * (len(step.inputs) > 1)} {names}" if names else "in the model"
     is_marked = abs(index - MARKED_INDEX) < MARKED_REACH
     lowest, index = (0, index - MARKED_INDEX) if is_marked else (-bound, index)
     expected = f"{lowest} to {bound - 1}" if bound else "none"
     return InputError(
-        f"an index {source} is out of range for an axis of {bound}: "
+        f"an index {index_source(step)} is out of range for an axis of {bound}: "
         f"expected {expected}, given {index}",
-        _origin(step),
+        origin_of(step),
     )
 
 
@@ -203,5 +218,6 @@ def _subtracted(extent: Extent) -> Extent:
     return from_terms({term: -factor for term, factor in terms_of(extent).items() if factor < 0})
 
 
-def _origin(step: CheckIndex | ReadExtent | Require) -> str | None:
+def origin_of(step: CheckIndex | ReadExtent | Require) -> str | None:
+    """The last line of a message about `step`."""
     return f"  at {', '.join(step.sources)}" if step.sources else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -41,8 +41,9 @@ class Model:
         seed: int | Seeds | None = None,
     ) -> None:
         self._seeds = seed if isinstance(seed, Seeds) else Seeds(seed)
-        self._options = (device, threads)
+        self._program, self._options = program, (device, threads)
         self._executor = _create_executor(program, device, threads)
+        program = self._executor.program
         self._output_names = [spec.name for spec in program.own_outputs]
         self._layout = StateLayout(self._executor) if program.state else None
         self._signature = self._layout.whole if self._layout else self._executor.signature
@@ -57,10 +58,6 @@ class Model:
     def outputs(self) -> tuple[TensorSpec, ...]:
         """The name, dtype and shape of each output, in order."""
         return self._program.own_outputs
-
-    @property
-    def _program(self) -> Program:
-        return self._executor.program
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run on inputs given by position or name. Returns one array, or a tuple of several."""
@@ -108,7 +105,7 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
-        return f"<rabbet model for {self._program.code.arch}: ({inputs}) -> ({outputs})>"
+        return f"<rabbet model for {self._executor.program.code.arch}: ({inputs}) -> ({outputs})>"
 
 
 def load(
@@ -167,21 +164,30 @@ def _create_executor(program: Program, device: Device, threads: int | None) -> E
                 'leave device out, or compile with target="cuda"'
             )
         from rabbet_runtime.cpu.executor import CpuExecutor
+        from rabbet_runtime.cpu.linker import lacks_of_host
 
-        return CpuExecutor(program, threads and int(threads))
+        return CpuExecutor(_best(program, lacks_of_host), threads and int(threads))
 
+    from rabbet_runtime.cuda.device import lacks_of
     from rabbet_runtime.cuda.executor import CudaExecutor
 
     if device == "sim":
         from rabbet_runtime.sim import SimulatedDriver
 
-        return CudaExecutor(program, SimulatedDriver(program.code.arch), isolate=True)
+        best = _best(program, lambda _: None)
+        return CudaExecutor(best, SimulatedDriver(best.code.arch), isolate=True)
     if device is not None and not (_is_integer(device) and device >= 0):
         raise DeviceError(f'device must be the index of a GPU or "sim", given {device!r}')
     from rabbet_runtime.cuda.nvidia import NvidiaDriver
 
-    gpu = int(device or 0)
-    return CudaExecutor(program, NvidiaDriver(gpu), gpu=gpu)
+    driver = NvidiaDriver(gpu := int(device or 0))
+    return CudaExecutor(_best(program, partial(lacks_of, driver)), driver, gpu=gpu)
+
+
+def _best(program: Program, lacks: Callable[[Any], str | None]) -> Program:
+    """The first choice that the processor can run. Failing that, the last says what it lacks."""
+    *better, last = program.choices
+    return next((choice for choice in better if not lacks(choice.code)), last)
 
 
 def _is_integer(value: object) -> bool:

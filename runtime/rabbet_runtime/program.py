@@ -7,7 +7,7 @@ in the program's tables, and every size is an `Extent`, so one program serves ev
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from rabbet_runtime.extent import Extent, product
@@ -262,7 +262,8 @@ class Program:
     """Everything needed to run a model. `weights` are flat, read-only arrays of bytes.
 
     `metadata` is saved with the program and means nothing to the runtime. `file` is the one that
-    it was read from, if any.
+    it was read from, if any. `alternatives` are programs of the same model that need more of a
+    processor, and are then faster.
     """
 
     code: CpuCode | CudaCode
@@ -276,6 +277,19 @@ class Program:
     metadata: Mapping[str, str] = field(default_factory=dict)
     file: SavedFile | None = field(default=None, repr=False)
     state: tuple[State, ...] = ()
+    alternatives: tuple[Program, ...] = field(default=(), repr=False)
+
+    @property
+    def choices(self) -> tuple[Program, ...]:
+        """Its alternatives and itself, each alone. The first that a processor can run is best."""
+        if not self.alternatives:
+            return (self,)
+        return (*self.alternatives, replace(self, alternatives=()))
+
+    @property
+    def archs(self) -> str:
+        """The names of all that it has code for, as `arch` takes them."""
+        return ",".join(choice.code.arch for choice in self.choices)
 
     @property
     def own_inputs(self) -> tuple[TensorSpec, ...]:

@@ -27,7 +27,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     """An axis of an input whose extent is not a constant."""
 
     input: int
@@ -50,15 +50,15 @@ class Signature:
         self._names = tuple(spec.name for spec in self.given)
         self._name_set = set(self._names)
         self._dtypes = tuple(numpy_dtype(spec.dtype) for spec in self.given)
-        self._axes = [
-            _Axis(position, axis, extent, symbols(extent), symbol_name(extent) is not None)
+        self.axes = [
+            Axis(position, axis, extent, symbols(extent), symbol_name(extent) is not None)
             for position, spec in enumerate(inputs)
             for axis, extent in enumerate(spec.shape)
             if isinstance(extent, Expr)
         ]
-        self._solved_from = self._choose_axes(is_partial)
-        self._axes = [axis for axis in self._axes if axis.symbols <= self._solved_from.keys()]
-        self._ranges = ranges(axis.extent for axis in self._axes)
+        self.solved_from = self._choose_axes(is_partial)
+        self.axes = [axis for axis in self.axes if axis.symbols <= self.solved_from.keys()]
+        self.ranges = ranges(axis.extent for axis in self.axes)
         self._ranks = [len(spec.shape) for spec in inputs]
         self._shapes = Evaluator([spec.shape for spec in inputs])
 
@@ -76,28 +76,28 @@ class Signature:
         if list(map(len, shapes)) != self._ranks:
             self._check_constant_extents(shapes)
         values: dict[str, int] = {}
-        for name, axis in self._solved_from.items():
+        for name, axis in self.solved_from.items():
             given = shapes[axis.input][axis.axis]
             values[name] = given if axis.is_bare_symbol else _root(axis.extent, name, given, values)
         agrees = self._shapes(values) == list(shapes)
         if not agrees:
             self._check_constant_extents(shapes)
-        for name, allowed in self._ranges:
+        for name, allowed in self.ranges:
             if not allowed.holds(values[name]):
-                axis = self._solved_from[name]
+                axis = self.solved_from[name]
                 mismatch = _mismatch(self.inputs[axis.input], shapes[axis.input])
                 sizes = f"{name} is {values[name]}, but must be {allowed.words}"
                 raise InputError(f"{mismatch}: {sizes}")
-        for axis in () if agrees else self._axes:
+        for axis in () if agrees else self.axes:
             if evaluate(axis.extent, values) != shapes[axis.input][axis.axis]:
                 raise self._clash(axis, shapes[axis.input], values)
         return values
 
-    def describe(self, names: Iterable[str], values: Mapping[str, int]) -> str:
+    def describe(self, names: Iterable[str], values: Mapping[str, object]) -> str:
         """Say what the symbols `names` are in this call, and which inputs have them."""
         parts = []
         for name in sorted(names):
-            places = [self._place(axis) for axis in self._axes if name in axis.symbols]
+            places = [self.place(axis) for axis in self.axes if name in axis.symbols]
             source = ", ".join(places) or "computed from the inputs' values"
             parts.append(f"{name} = {values[name]} ({source})")
         return "; ".join(parts)
@@ -130,10 +130,10 @@ class Signature:
         takes = ", ".join(map(str, self.given)) or "no inputs"
         return InputError(f"{'; '.join(parts)}. The model takes {takes}")
 
-    def _choose_axes(self, is_partial: bool) -> dict[str, _Axis]:
+    def _choose_axes(self, is_partial: bool) -> dict[str, Axis]:
         """Pick for each symbol an axis in which it is the only unknown, in the order of solving."""
-        chosen: dict[str, _Axis] = {}
-        pending = sorted(self._axes, key=lambda axis: not axis.is_bare_symbol)
+        chosen: dict[str, Axis] = {}
+        pending = sorted(self.axes, key=lambda axis: not axis.is_bare_symbol)
         while pending:
             solved = len(chosen)
             for axis in pending:
@@ -145,18 +145,18 @@ class Signature:
                 break
             if len(chosen) == solved:
                 raise UnsupportedError(
-                    f"{self._place(pending[0])} is {pending[0].extent}, and the shapes of the "
+                    f"{self.place(pending[0])} is {pending[0].extent}, and the shapes of the "
                     "inputs do not determine its symbols; give the axis a name of its own"
                 )
         return chosen
 
-    def _clash(self, axis: _Axis, shape: Shape, values: Mapping[str, int]) -> RequirementError:
+    def _clash(self, axis: Axis, shape: Shape, values: Mapping[str, int]) -> RequirementError:
         spec = self.inputs[axis.input]
         message = f"{_mismatch(spec, shape)}: axis {axis.axis} is {shape[axis.axis]}"
         known = [
-            f"{name} = {values[name]} from {self._place(self._solved_from[name])}"
+            f"{name} = {values[name]} from {self.place(self.solved_from[name])}"
             for name in sorted(axis.symbols)
-            if self._solved_from[name] is not axis
+            if self.solved_from[name] is not axis
         ]
         if len(known) == len(axis.symbols):
             message += f", but must be {evaluate(axis.extent, values)}"
@@ -164,7 +164,7 @@ class Signature:
             message += f", which {axis.extent} cannot be"
         return RequirementError(message + (f", as {' and '.join(known)}" if known else ""))
 
-    def _place(self, axis: _Axis) -> str:
+    def place(self, axis: Axis) -> str:
         return f"axis {axis.axis} of input {self._names[axis.input]!r}"
 
 

@@ -13,6 +13,7 @@ from rabbet_runtime.extent import Evaluator, evaluate, is_nonnegative, symbol_na
 from rabbet_runtime.memory import Array, numpy_dtype
 from rabbet_runtime.program import HIDDEN, ITEM_SIZES, Program, State, TensorSpec
 from rabbet_runtime.signature import Shape, Signature
+from rabbet_runtime.sizing import Stages
 
 _LEAST_BYTES = 1 << 16  # of a buffer that grows
 _COUNTLESS = 1 << 30  # how many rows of no width a buffer holds
@@ -49,9 +50,9 @@ class Group:
         self._next_shape = Evaluator(
             (self.output.shape, self.buffer.shape[1] if self.buffer else 0)
         )
-        self._rows = None
+        self.rows = None
         if first.axis is not None and self.buffer is not None:
-            self.growing, self._rows = [first.axis], symbol_name(self.buffer.shape[0])
+            self.growing, self.rows = [first.axis], symbol_name(self.buffer.shape[0])
 
     def next_size(self, values: dict[str, int], capacity: int) -> tuple[Shape, int]:
         """The shape after a call, and the bytes that each buffer then needs, given those it has.
@@ -61,12 +62,12 @@ class Group:
         shape, width = self._next_shape(values)
         needed, row_bytes = self.bytes(shape), width * ITEM_SIZES[self.stored_dtype]
         assert self.buffer is not None
-        if self._rows is None:
+        if self.rows is None:
             return shape, max(needed, evaluate(self.buffer.shape[0], values) * row_bytes)
         if capacity < max(needed, _LEAST_BYTES):
             capacity = max(2 * capacity, needed + needed // 4, _LEAST_BYTES)
         rows = capacity // row_bytes if row_bytes else _COUNTLESS
-        values[self._rows] = min(rows, values.get(self._rows, rows))
+        values[self.rows] = min(rows, values.get(self.rows, rows))
         return shape, capacity
 
     def stored_shape(self, shape: Shape) -> Shape:
@@ -76,14 +77,13 @@ class Group:
         return math.prod(shape) * ITEM_SIZES[self.stored_dtype]
 
 
-class StateLayout:
-    """What all sessions of a model have in common.
+class StateSignature:
+    """A program's inputs and outputs as a session sees them.
 
     The caller's inputs are `given`, at `positions`. `sized` has a state of each group before them.
     """
 
-    def __init__(self, executor: Executor) -> None:
-        self.executor, program = executor, executor.program
+    def __init__(self, program: Program, stages: Stages) -> None:
         self.whole = Signature(program.own_inputs)
         held = {i for state in program.state for i in (state.input, state.buffer, state.current)}
         self.positions = [i for i in range(len(program.inputs)) if i not in held]
@@ -97,16 +97,23 @@ class StateLayout:
             types = [(spec.dtype, spec.shape) for spec in (*specs, program.outputs[state.output])]
             alike[*types, state.axis, state.current is None].append(state)
         named = {symbol_name(extent) for spec in self.given.inputs for extent in spec.shape}
-        self._equalities = [
+        self.equalities = [
             (name, other)
-            for step in executor.stages.input_requirements
+            for step in stages.input_requirements
             for side, other in ((step.lhs, step.rhs), (step.rhs, step.lhs))
             if step.predicate == "eq" and (name := symbol_name(side)) and symbols(other) <= named
         ]
-        named |= {name for name, _ in self._equalities}
+        named |= {name for name, _ in self.equalities}
         self.groups = [Group(program, states, named) for states in alike.values()]
         self.sized = Signature([*(group.input for group in self.groups), *self.given.inputs])
 
+
+class StateLayout(StateSignature):
+    """What all sessions of a model have in common."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, program = executor, executor.program
+        super().__init__(program, executor.stages)
         self._specs = {spec.name: spec for spec in program.own_inputs}
         self.outputs_of = {
             name: program.outputs[state.output].name
@@ -156,7 +163,7 @@ class StateLayout:
         empty = {name: 0 for group in self.groups for name in group.starts_empty}
         given = _sizes(self.given.inputs, [array.shape for array in arrays or ()])
         values = given | empty | _sizes([group.input for group in self.groups], kept)
-        for name, extent in self._equalities:
+        for name, extent in self.equalities:
             if name not in values and symbols(extent) <= values.keys():
                 values[name] = evaluate(extent, values)
 

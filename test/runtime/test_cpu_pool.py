@@ -13,7 +13,7 @@ import pytest
 from toy_programs import Toy, every_step, every_step_reference, quadruple_plus_iota
 
 from rabbet_runtime import ArtifactError, Model
-from rabbet_runtime.cpu.cores import available_cores
+from rabbet_runtime.cpu.native import available_cores
 from rabbet_runtime.extent import parse
 from rabbet_runtime.program import Kernel
 

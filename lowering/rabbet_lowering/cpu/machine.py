@@ -15,7 +15,7 @@ from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.errors import OptionError, check_choice
 from rabbet_lowering.module_state import machine_of
-from rabbet_runtime.cpu.cores import available_cores
+from rabbet_runtime.cpu.native import available_cores
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rabbet._cli import flags, text
 from rabbet._driver.compile import phase_text
-from rabbet._frontend.specialise import Obstacle, Variant
+from rabbet._frontend.specialise import Obstacle
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.phases import ALL_PHASES
 from rabbet_runtime import artifact
@@ -66,12 +66,7 @@ def _phase(arguments: argparse.Namespace) -> str:
 
 
 def _save(arguments: argparse.Namespace, output: Path) -> None:
-    saved = flags.saved_program(arguments)
-    if saved and arguments.shape:
-        raise OptionError(f"{arguments.model} is compiled already, and --shape cannot change it")
-    program = saved or flags.builder(arguments).program(Variant())
-    if isinstance(program, Obstacle):
-        raise program.error("to save", as_flags=True)
+    program = flags.single_program(arguments, "to save")
     artifact.write(program, output)
     size = text.quantity(output.stat().st_size, "B")
-    print(f"{output}: {len(program.kernels)} kernels for {program.code.arch}, {size}")
+    print(f"{output}: {len(program.kernels)} kernels for {program.archs}, {size}")

@@ -12,11 +12,22 @@ from rabbet._driver.model import Model
 from rabbet._driver.options import TARGETS, Device, Options, Placement, resolve, resolve_tuning
 from rabbet._driver.programs import Builder
 from rabbet._driver.sources import check_dimensions, identify
+from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.settings import PRECISIONS, WEIGHTS
+from rabbet_lowering.settings import PRECISIONS, WEIGHTS, split_archs
 from rabbet_runtime import artifact
 from rabbet_runtime.program import Program
 from rabbet_runtime.seeds import Seeds
+
+
+class _Listing(argparse.Action):
+    """A repeated flag adds to a list with commas."""
+
+    def __call__(
+        self, parser: object, namespace: object, value: object, flag: object = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, value if earlier is None else f"{earlier},{value}")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +41,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="default: cuda if there is a GPU, else cpu",
     )
-    add("--arch", help="sm_75 or later, or LLVM's name of a CPU; default: this machine's")
+    description = "sm_75 or later, or LLVM's name of a CPU; may be several; default: this machine's"
+    add("--arch", action=_Listing, help=description)
     add("--device", type=_device, help="the index of a GPU, or sim for the simulator")
     add("--threads", type=int, metavar="N", help="default: as many as the process may use")
     add("--precision", choices=PRECISIONS, help="default: float32, the model's own types")
@@ -100,14 +112,30 @@ def builder(arguments: argparse.Namespace, tune: float | None = None) -> Builder
     return Builder(identify(arguments.model), settings, cache, tuning)
 
 
+def single_program(arguments: argparse.Namespace, purpose: str) -> Program:
+    """The program that serves every call of MODEL, which a file or a library needs."""
+    saved = saved_program(arguments)
+    if saved and arguments.shape:
+        raise OptionError(f"{arguments.model} is compiled already, and --shape cannot change it")
+    program = saved or builder(arguments).program(Variant())
+    if isinstance(program, Obstacle):
+        raise program.error(purpose, as_flags=True)
+    return program
+
+
 def saved_program(arguments: argparse.Namespace) -> Program | None:
-    """MODEL, if it is compiled already. Then `--shape` only sizes random inputs."""
+    """MODEL, if it is compiled already. Then `--shape` only sizes random inputs.
+
+    Of a file with several archs, `--arch` picks one.
+    """
     if not is_saved_program(arguments.model):
         return None
     program = artifact.read(arguments.model)
+    asked = sorted(split_archs(arguments.arch))
+    program = next((x for x in program.choices if asked == [x.code.arch]), program)
     agreement = {
         "--target": arguments.target in ("auto", program.target),
-        "--arch": arguments.arch in (None, program.code.arch),
+        "--arch": asked in ([], sorted(split_archs(program.archs))),
         "--precision": arguments.precision is None,
         "--weights": arguments.weights is None,
         "--state": arguments.state is None,
@@ -117,7 +145,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
         if not agrees:
             raise OptionError(
                 f"{arguments.model} is compiled already, for {program.target} "
-                f"({program.code.arch}), and {flag} cannot change that"
+                f"({program.archs}), and {flag} cannot change that"
             )
     check_dimensions(as_dict(arguments.shape), program.own_inputs)
     return program

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from rabbet import __version__
-from rabbet._cli import bench, compare, compile, flags, inspect, run, tune
+from rabbet._cli import bench, compare, compile, export, flags, inspect, run, tune
 from rabbet._cli.exits import exit_status
 from rabbet._cli.plugins import load_plugin
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "bench": bench,
     "compare": compare,
     "tune": tune,
+    "export": export,
 }
 
 

@@ -36,7 +36,8 @@ def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
         target: "cpu", "cuda", or the default "auto": what `arch` or `device` implies, else CUDA
             where there is a GPU, else the CPU.
         arch: "sm_75" or later, or LLVM's name of a CPU. The default is this machine's. A model for
-            another machine can be saved, though not run.
+            another machine can be saved, though not run. With several, such as "nehalem,znver5",
+            the model has code for each, and runs the best that it can.
         device: the index of a GPU, or "sim" for the simulator.
         shapes: sizes for named dimensions, such as `{"batch_size": 1}`. The others stay free.
         threads: CPU threads. The default is as many as the process may use.

@@ -159,7 +159,7 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         general = self._general
-        kind = f"for {general.code.arch}" if isinstance(general, Program) else "compiled on use"
+        kind = f"for {general.archs}" if isinstance(general, Program) else "compiled on use"
         return f"<rabbet.Model {kind}: ({inputs}) -> ({outputs})>"
 
 

@@ -21,6 +21,7 @@ from rabbet_lowering.settings import (
     PRECISIONS,
     WEIGHTS,
     Settings,
+    split_archs,
     target_for,
 )
 from rabbet_runtime.errors import DeviceError
@@ -107,6 +108,7 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
         arch, cores = _default_gpu(device, will_run)
     elif will_run and device not in (None, "sim"):
         _describe_gpu(int(device))  # If it is not there, say so before compiling.
+    arch = arch and ",".join(split_archs(arch))
     shapes, state = _shapes(options.get("shapes")), _state(options.get("state"))
     return Settings(target, arch, precision, shapes, cores, defaulted, weights, state), placement
 
@@ -126,6 +128,11 @@ def resolve_tuning(
         raise OptionError("tune_inputs are what `tune` measures with: give that too")
     if not seconds and path is None:
         return None
+    if seconds and len(settings.archs) > 1:
+        raise OptionError(
+            "tune measures this machine: tune each arch on its own, into one file, and then give "
+            "that as `tuning` with all of them"
+        )
     if seconds and placement.device == "sim":
         raise OptionError(
             "the simulator gives no timings, so it cannot tune: tune on a GPU. The simulator can "
@@ -155,9 +162,14 @@ def tune_inputs(options: Options) -> list[Mapping[str, object]]:
 
 def _target(target: str, arch: str | None, device: Device) -> str:
     check_choice("target", target, TARGETS)
-    if arch is not None and not (isinstance(arch, str) and arch):
-        raise OptionError(f"arch must be a name, such as 'sm_80' or 'znver3', not {arch!r}")
-    is_gpu_arch = target_for(arch) == "cuda"
+    if arch is not None and not (isinstance(arch, str) and arch and all(split_archs(arch))):
+        raise OptionError(
+            f"arch must be a name, such as 'sm_80' or 'znver3', or several, not {arch!r}"
+        )
+    kinds = set(map(target_for, split_archs(arch)))
+    if len(kinds) > 1:
+        raise OptionError(f"arch={arch!r} has both CPUs and GPUs: compile a file for each kind")
+    is_gpu_arch = kinds == {"cuda"}
     if target == "auto":
         is_cuda = is_gpu_arch or device is not None or (arch is None and _has_usable_gpu())
         target = "cuda" if is_cuda else "cpu"
@@ -165,8 +177,8 @@ def _target(target: str, arch: str | None, device: Device) -> str:
         raise OptionError(f"device={device!r} is a GPU, but the target is 'cpu': leave one out")
     if target == "cpu" and is_gpu_arch:
         raise OptionError(f"arch={arch!r} is a GPU's, but the target is 'cpu': leave one out")
-    if target == "cuda" and arch is not None:
-        check_choice("GPU arch", arch, GPU_ARCHS)
+    for name in split_archs(arch) if target == "cuda" else ():
+        check_choice("GPU arch", name, GPU_ARCHS)
     return target
 
 

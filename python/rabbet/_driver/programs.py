@@ -16,11 +16,11 @@ from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.options import Tuning
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant, callers_level
-from rabbet_lowering.errors import restoring_interrupts
+from rabbet_lowering.errors import OptionError, restoring_interrupts
 from rabbet_lowering.phases import ALL_PHASES
-from rabbet_lowering.settings import Settings
+from rabbet_lowering.settings import GPU_ARCHS, Settings
 from rabbet_runtime.errors import Error
-from rabbet_runtime.program import Program
+from rabbet_runtime.program import CpuCode, Program
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -63,6 +63,8 @@ class Builder:
     @_collecting_seldom()
     def program(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Program | Obstacle:
         """Tuning is on the `calls` that it accepts, or with none on random inputs."""
+        if len(self.settings.archs) > 1:
+            return self._for_each_arch(variant, calls)
         if self.cache and self.source.runs_users_code(self.cache):
             imported = self._imported(variant)
             return (
@@ -89,6 +91,17 @@ class Builder:
                 self.cache.store_note(key, remarks)
             self.cache.store_program(key, program)
         return program
+
+    def _for_each_arch(self, variant: Variant, calls: Sequence[Inputs]) -> Program | Obstacle:
+        programs = []
+        for arch in self.settings.archs:
+            settings = dataclasses.replace(self.settings, arch=arch)
+            program = dataclasses.replace(self, settings=settings).program(variant, calls)
+            if isinstance(program, Obstacle):
+                return program
+            programs.append(program)
+        *better, plainest = sorted(programs, key=_demands, reverse=True)
+        return dataclasses.replace(plainest, alternatives=tuple(better))
 
     @restoring_interrupts()
     def text(
@@ -194,6 +207,8 @@ class Builder:
 
     def open(self, variant: Variant) -> Opened | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""
+        if len(self.settings.archs) > 1:
+            raise OptionError(f"IR is for one arch: choose one of {self.settings.arch}")
         if isinstance(self.source, MlirSource):
             from rabbet._driver import mlir_text
             from rabbet_dialect.module import entry_function, input_signature
@@ -219,6 +234,12 @@ class Builder:
         except NeedsSpecialising as need:
             return need.obstacle
         return graph.module, dataclasses.replace(self.settings, shapes={}, state=state)
+
+
+def _demands(program: Program) -> int:
+    """More for a program that needs more of its processor."""
+    code = program.code
+    return len(code.features) if isinstance(code, CpuCode) else GPU_ARCHS.index(code.arch)
 
 
 def _warn(remarks: Sequence[str]) -> None:

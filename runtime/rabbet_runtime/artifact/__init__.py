@@ -45,7 +45,8 @@ def read(path: Path) -> Program:
     with naming_errors(path, "read"):
         _require_regular_file(path)
         file = SavedFile(path)
-        return replace(read_manifest(*container.unwrap(file.contents)), file=file)
+        *better, last = read_manifest(*container.unwrap(file.contents)).choices
+        return replace(last, file=file, alternatives=tuple(replace(x, file=file) for x in better))
 
 
 def to_bytes(program: Program) -> bytes:
@@ -78,13 +79,14 @@ def _check_is_path(path: object) -> None:
 
 def _pieces(program: Program) -> Iterator[Bytes]:
     # Weights that had changed would be written with a checksum that fits them.
-    if program.file:
-        program.file.check()
+    files = [choice.file for choice in program.choices if choice.file]
+    for file in files:
+        file.check()
     blobs = container.Blobs()
     manifest = write_manifest(program, blobs)
     yield from container.wrap(manifest, blobs.pieces)
-    if program.file:
-        program.file.check()
+    for file in files:
+        file.check()
 
 
 def _require_regular_file(path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ STATE, EXTENTS_IN_MEMORY = "state", "extents-in-memory"
 
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, size of the file, size of the manifest
 HEADER_BYTES = _FIELDS.size + 32  # the checksum follows
+_SAMPLES, _MOST_COMPARED = 64, 8  # Only blobs that agree in a sample of their bytes are compared.
 
 
 class Blobs:
@@ -28,11 +30,16 @@ class Blobs:
     def __init__(self) -> None:
         self.pieces: list[Bytes] = []
         self._size = 0
+        self._alike: dict[tuple[int, bytes], list[tuple[int, Bytes]]] = defaultdict(list)
 
     def add(self, blob: Bytes | bytes) -> list[int]:
-        """Append `blob`. Returns its offset in the section, and its size."""
+        """Append `blob`, unless it is there already. Returns its offset and its size."""
         piece = np.frombuffer(blob, np.uint8) if isinstance(blob, bytes) else blob
-        offset = align(self._size)
+        alike = self._alike[piece.size, piece[:: piece.size // _SAMPLES | 1].tobytes()]
+        for offset, earlier in alike[:_MOST_COMPARED]:
+            if np.array_equal(earlier, piece):
+                return [offset, piece.size]
+        alike.append((offset := align(self._size), piece))
         self.pieces += [np.zeros(offset - self._size, np.uint8), piece]
         self._size = offset + piece.size
         return [offset, piece.size]

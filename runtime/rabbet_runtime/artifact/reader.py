@@ -48,23 +48,27 @@ _SPACES = get_args(Space)
 def read_manifest(text: bytes, data: Bytes) -> Program:
     """The program that the JSON `text` describes. Its weights are views of `data`."""
     try:
-        manifest = json.loads(text)
-        for feature in manifest.get("requires", ()):
-            _known("feature", feature, (MINIMA, RANGES, RANDOM, STATE, EXTENTS_IN_MEMORY))
-        return Program(
-            code=_code(manifest["code"], data),
-            inputs=tuple(map(_spec, manifest["inputs"])),
-            outputs=tuple(map(_spec, manifest["outputs"])),
-            kernels=tuple(map(_kernel, manifest["kernels"])),
-            weights=tuple(_blob(place, data) for place in manifest["weights"]),
-            slots=tuple(Slot(_extents(slot["sizes"])) for slot in manifest["slots"]),
-            buffers=tuple(map(_buffer, manifest["buffers"])),
-            plan=_steps(manifest["plan"]),
-            metadata=manifest["metadata"],
-            state=tuple(map(_state, manifest.get("state", ()))),
-        )
+        return _program(json.loads(text), data)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise damaged(f"the file's manifest is malformed ({error!r})") from None
+
+
+def _program(manifest: _Record, data: Bytes) -> Program:
+    for feature in manifest.get("requires", ()):
+        _known("feature", feature, (MINIMA, RANGES, RANDOM, STATE, EXTENTS_IN_MEMORY))
+    return Program(
+        code=_code(manifest["code"], data),
+        inputs=tuple(map(_spec, manifest["inputs"])),
+        outputs=tuple(map(_spec, manifest["outputs"])),
+        kernels=tuple(map(_kernel, manifest["kernels"])),
+        weights=tuple(_blob(place, data) for place in manifest["weights"]),
+        slots=tuple(Slot(_extents(slot["sizes"])) for slot in manifest["slots"]),
+        buffers=tuple(map(_buffer, manifest["buffers"])),
+        plan=_steps(manifest["plan"]),
+        metadata=manifest["metadata"],
+        state=tuple(map(_state, manifest.get("state", ()))),
+        alternatives=tuple(_program(other, data) for other in manifest.get("alternatives", ())),
+    )
 
 
 def _code(record: _Record, data: Bytes) -> CpuCode | CudaCode:

@@ -38,6 +38,7 @@ from rabbet_runtime.seeds import KEYS
 
 def write_manifest(program: Program, blobs: Blobs) -> bytes:
     """The JSON text that describes `program`. Its code and weights are added to `blobs`."""
+    others = [json.loads(write_manifest(other, blobs)) for other in program.alternatives]
     manifest = {
         "code": _code(program.code, blobs),
         "inputs": [{"name": spec.name, **_type(spec)} for spec in program.inputs],
@@ -52,6 +53,7 @@ def write_manifest(program: Program, blobs: Blobs) -> bytes:
         "plan": _steps(program.plan),
         "metadata": dict(program.metadata),
         **({"state": list(map(_state, program.state))} if program.state else {}),
+        **({"alternatives": others} if others else {}),
     }
     written: set[Expr] = set()
 

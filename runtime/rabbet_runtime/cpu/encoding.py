@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from rabbet_runtime.cpu.native import Opcode
 from rabbet_runtime.extent import Expr, Extent
@@ -19,6 +20,9 @@ from rabbet_runtime.program import (
     Step,
 )
 from rabbet_runtime.sizing import Stages
+
+Word: TypeAlias = int | str
+"""In an exported library an address is an expression in C, for the linker to settle."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,10 @@ class Registers:
     then has a run for its extents and its slots' addresses. Constants come last.
     """
 
-    def __init__(self, program: Program, stages: Stages, weights: Sequence[int]) -> None:
+    def __init__(self, program: Program, stages: Stages, weights: Sequence[Word]) -> None:
         self.first_output = len(program.inputs)
         first_weight = self.first_output + len(program.outputs)
-        self.initial = [0] * first_weight + list(weights)
+        self.initial: list[Word] = [*[0] * first_weight, *weights]
         self.stage_starts: list[int] = []
         self._extents: dict[Extent, int] = {}
         slots: dict[int, int] = {}
@@ -71,9 +75,9 @@ class Registers:
 class EncodedPlan:
     """The `words` of a plan, which end with a stop at position `end`."""
 
-    def __init__(self, program: Program, registers: Registers, kernels: Sequence[int]) -> None:
+    def __init__(self, program: Program, registers: Registers, kernels: Sequence[Word]) -> None:
         self._program, self._registers, self._kernels = program, registers, kernels
-        self.words: list[int] = []
+        self.words: list[Word] = []
         self.exits: dict[int, Exit] = {}
         self.launches: list[Launch] = []
         self.most_arguments = 0
@@ -134,7 +138,7 @@ class EncodedPlan:
         self.exits[self._emit(Opcode.JUMP, top)] = Exit(step, resume=top)
         self._land(to_end)
 
-    def _emit(self, *words: int) -> int:
+    def _emit(self, *words: Word) -> int:
         """Append an instruction, and return its position."""
         self.words += words
         return len(self.words) - len(words)

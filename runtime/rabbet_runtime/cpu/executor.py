@@ -12,7 +12,6 @@ import numpy as np
 from rabbet_runtime import dlpack, memory
 from rabbet_runtime.arrays import misplaced
 from rabbet_runtime.cpu import native
-from rabbet_runtime.cpu.cores import available_cores
 from rabbet_runtime.cpu.encoding import EncodedPlan, Registers
 from rabbet_runtime.cpu.linker import LinkedCode
 from rabbet_runtime.device_array import DeviceArray, on_host
@@ -53,7 +52,7 @@ class _Workspace:
     """The memory of one call in progress. The next call reuses it, and finds it in cache."""
 
     def __init__(self, registers: Registers, most_arguments: int, frame: native.Frame) -> None:
-        self.registers = (ctypes.c_int64 * len(registers.initial))(*registers.initial)
+        self.registers = (ctypes.c_int64 * len(registers.initial))(*map(int, registers.initial))
         self.resident: Mapping[int, int] = {}  # the addresses of state that the registers have
         self._arguments = memory.allocate(8 * most_arguments)
         self._starts = registers.stage_starts
@@ -88,7 +87,7 @@ class CpuExecutor(Executor):
     def __init__(self, program: Program, threads: int | None = None) -> None:
         assert isinstance(program.code, CpuCode)
         super().__init__(program)
-        cores = available_cores()
+        cores = native.available_cores()
         self.threads = threads or cores
         self._interpret = native.interpreter()
         self._code = LinkedCode(program.code, [kernel.name for kernel in program.kernels])

@@ -19,7 +19,8 @@ class LinkedCode:
 
     @delaying_fork()  # llvmlite has one lock for all calls.
     def __init__(self, code: CpuCode, names: Sequence[str]) -> None:
-        check_host(code)
+        if lack := lacks_of_host(code):
+            raise ArtifactError(lack)
         self.addresses: list[int] = []
         if not names:
             return
@@ -40,18 +41,18 @@ class LinkedCode:
         weakref.finalize(self, _unload, library, jit).atexit = False
 
 
-def check_host(code: CpuCode) -> None:
-    """Raise an `ArtifactError` unless this machine can execute `code`."""
+def lacks_of_host(code: CpuCode) -> str | None:
+    """Why this machine cannot execute `code`, if it cannot."""
     machine, features = _host()
     advice = "compile it on this machine, or with an arch= that this machine supports"
     if code.triple.split("-")[0] != machine:
-        raise ArtifactError(f"the program is for {code.triple}, and this is {machine}; {advice}")
-    missing = [name for name in code.features if name not in features]
-    if missing:
-        raise ArtifactError(
+        return f"the program is for {code.triple}, and this is {machine}; {advice}"
+    if missing := [name for name in code.features if name not in features]:
+        return (
             f"the program was compiled for {code.arch}, and needs instructions that this CPU "
             f"lacks ({', '.join(missing)}); {advice}"
         )
+    return None
 
 
 @cache

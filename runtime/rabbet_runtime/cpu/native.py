@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
+from pathlib import Path
 
 from rabbet_runtime import cpu
 from rabbet_runtime.errors import DeviceError
@@ -52,12 +53,26 @@ def parts(tasks: int, most: int, threads: int) -> int:
     return _function("rabbet_parts", *[ctypes.c_int64] * 3)(tasks, most, threads)
 
 
+def available_cores(root: str = "/") -> int:
+    """The default number of threads: the affinity, within the cgroups' quotas under `root`."""
+    within_quotas = _function("rabbet_within_quotas", ctypes.c_char_p, ctypes.c_int64)
+    return within_quotas(os.fsencode(root), len(os.sched_getaffinity(0)))
+
+
+def sources() -> Path:
+    """The folder of the C files that an exported library is built from."""
+    return _installed("sources")
+
+
 @cache
 def _function(name: str, *parameters: type) -> Callable[..., int]:
+    function = ctypes.CDLL(str(_installed(_LIBRARY)))[name]
+    function.argtypes, function.restype = parameters, ctypes.c_int64
+    return function
+
+
+def _installed(name: str) -> Path:
     for folder in cpu.__path__:
-        path = os.path.join(folder, _LIBRARY)
-        if os.path.exists(path):
-            function = ctypes.CDLL(path)[name]
-            function.argtypes, function.restype = parameters, ctypes.c_int64
-            return function
-    raise DeviceError(f"{_LIBRARY} has not been built; install the package with pip")
+        if (path := Path(folder, name)).exists():
+            return path
+    raise DeviceError(f"{name} has not been built; install the package with pip")

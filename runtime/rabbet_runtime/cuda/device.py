@@ -11,7 +11,6 @@ from rabbet_runtime.cuda.placement import Placement
 from rabbet_runtime.cuda.resources import Region, Resources
 from rabbet_runtime.cuda.runs import Run
 from rabbet_runtime.cuda.tables import Table, encode
-from rabbet_runtime.errors import ArtifactError
 from rabbet_runtime.extent import Extent, evaluate
 from rabbet_runtime.program import CheckIndex, Copy, CudaCode, Launch, Program
 from rabbet_runtime.sizing import Stages
@@ -19,17 +18,16 @@ from rabbet_runtime.sizing import Stages
 _ARCH = re.compile(r"sm_(\d+)(\d)([a-z]?)")
 
 
-def check_device(code: CudaCode, driver: api.Driver) -> None:
-    """Raise an `ArtifactError` unless the driver's GPU can execute `code`."""
+def lacks_of(driver: api.Driver, code: CudaCode) -> str | None:
+    """Why the driver's GPU cannot execute `code`, if it cannot."""
     arch, has = _ARCH.fullmatch(code.arch), driver.compute_capability
-    if arch is None:
-        return
-    needs = (int(arch[1]), int(arch[2]))
-    if has < needs or (arch[3] == "a" and has != needs):
-        raise ArtifactError(
+    needs = (int(arch[1]), int(arch[2])) if arch else has
+    if has < needs or (arch and arch[3] == "a" and has != needs):
+        return (
             f"the program needs the instructions of {code.arch}, which {driver.name} lacks; "
             f'compile it with arch="sm_{has[0]}{has[1]}"'
         )
+    return None
 
 
 class LoadedProgram:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import Operand, misplaced
-from rabbet_runtime.cuda.device import LoadedProgram, check_device
+from rabbet_runtime.cuda.device import LoadedProgram, lacks_of
 from rabbet_runtime.cuda.driver import Driver
 from rabbet_runtime.cuda.graphs import Graphs
 from rabbet_runtime.cuda.placement import with_a_slot_for_each_buffer
@@ -20,7 +20,7 @@ from rabbet_runtime.cuda.results import DeviceBlock, ResultPool, download, uploa
 from rabbet_runtime.cuda.runs import Run, Runs
 from rabbet_runtime.cuda.timing import Stopwatch
 from rabbet_runtime.device_array import DeviceArray
-from rabbet_runtime.errors import DeviceError, RequirementError
+from rabbet_runtime.errors import ArtifactError, DeviceError, RequirementError
 from rabbet_runtime.executor import Block, Call, Executor, bad_index, check_requirement
 from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array, address_of
@@ -68,7 +68,8 @@ class CudaExecutor(Executor):
         self, program: Program, driver: Driver, *, isolate: bool = False, gpu: int | None = None
     ) -> None:
         assert isinstance(program.code, CudaCode)
-        check_device(program.code, driver)
+        if lack := lacks_of(driver, program.code):
+            raise ArtifactError(lack)
         placed = with_a_slot_for_each_buffer(program) if isolate else program
         super().__init__(placed)
         self.program = program

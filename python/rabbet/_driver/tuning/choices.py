@@ -12,7 +12,7 @@ from rabbet._driver.tuning import records
 from rabbet._driver.tuning.records import Hardware, Record
 from rabbet._driver.tuning.search import Search
 from rabbet._driver.tuning.trials import Baseline, Calls
-from rabbet_runtime.cpu.cores import available_cores
+from rabbet_runtime.cpu.native import available_cores
 
 if TYPE_CHECKING:
     from rabbet_lowering.tunable import Tunable
