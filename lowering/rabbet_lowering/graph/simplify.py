@@ -19,6 +19,7 @@ from rabbet_lowering.graph import (  # noqa: F401 (they register the rules)
 from rabbet_lowering.graph.batch_norm import fold_batch_norms
 from rabbet_lowering.graph.conditions import check_bounds, drop_known_requirements
 from rabbet_lowering.graph.folding import Folder
+from rabbet_lowering.graph.loop_state import drop_unread_state
 from rabbet_lowering.graph.node import Node
 from rabbet_lowering.graph.rules import RULES, as_patterns
 from rabbet_lowering.graph.traversal import find_ops
@@ -49,6 +50,7 @@ class Simplify(Pass):
             check_bounds(module)  # Now, since an op that a rule replaces must still be in bounds.
             apply_greedily(module, patterns, fold=fold, cse=True, generations=_GENERATIONS)
             has_changed = fold_batch_norms(module)
+        drop_unread_state(module)
         drop_known_requirements(module)
 
 

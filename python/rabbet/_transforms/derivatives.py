@@ -190,7 +190,7 @@ def _scatter(step: Step, g: Tensor) -> list[Cotangent]:
         return [g, read(g)]
     if kind == "set":
         rows, places = read(g), indices[0]
-        if not is_disjoint:  # only the last update of a place counts
+        if not is_disjoint and places.size != 1:  # only the last update of a place counts
             order = reshaped(prim.iota(places.size, "int64"), places.shape)
             last = write(filled(x.shape[: batch_dims + len(indices)], order.dtype), order, "set")
             rows = ops.where(along(read(last) == order, 0, rows.ndim), rows, 0)
