@@ -92,6 +92,19 @@ def test_weights_are_uploaded_once_and_checks_cost_no_wait():
     assert driver.calls["synchronize"] == 4  # the loop, the extent, the branch, the outputs
 
 
+def test_programs_share_a_weight_on_the_device_until_the_last_is_freed():
+    program, driver = every_step("cuda"), Recorder()
+    first = CudaExecutor(program, driver)
+    copies = driver.calls["copy_to_device"]
+    second = CudaExecutor(program, driver)
+    assert driver.calls["copy_to_device"] == copies > 0
+    check_every_step(CudaExecutor(program, Recorder()), 3, 2)
+    del first
+    check_every_step(second, 3, 2)
+    del second
+    assert not any(driver.held().values())
+
+
 def test_what_is_kept_for_each_shape_is_bounded():
     executor = CudaExecutor(quadruple_plus_iota("cuda"), driver := Recorder())
     for length in range(90, 0, -1):

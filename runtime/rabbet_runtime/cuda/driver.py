@@ -32,7 +32,10 @@ class TensorMap:
 
 
 class Driver(Protocol):
-    """One device. Call the other methods inside `with driver.current():`."""
+    """One device. Call the other methods inside `with driver.current():`.
+
+    Drivers that are equal have the same memory.
+    """
 
     @property
     def name(self) -> str:

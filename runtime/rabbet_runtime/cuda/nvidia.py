@@ -93,6 +93,12 @@ class NvidiaDriver:
             raise DeviceError(f"there is no GPU {index}: this machine has {count}. {_ADVICE}")
         self._device = _call("cuDeviceGet", index)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NvidiaDriver) and int(other._device) == int(self._device)
+
+    def __hash__(self) -> int:
+        return int(self._device)
+
     @cached_property
     def _context(self) -> object:
         """Making one takes time and device memory, which asking what the GPU is should not."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from rabbet_runtime.arrays import Operand
 from rabbet_runtime.cuda.resources import Region, Resources
+from rabbet_runtime.cuda.weights import upload
 from rabbet_runtime.dlpack import View
 from rabbet_runtime.memory import ALIGNMENT, address_of
 from rabbet_runtime.program import Program, Slot, Space
@@ -45,7 +46,10 @@ class Placement:
         self._outputs = [Region(resources, isolate=isolate) for _ in stages]
         self._arenas = [Region(resources, isolate=isolate) for _ in stages]
         self._staging = Region(resources, pinned=True)
-        self._upload_weights(Region(resources, isolate=isolate))
+        self._uploads = upload(program.weights, resources.driver, stream, isolate)
+        for index, (weight, holder) in enumerate(zip(program.weights, self._uploads, strict=True)):
+            address, room = holder.pieces[id(weight)]
+            self._addresses["weight", index], self._rooms["weight", index] = address, room
 
     def begin_call(self, inputs: Mapping[int, Operand], resident: Mapping[int, int]) -> None:
         """Queue the copies of those `inputs` that need one. The stream must be idle."""
@@ -110,13 +114,3 @@ class Placement:
         keys = [(space, index) for index in indices]
         self._addresses.update(zip(keys, region.addresses, strict=True))
         self._rooms.update(zip(keys, region.rooms, strict=True))
-
-    def _upload_weights(self, region: Region) -> None:
-        weights = self._program.weights
-        self._place("weight", region, range(len(weights)), [weight.size for weight in weights])
-        try:
-            for weight, device in zip(weights, region.addresses, strict=True):
-                if size := weight.size:
-                    self._driver.copy_to_device(device, address_of(weight), size, self._stream)
-        finally:  # after a failure the memory is freed, and earlier copies may be under way
-            self._driver.synchronize(self._stream)
