@@ -2,20 +2,18 @@
 
 import dataclasses
 import re
-import subprocess
 
+import c_program
 import numpy as np
 import pytest
 
 import rabbet
 import rabbet.passes
 from rabbet import ops
+from rabbet._cli.main import main
 from rabbet._graph import primitives as prim
 from rabbet_dialect import reference
-from rabbet_lowering import compiler
 from rabbet_lowering.cpu import backend, describe, libllvm
-from rabbet_lowering.settings import Settings
-from rabbet_runtime.program import ITEM_SIZES
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.standard_normal((1, 32, 13, 13), np.float32)
@@ -66,43 +64,25 @@ def test_avx512_stores_a_lone_last_lane_at_its_own_width(wide, narrow):
     np.testing.assert_array_equal(rabbet.compile(g, target="cpu")(x), expected, strict=True)
 
 
-def c_program(program):
-    """A `main` that reads the input and the weights, walks a static plan, and writes the output."""
-    names = [f"{buffer.space}{buffer.index}" for buffer in program.buffers]
-    sizes = {}
-    for name, buffer in zip(names, program.buffers, strict=True):
-        size = int(np.prod(buffer.shape)) * ITEM_SIZES[buffer.dtype]
-        sizes[name] = max(size, sizes.get(name, 0))
-    sizes["scratch"] = max(launch.scratch for launch in program.plan)
-    lines = ["#include <stdio.h>"]
-    lines += [f"_Alignas(64) char {name}[{size}];" for name, size in sizes.items()]
-    lines += [f"void {kernel.name}(char **, long, char *);" for kernel in program.kernels]
-    lines += ["int main(void) {"]
-    for name in ["input0", *(f"weight{i}" for i in range(len(program.weights)))]:
-        lines += [f"if (!fread({name}, sizeof {name}, 1, stdin)) return 1;"]
-    for launch in program.plan:
-        arguments = ", ".join(names[i] for i in launch.operands + launch.results)
-        call = f"{program.kernels[launch.kernel].name}((char *[]){{{arguments}}}, task, scratch);"
-        lines += [f"for (long task = 0; task < {launch.grid[0]}; task++) {call}"]
-    return "\n".join([*lines, "return !fwrite(output0, sizeof output0, 1, stdout); }"])
-
-
-def under_qemu(graph, cpu, folder):
-    """The graph's one output for IMAGE."""
-    program = compiler.build(graph.module, Settings("cpu", cpu))
-    (folder / "main.c").write_text(c_program(program))
-    for number, code in enumerate(program.code.objects):
-        (folder / f"kernel{number}.o").write_bytes(code)
-    sources = sorted(folder.iterdir())
-    subprocess.run(["aarch64-linux-gnu-gcc", "-static", *sources, "-lm"], cwd=folder, check=True)
-    data = b"".join(array.tobytes() for array in (IMAGE, *program.weights))
-    output = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, "a.out"], cwd=folder, input=data)
-    return np.frombuffer(output, np.float32).reshape(program.outputs[0].shape)
+def under_qemu(graph, archs, cpu, folder):
+    """The graph's one output for IMAGE, from a library for `archs` on an emulated `cpu`."""
+    (source := folder / "network.mlir").write_text(str(graph))
+    assert main(["export", str(source), "-o", str(folder), "--name=net", f"--arch={archs}"]) == 0
+    machine = describe(archs.split(",")[0]).triple.partition("-")[0]
+    program = c_program.build(folder, f"{machine}-linux-gnu-gcc", is_static=True)
+    with c_program.Running(program, emulator=[f"qemu-{machine}", "-cpu", cpu]) as running:
+        return running.run([IMAGE])[0]
 
 
 @pytest.mark.slow  # These need packages of the system. .ci/run installs them, and runs these.
 def test_aarch64_under_qemu(tmp_path):
-    assert_right(under_qemu(network(), "neoverse-n1", tmp_path))
+    assert_right(under_qemu(network(), "neoverse-n1", "neoverse-n1", tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["Nehalem", "Haswell"])
+def test_a_library_of_three_classes_under_qemu(cpu, tmp_path):
+    assert_right(under_qemu(network(), "haswell,znver4,nehalem", cpu, tmp_path))
 
 
 def quantised_network():
@@ -133,7 +113,9 @@ def test_quantised_aarch64_under_qemu(cpu, tmp_path):
     graph = quantised_network()
     rounded = rabbet.passes.run(graph, "rabbet-round-activations")
     (expected,) = reference.run(rounded, [IMAGE])
-    np.testing.assert_allclose(under_qemu(graph, cpu, tmp_path), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        under_qemu(graph, "cortex-a72,neoverse-n1", cpu, tmp_path), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("length", [197, "n"])
