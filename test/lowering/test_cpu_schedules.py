@@ -76,6 +76,21 @@ def test_product_with_a_transposed_operand(rows, depth):
     assert_close(model(a, b), a @ b.T)
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+def test_product_over_a_free_batch_adds_its_slabs(arch):
+    model = compiled(lambda a, b: ops.relu(a.T @ b - 1), ("k", "m"), ("k", 70), arch=arch)
+    for k, m in [(0, 7), (1, 1), (256, 13), (257, 250), (777, 20), (5, 9)]:
+        a, b = normal(k, m), normal(k, 70)
+        assert_close(model(a, b), np.maximum(a.T @ b - 1, 0))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(250, 1104, 600), (13, 1031, 21)])
+def test_deep_product_is_finished_once(rows, depth, columns):
+    a, b, c = normal(rows, depth), normal(columns, depth), normal(columns, rows)
+    model = compiled(lambda a, b, c: ((a * 2) @ b.T).T + c, a.shape, b.shape, c.shape)
+    assert_close(model(a, b, c), 2 * b @ a.T + c)
+
+
 @pytest.mark.parametrize("rows", [1, 20])
 def test_quantised_weight_stays_narrow(rows, tmp_path):
     weight, scale = RNG.integers(-127, 128, (512, 500), dtype=np.int8), normal(500)

@@ -2,13 +2,15 @@
 
 A convolution is a product whose rows are output pixels, and whose reduction has several loops.
 A task multiplies a block of rows by a few *strips* of the right operand. A strip is one or two
-panels side by side: wide enough for the epilogue to keep the vector units busy.
+panels side by side: wide enough for the epilogue to keep the vector units busy. Where a
+strip is copied and would be too deep for the cache, the task takes the reduction in *slabs*.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,19 +19,20 @@ from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Part, 
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
 from rabbet_lowering.emit.control import branch, when
-from rabbet_lowering.emit.scalar import Val
+from rabbet_lowering.emit.scalar import Val, select
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
-from rabbet_lowering.kernel.layout import Index, flatten
+from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_runtime.extent import Extent, ceildiv, product, terms_of
+from rabbet_runtime.extent import Extent, ceildiv, maximum, product, terms_of
 
 _TASK_MULTIPLY_ADDS, _PART_MULTIPLY_ADDS = 1 << 19, 1 << 17
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _ROWS_PER_COPY = 36  # and one of the right
+_SLAB_STEPS, _MOST_WHOLE_STEPS = 256, 1024
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _MANY_ROWS = 40
 _SOME_PADDING = 0.05
@@ -132,6 +135,23 @@ def _pack(task: Task, tile: Tile) -> Tensor | None:
     return of.pack_rhs(tile.columns, bool(of.quantised(1)) and of.depth[-1] % 4 == 0)
 
 
+def _slab(factors: Factors, is_reused: bool) -> Shape:
+    """How much of the reduction's loops a task takes at a time.
+
+    Over a free extent, a transposed left operand marks a sum over a batch, which is usually deep.
+    """
+    (first, *rest), steps = factors.depth, product(factors.depth)
+    is_deep = steps > _MOST_WHOLE_STEPS if isinstance(steps, int) else _is_transposed(factors.of)
+    if not (is_deep and is_reused and type(factors) is Factors and factors.weight is None):
+        return factors.depth
+    most = max(_SLAB_STEPS // _typical(product(rest)), 1)
+    return (min(first, most) if isinstance(first, int) else most, *rest)
+
+
+def _is_transposed(of: Contraction) -> bool:
+    return of.anchor.is_convolution or of.is_contiguous_in_rows
+
+
 class _Product:
     """Shares the strips and the rows among the tasks."""
 
@@ -140,13 +160,14 @@ class _Product:
         self._of = of = Contraction(task)
         is_reused = not isinstance(of.rows, int) or of.rows > tile.rows
         self._factors = factors = factors_for(task, tile, _pack(task, tile), is_reused)
-        self._row_bytes = _typical(product(factors.depth)) * element_bytes(factors.tile.element)
+        slab = _slab(factors, is_reused)
+        self._row_bytes = _typical(product(slab)) * element_bytes(factors.tile.element)
 
         # Two strips, this one and the next, have to fit in the L2 cache beside the rows.
         is_shallow = self._row_bytes * tile.lanes * INTERLEAVE <= task.machine.l2_bytes // 4
         panels = INTERLEAVE // tile.vectors if is_shallow or factors.is_in_words else 1
         self._strip = narrowed(panels, ceildiv(of.columns, tile.columns)) * tile.columns
-        self._strips = _Strips(factors, self._strip, is_reused)
+        self._strips = _Strips(factors, self._strip, slab, is_reused)
         self._copies_lhs = self._strips.copies_lhs
 
     def _block_rows(self) -> Extent:
@@ -195,13 +216,13 @@ class _Product:
             vectors = (self._strip if of.columns % self._strip == 0 else tile.columns) // tile.lanes
             thin = replace(tile, rows=1, vectors=vectors)
             factors = factors_for(task, thin, self._factors.weight, is_reused=False)
-            alone = _Strips(factors, self._strip, is_reused=False)
-            alone.compute(tuple(batch), (0, 1), 1, mine, part)
+            alone = _Strips(factors, self._strip, factors.depth, is_reused=False)
+            alone.compute(tuple(batch), (0, 1), 1, mine, block_strips, part)
             return []
 
         def many_rows() -> list[Val]:
             with when(part.count == 1 or indices.less(0, rows[1])):
-                self._strips.compute(tuple(batch), rows, block_rows, mine, part)
+                self._strips.compute(tuple(batch), rows, block_rows, mine, block_strips, part)
             return []
 
         # A decoding step is bound by a quantised weight's bytes only if no work is wasted on it.
@@ -213,8 +234,8 @@ class _Product:
 class _Strips:
     """One task's work."""
 
-    def __init__(self, factors: Factors, strip: int, is_reused: bool) -> None:
-        self._factors, self._strip = factors, strip
+    def __init__(self, factors: Factors, strip: int, slab: Shape, is_reused: bool) -> None:
+        self._factors, self._strip, self._slab = factors, strip, slab
         self._task, self._of, self._tile = factors.task, factors.of, factors.tile
         self._panels = ceildiv(self._of.columns, self._tile.columns)
         self._strip_panels = strip // self._tile.columns
@@ -234,6 +255,7 @@ class _Strips:
         rows: tuple[Extent, Extent],
         most_rows: Extent,
         strips: tuple[Extent, Extent],
+        most_strips: Extent,
         part: Part,
     ) -> None:
         """`rows` and `strips` are each a first one and a count."""
@@ -241,36 +263,64 @@ class _Strips:
         self._batch = factors.batch = batch
         self._part, self._bands = part, ceildiv(most_rows, self._tile.rows)
         of, element = self._of, self._of.anchor.element
-        self._results = task.scratch(element, self._tile.rows * self._strip)
+        # Between slabs, the sums of the whole block wait in memory, and otherwise only a band's.
+        self._is_whole = self._slab == factors.depth
+        height = self._tile.rows + (0 if self._is_whole else most_rows)
+        size = (1 if self._is_whole else most_strips) * height * self._strip
+        self._results = task.scratch(element, size)
         is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
         turned = Turned(task, element, most_rows, self._strip) if is_turned else None
-        lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else factors.lhs
-        factors.prepare(*rows, most_rows)
-        with indices.loops([strips[1]]) as outer:
-            count = ceildiv(self._of.columns, self._strip)
-            strip = indices.named(strips[0] + outer.index[0], count)
-            start = strip * self._strip
-            _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
-            rhs = self._copy_rhs(start, panels) if self.copies_rhs else self._in_place(start)
-            with bands(task, self._tile, *rows) as band:
-                self._prefetch_epilogue(band, start, is_turned)
-                with indices.loops([panels]) as inner:
-                    self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
-                if turned is None:
-                    self._finish(band, start)
-                else:
-                    self._keep(band, turned, rows[0])
-            if turned is not None:
-                self._finish_turned(turned, rows, start)
+        with self._slabs() as is_last:
+            lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else self._lhs
+            factors.prepare(*rows, most_rows)
+            with indices.loops([strips[1]]) as outer:
+                count = ceildiv(self._of.columns, self._strip)
+                strip = indices.named(strips[0] + outer.index[0], count)
+                start = strip * self._strip
+                _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
+                rhs = self._copy_rhs(start, panels) if self.copies_rhs else self._in_place(start)
+                with bands(task, self._tile, *rows) as band:
+                    row = 0 if self._is_whole else outer.index[0] * height + band.first - rows[0]
+                    self._corner = row * self._strip  # of the band, in the results
+                    with when(is_last):
+                        self._prefetch_epilogue(band, start, is_turned)
+                    with indices.loops([panels]) as inner:
+                        self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
+                    with when(is_last):
+                        if turned is None:
+                            self._finish(band, start)
+                        else:
+                            self._keep(band, turned, rows[0])
+                if turned is not None:
+                    with when(is_last):
+                        self._finish_turned(turned, rows, start)
+
+    @contextmanager
+    def _slabs(self) -> Iterator[Val | bool]:
+        """Loop over them, and tell whether this is the last. An empty reduction has one."""
+        indices, (whole, *rest), size = self._task.indices, self._factors.depth, self._slab[0]
+        count = 1 if self._is_whole else maximum(ceildiv(whole, size), 1)
+        with indices.loops([count]) as nest:
+            self._first, steps = (
+                indices.piece(nest.index[0], size, whole) if count != 1 else (0, whole)
+            )
+            self._depth = (steps, *rest)
+            yield indices.less(count - 2, nest.index[0])
+
+    def _lhs(self, row: Extent, at: Index, lanes: Lanes) -> Val:
+        return self._factors.lhs(row, (self._first + at[0], *at[1:]), lanes)
+
+    def _rhs(self, column: Extent, at: Index, lanes: Lanes) -> Val:
+        return self._factors.rhs(column, (self._first + at[0], *at[1:]), lanes)
 
     def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> Source:
         """Compute the block's rows once, rather than once for each panel."""
-        task, depth = self._task, self._factors.depth
+        task, depth = self._task, self._depth
         if self._factors.step == 1 and self._of.is_contiguous_in_rows:
             return self._copy_lhs_by_depth(first, count, capacity)
-        shape = (capacity, *depth)
+        shape = (capacity, *self._slab)
         block = task.scratch(self._tile.element, product(shape))
-        width = narrowed(task.machine.lanes(block.element), depth[-1])
+        width = narrowed(task.machine.lanes(block.element), shape[-1])
         if self._factors.step > 1:  # a mask is for whole words
             width = math.gcd(width, *terms_of(depth[-1]).values())
         with task.indices.loops([count, *depth[:-1]]) as nest:
@@ -278,7 +328,7 @@ class _Strips:
             row = task.indices.named(first + offset, self._of.rows)
 
             def copy(k: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._factors.lhs(row, (*outer, k), lanes)
+                value = self._lhs(row, (*outer, k), lanes)
                 block.store(flatten((offset, *outer, k), shape), value, lanes)
 
             task.sweep(depth[-1], width, copy)
@@ -286,14 +336,15 @@ class _Strips:
 
     def _copy_lhs_by_depth(self, first: Extent, count: Extent, capacity: Extent) -> Source:
         """The same for a transposed operand, which stays so: a tile reads it a scalar at a time."""
-        task, depth = self._task, self._factors.depth
+        task, depth = self._task, self._depth
         width = task.machine.lanes(self._tile.element)
-        shape = (*depth, (ceildiv(capacity, width) // 2 * 2 + 1) * width)  # to use every cache set
+        pitch = (ceildiv(capacity, width) // 2 * 2 + 1) * width  # to use every cache set
+        shape = (*self._slab, pitch)
         block = task.scratch(self._tile.element, product(shape))
         with task.indices.loops(depth) as nest:
 
             def copy(row: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._factors.lhs(first + row, nest.index, lanes)
+                value = self._lhs(first + row, nest.index, lanes)
                 block.store(flatten((*nest.index, row), shape), value, Lanes(lanes.width))
 
             task.sweep(count, width, copy)
@@ -302,18 +353,19 @@ class _Strips:
     def _in_place(self, start: Extent) -> Callable[[Extent], Source]:
         def source(panel: Extent) -> Source:
             first = start + panel * self._tile.columns
-            return lambda column, at, lanes: self._factors.rhs(first + column, at, lanes)
+            return lambda column, at, lanes: self._rhs(first + column, at, lanes)
 
         return source
 
     def _copy_rhs(self, start: Extent, panels: Extent) -> Callable[[Extent], Source]:
         of, tile, factors = self._of, self._tile, self._factors
-        copy = Panels.allocate(self._task, tile, self._strip_panels, factors.depth)
+        copy = Panels.allocate(self._task, tile, self._strip_panels, self._slab)
         is_single = factors.weight is None and factors.step == 1
         transposes = is_single and of.is_contiguous_in_depth(1, tile.lanes)
         fill = copy.fill_transposed if transposes else copy.fill
         with self._task.indices.loops([panels]) as nest:
-            fill(nest.index[0], start + nest.index[0] * tile.columns, of.columns, factors.rhs)
+            (panel,) = nest.index
+            fill(panel, start + panel * tile.columns, of.columns, self._rhs, self._depth)
         return copy.source
 
     def _prefetch_epilogue(self, band: Band, start: Extent, is_turned: bool) -> None:
@@ -336,7 +388,10 @@ class _Strips:
             return lhs(rows[r], at, SCALAR)
 
         def store(r: int, column: Extent, value: Val) -> None:
-            offset = r * self._strip + panel * tile.columns + column
+            offset = self._corner + r * self._strip + panel * tile.columns + column
+            if not self._is_whole:
+                earlier = self._results.load(offset, Lanes(tile.lanes))
+                value = select(task.indices.emit(self._first) > 0, earlier + value, value)
             self._results.store(offset, value, Lanes(tile.lanes))
 
         upcoming, factors, first = None, self._factors, start + panel * tile.columns
@@ -349,12 +404,14 @@ class _Strips:
             steps = max(packing.group // factors.step, 1)
             upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part, self._bands)
         rescale = factors.rescale(tuple(rows), first)
-        multiply(task, tile, band, factors.depth, left, rhs, store, upcoming, rescale)
+        multiply(task, tile, band, self._depth, left, rhs, store, upcoming, rescale)
 
     def _keep(self, band: Band, turned: Turned, first: Extent) -> None:
         lanes = Lanes(self._strip)
         with self._task.indices.loops([band.count]) as nest:
-            value = self._results.load(nest.index[0] * self._strip + lanes.lane, lanes)
+            value = self._results.load(
+                self._corner + nest.index[0] * self._strip + lanes.lane, lanes
+            )
             turned.store(band.first - first + nest.index[0], lanes.lane, value, lanes.width)
 
     def _finish_turned(self, turned: Turned, rows: tuple[Extent, Extent], start: Extent) -> None:
@@ -375,7 +432,9 @@ class _Strips:
             row = task.indices.named(band.first + r, of.rows)
 
             def store(column: Extent, lanes: Lanes) -> None:
-                value = self._results.load(r * self._strip + column, Lanes(lanes.width))
+                value = self._results.load(
+                    self._corner + r * self._strip + column, Lanes(lanes.width)
+                )
                 point = of.point(self._batch, row, start + column)
                 task.store(task.reader(lanes, {of.anchor: value}), point)
 

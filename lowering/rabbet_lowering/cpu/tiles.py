@@ -298,11 +298,11 @@ class Panels:
         across(self.task, tile, start, columns, copy)
 
     def fill_transposed(
-        self, panel: Extent, start: Extent, columns: Extent, source: Source
+        self, panel: Extent, start: Extent, columns: Extent, source: Source, depth: Shape = ()
     ) -> None:
         """The same for a source that is contiguous along the reduction, in whole vectors."""
         task, width = self.task, self.tile.lanes
-        lanes, (*outer, inner) = Lanes(width), self.shape[1:]
+        lanes, (*outer, inner) = Lanes(width), depth or self.shape[1:]
         with task.indices.loops([self.tile.vectors]) as vector:
             offset = vector.index[0] * width
             picked = [task.indices.minimum(start + offset + i, columns - 1) for i in range(width)]
