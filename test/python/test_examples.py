@@ -29,6 +29,12 @@ def test_the_custom_pass_changes_the_result():
     assert "[  3. 100.]" in run("examples/custom_pass.py")
 
 
+def test_the_small_transformer_learns():
+    lines = run("examples/train.py", "--steps=150").splitlines()
+    losses = [float(line.split()[3]) for line in lines]
+    assert losses[0] > 2.5 and losses[-1] < 0.1 and losses == sorted(losses, reverse=True)
+
+
 @pytest.mark.slow
 def test_the_example_kernels_pass_their_checks():
     assert run("examples/kernels.py").count("agrees with NumPy") == 5

@@ -34,6 +34,7 @@ model (float[batch, seq, 2] x) => (float[batch, seq, 2] y) <float[2, 2] w = {1, 
         "state.md",
         "tuning.md",
         "kernels.md",
+        "transforms.md",
     ],
 )
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
