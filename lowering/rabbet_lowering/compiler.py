@@ -25,7 +25,7 @@ from rabbet_lowering.module_state import (
 )
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PHASES, TEXT_PHASES
-from rabbet_lowering.plan import PlanBuffers, build_program
+from rabbet_lowering.plan import PlanBuffers, WeightPool, build_program
 from rabbet_lowering.scheduling import ChooseSchedules, EmitSchedules
 from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
 from rabbet_runtime.program import Program
@@ -43,12 +43,15 @@ def lower(
 
 
 def build(
-    module: ir.Module, settings: Settings, observer: pipeline.Observer | None = None
+    module: ir.Module,
+    settings: Settings,
+    observer: pipeline.Observer | None = None,
+    pool: WeightPool | None = None,
 ) -> Program:
-    """The program that computes `module`, which is left as it was."""
+    """The program that computes `module`, which is left as it was. It shares `pool`'s weights."""
     planned = pipeline.run(module, _passes_to("plan", module, settings), observer)
     with pipeline.reading(planned, CheckCodegen(), observer):
-        return build_program(planned, _back_end(planned).machine_code(planned))
+        return build_program(planned, _back_end(planned).machine_code(planned), pool)
 
 
 def _back_end(module: ir.Module) -> Any:

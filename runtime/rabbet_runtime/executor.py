@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from rabbet_runtime import dlpack
 from rabbet_runtime.arrays import Operand, misplaced
 from rabbet_runtime.device_array import DeviceArray
-from rabbet_runtime.errors import InputError, RequirementError
+from rabbet_runtime.errors import ArtifactError, InputError, RequirementError
 from rabbet_runtime.extent import Extent, evaluate, from_terms, symbol, symbols, terms_of
 from rabbet_runtime.memory import Array, Bytes
 from rabbet_runtime.program import (
@@ -80,6 +80,7 @@ class Executor(ABC):
     """Runs one program on one device. Any thread may call it at any time."""
 
     def __init__(self, program: Program) -> None:
+        _check_has_weights(program)
         self.program = program
         self.signature = Signature(program.inputs)
         self.stages = Stages(program)
@@ -113,8 +114,9 @@ class Executor(ABC):
     def guarded(
         self, run: Callable[[list[Operand]], _Result], arrays: list[Operand], seeds: Seeds
     ) -> _Result:
-        """`run` with the next random keys, unless the program's file is overwritten meanwhile."""
-        if file := self.program.file:
+        """`run` with the next random keys, unless a program's file is overwritten meanwhile."""
+        files = self.program.files
+        for file in files:
             file.check()
         try:
             if not self.signature.is_random:
@@ -122,8 +124,9 @@ class Executor(ABC):
             with seeds.next_keys() as keys:
                 return run([*arrays[:-1], keys])
         finally:
-            if file and file.is_mapped:
-                file.check()
+            for file in files:
+                if file.is_mapped:
+                    file.check()
 
     def call(self, inputs: Sequence[Operand], times: list[LaunchTime] | None = None) -> Call:
         """The call that gives all of `signature.arrays`."""
@@ -197,6 +200,15 @@ def bad_index(step: CheckIndex, index: int, values: Mapping[str, int]) -> InputE
         f"expected {expected}, given {index}",
         origin_of(step),
     )
+
+
+def _check_has_weights(program: Program) -> None:
+    weights = ((b, program.weights[b.index]) for b in program.buffers if b.space == "weight")
+    if any(buffer.size and not weight.size for buffer, weight in weights):
+        raise ArtifactError(
+            "the program's weights are in another file, as they are in the cache; "
+            "make a whole one with Model.save or `rabbet compile`"
+        )
 
 
 def _size_shapes(signature: Signature, stages: Stages, *shapes: Shape) -> Sizes:

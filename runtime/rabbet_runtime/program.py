@@ -261,9 +261,9 @@ Step: TypeAlias = Launch | Copy | Branch | Loop | ReadExtent | Require | CheckIn
 class Program:
     """Everything needed to run a model. `weights` are flat, read-only arrays of bytes.
 
-    `metadata` is saved with the program and means nothing to the runtime. `file` is the one that
-    it was read from, if any. `alternatives` are programs of the same model that need more of a
-    processor, and are then faster.
+    `metadata` is saved with the program and means nothing to the runtime. `files` are those that
+    it and its weights were read from. `alternatives` are programs of the same model that need more
+    of a processor, and are then faster.
     """
 
     code: CpuCode | CudaCode
@@ -275,7 +275,7 @@ class Program:
     buffers: tuple[Buffer, ...] = field(repr=False)
     plan: tuple[Step, ...] = field(repr=False)
     metadata: Mapping[str, str] = field(default_factory=dict)
-    file: SavedFile | None = field(default=None, repr=False)
+    files: tuple[SavedFile, ...] = field(default=(), repr=False)
     state: tuple[State, ...] = ()
     alternatives: tuple[Program, ...] = field(default=(), repr=False)
 

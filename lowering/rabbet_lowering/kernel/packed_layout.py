@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -81,6 +81,15 @@ class Packing(Record):
 
     def _within(self, index: Sequence[Extent]) -> list[Extent]:
         return [0 if n == 1 else i for i, n in zip(index, self.shape, strict=True)]
+
+    def parts(self, size: int) -> Iterator[Packing]:
+        """Runs of panels of about `size` elements, where those are all that is stored, in turn."""
+        *leading, columns = self.shape
+        is_whole = self.winograd or math.prod(leading[: self.outer]) > 1
+        step = columns if is_whole else -(-size // (math.prod(leading) * self.panel)) * self.panel
+        for first in range(0, columns, step):
+            start = self.start + first * self.strides[-1]
+            yield replace(self, start=start, shape=(*leading, min(step, columns - first)))
 
     def view(self, constant: Array) -> Array:
         """The elements that are stored, in `shape`."""

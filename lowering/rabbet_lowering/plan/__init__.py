@@ -7,6 +7,7 @@ once `dataflow` has checked it.
 """
 
 from rabbet_lowering.plan.assembly import build_program, source_labels
+from rabbet_lowering.plan.weights import WeightPool
 from rabbet_lowering.plan.writer import PlanBuffers
 
-__all__ = ["PlanBuffers", "build_program", "source_labels"]
+__all__ = ["PlanBuffers", "WeightPool", "build_program", "source_labels"]

@@ -19,7 +19,7 @@ from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.module_state import kernels_of, states_of
 from rabbet_lowering.plan.dataflow import check_dataflow, naming_inputs
 from rabbet_lowering.plan.slots import slot_for
-from rabbet_lowering.plan.weights import Weight, store_weights
+from rabbet_lowering.plan.weights import Weight, WeightPool, store_weights
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Extent, product
 from rabbet_runtime.program import (
@@ -43,9 +43,11 @@ from rabbet_runtime.program import (
 )
 
 
-def build_program(module: ir.Module, code: CpuCode | CudaCode) -> Program:
+def build_program(
+    module: ir.Module, code: CpuCode | CudaCode, pool: WeightPool | None = None
+) -> Program:
     """The program that runs the plan with `code`. It does not keep the module's context alive."""
-    return _Assembler(module, code).program()
+    return _Assembler(module, code).program(pool)
 
 
 def source_labels(location: ir.Location) -> tuple[str, ...]:
@@ -78,7 +80,7 @@ class _Assembler:
         self._loaded: dict[ir.Value, int] = {}  # what has been loaded since the last write
         self._types: dict[ir.Type, tuple[str, tuple[Extent, ...]]] = {}
 
-    def program(self) -> Program:
+    def program(self, pool: WeightPool | None) -> Program:
         body = self._entry.regions[0].blocks[0]
         *_, terminator = body
         self._returned = list(terminator.operands)
@@ -113,7 +115,8 @@ class _Assembler:
             state=tuple(State(**state) for state in self._states),
         )
         check_dataflow(program)
-        return replace(program, weights=store_weights(self._weights), plan=naming_inputs(program))
+        weights = store_weights(self._weights, pool)
+        return replace(program, weights=weights, plan=naming_inputs(program))
 
     def _steps(self, block: ir.Block) -> tuple[Step, ...]:
         self._loaded.clear()

@@ -68,6 +68,9 @@ class Cache:
         # Another program that was copied over the entry has a good checksum too.
         return replace(program, metadata=metadata) if metadata.pop(_KEY, None) == key else None
 
+    def has_program(self, key: str) -> bool:
+        return os.path.exists(self.folder / f"{key}.rabbet")
+
     def store_program(self, key: str, program: Program) -> None:
         if sum(weight.nbytes for weight in program.weights) >= self.limit:
             return

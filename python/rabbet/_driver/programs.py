@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.options import Tuning
+from rabbet._driver.sharing import SharedWeights, with_files
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
 from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant, callers_level
 from rabbet_lowering.errors import OptionError, restoring_interrupts
@@ -71,8 +72,8 @@ class Builder:
                 imported if isinstance(imported, Obstacle) else imported.program(Variant(), calls)
             )
         known = self._records()
-        key = self._key(variant, known)
-        if self.cache and key and (cached := self.cache.program(key)):
+        key, shared = self._key(variant, known), SharedWeights(self.cache)
+        if self.cache and key and (cached := shared.program(key)):
             # What was ignored of a tuning file is said each time, so the cache has that too.
             remarks = self.cache.note(key) if self.tuning else []
             if remarks is not None:
@@ -84,12 +85,12 @@ class Builder:
         if isinstance(opened, Obstacle):
             return opened
         with self._watching() as observer:
-            program = compiler.build(*opened, observer)
+            program = with_files(compiler.build(*opened, observer, shared))
         if self.cache and key:
             self.source.check_unchanged(self.cache)
             if self.tuning:
                 self.cache.store_note(key, remarks)
-            self.cache.store_program(key, program)
+            shared.store_program(key, program)
         return program
 
     def _for_each_arch(self, variant: Variant, calls: Sequence[Inputs]) -> Program | Obstacle:

@@ -58,7 +58,7 @@ def export(model: Program, folder: Path, name: str) -> list[Path]:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
         build = _Build(Path(temporary), machines[0])
         build.libraries(programs, codes, name)
-        for file in filter(None, (program.file for program in programs)):
+        for file in (file for program in programs for file in program.files):
             file.check()
         made = [build.write(f"{name}.h", header), f"lib{name}.so", f"lib{name}.a"]
         made.append(build.write(f"{name}Config.cmake", interface.cmake_package(name)))

@@ -46,7 +46,8 @@ def read(path: Path) -> Program:
         _require_regular_file(path)
         file = SavedFile(path)
         *better, last = read_manifest(*container.unwrap(file.contents)).choices
-        return replace(last, file=file, alternatives=tuple(replace(x, file=file) for x in better))
+        alternatives = tuple(replace(choice, files=(file,)) for choice in better)
+        return replace(last, files=(file,), alternatives=alternatives)
 
 
 def to_bytes(program: Program) -> bytes:
@@ -79,7 +80,7 @@ def _check_is_path(path: object) -> None:
 
 def _pieces(program: Program) -> Iterator[Bytes]:
     # Weights that had changed would be written with a checksum that fits them.
-    files = [choice.file for choice in program.choices if choice.file]
+    files = [file for choice in program.choices for file in choice.files]
     for file in files:
         file.check()
     blobs = container.Blobs()
