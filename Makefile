@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 MODELS ?= build/models
+DIST ?= dist
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
@@ -10,7 +11,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(abspath $(VENV))
 
-.PHONY: demo test test-all bench models native lint lit format clean
+.PHONY: demo test test-all bench models wheels native lint lit format clean
 .NOTPARALLEL:
 
 demo: native  ## Compile a small transformer, and check it on the CPU and through PTX
@@ -32,8 +33,15 @@ bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.o
 	$(BIN)/python bench/quantized.py --models $(MODELS)
 	$(BIN)/python bench/tokens.py --models $(MODELS)
 	$(BIN)/python bench/tuning.py --models $(MODELS)
+	$(BIN)/python bench/exported.py --models $(MODELS)
 
 models: $(MODELS)/smollm2_135m.onnx  ## Export the models of the benchmarks and the slow tests
+
+# MLIR and LLVM come from their own wheels, so the dialect's library must not bring copies.
+wheels: $(VENV)/.wheels  ## Build rabbet and rabbet-runtime into dist/, for machines with no compiler
+	rm -rf build/wheels
+	$(PIP) wheel --quiet --no-deps --wheel-dir build/wheels . ./runtime
+	$(BIN)/auditwheel repair --exclude 'libMLIR*' --exclude 'libLLVM*' --wheel-dir $(DIST) build/wheels/*.whl
 
 lint: native $(VENV)/.dev
 	$(BIN)/ruff check
@@ -67,7 +75,7 @@ $(BIN)/pip:
 INSTALL_EXTRA = $(PIP) install --quiet --config-settings=wheel.cmake=false \
   --config-settings=editable.mode=inplace --editable
 
-$(VENV)/.build $(VENV)/.dev $(VENV)/.export: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.build $(VENV)/.dev $(VENV)/.export $(VENV)/.wheels: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(INSTALL_EXTRA) ".[$*]"
 	@touch $@
 

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 import rabbet
+from rabbet import ops
 from rabbet._cli.main import main
 
 TABLE = np.random.default_rng(0).standard_normal((3, 16), np.float32)
@@ -160,6 +162,19 @@ def test_inspect(command):
         assert "seq: free" in text
         assert re.search(r"matmul.* 5\.1 kFLOP .*project", text)  # 2 x 20 x 16 x 8
         assert re.search(r"weights: \d", text)
+
+
+def test_inspect_groups_equal_layers(command):
+    g = rabbet.Graph()
+    x = g.input("x", (2, 8))
+    for layer in range(12):
+        x = ops.tanh(x @ g.input(f"layer.{layer}.w2", (8, 8)))
+    g.output("y", x + g.input("bias1", (8,)) + g.input("bias3", (8,)) + g.input("bias4", (8,)))
+    Path("layers.mlir").write_text(str(g))
+    grouped, whole = (command(f"inspect layers.mlir --target=cpu {x}") for x in ("", "--all"))
+    assert "layer.{0..11}.w2: float32[8, 8]\n  bias1: float32[8]\n  bias3" in grouped
+    assert re.search(r"12 launches.*\n.*\n  \w+ x11 ", grouped)
+    assert "layer.7.w2" in whole and whole.count("\n") == grouped.count("\n") + 21
 
 
 def test_inspect_says_which_node_forced_a_dimension(command):

@@ -33,9 +33,10 @@ def test_an_install_runs_from_another_folder(way, tmp_path):
     run(sys.executable, "-m", "venv", scripts.parent, cwd=tmp_path)
     requirement = f"git+{ROOT.as_uri()}" if way == "git" else ROOT
     if way == "wheel":
-        run(scripts / "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(scripts / "pip", "install", requirement, cwd=tmp_path)
+        run("make", "wheels", f"DIST={tmp_path}", cwd=ROOT)
+        (requirement,) = tmp_path.glob("rabbet-*manylinux*.whl")
+    binary = ["--only-binary=:all:"] * (way == "wheel")
+    run(scripts / "pip", "install", *binary, requirement, cwd=tmp_path)
 
     location = run(scripts / "python", "-c", "import rabbet; print(rabbet.__file__)", cwd=tmp_path)
     assert location.startswith(str(scripts.parent))
@@ -44,4 +45,14 @@ def test_an_install_runs_from_another_folder(way, tmp_path):
     (tmp_path / "m.mlir").write_text(MODEL)
     assert "linalg" in run(scripts / "rabbet-opt", "m.mlir", "--rabbet-lower", cwd=tmp_path)
     assert "float32[3]" in run(scripts / "rabbet", "run", "m.mlir", "--device=sim", cwd=tmp_path)
+    assert "libnet.so" in run(
+        scripts / "rabbet", "export", "m.mlir", "-o.", "--name=net", cwd=tmp_path
+    )
+    if way == "wheel":
+        run(scripts / "rabbet", "compile", "m.mlir", "-o", "m.rabbet", "--target=cpu", cwd=tmp_path)
+        run(sys.executable, "-m", "venv", "--clear", scripts.parent, cwd=tmp_path)
+        (runtime,) = tmp_path.glob("rabbet_runtime-*manylinux*.whl")
+        run(scripts / "pip", "install", *binary, runtime, cwd=tmp_path)
+        script = "import rabbet_runtime; print(rabbet_runtime.load('m.rabbet')([0, 0, 0]))"
+        assert run(scripts / "python", "-c", script, cwd=tmp_path) == "[1. 1. 1.]\n"
     shutil.rmtree(scripts.parent)  # It is large, and pytest keeps its folders.

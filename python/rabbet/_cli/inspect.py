@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,13 +16,23 @@ from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import memory
 from rabbet_runtime.errors import ModelError, VerifyError
-from rabbet_runtime.program import HIDDEN, CpuCode, Program, Require, State, TensorSpec, walk
+from rabbet_runtime.program import (
+    HIDDEN,
+    CpuCode,
+    Launch,
+    Program,
+    Require,
+    State,
+    TensorSpec,
+    walk,
+)
 from rabbet_runtime.sizing import Stages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     add = parser.add_argument
+    add("--all", action="store_true", help="list equal layers one by one, and not as a group")
     add("--all-sources", action="store_true", help="list every source node of each kernel")
     add("--html", type=Path, metavar="FILE", help="also write a page with the plan and all the IR")
 
@@ -32,14 +43,15 @@ def main(arguments: argparse.Namespace) -> int:
     fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
     flags.check_output(arguments.html, arguments)
     program, variant = flags.saved_program(arguments), None
+    is_grouped = not (arguments.all or arguments.all_sources)
     if program is not None:
         check_dimensions(given, program.own_inputs)
-        _print_signature(program.own_inputs, program.own_outputs, {})
+        _print_signature(program.own_inputs, program.own_outputs, {}, is_grouped)
     else:
-        program, variant = _compile_and_describe(flags.builder(arguments), fixed, given)
+        program, variant = _compile_and_describe(flags.builder(arguments), fixed, given, is_grouped)
     if program is not None:
         sizes = sample_sizes(program.inputs, given)
-        _print_program(program, sizes, arguments.all_sources)
+        _print_program(program, sizes, is_grouped, arguments.all_sources)
         if program.target == "cuda":
             gpu_report.print_resources(program, sizes)
         if arguments.device == "sim":
@@ -68,7 +80,7 @@ def _listings(
 
 
 def _compile_and_describe(
-    builder: Builder, fixed: Mapping[str, int], given: Mapping[str, int]
+    builder: Builder, fixed: Mapping[str, int], given: Mapping[str, int], is_grouped: bool
 ) -> tuple[Program | None, Variant]:
     """Print what is known before there are kernels. Returns the program, if there can be one."""
     reasons = {name: f"fixed at {size} by --shape" for name, size in fixed.items()}
@@ -76,14 +88,14 @@ def _compile_and_describe(
         program = builder.program(Variant())
         assert isinstance(program, Program)
         check_dimensions(given.keys() - fixed.keys(), program.own_inputs)
-        _print_signature(program.own_inputs, program.own_outputs, reasons)
+        _print_signature(program.own_inputs, program.own_outputs, reasons, is_grouped)
         return program, Variant()
 
     model = builder.source.open()
     check_dimensions(given, model.inputs)
     if unsupported := model.unsupported():
-        text.section("Inputs", model.inputs)
-        text.section("Outputs", model.outputs)
+        text.section("Inputs", model.inputs, is_grouped)
+        text.section("Outputs", model.outputs, is_grouped)
         text.section("Unsupported operators", unsupported)
         return None, Variant()
     # The importer stops at each obstacle, so the next shows only once that one has its sizes.
@@ -102,11 +114,11 @@ def _compile_and_describe(
             break  # The sizes were a guess, and the model does not take them.
     is_general = isinstance(result, Program) and not forced
     if isinstance(result, Program) and is_general:
-        _print_signature(result.own_inputs, result.own_outputs, reasons)
+        _print_signature(result.own_inputs, result.own_outputs, reasons, is_grouped)
     else:
-        _print_signature(model.inputs, model.outputs, reasons)
+        _print_signature(model.inputs, model.outputs, reasons, is_grouped)
     if model.optional_inputs:
-        text.section("Optional inputs", model.optional_inputs)
+        text.section("Optional inputs", model.optional_inputs, is_grouped)
     text.section("Unsupported operators", [])
     if isinstance(result, Obstacle):
         text.section("Kernels", [f"compiled on first use: {result}"])
@@ -117,29 +129,42 @@ def _compile_and_describe(
 
 
 def _print_signature(
-    inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], reasons: Mapping[str, str]
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    reasons: Mapping[str, str],
+    is_grouped: bool,
 ) -> None:
-    text.section("Inputs", inputs)
-    text.section("Outputs", outputs)
+    text.section("Inputs", inputs, is_grouped)
+    text.section("Outputs", outputs, is_grouped)
     names = sorted({*free_dimensions(inputs), *reasons})
     text.section("Dimensions", [f"{name}: {reasons.get(name, 'free')}" for name in names])
 
 
-def _print_program(program: Program, sizes: Mapping[str, int], all_sources: bool) -> None:
+def _print_program(
+    program: Program, sizes: Mapping[str, int], is_grouped: bool, all_sources: bool
+) -> None:
     if requirements := [step.message for step in walk(program.plan) if isinstance(step, Require)]:
         text.section("Checked on each call", dict.fromkeys(requirements))
     if kept := [_describe_state(program, state) for state in program.state]:
-        text.section("State", [line for line in kept if not line.startswith(HIDDEN)])
+        text.section("State", [line for line in kept if not line.startswith(HIDDEN)], is_grouped)
     at = f", at {text.sizes(sizes.items())}" if sizes else ""
+    alike: dict[object, list[Launch]] = defaultdict(list)
+    for number, launch in enumerate(launches := program.launches):
+        alike[(launch.kernel, work_of(launch, program, sizes)) if is_grouped else number].append(
+            launch
+        )
     rows = []
-    for launch in program.launches:
+    for launch, *others in alike.values():
+        name = program.kernels[launch.kernel].name + f" x{1 + len(others)}" * bool(others)
         work = work_of(launch, program, sizes)
         amounts = text.quantity(work.flops, "FLOP"), text.quantity(work.bytes, "B")
-        sources = text.sources(launch.sources, show_all=all_sources)
-        rows.append((program.kernels[launch.kernel].name, *amounts, sources))
-    title = f"Kernels ({len(program.kernels)} in {len(rows)} launches, for {program.code.arch}{at})"
+        rows.append((name, *amounts, text.sources(launch.sources, show_all=all_sources)))
+    counts = f"{len(program.kernels)} in {len(launches)} launches"
     heading = ("kernel", "work", "traffic", "sources")
-    text.section(title, text.table(heading, rows, "<>><") if rows else [])
+    table = text.table(heading, rows, "<>><") if rows else []
+    text.section(f"Kernels ({counts}, for {program.code.arch}{at})", table)
+    if archs := [other.code.arch for other in program.alternatives]:
+        text.section("Also compiled for (pick one with --arch)", archs)
     text.section(f"Memory{at}", _memory(program, sizes))
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 _SHOWN_SOURCES = 3
+_NUMBER = re.compile(r"([^0-9])([0-9]{1,9})(?![0-9])")
 
 
 def printable(value: object) -> str:
@@ -12,10 +15,28 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
-def section(title: str, lines: Iterable[object]) -> None:
+def section(title: str, lines: Iterable[object], is_grouped: bool = False) -> None:
     print(title)
-    for line in list(lines) or ["none"]:
+    for line in (_folded if is_grouped else list)(lines) or ["none"]:
         print(f"  {printable(line)}")
+
+
+def _folded(lines: Iterable[object]) -> list[str]:
+    """Lines whose names count through equal layers become one, such as "past.{0..29}.key"."""
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for line in map(str, lines):
+        names, colon, rest = line.partition(": ")
+        number, (*before, last) = "", [names]
+        if found := _NUMBER.search(names):  # It may recur, as in "past.2.key from present.2.key".
+            lead, number = found.groups()
+            *before, last = re.split(f"(?<={re.escape(lead)}){number}(?![0-9])", names)
+        groups[*before, last + colon + rest].append(number)
+    shown = []
+    for pieces, numbers in groups.items():
+        first, count = numbers[0], len(numbers)
+        is_run = first and count > 2 and numbers == [str(int(first) + i) for i in range(count)]
+        shown += [n.join(pieces) for n in ([f"{{{first}..{numbers[-1]}}}"] if is_run else numbers)]
+    return shown
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> list[str]:
