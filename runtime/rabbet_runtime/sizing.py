@@ -8,7 +8,8 @@ Each stage has an arena of its own, so binding a symbol never moves a live buffe
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -146,6 +147,30 @@ def new_output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
     except (MemoryError, ValueError):
         raise out_of_memory(math.prod(shape) * dtype.itemsize) from None
+
+
+class OutputMemory:
+    """Makes one output's arrays. A large one takes the last one's memory, if that was dropped.
+
+    The allocator gives large blocks back to the system, and to fault their pages in again takes a
+    quarter of a training step.
+    """
+
+    def __init__(self) -> None:
+        self._block: Array | None = None
+        self._loan: Callable[[], Array | None] = lambda: None
+
+    def new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """As `new_output`."""
+        if (size := math.prod(shape) * dtype.itemsize) < _ALIGNED_FROM:
+            return new_output(shape, dtype)
+        if self._block is None or self._loan() is not None or not 1 <= len(self._block) / size <= 2:
+            self._block = None  # so that the allocator may use it again
+            self._block = new_output((size,), np.dtype(np.uint8))
+        # NumPy has each view of the result hold this array, as it does not look past a memoryview.
+        loan = np.frombuffer(self._block.data, np.uint8)
+        self._loan = weakref.ref(loan)
+        return np.ndarray(shape, dtype, loan)
 
 
 def _extents_of(step: Step, program: Program) -> tuple[Extent, ...]:

@@ -50,6 +50,16 @@ def test_outputs_belong_to_the_caller(place):
     assert first.flags.owndata and first.flags.writeable
 
 
+@pytest.mark.parametrize("hold", [lambda y: y, lambda y: y[1:][:9], memoryview, np.from_dlpack])
+def test_a_large_outputs_memory_is_used_again_only_when_all_of_it_is_dropped(place, hold):
+    model, x = load_toy(quadruple_plus_iota, place), np.zeros(20_000, int)
+    held = hold(model(x))
+    before = np.array(held)
+    addresses = {model(x[n:] + 1).ctypes.data for n in range(3)}
+    np.testing.assert_array_equal(held, before)
+    assert len(addresses) == 1 or place != "cpu"
+
+
 def test_a_program_with_no_kernels(place):
     model = load_toy(partial(identity, [("x", [2], "uint8")]), place)
     assert model([1, 255]).tolist() == [1, 255]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +18,7 @@ from rabbet_runtime.device_array import DeviceArray, on_host
 from rabbet_runtime.executor import Block, Call, Executor, LaunchTime, bad_index, check_requirement
 from rabbet_runtime.memory import Array, Bytes, address_of
 from rabbet_runtime.program import CheckIndex, CpuCode, Program, ReadExtent, Require
-from rabbet_runtime.sizing import Sizes, new_output
+from rabbet_runtime.sizing import OutputMemory, Sizes
 
 
 class _Arena:
@@ -54,6 +54,7 @@ class _Workspace:
     def __init__(self, registers: Registers, most_arguments: int, frame: native.Frame) -> None:
         self.registers = (ctypes.c_int64 * len(registers.initial))(*map(int, registers.initial))
         self.resident: Mapping[int, int] = {}  # the addresses of state that the registers have
+        self.outputs: dict[int, OutputMemory] = defaultdict(OutputMemory)
         self._arguments = memory.allocate(8 * most_arguments)
         self._starts = registers.stage_starts
         self._arenas = [_Arena() for _ in self._starts]
@@ -174,7 +175,7 @@ class CpuExecutor(Executor):
             if index in call.rooms:
                 address = call.rooms[index](shape)
             else:
-                outputs[index] = output = new_output(shape, dtype)
+                outputs[index] = output = workspace.outputs[index].new(shape, dtype)
                 address = address_of(output)
             workspace.registers[self._registers.first_output + index] = address
 
