@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from rabbet._torch import dropout, gradients  # noqa: F401  (its converters)
@@ -48,4 +49,5 @@ def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     dropout.save_masks(joint)
     for node in joint.graph.find_nodes(op="call_function", target=_ATTENTION_BACKWARD):
         node.args = (*node.args[:4], None, None, *node.args[6:])  # what its converter ignores
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    with config.patch(recompute_views=True):  # A saved transposition would be copied for Rabbet.
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)

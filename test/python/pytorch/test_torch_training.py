@@ -226,7 +226,8 @@ def test_a_transformer_at_free_sizes(compiles):
 def test_a_residual_network(dynamic, compiles):
     import transformers
 
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+    sizes = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"}
+    config = transformers.ResNetConfig(problem_type="single_label_classification", **sizes)
     model = transformers.ResNetForImageClassification(config).train()
     twin, fast = copy.deepcopy(model), compiled(model, dynamic)
     for batch, side in [(4, 32), (5, 40) if dynamic else (4, 32)]:
