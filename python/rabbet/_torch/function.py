@@ -20,13 +20,14 @@ from rabbet._driver.model import Model
 from rabbet._frontend.specialise import Invocation, Obstacle, Variant, callers_level
 from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.instances import Instance, Instances
+from rabbet._torch.lookup_tables import tables_in
 from rabbet._torch.outputs import Outputs
 from rabbet._torch.symbols import Symbols, value_of
 from rabbet._torch.table import CONVERTERS, name_of
-from rabbet._torch.weights import as_reals
+from rabbet._torch.weights import as_reals, to_array
 from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
 from rabbet_runtime.forking import ProcessLock
-from rabbet_runtime.memory import Array, numpy_dtype
+from rabbet_runtime.memory import Array
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ class CompiledFunction:
         self._symbols = Symbols(module.graph)
         self._outputs = Outputs(module.graph)
         self._options = _placed(options, self._outputs.device)
-        self._instances = Instances(weights)
+        # On a GPU, or in another type, a table has to be copied anyway.
+        is_as_given = self._options.get("target") == "cpu" and not (
+            options.get("weights") or options.get("precision", "float32") != "float32"
+        )
+        self._instances = Instances(weights, tables_in(module.graph) if is_as_given else ())
         self._operators = {name_of(node.target) for node in module.graph.nodes}
         self._converters: dict[str, object] = {}
         self._refusal = ""  # why a program for all sizes last failed
@@ -144,9 +149,9 @@ def _as_input(tensor: torch.Tensor) -> torch.Tensor | Array:
     plain = as_reals(tensor).contiguous()
     if not plain.is_cpu:
         return plain
-    if plain.dtype is torch.bfloat16:
-        return plain.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
-    return plain.numpy()
+    # NumPy lacks bfloat16, and to lend a weight that another graph has frozen counts as a write.
+    is_lent = plain.dtype is not torch.bfloat16 and not torch._C._is_cow_tensor(plain)
+    return plain.numpy() if is_lent else to_array(plain)
 
 
 def _as_tensor(array: Array) -> torch.Tensor:

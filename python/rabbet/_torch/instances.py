@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from rabbet._frontend.specialise import Specialiser
-from rabbet._torch.weights import Moment, Stamp
+from rabbet._torch.weights import Moment, Stamp, has_stamp
 
 # A weight that has changed this often is state. It becomes an input, and costs no more compiles.
 _MAX_CHANGES = 2
@@ -50,10 +50,13 @@ class _Module:
 
 
 class Instances:
-    """An instance for each set of tensors at the positions `weights`, for as long as they live."""
+    """An instance for each set of tensors at the positions `weights`, for as long as they live.
 
-    def __init__(self, weights: Sequence[int]) -> None:
-        self._weights = list(weights)
+    Those at `optional` are frozen only if another graph has frozen them, so at no cost in memory.
+    """
+
+    def __init__(self, weights: Sequence[int], optional: Container[int]) -> None:
+        self._weights, self._optional = list(weights), optional
         self._instances: dict[tuple[int, ...], Instance] = {}
         self._modules: list[_Module] = []
 
@@ -91,7 +94,8 @@ class Instances:
         self._modules.append(_Module(tensors, parameters, replacements))
 
         key = self._key(arguments)
-        instance = self._instances[key] = Instance(_stamps(arguments, self._weights, now))
+        frozen = [p for p in self._weights if p not in self._optional or has_stamp(arguments[p])]
+        instance = self._instances[key] = Instance(_stamps(arguments, frozen, now))
         forget = partial(_forget, weakref.ref(self), key)
         for position in self._weights:  # before its id can be another tensor's
             weakref.finalize(arguments[position], forget).atexit = False

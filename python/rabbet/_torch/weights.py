@@ -35,6 +35,8 @@ _SMALL = 32 * 1024
 _MARKED_AGAIN: weakref.WeakKeyDictionary[torch.UntypedStorage, threading.Event]
 _MARKED_AGAIN = weakref.WeakKeyDictionary()
 
+_STAMPED: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
 
 def as_reals(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor as DLPack can pass it. A complex one gains a last axis, of its two parts."""
@@ -81,6 +83,7 @@ class Stamp:
     def __init__(self, tensor: torch.Tensor, now: Moment) -> None:
         self._digest, self._layout = _digest(tensor), _layout(tensor)
         self._watch = _watch(tensor, now)
+        _STAMPED.add(tensor.untyped_storage())
 
     @property
     def is_watched(self) -> bool:
@@ -95,6 +98,11 @@ class Stamp:
             return False
         self._layout, self._watch = _layout(tensor), _watch(tensor, now)
         return self.is_watched
+
+
+def has_stamp(tensor: torch.Tensor) -> bool:
+    """Whether a `Stamp` has been made of this memory."""
+    return tensor.untyped_storage() in _STAMPED
 
 
 def _digest(tensor: torch.Tensor) -> object:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rabbet._torch import weights
+from rabbet._torch import lookup_tables, weights
 
 # A small weight is compared on each call, and a large one is watched.
 SMALL, LARGE = 16, 128
@@ -153,3 +153,34 @@ def test_instances_of_one_class_keep_their_own_weights(compiles):
     memory = weakref.ref(models.pop(0).weight.untyped_storage())
     gc.collect()
     assert memory() is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "frozen"), [((1, 3), [False, True]), ((3, 1), [True, True])], ids=["step", "prompt"]
+)
+def test_a_large_table_is_copied_only_for_a_product_of_several_rows(
+    rows, frozen, compiles, monkeypatch
+):
+    monkeypatch.setattr(lookup_tables, "_LEAST_BYTES", 0)
+    table = nn.Embedding(LARGE, LARGE)
+
+    def tied(table, ids):
+        return table(ids) @ table.weight.T
+
+    fast = torch.compile(tied, backend="rabbet", dynamic=False)
+    for ids in map(torch.arange, rows):
+        assert_close(fast(table, ids), tied(table, ids), rtol=1e-4, atol=1e-4)
+    assert list(map(is_frozen, compiles)) == frozen
+    monkeypatch.delattr(weights, "_digest")  # Neither graph's call counts as a write.
+    for ids in map(torch.arange, rows):
+        fast(table, ids)
+
+
+def test_the_graphs_of_a_module_share_its_weights(tmp_path, monkeypatch, compiles):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    model = nn.Linear(512, 1024)
+    fast = compiled(model)
+    for x in (torch.randn(rows, 512) for rows in (3, 5)):
+        assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+    assert len(compiles) == 2
+    assert 1 < sum(entry.stat().st_size for entry in tmp_path.iterdir()) / model.weight.nbytes < 1.2
