@@ -45,12 +45,12 @@ def _cdist(lhs: Tensor, rhs: Tensor, p: float, mode: int | None) -> Tensor:
 
 
 def _pdist(x: Tensor, p: float = 2) -> Tensor:
-    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
     return _lengths(x[first] - x[second], p)
 
 
 def _lengths(vectors: Tensor, p: float) -> Tensor:
-    return torch.linalg.vector_norm(vectors, p, -1) if vectors.shape[-1] else vectors.sum(-1)
+    return torch.linalg.vector_norm(vectors, p, -1) if vectors.numel() else vectors.sum(-1)
 
 
 def _trilinear(*arguments: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Converters for the common special functions. Each is computed in float64, and rounded once."""
+"""Converters for the common special functions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 # (1 + 2x) erfcx(x) is smooth in (x - K) / (x + K), which takes the half line to [-1, 1].
 _K = 3.75
-_DEGREE = 22
+_DEGREES = {"float32": 11, "float64": 22}
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def _digamma(x: Tensor) -> Tensor:
 
 
 @cache
-def _erfcx_coefficients() -> list[float]:
+def _erfcx_coefficients(degree: int) -> list[float]:
     def smooth(t: float) -> float:
         x = _K * (1 + t) / (1 - t)
         if x < 2:
@@ -68,22 +68,30 @@ def _erfcx_coefficients() -> list[float]:
 
     chebyshev = np.polynomial.chebyshev
     return list(
-        map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(smooth), _DEGREE)))
+        map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(smooth), degree)))
     )
 
 
 def _erfcx_of_size(x: Tensor) -> Tensor:
     """`erfcx(abs(x))`."""
-    return _polynomial(_erfcx_coefficients(), 1 - 2 * _K / (abs(x) + _K)) / (1 + 2 * abs(x))
+    coefficients = _erfcx_coefficients(_DEGREES[x.dtype.name])
+    return _polynomial(coefficients, 1 - 2 * _K / (abs(x) + _K)) / (1 + 2 * abs(x))
+
+
+def _exp_of_square(x: Tensor, sign: int) -> Tensor:
+    """`exp(sign * x * x)`. It would magnify the square's rounding, so the most of that is exact."""
+    x = ops.minimum(abs(x), 30)
+    short = ops.floor(x * 128) / 128
+    return ops.exp(sign * short * short) * ops.exp(sign * (x - short) * (x + short))
 
 
 def _erfcx(x: Tensor) -> Tensor:
     tail = _erfcx_of_size(x)
-    return ops.where(x < 0, 2 * ops.exp(x * x) - tail, tail)
+    return ops.where(x < 0, 2 * _exp_of_square(x, 1) - tail, tail)
 
 
 def _erfc(x: Tensor) -> Tensor:
-    tail = _erfcx_of_size(x) * ops.exp(-x * x)
+    tail = _erfcx_of_size(x) * _exp_of_square(x, -1)
     return ops.where(x < 0, 2 - tail, tail)
 
 
@@ -93,24 +101,24 @@ def _inverse_erf(x: Tensor, tail: Tensor) -> Tensor:
     logarithm = ops.where(is_small, ops.log1p(-x * x), ops.log(tail * (2 - tail)))
     middle = 2 / (math.pi * a) + logarithm / 2
     z = ops.sqrt(abs(ops.sqrt(middle * middle - logarithm / a) - middle))
-    for _ in range(3):
+    for _ in range(3 if x.dtype == "float64" else 2):
         scaled = _erfcx_of_size(z)
         by_tail = (ops.log(scaled) - z * z - ops.log(tail)) * scaled
         z += ops.where(is_small, (abs(x) - ops.erf(z)) * ops.exp(z * z), by_tail) * (_ROOT_PI / 2)
     return ops.copysign(ops.where(tail == 0, math.inf, z), x)
 
 
-def _in_float64(function: Callable[[Tensor], Tensor], call: Call, x: Tensor) -> Tensor:
-    return function(cast(call.operand(x), "float64"))
+def _convert(function: Callable[[Tensor], Tensor], call: Call, x: Tensor) -> Tensor:
+    return function(call.operand(x))
 
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "digamma": _digamma,
+    "digamma": lambda x: _digamma(cast(x, "float64")),  # as its terms cancel
     "erfc": _erfc,
     "erfinv": lambda x: _inverse_erf(x, 1 - abs(x)),
-    "lgamma": _lgamma,
+    "lgamma": lambda x: _lgamma(cast(x, "float64")),
     "special_erfcx": _erfcx,
     "special_ndtri": lambda p: math.sqrt(2) * _inverse_erf(2 * p - 1, 2 * ops.minimum(p, 1 - p)),
 }
 for _name, _function in _FUNCTIONS.items():
-    BUILT_IN[_name] = partial(_in_float64, _function)
+    BUILT_IN[_name] = partial(_convert, _function)

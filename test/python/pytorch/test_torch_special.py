@@ -19,7 +19,7 @@ def compiled(function, dynamic=False, **options):
 
 @pytest.mark.parametrize(
     ("dtype", "rtol"),
-    [(torch.float32, 2e-7), pytest.param(torch.float64, 1e-11, marks=pytest.mark.slow)],
+    [(torch.float32, 1e-6), pytest.param(torch.float64, 1e-11, marks=pytest.mark.slow)],
 )
 def test_special_functions_are_accurate_in_their_tails(dtype, rtol):
     x = torch.cat([torch.linspace(-9.03, 26, 400), torch.tensor(EDGES)]).to(dtype)
