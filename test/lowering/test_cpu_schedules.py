@@ -61,6 +61,14 @@ def test_packed_product_at_a_fixed_number_of_rows(rows):
     assert_close(model(x), x @ weight.T)
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("columns", [24, 160])
+def test_one_row_may_span_several_panels(columns, arch):
+    weight, x = normal(columns, 33), normal(1, 33)
+    model = compiled(lambda x: x @ x.graph.constant(weight).T, x.shape, arch=arch)
+    assert_close(model(x), x @ weight.T)
+
+
 def test_product_with_every_extent_free():
     model = compiled(lambda a, b: a @ b, ("b", "m", "k"), ("b", "k", "n"))
     for m, k, n in itertools.product([0, 1, 9], [0, 1, 6, 8], [0, 1, 8, 16, 25]):

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import rabbet
-from rabbet._driver.model import serving
+from rabbet._driver.model import general_program, serving
 from rabbet_lowering import compiler
 from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.plan.weights import Weight
@@ -58,9 +58,15 @@ def bundle_in(folder):
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_graphs_share_a_weight(cache, folder):
-    models = [product(rows, cache=cache) for rows in (3, 7, 7)]
+    models = [product(rows, cache=cache) for rows in (1, 7, 7)]
     assert len(set(map(checked, models))) == 1
     assert not cache or copies_in(folder) == 1
+
+
+@pytest.mark.parametrize("arch", ["haswell", "znver5"])
+def test_a_step_and_a_prompt_pack_a_weight_alike(arch):
+    step, prompt = (general_program(product(rows, arch=arch)) for rows in (1, "n"))
+    assert step.weights[0] is prompt.weights[0]
 
 
 def test_the_cache_lends_what_no_program_holds(folder, builds):
