@@ -40,7 +40,6 @@ def attention_cotangents(
     zero_masked_rows: bool,
     causal_offset: Extent | None = None,
     zero_nan_rows: bool = False,
-    fill: float = -math.inf,
 ) -> list[Tensor | None]:
     """Those of the query, the key, the value and, if it is wanted, the bias."""
     g, query, key, value = map(widened, (g, *operands[:3]))
@@ -55,9 +54,8 @@ def attention_cotangents(
         shape = (*q.shape[:3], keys)
         scores = reshaped(by_key_head(q) @ key.mT, shape) * scale
         for mask in reversed(masks):
-            scores = (
-                ops.where(mask, scores, fill) if is_bool(mask.dtype) else scores + widened(mask)
-            )
+            is_bias = not is_bool(mask.dtype)
+            scores = scores + widened(mask) if is_bias else ops.where(mask, scores, -math.inf)
         if causal_offset is not None:
             is_seen = prim.iota(keys, "int64") <= rows[:, None] + causal_offset
             scores = ops.where(is_seen, scores, -math.inf)
@@ -70,8 +68,6 @@ def attention_cotangents(
         of_weights = reshaped(by_key_head(g) @ value.mT, shape)
         of_bias = weights * (of_weights - reduced(weights * of_weights, "sum", 3, keepdims=True))
         of_scores = of_bias * scale
-        if masks and is_bool(masks[-1].dtype) and fill != -math.inf:
-            of_scores = ops.where(masks[-1], of_scores, 0)
         return [
             by_key_head(of_scores).mT @ by_key_head(q),
             by_key_head(weights).mT @ by_key_head(g),

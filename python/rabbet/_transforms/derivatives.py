@@ -21,7 +21,6 @@ from rabbet._graph.operands import (
     along,
     as_tensor,
     constant_behind,
-    converted,
     padded,
     reduced,
     reshaped,
@@ -286,7 +285,7 @@ def _normalize(
 def _matmul_rhs(g: Tensor, y: Tensor, lhs: Tensor, rhs: Tensor, **_: Any) -> Tensor:
     if rhs.ndim < lhs.ndim:
         lhs, g = (reshaped(x, (product(x.shape[:-1]), x.shape[-1])) for x in (lhs, g))
-    return prim.matmul(converted(lhs, g.dtype).mT, g)
+    return prim.matmul(lhs.mT, g)
 
 
 def _dequantize_input(
@@ -357,7 +356,7 @@ DERIVATIVES: dict[str, Rule | None] = {
     "sort": _sort,
     "softmax": _wide(_softmax),
     "normalize": _wide(_normalize),
-    "matmul": _each(lambda g, y, a, b, **_: prim.matmul(g, converted(b, g.dtype).mT), _matmul_rhs),
+    "matmul": _each(lambda g, y, a, b, **_: prim.matmul(g, b.mT), _matmul_rhs),
     "conv": _each(conv_input, conv_weight),
     "pool": _each(pool_input),
     "attention": lambda step, g: attention_cotangents(

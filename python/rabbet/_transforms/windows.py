@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from rabbet import ops
 from rabbet._graph import primitives as prim
-from rabbet._graph.operands import as_tensor, converted, padded, positions, reshaped, transposed
+from rabbet._graph.operands import as_tensor, padded, positions, reshaped, transposed
 from rabbet._graph.shapes import Shape
 from rabbet._graph.tensor import Tensor
 from rabbet._graph.transposed_conv import transposed_conv
-from rabbet_runtime.extent import product
+from rabbet_runtime.extent import Extent, product
 
-# Only the compiler's passes make a `conv` that is channels-last, so these never meet one.
+_BY_PASSES = "only the compiler's passes change a layout"
 
 
 def conv_input(
@@ -25,10 +24,11 @@ def conv_input(
     strides: Sequence[int],
     dilations: Sequence[int],
     groups: int,
-    **_: Any,
+    channels_last: bool,
 ) -> Tensor:
+    assert not channels_last, _BY_PASSES
     outputs, *rest = weight.shape
-    grouped = reshaped(converted(weight, g.dtype), (groups, outputs // groups, *rest))
+    grouped = reshaped(weight, (groups, outputs // groups, *rest))
     spread = transposed_conv(g, grouped, strides, dilations, [(0, 0)] * len(strides))
     return _extended(spread, x.shape)
 
@@ -42,11 +42,12 @@ def conv_weight(
     strides: Sequence[int],
     dilations: Sequence[int],
     groups: int,
-    **_: Any,
+    channels_last: bool,
 ) -> Tensor:
     """`g` slides over the input, with the batch as the channels that are summed."""
+    assert not channels_last, _BY_PASSES
     (batch, channels, *sizes), rank = x.shape, x.ndim
-    x = reshaped(converted(x, g.dtype), (batch, groups, channels // groups, *sizes))
+    x = reshaped(x, (batch, groups, channels // groups, *sizes))
     x = transposed(x, [2, 1, 0, *range(3, rank + 1)])
     x = reshaped(x, (channels // groups, groups * batch, *sizes))
     taps = prim.conv(x, ops.moveaxis(g, 0, 1), dilations, strides, groups)
@@ -68,7 +69,7 @@ def pool_input(
         spread = prim.pad(g, as_tensor(0, g.dtype), reach, reach, [s - 1 for s in strides])
         return _extended(prim.pool(spread, "sum", window, [1] * x.ndim, dilations), x.shape)
 
-    def offsets(counts: Sequence[Any], steps: Sequence[int]) -> Tensor:
+    def offsets(counts: Sequence[Extent], steps: Sequence[int]) -> Tensor:
         """Where a grid of `counts` points, `steps` apart, lies in the flattened input."""
         terms = (
             positions(count, axis, x.ndim) * (step * product(x.shape[axis + 1 :]))

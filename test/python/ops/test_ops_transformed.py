@@ -230,7 +230,7 @@ def check_batches(table, prepare, sizes, rounds, alone=True):
 
 
 CHECKS = {
-    "grad": (check_gradients, ("while_loop(",)),
+    "grad": (check_gradients, ("while_loop(", "floor_divide(")),  # which jumps within a step
     "vmap": (check_batches, LOOPS + SIZED_BY_DATA),
 }
 
