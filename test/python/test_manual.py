@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ import pytest
 
 import rabbet
 from rabbet._cli import main, opt
-from rabbet_lowering import gpu, phases
+from rabbet._from_onnx.table import CONVERTERS
+from rabbet_lowering import phases
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
 COMMANDS = {"rabbet": main.main, "rabbet-opt": opt.main}
 MODEL = """
 <ir_version: 8, opset_import: ["" : 18]>
@@ -23,34 +26,54 @@ model (float[batch, seq, 2] x) => (float[batch, seq, 2] y) <float[2, 2] w = {1, 
 }"""
 
 
+PAGES = {f"{path.parent.name}/{path.name}": path for path in sorted(DOCS.glob("*.md"))}
+PAGES["README.md"] = ROOT / "README.md"
+
+
+def blocks(page, languages):
+    """Each block's language, the words after that, and its text."""
+    return re.findall(
+        rf"^```({languages})\b ?(.*?)\n(.*?)^```", PAGES[page].read_text(), re.M | re.S
+    )
+
+
+# PyTorch's page runs among its own tests, where a fallback fails.
 @pytest.mark.parametrize(
-    "page",
-    [
-        "getting-started.md",
-        "command-line.md",
-        "passes.md",
-        "architecture.md",
-        "gpu.md",
-        "state.md",
-        "tuning.md",
-        "kernels.md",
-        "transforms.md",
-    ],
+    "page", [page for page in PAGES if blocks(page, "python|sh") and page != "docs/pytorch.md"]
 )
-def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
-    """Blocks marked `python` or `sh` run in order, in a folder with model.onnx and in.npz."""
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, request):
+    """`python` and `sh` run in order, beside model.onnx, in.npz, and C that names its file."""
     monkeypatch.chdir(tmp_path)
+    request.addfinalizer(CONVERTERS.clear)  # which leaves the built-in ones
     onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
     np.savez("in.npz", x=np.ones((1, 3, 2), np.float32))
-    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
-    assert blocks
     names = {"__name__": "__main__"}
-    for language, code in blocks:
+    for language, file, code in blocks(page, "python|sh|c"):
         if language == "python":
             exec(compile(code, page, "exec"), names)
-            continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
-            assert COMMANDS[program](arguments) == 0, arguments
+        elif file:
+            Path(file).write_text(code)
+        for line in code.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            run = COMMANDS.get(program, lambda words, name=program: subprocess.call([name, *words]))
+            assert run(arguments) == 0, arguments
+
+
+def test_quoted_source_is_real():
+    folders = [ROOT / "python", ROOT / "lowering"]
+    sources = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
+    quotes = [code for page in PAGES for _, _, code in blocks(page, "py")]
+    assert quotes and [code for code in quotes if code not in sources] == []
+
+
+def test_commands_that_install_download_or_measure_name_what_exists():
+    """Those are marked `console`, as they cannot run here."""
+    lines = [x for page in PAGES for *_, code in blocks(page, "console") for x in code.splitlines()]
+    makefile = (ROOT / "Makefile").read_text()
+    scripts = [name for x in lines for name in re.findall(r"(?:bench|examples|test)/\S+\.py", x)]
+    assert scripts and [name for name in scripts if not (ROOT / name).exists()] == []
+    for target in (target for line in lines for target in re.findall(r"^\$ make (\S+)", line)):
+        assert f"\n{target}:" in makefile
 
 
 def test_the_architecture_page_quotes_the_real_text_of_every_phase():
@@ -66,11 +89,6 @@ def test_the_architecture_page_quotes_the_real_text_of_every_phase():
         for piece in filter(str.strip, excerpt.split("...")):
             _, found, rest = rest.partition(plain(piece))
             assert found, (phase, arch, piece)
-
-
-def test_the_architecture_page_quotes_a_real_schedule():
-    quoted = re.search(r"^```py\n(.*?)^```", (DOCS / "architecture.md").read_text(), re.M | re.S)
-    assert quoted[1] in Path(gpu.__file__).with_name("along_axis.py").read_text()
 
 
 def test_links_between_pages_lead_somewhere():

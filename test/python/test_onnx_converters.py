@@ -405,9 +405,3 @@ def test_a_plugin_imports_the_modules_beside_it(tmp_path, monkeypatch):
     (tmp_path / "p.py").write_text(PLUGIN.format(factor="__import__('beside_the_plugin').FACTOR"))
     onnx.save(parse(ONE_NODE), tmp_path / "m.onnx")
     assert main(["run", f"{tmp_path}/m.onnx", f"--plugin={tmp_path}/p.py", "--target=cpu"]) == 0
-
-
-def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    exec(re.search(r"## Operators of your own.*?```python\n(.*?)```", page, re.S)[1], {})
-    assert "acme.Shrink" in CONVERTERS

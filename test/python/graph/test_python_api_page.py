@@ -1,4 +1,4 @@
-"""The manual page's examples run, and its table lists every function."""
+"""The manual page's table lists every function."""
 
 import re
 from pathlib import Path
@@ -6,13 +6,6 @@ from pathlib import Path
 from rabbet import ops
 
 PAGE = Path(__file__).parents[3] / "docs" / "python-api.md"
-
-
-def test_the_examples_run():
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
-        exec(example, names)
-    assert "attend" in names
 
 
 def test_the_table_has_every_function():
