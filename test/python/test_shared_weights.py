@@ -53,7 +53,8 @@ def copies_in(folder):
 
 
 def bundle_in(folder):
-    return max(folder.iterdir(), key=lambda entry: entry.stat().st_size)
+    (bundle,) = folder.glob("*.weights")
+    return bundle
 
 
 @pytest.mark.parametrize("cache", [True, False])
@@ -124,7 +125,7 @@ def test_a_saved_program_is_whole(folder, tmp_path):
     model = product(7)
     model.save(tmp_path / "m.rabbet")
     pickled = pickle.dumps(model)
-    entry = min(folder.glob("*.rabbet"), key=lambda entry: entry.stat().st_size)
+    entry = next(folder.glob("*.rabbet"))
     with pytest.raises(rabbet.ArtifactError, match="weights are in another file"):
         rabbet.load(entry)
     for entry in folder.iterdir():
@@ -147,7 +148,14 @@ def test_lost_weights_are_a_miss(lose, folder, builds):
 def test_weights_that_the_cache_has_no_room_for_leave_no_entry(folder, monkeypatch):
     monkeypatch.setenv("RABBET_CACHE_MB", "1")
     checked(product(3))
-    assert not list(folder.glob("*.rabbet"))
+    assert {entry.suffix for entry in folder.iterdir()} <= {".note"}
+
+
+def test_old_weights_make_room_for_new(folder, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_MB", "3")
+    for weight in (W, W + 1, W):
+        checked(product(3, weight), weight)
+    assert copies_in(folder) == 1
 
 
 def test_weights_that_are_overwritten_are_neither_run_nor_shared(folder):

@@ -1,4 +1,4 @@
-"""The disk cache: whole programs, and small notes that let a warm start skip the importer.
+"""The disk cache: programs, their weights, and notes that let a warm start skip the importer.
 
 An entry is one file, named by the hash of all that it depends on. It is written under another
 name and then renamed, so processes need no lock. The cache is only ever a shortcut: an entry that
@@ -15,7 +15,7 @@ import re
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime import artifact
@@ -25,8 +25,11 @@ from rabbet_runtime.program import Program
 
 DEFAULT_MEGABYTES = 8192
 
+Suffix: TypeAlias = Literal["rabbet", "weights"]
+"""An entry of weights is in the format of a program, and has no code."""
+
 # Only files named like this are ever removed, as the folder may be shared with other things.
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(rabbet|note)|(?P<unfinished>\.[0-9a-f]{16}\.partial)")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(rabbet|weights|note)|(?P<unfinished>\.[0-9a-f]{16}\.partial)")
 _ABANDONED_SECONDS = 3600
 _BLOCK_BYTES = 4096
 _KEY = "cache_key"
@@ -56,9 +59,9 @@ class Cache:
             raise OptionError(f"RABBET_CACHE_MB must be a number of megabytes, not {megabytes!r}")
         return cls(Path(os.path.expanduser(folder)).absolute(), int(megabytes) << 20)
 
-    def program(self, key: str) -> Program | None:
+    def program(self, key: str, suffix: Suffix = "rabbet") -> Program | None:
         """The program stored under `key`, mapped from its file."""
-        path = self.folder / f"{key}.rabbet"
+        path = self.folder / f"{key}.{suffix}"
         _mark_used(path)  # Done afterwards, it would make the first call verify the file again.
         try:
             program = artifact.read(path)
@@ -68,15 +71,15 @@ class Cache:
         # Another program that was copied over the entry has a good checksum too.
         return replace(program, metadata=metadata) if metadata.pop(_KEY, None) == key else None
 
-    def has_program(self, key: str) -> bool:
-        return os.path.exists(self.folder / f"{key}.rabbet")
+    def has(self, key: str, suffix: Suffix) -> bool:
+        return os.path.exists(self.folder / f"{key}.{suffix}")
 
-    def store_program(self, key: str, program: Program) -> None:
+    def store_program(self, key: str, program: Program, suffix: Suffix = "rabbet") -> None:
         if sum(weight.nbytes for weight in program.weights) >= self.limit:
             return
         with contextlib.suppress(OSError, ArtifactError):
             self._create()
-            path = self.folder / f"{key}.rabbet"
+            path = self.folder / f"{key}.{suffix}"
             keyed = replace(program, metadata={**program.metadata, _KEY: key})
             artifact.write(keyed, path, durable=False)
             _mark_used(path)

@@ -86,10 +86,11 @@ class SharedWeights:
             return
         shared = {i: w for i, w in enumerate(program.weights) if isinstance(w, _Shared)}
         bundles = {weight.place.bundle for weight in shared.values() if weight.place}
-        kept = set(filter(self.cache.has_program, bundles))
+        kept = {bundle for bundle in bundles if self.cache.has(bundle, "weights")}
         new = [w for w in shared.values() if not (w.place and w.place.bundle in kept)]
         if sum(weight.size for weight in new) >= _LEAST_BUNDLE:
-            if not self.cache.has_program(bundle := _store_bundle(self.cache, new, program)):
+            bundle = _store_bundle(self.cache, new, program)
+            if not self.cache.has(bundle, "weights"):
                 return
             kept.add(bundle)
         places = {
@@ -104,7 +105,7 @@ class SharedWeights:
 
     def _bundle(self, key: str) -> list[_Shared]:
         """Its weights, or none if it is lost."""
-        if not self.cache or (bundle := self.cache.program(key)) is None:
+        if not self.cache or (bundle := self.cache.program(key, "weights")) is None:
             return []
         weights = list(map(_hold, json.loads(bundle.metadata[_LABELS]), bundle.weights))
         for position, weight in enumerate(weights):
@@ -123,7 +124,7 @@ def _store_bundle(cache: Cache, weights: Sequence[_Shared], owner: Program) -> s
     bundle = replace(
         _NO_PROGRAM, weights=tuple(weights), metadata={_LABELS: labels}, files=owner.files
     )
-    cache.store_program(key, bundle)
+    cache.store_program(key, bundle, "weights")
     cache.store_note(_finding(max(weights, key=len).label), key)
     for position, weight in enumerate(weights):
         weight.place = _Place(key, position)
