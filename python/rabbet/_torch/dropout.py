@@ -62,7 +62,12 @@ def with_seeds(
 
 def _draws(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     found = module.graph.find_nodes(op="call_function", target=aten.bernoulli.p)
-    return [node for node in found if node.kwargs.get("generator") is None]
+    return [node for node in found if _is_plain(node.args[1], node.kwargs.get("generator"))]
+
+
+def _is_plain(p: object, generator: object) -> bool:
+    """If not, the call is left to PyTorch, which also has the error for a wrong probability."""
+    return generator is None and isinstance(p, int | float) and 0 <= p <= 1
 
 
 @converts("rabbet.bernoulli")
@@ -72,8 +77,9 @@ def _seeded(call: Call, _: Tensor, p: float, seeds: Tensor, at: int) -> Tensor:
 
 @converts("bernoulli.p")
 def _unseeded(call: Call, _: Tensor, p: float, generator: object) -> Tensor:
-    if generator is not None:
-        raise UnsupportedError(f"Rabbet does not implement {call.node.name}: a generator")
+    if not _is_plain(*call.node.args[1:], generator):
+        problem = "it takes no generator, and a probability that is fixed and from 0 to 1"
+        raise UnsupportedError(f"Rabbet does not implement this {call.node.name}: {problem}")
     return _mask(fresh_stream(), call.shape, p)
 
 

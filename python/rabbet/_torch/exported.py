@@ -6,12 +6,14 @@ follows from the inputs, and there is nobody to leave an operator to.
 
 from __future__ import annotations
 
+import importlib
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from mlir import ir
@@ -19,6 +21,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.export.pt2_archive._package import load_pt2
 from torch.fx import Node
+from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 from rabbet import ops
 from rabbet._graph.state import located
@@ -39,29 +42,42 @@ from rabbet_runtime.extent import Extent, symbol
 
 _WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 _OF_WEIGHTS = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION
-_FIX_IT = "export the model with that dimension fixed"
+_CLASS = re.compile(r'\\"type\\": \\"(\w+\.[\w.]+)\\"')  # in a TreeSpec, as JSON within JSON
 
 
 def load(source: Path | bytes) -> ExportedProgram:
     """The program that `torch.export.save` wrote."""
-    name, file = ("the bytes", io.BytesIO(source)) if isinstance(source, bytes) else (source,) * 2
     try:
-        with zipfile.ZipFile(file) as archive:  # PyTorch does not look at the checksums.
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} is damaged")
-            if any("/aotinductor/" in member for member in archive.namelist()):
-                raise ValueError("it holds code that AOTInductor compiled")
-        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
-            programs = load_pt2(stream).exported_programs
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            _prepare(file)
+            file.seek(0)
+            programs = list(load_pt2(file).exported_programs.values())
         if len(programs) != 1:
             raise ValueError(f"it holds {len(programs)} programs")
     except Exception as error:  # PyTorch's reader raises every kind.
+        name = "the bytes" if isinstance(source, bytes) else source
         reason = " ".join(str(error.__cause__ or error).split())[:400] or type(error).__name__
         raise ModelError(
             f"{name} cannot be read as a file of torch.export.save: {reason}\n"
-            "If it uses a class or an operator from outside PyTorch, import that first."
+            "Export it again; or if it uses a class or an operator of yours, import that first."
         ) from error
-    return next(iter(programs.values()))
+    return programs[0]
+
+
+def _prepare(file: IO[bytes]) -> None:
+    """Check the archive's checksums, and import the classes of its inputs and outputs.
+
+    PyTorch does neither, and knows Transformers' outputs, say, only once their module is imported.
+    """
+    with zipfile.ZipFile(file) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} is damaged")
+        for member in archive.namelist():
+            if "/aotinductor/" in member:
+                raise ValueError("it holds code that AOTInductor compiled")
+            classes = _CLASS.findall(archive.read(member).decode()) if "/models/" in member else []
+            for name in sorted(set(classes) - SERIALIZED_TYPE_TO_PYTHON_TYPE.keys()):
+                importlib.import_module(name.rpartition(".")[0])
 
 
 @restoring_interrupts()
@@ -193,7 +209,8 @@ class _ProgramImporter(_Importer):
     def _no_extent(self, expression: Any) -> UnsupportedError:
         known = {s: self._extents.get(s.name, s) for s in expression.free_symbols}
         shown = expression.xreplace({s: type(s)(str(name)) for s, name in known.items()})
-        return UnsupportedError(f"Rabbet cannot compute {shown} as the program runs: {_FIX_IT}")
+        problem = f"Rabbet cannot compute {shown} as the program runs"
+        return UnsupportedError(f"{problem}: export the model with that dimension fixed")
 
 
 def _arguments(program: ExportedProgram) -> list[tuple[Any, Node]]:

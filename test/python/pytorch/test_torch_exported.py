@@ -153,6 +153,20 @@ def test_a_branch_on_a_size_is_checked(condition, holds, fails):
         model(np.ones((1, fails), np.float32))
 
 
+def test_variadic_arguments_and_sizes_from_data():
+    class Variadic(nn.Module):
+        def forward(self, *args):
+            x, y = args
+            return x[x > 0] / x.shape[0] ** 0.5 + (y.sum() if y.shape[0] > 2 else 0)
+
+    dims = {"args": ({0: Dim.AUTO}, {0: Dim.AUTO})}
+    program = export(Variadic(), (torch.ones(6), torch.ones(4)), dynamic_shapes=dims)
+    model, x, y = rabbet.compile(program), torch.randn(9), torch.randn(5)
+    check(model(args_0=x, args_1=y), Variadic()(x, y))
+    with pytest.raises(rabbet.InputError, match="args_1_dim0"):
+        model(x, y[:2])
+
+
 def test_a_derived_dimension_and_a_resize():
     module = Function(lambda x: functional.interpolate(x, scale_factor=1.5, mode="bilinear"))
     program = export(module, (torch.ones(1, 4, 4, 6),), dynamic_shapes=({1: 2 * Dim("half")},))
@@ -213,7 +227,11 @@ def test_a_hugging_face_encoder(strict, tmp_path):
     module, dims = transformers.BertModel(config).eval(), {0: Dim.AUTO, 1: Dim.AUTO}
     program = export(module, tokens(2, 5), dynamic_shapes=(dims, dims), strict=strict)
     torch.export.save(program, tmp_path / "bert.pt2")
-    model = rabbet.compile(tmp_path / "bert.pt2")
+    script = "import rabbet; rabbet.compile('bert.pt2').save('bert.rabbet')"
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, cwd=tmp_path
+    )  # It lacks the classes.
+    model = rabbet.load(tmp_path / "bert.rabbet")
     for ids, mask in (tokens(1, 3), tokens(3, 40)):
         outputs = model.run({"input_ids": ids, "attention_mask": mask})
         for name, expected in module(ids, mask).items():

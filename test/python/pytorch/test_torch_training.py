@@ -178,6 +178,16 @@ def test_dropout_of_channels_of_all_and_of_none():
     assert not nothing.any() and everything.all()
 
 
+def test_a_dropout_layer_is_compiled_once_for_all_sizes(compiles):
+    fast = compiled(nn.Dropout(0.3), dynamic=True)
+    for rows in (50, 77):
+        x = torch.ones(rows, 99, requires_grad=True)
+        (y := fast(x)).sum().backward()
+        check(x.grad, y.detach())
+        check(y.mean().item(), 1.0, 0.03)
+    assert len(compiles) == 2
+
+
 @pytest.mark.slow
 def test_dropout_within_attention_is_that_of_its_gradient():
     fast = compiled(lambda q, v: attend(q, q, v, dropout_p=0.5))
