@@ -86,7 +86,7 @@ _BY_PARTS = {
         _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims expand permute flip repeat cat
         slice.Tensor select.int split_with_sizes diagonal unfold as_strided embedding index_select
         gather index.Tensor _unsafe_index.Tensor masked_select neg _neg_view sum sum.dim_IntList
-        mean mean.dim cumsum
+        mean mean.dim cumsum take
     """,
     (1,): "copy full full_like fill.Scalar",
     (0, 1): "slice_scatter select_scatter diagonal_scatter as_strided_scatter",

@@ -219,6 +219,12 @@ def _as_strided_scatter(call: Call, x: Tensor, part: Tensor, *view: Any) -> Tens
     return ops.moveaxis(memory, range(x.ndim), order)
 
 
+@converts("take")
+def _take(call: Call, x: Tensor, index: Tensor) -> Tensor:
+    """PyTorch's decomposition cannot be traced with an index of rank 0."""
+    return ops.take(x, index)
+
+
 @converts("put")
 def _put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     x = cast(x, "int32") if accumulate and is_bool(x.dtype) else x

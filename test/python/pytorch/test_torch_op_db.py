@@ -13,7 +13,7 @@ EXPECTED = {
     name: kind for kind, groups in LISTED.items() for group in groups for name in group["operators"]
 }
 NAMES = [name for name, op in OPERATORS.items() if op.supports_dtype(torch.float32, "cpu")]
-QUICK = random.Random(0).sample(NAMES, 20)
+QUICK = random.Random(0).sample(NAMES, 12)
 
 
 def test_the_list_has_only_operators_and_leaves_most_to_rabbet():

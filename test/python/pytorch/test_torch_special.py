@@ -86,7 +86,7 @@ def through_views(x):
     y.diagonal(1).add_(1)
     y.as_strided([2, 2], [3, 1], 2).mul_(3)
     y.scatter_(0, torch.zeros(2, 3, dtype=torch.int64), 2.0, reduce="multiply")
-    return y, torch.tril_indices(4, 5, -1)
+    return y, y.take(x[0, 0].long()), torch.tril_indices(4, 5, -1)
 
 
 @pytest.mark.parametrize(
