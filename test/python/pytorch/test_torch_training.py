@@ -204,7 +204,7 @@ def test_an_operator_that_is_left_to_pytorch_has_its_gradient():
     def function(x):
         return torch.linalg.inv(x @ x.T + torch.eye(4)).tanh()
 
-    with pytest.warns(UserWarning, match="linalg_inv"):
+    with pytest.warns(UserWarning, match=r"PyTorch runs aten\._?linalg"):
         check_gradients(compiled(function, fallback=True), function, leaves((4, 4)))
 
 
