@@ -77,7 +77,7 @@ def _seeded(call: Call, _: Tensor, p: float, seeds: Tensor, at: int) -> Tensor:
 
 @converts("bernoulli.p")
 def _unseeded(call: Call, _: Tensor, p: float, generator: object) -> Tensor:
-    if not _is_plain(*call.node.args[1:], generator):
+    if not _is_plain(call.node.args[1], generator):
         problem = "it takes no generator, and a probability that is fixed and from 0 to 1"
         raise UnsupportedError(f"Rabbet does not implement this {call.node.name}: {problem}")
     return _mask(fresh_stream(), call.shape, p)
