@@ -29,6 +29,7 @@ bench: native $(VENV)/.bench $(VENV)/.export $(MODELS)/smollm2_quantized_nbits.o
 	$(BIN)/python bench/lengths.py --models $(MODELS)
 	$(BIN)/python bench/user_kernels.py
 	$(BIN)/python bench/training.py
+	$(BIN)/python bench/generate.py
 	$(BIN)/python bench/startup.py --models $(MODELS)
 	$(BIN)/python bench/host_time.py --models $(MODELS)
 	$(BIN)/python bench/quantized.py --models $(MODELS)

@@ -96,8 +96,9 @@ def serve(pipe, name, cache, engine, arguments):
         }
     )
     prompt, count = inputs(CALLS[-1][0]), CALLS[-1][1]
-    while pipe.recv():
-        pipe.send(engines.seconds(generate, prompt, count))
+    with contextlib.suppress(EOFError):
+        while pipe.recv():
+            pipe.send(engines.seconds(generate, prompt, count))
 
 
 def count_programs():
@@ -118,7 +119,7 @@ def race(name, cache, arguments):
             process.start()
             theirs.close()
             stack.callback(process.join)
-            stack.callback(process.kill)
+            stack.callback(pipes[engine].close)
             results[engine] = pipes[engine].recv() | {"times": []}
         for _ in range(arguments.rounds):
             for engine, pipe in pipes.items():
