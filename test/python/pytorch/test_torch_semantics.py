@@ -144,7 +144,8 @@ def test_the_manual_runs():
     page = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page, re.S)
     assert examples
-    exec("\n".join(examples), {})
+    with torch.enable_grad():  # as it is for a reader
+        exec("\n".join(examples), {})
 
 
 def test_an_integer_argument_is_a_symbol_of_either_sign(compiles):
