@@ -1,17 +1,22 @@
 #define _GNU_SOURCE
 #include "cores.h"
 
-#include <limits.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_CPUS = 1 << 14 };
 
+// Paths are on the heap, as the caller's stack may be small.
 static FILE *open_in(const char *folder, const char *name) {
-  char path[PATH_MAX];
-  return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
+  char *path;
+  if (asprintf(&path, "%s/%s", folder, name) < 0)
+    return NULL;
+  FILE *file = fopen(path, "re");
+  free(path);
+  return file;
 }
 
 // Returns how many of the two numbers the file begins with. "max" is not one.
@@ -44,8 +49,8 @@ int64_t rabbet_within_quotas(const char *root, int64_t cores) {
   FILE *groups = open_in(root, "proc/self/cgroup");
   if (!groups)
     return cores;
-  char line[PATH_MAX], folder[2 * PATH_MAX];
-  while (fgets(line, sizeof line, groups)) {
+  char *line = NULL, *folder;
+  for (size_t size = 0; getline(&line, &size, groups) >= 0;) {
     char *path = line; // The line is "number:controllers:path".
     strsep(&path, ":");
     char *controllers = strsep(&path, ":");
@@ -55,10 +60,13 @@ int64_t rabbet_within_quotas(const char *root, int64_t cores) {
     // The process's own group, then its ancestors up to the one that a container mounts.
     for (char *end = strchr(path, 0); end; end = strrchr(path, '/')) {
       *end = 0;
-      snprintf(folder, sizeof folder, "%s/sys/fs/cgroup%s%s", root, *controllers ? "/cpu" : "", path);
+      if (asprintf(&folder, "%s/sys/fs/cgroup%s%s", root, *controllers ? "/cpu" : "", path) < 0)
+        continue;
       cores = within_quota(folder, cores);
+      free(folder);
     }
   }
+  free(line);
   fclose(groups);
   return cores > 1 ? cores : 1;
 }

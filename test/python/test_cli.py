@@ -169,10 +169,10 @@ def test_inspect_groups_equal_layers(command):
     x = g.input("x", (2, 8))
     for layer in range(12):
         x = ops.tanh(x @ g.input(f"layer.{layer}.w2", (8, 8)))
-    g.output("y", x + g.input("bias1", (8,)) + g.input("bias3", (8,)) + g.input("bias4", (8,)))
+    g.output("y", x + g.input("bias1", (8,)) + g.input("gain1", (8,)) + g.input("bias3", (8,)))
     Path("layers.mlir").write_text(str(g))
     grouped, whole = (command(f"inspect layers.mlir --target=cpu {x}") for x in ("", "--all"))
-    assert "layer.{0..11}.w2: float32[8, 8]\n  bias1: float32[8]\n  bias3" in grouped
+    assert "layer.{0..11}.w2: float32[8, 8]\n  bias1: float32[8]\n  gain1" in grouped
     assert re.search(r"12 launches.*\n.*\n  \w+ x11 ", grouped)
     assert "layer.7.w2" in whole and whole.count("\n") == grouped.count("\n") + 21
 

@@ -68,6 +68,8 @@ def test_equal_weights_are_stored_once_and_an_old_reader_finds_the_plainest(save
 def test_a_flag_picks_one_arch_of_a_file(saved, tmp_path):
     assert main(["compile", str(saved), "--arch=haswell", "-o", str(tmp_path / "one.rabbet")]) == 0
     assert artifact.read(tmp_path / "one.rabbet").archs == "haswell"
+    assert main(["compile", str(saved), "--arch=haswell,znver4", "-o", str(tmp_path / "2")]) == 0
+    assert artifact.read(tmp_path / "2").archs == "znver4,haswell"
     assert main(["inspect", str(saved), "--arch=skylake"]) == 1
 
 

@@ -58,6 +58,7 @@ def _phase(arguments: argparse.Namespace) -> str:
             raise lowered.error("to print", as_flags=True)
         return lowered
     if arguments.emit == "ptx" and isinstance(saved.code, CudaCode):
+        flags.check_one_arch(saved.archs, "--emit")
         return saved.code.ptx
     raise OptionError(
         f"{arguments.model} is compiled already, and has no {arguments.emit} phase: "

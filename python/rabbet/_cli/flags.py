@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from rabbet._driver.cache import Cache
@@ -126,16 +127,15 @@ def single_program(arguments: argparse.Namespace, purpose: str) -> Program:
 def saved_program(arguments: argparse.Namespace) -> Program | None:
     """MODEL, if it is compiled already. Then `--shape` only sizes random inputs.
 
-    Of a file with several archs, `--arch` picks one.
+    Of a file with several archs, `--arch` picks some.
     """
     if not is_saved_program(arguments.model):
         return None
     program = artifact.read(arguments.model)
-    asked = sorted(split_archs(arguments.arch))
-    program = next((x for x in program.choices if asked == [x.code.arch]), program)
+    asked = set(split_archs(arguments.arch))
     agreement = {
         "--target": arguments.target in ("auto", program.target),
-        "--arch": asked in ([], sorted(split_archs(program.archs))),
+        "--arch": asked <= set(split_archs(program.archs)),
         "--precision": arguments.precision is None,
         "--weights": arguments.weights is None,
         "--state": arguments.state is None,
@@ -148,7 +148,13 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
                 f"({program.archs}), and {flag} cannot change that"
             )
     check_dimensions(as_dict(arguments.shape), program.own_inputs)
-    return program
+    *better, last = (x for x in program.choices if not asked or x.code.arch in asked)
+    return replace(last, alternatives=tuple(better))
+
+
+def check_one_arch(archs: str | None, purpose: str) -> None:
+    if len(split_archs(archs)) > 1:
+        raise OptionError(f"{purpose} is for one arch: pick one of {archs} with --arch")
 
 
 def _device(text: str) -> Device:

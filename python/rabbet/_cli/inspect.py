@@ -42,6 +42,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise OptionError("--inputs is for the simulated run, so it needs --device sim")
     fixed, given = flags.as_dict(arguments.shape), flags.as_dict(arguments.shape + arguments.size)
     flags.check_output(arguments.html, arguments)
+    if arguments.html:
+        flags.check_one_arch(arguments.arch, "--html")
     program, variant = flags.saved_program(arguments), None
     is_grouped = not (arguments.all or arguments.all_sources)
     if program is not None:
@@ -50,6 +52,9 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         program, variant = _compile_and_describe(flags.builder(arguments), fixed, given, is_grouped)
     if program is not None:
+        program, *others = program.choices
+        if others:
+            text.section("Also compiled for (pick one with --arch)", [x.code.arch for x in others])
         sizes = sample_sizes(program.inputs, given)
         _print_program(program, sizes, is_grouped, arguments.all_sources)
         if program.target == "cuda":
@@ -163,8 +168,6 @@ def _print_program(
     heading = ("kernel", "work", "traffic", "sources")
     table = text.table(heading, rows, "<>><") if rows else []
     text.section(f"Kernels ({counts}, for {program.code.arch}{at})", table)
-    if archs := [other.code.arch for other in program.alternatives]:
-        text.section("Also compiled for (pick one with --arch)", archs)
     text.section(f"Memory{at}", _memory(program, sizes))
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 _SHOWN_SOURCES = 3
-_NUMBER = re.compile(r"([^0-9])([0-9]{1,9})(?![0-9])")
+_NUMBER = re.compile(r"([^0-9])(0|[1-9][0-9]{0,8})(?![0-9])")
 
 
 def printable(value: object) -> str:
@@ -23,20 +23,26 @@ def section(title: str, lines: Iterable[object], is_grouped: bool = False) -> No
 
 def _folded(lines: Iterable[object]) -> list[str]:
     """Lines whose names count through equal layers become one, such as "past.{0..29}.key"."""
-    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for line in map(str, lines):
+    shown = dict(enumerate(map(str, lines)))
+    groups: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+    for position, line in shown.items():
         names, colon, rest = line.partition(": ")
-        number, (*before, last) = "", [names]
         if found := _NUMBER.search(names):  # It may recur, as in "past.2.key from present.2.key".
             lead, number = found.groups()
             *before, last = re.split(f"(?<={re.escape(lead)}){number}(?![0-9])", names)
-        groups[*before, last + colon + rest].append(number)
-    shown = []
-    for pieces, numbers in groups.items():
-        first, count = numbers[0], len(numbers)
-        is_run = first and count > 2 and numbers == [str(int(first) + i) for i in range(count)]
-        shown += [n.join(pieces) for n in ([f"{{{first}..{numbers[-1]}}}"] if is_run else numbers)]
-    return shown
+            groups[*before, last + colon + rest][position] = int(number)
+    is_in_order = True
+    for pieces, members in groups.items():
+        (first, *others), numbers = members, list(members.values())
+        if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[-1] + 1)):
+            shown[first] = f"{{{numbers[0]}..{numbers[-1]}}}".join(pieces)
+            is_in_order &= others[-1] - first == len(others)
+            for position in others:
+                del shown[position]
+    return [
+        *shown.values(),
+        *["(the groups interleave; --all shows the order)"] * (not is_in_order),
+    ]
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> list[str]:

@@ -49,7 +49,7 @@ def _paired(label: str, positions: Any, dims: Any) -> Iterator[tuple[str, int, A
     if is_shape and isinstance(positions, int):
         yield label, positions, dims
         return
-    if not isinstance(dims, dict | tuple | list):
+    if isinstance(positions, int) or not isinstance(dims, dict | tuple | list):
         raise OptionError(f"the dims of {label} are {dims!r}: give a name or None for each axis")
     parts = _by_key(positions)
     for key, axes in (dict.fromkeys(parts, dims) if is_shape else _by_key(dims)).items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -36,6 +36,13 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     return Jitted(function, options)
 
 
+class _Results(NamedTuple):
+    """A name for each leaf. The graph has no output for one that is None."""
+
+    structure: Structure
+    names: list[str]
+
+
 class Jitted:
     """A function under `jit`."""
 
@@ -59,7 +66,8 @@ class Jitted:
         inputs = _inputs(leaves, free)
         build = functools.partial(self._compile, leaves, structure, inputs)
         model, results = self._specialiser.find((structure, *signature), build, self._cause)
-        return results.fill(model.run(inputs).values())
+        outputs = model.run(inputs)
+        return results.structure.fill(map(outputs.get, results.names))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -71,7 +79,7 @@ class Jitted:
 
     def _compile(
         self, leaves: list[Any], structure: Structure, inputs: dict[str, Any]
-    ) -> tuple[Model, Structure]:
+    ) -> tuple[Model, _Results]:
         graph, results = self._trace(leaves, structure)
         options = dict(self._options)
         if options.get("tune"):
@@ -91,7 +99,7 @@ class Jitted:
         function = getattr(self._function, "__name__", "the function")
         return f"{function} is traced for each signature" + "".join(f"; {c}" for c in changes)
 
-    def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, Structure]:
+    def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, _Results]:
         with Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
             free = self._dims.of(leaves, structure)
             shapes = dict(free.values())
@@ -99,9 +107,11 @@ class Jitted:
             inputs = (graph.input(name, shapes.get(name, x.shape), x.dtype) for name, x in arrays)
             args, kwargs = structure.fill(next(inputs) if _is_array(x) else x for x in leaves)
             outputs, results = flatten(self._function(*args, **kwargs))
-            for position, output in enumerate(outputs):
-                graph.output(f"output{position}", ops.asarray(output))
-        return graph, results
+            names = [f"output{position}" for position in range(len(outputs))]
+            for name, output in zip(names, outputs, strict=True):
+                if output is not None:
+                    graph.output(name, ops.asarray(output))
+        return graph, _Results(results, names)
 
 
 def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:

@@ -164,7 +164,7 @@ def _target(target: str, arch: str | None, device: Device) -> str:
     check_choice("target", target, TARGETS)
     if arch is not None and not (isinstance(arch, str) and arch and all(split_archs(arch))):
         raise OptionError(
-            f"arch must be a name, such as 'sm_80' or 'znver3', or several, not {arch!r}"
+            f"arch must be a name, such as 'sm_80' or 'znver3', or 'a,b', not {arch!r}"
         )
     kinds = set(map(target_for, split_archs(arch)))
     if len(kinds) > 1:

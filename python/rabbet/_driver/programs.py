@@ -209,7 +209,9 @@ class Builder:
     def open(self, variant: Variant) -> Opened | Obstacle:
         """The module to compile, and the settings that are still to be applied to it."""
         if len(self.settings.archs) > 1:
-            raise OptionError(f"IR is for one arch: choose one of {self.settings.arch}")
+            raise OptionError(
+                f"this works on one arch at a time: choose one of {self.settings.arch}"
+            )
         if isinstance(self.source, MlirSource):
             from rabbet._driver import mlir_text
             from rabbet_dialect.module import entry_function, input_signature

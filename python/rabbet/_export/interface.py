@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rabbet_runtime.cpu import native
-from rabbet_runtime.program import Program, TensorSpec
+from rabbet_runtime.program import Program, Require, TensorSpec
 from rabbet_runtime.sizing import Stages
 from rabbet_runtime.state_layout import StateSignature
 
@@ -57,12 +57,14 @@ def exported_names(name: str) -> dict[str, str]:
 
 def header(name: str, programs: Sequence[Program]) -> str:
     """The text of NAME.h."""
-    signature = StateSignature(programs[0], Stages(programs[0]))
+    signature = StateSignature(programs[0], stages := Stages(programs[0]))
     archs = ", ".join(program.code.arch for program in programs)
     states = [n for group in signature.groups if not group.is_hidden for n in group.names]
     summary = f"The model {name}, compiled by Rabbet for {archs}. Extents of one name must agree."
     if states:
         summary += f"\nA context keeps its state, and starts it from zeros: {', '.join(states)}."
+    for check in dict.fromkeys(map(_condition, stages.input_requirements)):
+        summary += f"\nEach call checks that {check}."
     parts = [
         f"{_comment(summary)}\n#ifndef RABBET_MODEL_{name}_H\n#define RABBET_MODEL_{name}_H",
         (native.sources() / "tensor.h").read_text(encoding="utf-8").rstrip(),
@@ -93,6 +95,10 @@ def entry_points(programs: Sequence[str]) -> str:
 def cmake_package(name: str) -> str:
     """The text of NAMEConfig.cmake."""
     return _PACKAGE.replace("@", name)
+
+
+def _condition(step: Require) -> str:
+    return f"{step.lhs} {'==' if step.predicate == 'eq' else '<='} {step.rhs}"
 
 
 def _positions(prefix: str, specs: Iterable[TensorSpec]) -> str:

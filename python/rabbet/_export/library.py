@@ -37,7 +37,9 @@ _WEIGHTS = """\
 
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise OptionError(f"the name {name!r} begins C functions: use letters, digits and _")
+        raise OptionError(
+            f"the name {name!r} begins C functions: use letters, digits and _, with no digit first"
+        )
 
 
 def export(model: Program, folder: Path, name: str) -> list[Path]:
@@ -65,20 +67,27 @@ def export(model: Program, folder: Path, name: str) -> list[Path]:
         return [Path(temporary, file).replace(folder / file) for file in made]
 
 
+def _words(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise OptionError(f"the environment variable {variable} is malformed: {error}") from None
+
+
 class _Build:
     """Runs the tools in a folder of its own. `CC` and `CFLAGS` are the environment's."""
 
     def __init__(self, folder: Path, machine: str) -> None:
         self._folder, self._machine = folder, machine
         usual = "cc" if machine == platform.machine() else f"{machine}-linux-gnu-gcc"
-        compiler, *options = shlex.split(os.environ.get("CC", "")) or [usual]
+        compiler, *options = _words("CC") or [usual]
         if not (found := shutil.which(compiler)):
             raise OptionError(
                 f"a library is linked by a C compiler for {machine}, and there is no {compiler!r}: "
                 "install one, or name it in the environment variable CC"
             )
         self._linker = [os.path.abspath(found), *options]
-        self._compiler = [*self._linker, *_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+        self._compiler = [*self._linker, *_FLAGS, *_words("CFLAGS")]
 
     def libraries(self, programs: Sequence[Program], codes: Sequence[CpuCode], name: str) -> None:
         blobs, weights = Blobs(), f"rabbet_weights_of_{name}"

@@ -19,6 +19,7 @@ from rabbet._graph.dtypes import (
     is_bool,
     is_float,
     is_half,
+    is_integer,
 )
 from rabbet._graph.graph import constant_view
 from rabbet._graph.refusal import dtype_error
@@ -56,7 +57,18 @@ def as_tensors(*values: Operand) -> list[Tensor]:
     typed = [None if is_scalar(value) else as_tensor(value) for value in values]
     dtypes = [tensor.dtype for tensor in typed if tensor is not None]
     dtype = dtypes[0] if dtypes else scalar_dtype(*values)
+    for extent in (value for value in values if isinstance(value, Expr)):
+        _require_fit(extent, dtype)
     return [as_tensor(v, dtype) if t is None else t for t, v in zip(typed, values, strict=True)]
+
+
+def _require_fit(extent: Expr, dtype: DType) -> None:
+    """A number that does not fit is refused, so a free one is checked on each call."""
+    if dtype.name == "float16" or (is_integer(dtype) and dtype.itemsize <= 2):
+        limits = np.iinfo(dtype) if is_integer(dtype) else np.finfo(dtype)
+        message = f"a scalar takes the tensor's dtype, so the extent {extent} must fit {dtype}"
+        require_at_most(int(limits.min), extent, message)
+        require_at_most(extent, int(limits.max), message)
 
 
 def scalar_dtype(*values: object) -> DType:

@@ -50,11 +50,15 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Operand], Tensor], ...]:
 def _along_axis(name: str) -> Callable[..., Tensor]:
     """The function `name` as NumPy's method. `np.sum(x)` calls it too, with None for defaults."""
 
-    def method(self: Tensor, axis: Axes = None, **options: Any) -> Tensor:
+    def method(self: Tensor, axis: Axes = None, dtype: Any = None, **options: Any) -> Tensor:
+        if name in ("mean", "var", "std") and dtype is not None:
+            self, dtype = self.astype(dtype), None
+        options["dtype"] = dtype
         given = {"correction" if k == "ddof" else k: v for k, v in options.items() if v is not None}
         is_flattened = axis is None and name.startswith("cumulative")
         return OPERATIONS[name](self.ravel() if is_flattened else self, axis=axis, **given)
 
+    method.__qualname__ = f"Tensor.{name}"
     method.__doc__ = f"`ops.{name}(self, axis=axis, **options)`."
     return method
 
@@ -101,7 +105,7 @@ class Tensor:
         """`x.at[key].set(value)` is a copy of `x` after `x[key] = value`."""
         return Updater(self)
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
         """`ops.astype(self, dtype)`."""
         return OPERATIONS["astype"](self, dtype)
 

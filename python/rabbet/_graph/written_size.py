@@ -15,6 +15,7 @@ import numpy as np
 
 from rabbet._graph.clamps import clamps_in, unclamped
 from rabbet._graph.state import GraphState, building
+from rabbet._graph.tensor import Tensor
 from rabbet_runtime.extent import Expr, Extent, substitute
 from rabbet_runtime.memory import Array
 
@@ -74,8 +75,10 @@ class WrittenSize(Expr):
         return self._written
 
     def __eq__(self, other: object) -> bool:
-        if super().__eq__(other):
+        if super().__eq__(other) is True:
             return True
+        if isinstance(other, Tensor):
+            return NotImplemented
         if is_as_written := self._open_graph() is not None and self._written == other:
             self._assume()
         return is_as_written

@@ -161,7 +161,8 @@ def _clamped(position: Extent, extent: Extent) -> Extent:
 
 
 def _text(key: slice) -> str:
-    parts = ("" if part is None else str(part) for part in (key.start, key.stop, key.step))
+    bounds = ("<tensor>" if isinstance(x, Tensor) else x for x in (key.start, key.stop, key.step))
+    parts = ("" if part is None else str(part) for part in bounds)
     return ":".join(parts).removesuffix(":")
 
 

@@ -11,10 +11,12 @@ from typing import Any, Literal
 
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import current_graph, operation
+from rabbet._graph.dtypes import is_bool
 from rabbet._graph.operands import along, as_tensor, check_same_dtype, reshaped, sliced, stretched
 from rabbet._graph.refusal import shape_error
 from rabbet._graph.shapes import Shape, as_axis, common_shape
 from rabbet._graph.tensor import Operand, Tensor
+from rabbet.ops._elementwise import where
 from rabbet.ops._selection import Selection, as_index
 from rabbet.ops._slicing import Span
 
@@ -22,6 +24,9 @@ from rabbet.ops._slicing import Span
 @operation
 def at(x: Tensor, key: Any, values: Operand, kind: str) -> Tensor:
     """A copy of `x` with `values` combined into `x[key]`."""
+    is_mask = isinstance(key, Tensor) and is_bool(key.dtype) and key.shape == x.shape[: key.ndim]
+    if is_mask and kind == "set" and (value := as_tensor(values, x.dtype)).ndim == 0:
+        return where(along(key, 0, x.ndim), value, x)  # which needs no count of the elements
     selection = Selection.of(key, x.shape)
     updates = _fitted(as_tensor(values, x.dtype), selection)
     check_same_dtype(x, updates)

@@ -139,6 +139,9 @@ class Expr:
     locate: ClassVar[Callable[[], object]] = type(None)
     """Makes the origin of a misuse. Only the graph builder can tell which code is the user's."""
 
+    taken_as_true: ClassVar[Callable[[Expr], None]] = lambda _: None
+    """Tells the graph builder that Python has branched on an extent."""
+
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
 
@@ -170,11 +173,17 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):  # so that `tensor.shape == ("batch", 10)` holds
             return other in (self._text, symbol_name(self))
-        return isinstance(other, Expr) and self.terms == other.terms
+        if isinstance(other, Expr):
+            return self.terms == other.terms
+        return False if isinstance(other, int) else NotImplemented  # A tensor has its own answer.
+
+    def __bool__(self) -> bool:
+        Expr.taken_as_true(self)
+        return True
 
     def __add__(self, other: Extent) -> Extent:
         if not isinstance(other, int | Expr):
-            return NotImplemented
+            return self._as_float(other)
         total = dict(self.terms)
         for monomial, coefficient in terms_of(other).items():
             total[monomial] = total.get(monomial, 0) + coefficient
@@ -200,7 +209,7 @@ class Expr:
 
     def __sub__(self, other: Extent) -> Extent:
         if not isinstance(other, int | Expr):
-            return NotImplemented
+            return self._as_float(other)
         total = dict(self.terms)
         for monomial, coefficient in terms_of(other).items():
             total[monomial] = total.get(monomial, 0) - coefficient
@@ -253,6 +262,10 @@ class Expr:
         raise self._no_value("it is not a Python float", fix)
 
     __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _as_float
+
+    def sqrt(self) -> Any:
+        """What `numpy.sqrt` calls."""
+        return self**0.5
 
     def __index__(self) -> int:
         fix = "Give it to the functions of rabbet.ops, loop with ops.scan, or fix its size"

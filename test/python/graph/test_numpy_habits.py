@@ -54,7 +54,9 @@ def test_other_names_point_to_ours():
             getattr(owner, name)
 
 
-@pytest.mark.parametrize("text", ["n > 1", "2 >= n", "n / 2", "n**-0.5", "0.5 * n", "range(n)"])
+@pytest.mark.parametrize(
+    "text", ["n > 1", "2 >= n", "n / 2", "n**-0.5", "0.5 * n", "range(n)", "n + 0.5"]
+)
 def test_a_free_extent_is_no_number(text):
     (n,) = rabbet.Graph().input("x", ("batch",)).shape
     with pytest.raises(rabbet.ShapeError, match=r"(?s)extent batch has no value.*<string>:1") as e:
@@ -115,3 +117,35 @@ def test_random_numbers_have_their_distributions(target):
     assert abs(np.corrcoef(drawn[2], drawn[3])[0, 1]) < 0.06
     assert_array_equal(again(scale)[0], drawn[0])
     assert (first(scale)[0] != drawn[0]).any()
+
+
+def test_a_free_extent_compares_with_a_tensor_from_either_side():
+    @rabbet.jit(dims={"v": ("n",)})
+    def marks(v):
+        n, head = v.shape[0], v[:2].shape[0]
+        return n - 1 == ops.arange(n), n != ops.arange(n) + 1, head == ops.arange(n)
+
+    assert np.array(marks(np.zeros(3))).tolist() == [[0, 0, 1], [1, 1, 0], [0, 0, 1]]
+
+
+def test_a_branch_on_a_free_extent_is_checked():
+    mean = rabbet.jit(lambda v: (kept := v[v > 1], kept.mean() if kept.size else 0)[1])
+    assert mean(np.float32([0, 2, 4])) == 3
+    with pytest.raises(rabbet.InputError, match="Python took the extent nonzero to be true"):
+        mean(np.zeros(3, np.float32))
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("int8", 127), ("float16", 65504)])
+def test_a_free_extent_must_fit_a_narrow_dtype(dtype, most):
+    is_less = rabbet.jit(lambda v: v < v.shape[0], dims={"v": ("n",)})
+    assert is_less(np.ones(most, dtype)).all()
+    with pytest.raises(rabbet.InputError, match=f"must fit {dtype}"):
+        is_less(np.ones(most + 1, dtype))
+
+
+def test_none_is_a_result_and_a_masked_update_needs_no_count():
+    clear = rabbet.vmap(lambda row: row.at[row < 2].set(0))
+    x = np.int32([[1, 5], [3, 4]])
+    found = rabbet.jit(lambda x: {"a": None, "b": clear(x), "c": x.at[x[0] > 1].set(9)})(x)
+    assert found["a"] is None
+    assert (found["b"].tolist(), found["c"].tolist()) == ([[0, 5], [3, 4]], [[1, 5], [9, 9]])
