@@ -30,6 +30,9 @@ UNINITIALISED = {"empty", "empty_like", "empty_permuted", "new_empty", "new_empt
 # Which of several equal elements they point to is left open.
 WITH_TIES = {"kthvalue", "mode", "sort", "topk"}
 
+# Dynamo makes several operators of them, each of which rounds, before any back end sees them.
+REWRITTEN = {"addcdiv"}
+
 
 def samples(name, dtype):
     """They are the same each time, as PyTorch seeds each."""
@@ -51,8 +54,13 @@ def _call(function, sample, convert=lambda x: x):
     return tree_leaves(function(*args, **kwargs))
 
 
-def _in_float64(x):
-    return x.double() if x.is_floating_point() else x
+def _in_float64(name, sample):
+    wide = {"dtype": torch.float64} if sample.kwargs.get("dtype") in TOLERANCES else {}
+    return _call(
+        lambda *args, **kwargs: OPERATORS[name].op(*args, **kwargs | wide),
+        sample,
+        lambda x: x.double() if x.is_floating_point() else x,
+    )
 
 
 def _compare(name, sample, got, expected):
@@ -73,7 +81,7 @@ def _compare(name, sample, got, expected):
         try:
             close(ours, theirs)
         except AssertionError:  # It may be PyTorch that has rounded more.
-            exact = _call(OPERATORS[name].op, sample, _in_float64)[position]
+            exact = _in_float64(name, sample)[position]
             close(ours, exact.to(theirs.dtype))
 
 
@@ -108,7 +116,8 @@ def outcome(name, sample, dynamic=False, **options):
             except RuntimeError:  # PyTorch fails with no help from us
                 return "untraceable"
             raise
-        _compare(name, sample, got, _call(op, sample))
+        reference = compiled("eager") if name in REWRITTEN else op
+        _compare(name, sample, got, _call(reference, sample))
     return "right"
 
 
