@@ -6,6 +6,7 @@ Rabbet packs weights into its programs, so nothing is compiled until a call brin
 
 from __future__ import annotations
 
+import ctypes
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -112,23 +113,35 @@ class CompiledFunction:
         self, instance: Instance, arguments: list[Any], negative: Sequence[str], variant: Variant
     ) -> _Program | Obstacle:
         """The importer takes all of the sizes or none, so an obstacle asks for all."""
-        constants = {position: arguments[position] for position in instance.stamps}
         try:
-            sizes = variant.shapes or None
-            imported = import_graph(
-                self._module, self._outputs.computed, constants, sizes, negative
-            )
-            options = dict(self._options)
-            if options.get("tune"):
-                options["tune_inputs"] = _inputs(
-                    imported, arguments, self._symbols.values(arguments)
-                )
-            return _Program(compile(imported.graph, **options), imported.tensors, imported.integers)
+            return self._program(instance, arguments, negative, variant.shapes or None)
         except (UnsupportedError, VerifyError) as error:
             if variant.shapes or not self._symbols.names:
                 raise
             self._refusal = str(error)
             return Obstacle("the graph", self._symbols.names)
+        finally:
+            _trim_heap()
+
+    def _program(
+        self,
+        instance: Instance,
+        arguments: list[Any],
+        negative: Sequence[str],
+        sizes: Mapping[str, int] | None,
+    ) -> _Program:
+        constants = {position: arguments[position] for position in instance.stamps}
+        imported = import_graph(self._module, self._outputs.computed, constants, sizes, negative)
+        options = dict(self._options)
+        if options.get("tune"):
+            options["tune_inputs"] = _inputs(imported, arguments, self._symbols.values(arguments))
+        return _Program(compile(imported.graph, **options), imported.tensors, imported.integers)
+
+
+def _trim_heap() -> None:
+    """Have glibc give back what a compile has freed. Tracing the next graph could not reuse it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _inputs(
