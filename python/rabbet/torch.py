@@ -7,6 +7,6 @@
 Importing this imports PyTorch.
 """
 
-from rabbet._torch.user_converters import converter
+from rabbet._from_torch.user_converters import converter
 
 __all__ = ["converter"]

@@ -68,7 +68,7 @@ def identify(source: SourceLike) -> MlirSource | OnnxSource:
 def _imported_from_torch(source: Path | bytes | ExportedProgram) -> MlirSource:
     if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
         raise UnsupportedError("reading a .pt2 file needs PyTorch: pip install torch")
-    from rabbet._torch import exported
+    from rabbet._from_torch import exported
 
     program = exported.load(source) if isinstance(source, Path | bytes) else source
     return MlirSource(exported.import_program(program), is_checked=True)

@@ -15,14 +15,14 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from rabbet._driver.options import Options
-from rabbet._torch.dropout import with_seeds
+from rabbet._from_torch.converters.dropout import with_seeds
+from rabbet._from_torch.converters.interpolation import keep_whole
+from rabbet._from_torch.importer import check_supported
+from rabbet._from_torch.names import name_arguments, users_names
+from rabbet._from_torch.size_floats import compute_size_floats
+from rabbet._from_torch.training import partition, training_decompositions
 from rabbet._torch.fallback import WithFallback, forget_warnings
 from rabbet._torch.function import CompiledFunction
-from rabbet._torch.importer import check_supported
-from rabbet._torch.interpolation import keep_whole
-from rabbet._torch.names import name_arguments, users_names
-from rabbet._torch.size_floats import compute_size_floats
-from rabbet._torch.training import partition, training_decompositions
 from rabbet_lowering.errors import OptionError, check_choice
 
 _OPTIONS = (

@@ -15,9 +15,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.graph import _parse_stack_trace
 
-from rabbet._torch.importer import missing_for
+from rabbet._from_torch.importer import missing_for
+from rabbet._from_torch.table import CONVERTERS, NodeOrigin, name_of
 from rabbet._torch.stages import in_stages, weights_of
-from rabbet._torch.table import CONVERTERS, NodeOrigin, name_of
 from rabbet_runtime.errors import DTypeError, Error, UnsupportedError
 
 Function: TypeAlias = Callable[[list[Any]], Any]

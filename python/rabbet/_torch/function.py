@@ -18,14 +18,14 @@ import torch
 
 from rabbet._driver.compile import compile
 from rabbet._driver.model import Model
+from rabbet._from_torch.importer import Imported, import_graph
+from rabbet._from_torch.outputs import Outputs
+from rabbet._from_torch.symbols import Symbols, value_of
+from rabbet._from_torch.table import CONVERTERS, name_of
+from rabbet._from_torch.weights import as_reals, to_array
 from rabbet._frontend.specialise import Invocation, Obstacle, Variant, callers_level
-from rabbet._torch.importer import Imported, import_graph
 from rabbet._torch.instances import Instance, Instances
 from rabbet._torch.lookup_tables import tables_in
-from rabbet._torch.outputs import Outputs
-from rabbet._torch.symbols import Symbols, value_of
-from rabbet._torch.table import CONVERTERS, name_of
-from rabbet._torch.weights import as_reals, to_array
 from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError
 from rabbet_runtime.forking import ProcessLock
 from rabbet_runtime.memory import Array

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
+from rabbet._from_torch.weights import Moment, Stamp, has_stamp
 from rabbet._frontend.specialise import Specialiser
-from rabbet._torch.weights import Moment, Stamp, has_stamp
 
 # A weight that has changed this often is state. It becomes an input, and costs no more compiles.
 _MAX_CHANGES = 2

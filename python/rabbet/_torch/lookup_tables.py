@@ -9,8 +9,8 @@ from __future__ import annotations
 import torch
 from torch.fx import Node
 
-from rabbet._torch.outputs import base_of
-from rabbet._torch.table import name_of
+from rabbet._from_torch.outputs import base_of
+from rabbet._from_torch.table import name_of
 
 _LEAST_BYTES = 32 << 20
 _PRODUCTS = ("mm", "addmm", "bmm")

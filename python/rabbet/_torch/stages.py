@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.passes.split_module import split_module
 
-from rabbet._torch.outputs import base_of, is_dense
+from rabbet._from_torch.outputs import base_of, is_dense
 
 
 def in_stages(module: GraphModule, refused: Set[Node]) -> tuple[GraphModule, list[Node]]:

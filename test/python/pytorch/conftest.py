@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rabbet
-from rabbet._torch.table import CONVERTERS
+from rabbet._from_torch.table import CONVERTERS
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import rabbet
-from rabbet._torch.table import BUILT_IN
+from rabbet._from_torch.table import BUILT_IN
 
 calls = []
 

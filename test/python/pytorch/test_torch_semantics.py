@@ -265,7 +265,7 @@ def test_tensors_pass_through_dlpack(dtype):
     [(lambda call, x: x.shape[9], "IndexError"), (lambda call, x: x[1:], "gives the shape")],
 )
 def test_a_converters_bug_is_reported_as_one(monkeypatch, converter, message, dynamic):
-    from rabbet._torch import backend, table  # noqa: F401 (the first fills the second)
+    from rabbet._from_torch import converters, table  # noqa: F401 (the first fills the second)
 
     monkeypatch.setitem(table.BUILT_IN, "neg", converter)
     negate = torch.compile(lambda x: -x, backend="rabbet", dynamic=dynamic)

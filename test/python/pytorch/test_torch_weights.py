@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rabbet._torch import lookup_tables, weights
+from rabbet._from_torch import weights
+from rabbet._torch import lookup_tables
 
 # A small weight is compared on each call, and a large one is watched.
 SMALL, LARGE = 16, 128

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from rabbet._from_torch.table import BUILT_IN, CONVERTERS, Call, dtype_of, fixed, name_of
 from rabbet._frontend.user_code import UserFunction
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, CONVERTERS, Call, dtype_of, fixed, name_of
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import DTypeError, Error, UnsupportedError
 from rabbet_runtime.extent import Expr

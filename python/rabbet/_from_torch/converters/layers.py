@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.converters.movement import unwrapped
+from rabbet._from_torch.table import Call, as_vector, cast, converts, fixed
 from rabbet._frontend.normalisation import batch_norm, per_channel
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool
 from rabbet._graph.operands import widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.movement import unwrapped
-from rabbet._torch.table import Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 
 # Tracing a fused form leaves the width a symbol.

@@ -15,7 +15,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from rabbet._torch.symbols import Symbols, evaluate, symbol_name
+from rabbet._from_torch.symbols import Symbols, evaluate, symbol_name
 from rabbet_runtime.errors import UnsupportedError
 
 

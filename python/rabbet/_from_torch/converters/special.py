@@ -9,8 +9,8 @@ from functools import cache, partial, reduce
 import numpy as np
 
 from rabbet import ops
+from rabbet._from_torch.table import BUILT_IN, Call, cast
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, Call, cast
 
 _ROOT_PI = math.sqrt(math.pi)
 

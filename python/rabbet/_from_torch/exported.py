@@ -24,17 +24,17 @@ from torch.fx import Node
 from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 from rabbet import ops
+from rabbet._from_torch.converters.complex_numbers import Complex
+from rabbet._from_torch.converters.interpolation import keeping_whole
+from rabbet._from_torch.exported_guards import require_guard
+from rabbet._from_torch.exported_names import input_names, named_by, output_names, symbol_names
+from rabbet._from_torch.importer import _Importer, check_supported
+from rabbet._from_torch.size_floats import compute_size_floats
+from rabbet._from_torch.symbols import SYMBOLIC, symbol_name
+from rabbet._from_torch.table import CONVERTERS, dtype_of, name_of
+from rabbet._from_torch.training import training_decompositions
 from rabbet._graph.state import located
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.complex_numbers import Complex
-from rabbet._torch.exported_guards import require_guard
-from rabbet._torch.exported_names import input_names, named_by, output_names, symbol_names
-from rabbet._torch.importer import _Importer, check_supported
-from rabbet._torch.interpolation import keeping_whole
-from rabbet._torch.size_floats import compute_size_floats
-from rabbet._torch.symbols import SYMBOLIC, symbol_name
-from rabbet._torch.table import CONVERTERS, dtype_of, name_of
-from rabbet._torch.training import training_decompositions
 from rabbet_lowering.errors import restoring_interrupts
 from rabbet_lowering.graph.state import DeclareState
 from rabbet_runtime.errors import ModelError, UnsupportedError

@@ -1,9 +1,11 @@
 """Importing this fills the table with the converters of ATen's operators."""
 
-from rabbet._torch import (  # noqa: F401
+from rabbet._from_torch.converters import (  # noqa: F401
     arithmetic,
     complex_numbers,
+    dropout,
     fourier,
+    gradients,
     interpolation,
     layers,
     movement,

@@ -13,10 +13,10 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet import ops
+from rabbet._from_torch.table import Call, cast, converts
 from rabbet._graph.randomness import fresh_stream
 from rabbet._graph.shapes import Shape
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import Call, cast, converts
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import product
 

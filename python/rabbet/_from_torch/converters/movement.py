@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.outputs import base_of, is_dense, memory_order
+from rabbet._from_torch.table import Call, as_vector, cast, converts, fixed
 from rabbet._frontend.size_arithmetic import has_comparison
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_float
 from rabbet._graph.operands import along, element_indices, sliced
 from rabbet._graph.shapes import Shape, replace
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.outputs import base_of, is_dense, memory_order
-from rabbet._torch.table import Call, as_vector, cast, converts, fixed
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative, maximum, minimum
 from rabbet_runtime.program import MARKED_INDEX, MARKED_REACH

@@ -17,16 +17,10 @@ import torch
 from torch.fx import Node
 
 from rabbet import ops
-from rabbet._frontend.faults import converter_bug, is_bug
-from rabbet._frontend.sizes import Sizes, may_be_equal
-from rabbet._graph.graph import Graph, constant_view
-from rabbet._graph.shapes import Shape
-from rabbet._graph.state import located
-from rabbet._graph.tensor import Tensor
-from rabbet._torch import converters  # noqa: F401  (fills the table)
-from rabbet._torch.complex_numbers import Complex
-from rabbet._torch.names import USERS_NAME
-from rabbet._torch.symbols import (
+from rabbet._from_torch import converters  # noqa: F401  (fills the table)
+from rabbet._from_torch.converters.complex_numbers import Complex
+from rabbet._from_torch.names import USERS_NAME
+from rabbet._from_torch.symbols import (
     SYMBOLIC,
     Symbols,
     depends_only_on,
@@ -37,7 +31,7 @@ from rabbet._torch.symbols import (
     to_extent,
     value_of,
 )
-from rabbet._torch.table import (
+from rabbet._from_torch.table import (
     COMPLEX_CONVERTERS,
     CONVERTERS,
     Call,
@@ -46,8 +40,14 @@ from rabbet._torch.table import (
     dtype_of,
     name_of,
 )
-from rabbet._torch.user_converters import UserConverter
-from rabbet._torch.weights import to_array
+from rabbet._from_torch.user_converters import UserConverter
+from rabbet._from_torch.weights import to_array
+from rabbet._frontend.faults import converter_bug, is_bug
+from rabbet._frontend.sizes import Sizes, may_be_equal
+from rabbet._graph.graph import Graph, constant_view
+from rabbet._graph.shapes import Shape
+from rabbet._graph.state import located
+from rabbet._graph.tensor import Tensor
 from rabbet_dialect.types import DTYPE_NAMES
 from rabbet_lowering.errors import restoring_interrupts
 from rabbet_runtime.errors import Error, ShapeError, UnsupportedError

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from rabbet import ops
+from rabbet._from_torch.converters.complex_numbers import Complex, converts_complex
+from rabbet._from_torch.table import Call, fixed
 from rabbet._graph.dtypes import DType
 from rabbet._graph.operands import sliced, widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.complex_numbers import Complex, converts_complex
-from rabbet._torch.table import Call, fixed
 
 _RADIX = 32  # Prime factors are put together up to this.
 _LARGEST_PRIME = 512

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from rabbet import ops
+from rabbet._from_torch.symbols import needs_sizes
 from rabbet._frontend.sizes import Sizes
 from rabbet._graph.dtypes import DType, as_dtype, is_half
 from rabbet._graph.shapes import Shape
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.symbols import needs_sizes
 from rabbet_runtime.extent import Expr
 
 #: Takes a `Call`, then every argument of the operator's schema, in order. Of an operator with

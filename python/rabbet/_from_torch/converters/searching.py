@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.table import BUILT_IN, Call, as_vector, cast, common_dtype, converts
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_float
 from rabbet._graph.operands import positions, sliced
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, Call, as_vector, cast, common_dtype, converts
 from rabbet_runtime.errors import UnsupportedError
 
 

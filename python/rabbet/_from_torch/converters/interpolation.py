@@ -15,11 +15,11 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from rabbet import ops
+from rabbet._from_torch.table import Call, cast, converts, fixed
 from rabbet._frontend.resizing import TRANSFORMS, Axis, Filter, taps_and_weights, weighted
 from rabbet._graph import primitives as prim
 from rabbet._graph.operands import along, gathered
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import Call, cast, converts, fixed
 
 _NEAREST = ("nearest", "nearest-exact")
 _FILTERED = ("linear", "bilinear", "trilinear", "bicubic")

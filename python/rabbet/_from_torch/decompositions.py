@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from rabbet._torch.table import CONVERTERS, name_of
+from rabbet._from_torch.table import CONVERTERS, name_of
 
 aten = torch.ops.aten
 

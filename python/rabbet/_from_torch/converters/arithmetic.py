@@ -10,11 +10,7 @@ from typing import Any
 import torch
 
 from rabbet import ops
-from rabbet._graph import primitives as prim
-from rabbet._graph.dtypes import is_bool, is_float, is_half
-from rabbet._graph.operands import aligned, along, gathered, widened
-from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import (
+from rabbet._from_torch.table import (
     BUILT_IN,
     Call,
     Converter,
@@ -24,6 +20,10 @@ from rabbet._torch.table import (
     converts,
     fixed,
 )
+from rabbet._graph import primitives as prim
+from rabbet._graph.dtypes import is_bool, is_float, is_half
+from rabbet._graph.operands import aligned, along, gathered, widened
+from rabbet._graph.tensor import Tensor
 
 
 def _promoting(function: Callable[..., Tensor]) -> Converter:

@@ -10,9 +10,9 @@ from torch._decomp import get_decompositions
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from rabbet._torch import dropout, gradients  # noqa: F401  (its converters)
-from rabbet._torch.decompositions import decompositions
-from rabbet._torch.table import CONVERTERS, name_of
+from rabbet._from_torch.converters import dropout
+from rabbet._from_torch.decompositions import decompositions
+from rabbet._from_torch.table import CONVERTERS, name_of
 
 aten = torch.ops.aten
 

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.table import BUILT_IN, Call, cast, converts
 from rabbet._graph.operands import widened
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.table import BUILT_IN, Call, cast, converts
 from rabbet._transforms.grad import grad
 from rabbet_runtime.extent import Extent, product
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.table import BUILT_IN, Call, cast, converts
 from rabbet._graph.operands import along, check_float, gathered, positions, widened
 from rabbet._graph.tensor import Tensor
 from rabbet._graph.windows import Window
-from rabbet._torch.table import BUILT_IN, Call, cast, converts
 from rabbet_runtime.extent import Extent, ceildiv, minimum
 
 

@@ -20,7 +20,7 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
-from rabbet._torch.mapped_pages import Mappings, watch_mapped
+from rabbet._from_torch.mapped_pages import Mappings, watch_mapped
 from rabbet_runtime import dlpack
 from rabbet_runtime.memory import Array, numpy_dtype
 

@@ -8,9 +8,9 @@ from functools import partial, reduce
 from typing import Any
 
 from rabbet import ops
+from rabbet._from_torch.converters.movement import reinterpreted
+from rabbet._from_torch.table import BUILT_IN, COMPLEX_CONVERTERS, Call, cast, converts
 from rabbet._graph.tensor import Tensor
-from rabbet._torch.movement import reinterpreted
-from rabbet._torch.table import BUILT_IN, COMPLEX_CONVERTERS, Call, cast, converts
 from rabbet_runtime.extent import Expr
 
 converts_complex = partial(converts, table=COMPLEX_CONVERTERS)
