@@ -163,6 +163,7 @@ class OutputMemory:
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """As `new_output`."""
         if (size := math.prod(shape) * dtype.itemsize) < _ALIGNED_FROM:
+            self._block = None
             return new_output(shape, dtype)
         if self._block is None or self._loan() is not None or not 1 <= len(self._block) / size <= 2:
             self._block = None  # so that the allocator may use it again

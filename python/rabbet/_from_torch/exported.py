@@ -61,7 +61,15 @@ def load(source: Path | bytes) -> ExportedProgram:
             f"{name} cannot be read as a file of torch.export.save: {reason}\n"
             "Export it again; or if it uses a class or an operator of yours, import that first."
         ) from error
+    _forget_derived_ranges(programs[0])
     return programs[0]
+
+
+def _forget_derived_ranges(program: ExportedProgram) -> None:
+    """PyTorch's reader lists `2 * k` among its symbols, and then cannot decompose the program."""
+    for size in _extents_of(_user_inputs(program)):
+        if isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol:
+            size.node.shape_env.var_to_range.pop(size.node.expr, None)
 
 
 def _prepare(file: IO[bytes]) -> None:
@@ -85,7 +93,7 @@ def import_program(exported: ExportedProgram) -> ir.Module:
     """A buffer that the program writes to is declared as state."""
     program = _decomposed(exported)
     compute_size_floats(program.graph)
-    check_supported(program.graph)
+    check_supported(program.graph, is_exported=True)
     importer = _ProgramImporter(program, exported)
     graph = importer.imported.graph
     with graph:
@@ -159,7 +167,7 @@ class _ProgramImporter(_Importer):
     def _require_ranges(self, traced: Mapping[str, Any]) -> None:
         for size, bounds in self._exported.range_constraints.items():
             if size.is_Symbol and (extent := self._extents.get(size.name)) is not None:
-                what = f"{extent} is in the range that it was exported for"
+                what = f"{extent} must lie in the range that it was exported for"
                 if bounds.lower > 2:  # PyTorch traces as if sizes were at least 2, yet takes less.
                     self._sizes.require(int(bounds.lower), "<=", extent, what)
                 if bounds.upper.is_Integer:

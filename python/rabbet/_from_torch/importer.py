@@ -85,7 +85,7 @@ def missing_for(node: Node) -> list[str]:
     return missing
 
 
-def check_supported(graph: torch.fx.Graph) -> None:
+def check_supported(graph: torch.fx.Graph, is_exported: bool = False) -> None:
     """Raise an `UnsupportedError` that lists all that `graph` has and Rabbet lacks."""
     missing: dict[str, Node] = {}
     for node in graph.nodes:
@@ -97,7 +97,8 @@ def check_supported(graph: torch.fx.Graph) -> None:
     if any(map(_OF_TRAINING.search, missing)):
         lines.append("The model seems to be in training mode: call its eval() method.")
     else:
-        lines.append("Leave the code that needs them to PyTorch, with torch.compiler.disable.")
+        without = "Leave the code that needs them to PyTorch, with torch.compiler.disable."
+        lines.append("Export the model without them." if is_exported else without)
         lines.append("Or supply an operator, with a function under @rabbet.torch.converter(op).")
     raise UnsupportedError("\n".join(["Rabbet does not implement:", *lines]))
 

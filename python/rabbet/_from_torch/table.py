@@ -79,7 +79,9 @@ def converts(names: str, table: dict[str, Converter] = BUILT_IN) -> Callable[[_C
 
 
 def name_of(target: object) -> str:
-    """An operator's name in the table."""
+    """An operator's name in the table. A placeholder's target is text, and names none."""
+    if isinstance(target, str):
+        return ""
     return str(target).removeprefix("aten.").removesuffix(".default")
 
 

@@ -158,13 +158,8 @@ def _inputs(
 
 
 def _as_input(tensor: torch.Tensor) -> torch.Tensor | Array:
-    """An array if it is on the host: that takes a tenth of DLPack's time."""
-    plain = as_reals(tensor).contiguous()
-    if not plain.is_cpu:
-        return plain
-    # NumPy lacks bfloat16, and to lend a weight that another graph has frozen counts as a write.
-    is_lent = plain.dtype is not torch.bfloat16 and not torch._C._is_cow_tensor(plain)
-    return plain.numpy() if is_lent else to_array(plain)
+    """`numpy()` would make a tensor's storage fixed in size, and count as a write to a weight."""
+    return to_array(tensor) if tensor.is_cpu else as_reals(tensor).contiguous()
 
 
 def _as_tensor(array: Array) -> torch.Tensor:

@@ -236,3 +236,20 @@ def test_a_hugging_face_encoder(strict, tmp_path):
         outputs = model.run({"input_ids": ids, "attention_mask": mask})
         for name, expected in module(ids, mask).items():
             check(outputs[name], expected)
+
+
+def test_a_squeezed_free_axis_may_not_be_1():
+    module, dims = Function(lambda x: x.squeeze().softmax(0)), ({0: Dim("b", min=1, max=9)},)
+    model = rabbet.compile(export(module, (x := torch.randn(4, 6),), dynamic_shapes=dims))
+    check(model(x[:2].numpy()), module(x[:2]))
+    with pytest.raises(rabbet.InputError, match="a squeezed axis is not 1"):
+        model(x[:1].numpy())
+
+
+def test_a_file_may_have_a_derived_dimension(tmp_path):
+    module, dims = Function(lambda x: x[::2] + x[1::2]), ({0: 2 * Dim("k", max=9)},)
+    torch.export.save(export(module, (torch.randn(4, 3),), dynamic_shapes=dims), tmp_path / "m.pt2")
+    model, x = rabbet.compile(tmp_path / "m.pt2"), torch.randn(20, 3)
+    check(model(x[:8].numpy()), module(x[:8]))
+    with pytest.raises(rabbet.InputError, match="exported for"):
+        model(x.numpy())

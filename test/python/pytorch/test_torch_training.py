@@ -247,3 +247,14 @@ def test_a_residual_network(dynamic, compiles):
     check(*([p.grad for p in each.parameters()] for each in (model, twin)), 1e-3)
     check(model.state_dict(), twin.state_dict())
     assert len(compiles) == 2
+
+
+def test_a_saved_activation_may_have_an_operators_name():
+    module = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
+    check_gradients(compiled(module), module, [torch.tensor([1, 7, 1])])
+
+
+def test_an_input_can_still_be_resized():
+    x = torch.ones(4)
+    check(compiled(lambda x: x * 2)(x), x * 2)
+    assert x.resize_(400).shape == (400,)

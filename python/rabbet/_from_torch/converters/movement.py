@@ -12,7 +12,7 @@ from rabbet._frontend.size_arithmetic import has_comparison
 from rabbet._graph import primitives as prim
 from rabbet._graph.dtypes import is_bool, is_float
 from rabbet._graph.operands import along, element_indices, sliced
-from rabbet._graph.shapes import Shape, replace
+from rabbet._graph.shapes import Shape, as_sequence, replace
 from rabbet._graph.tensor import Tensor
 from rabbet_runtime.errors import UnsupportedError
 from rabbet_runtime.extent import Extent, is_nonnegative, maximum, minimum
@@ -29,8 +29,18 @@ def _already_checked(*_: Any) -> None:
     """PyTorch made this check as it traced."""
 
 
-@converts("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
+@converts("view _unsafe_view unsqueeze")
 def _reshape(call: Call, x: Tensor, *_: Any) -> Tensor:
+    return call.sizes.reshape(x, call.shape)
+
+
+@converts("squeeze squeeze.dim squeeze.dims")
+def _squeeze(call: Call, x: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
+    """PyTorch traces as if a free size were never 1, and an exported program may be given that."""
+    for axis in range(x.ndim) if axes is None else as_sequence(axes) if x.ndim else ():
+        if not isinstance(size := x.shape[axis], int):
+            what = f"a squeezed axis is not 1, for {size} was traced as one that stays"
+            call.sizes.require(1, "<=", maximum(size - 1, 1 - size), what)
     return call.sizes.reshape(x, call.shape)
 
 
