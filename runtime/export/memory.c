@@ -13,6 +13,13 @@ static int64_t aligned(struct context *c, int64_t size, int64_t alignment) {
   return add(c, size, alignment - 1) / alignment * alignment;
 }
 
+// For the whole ones in the range. It is refused, harmlessly, if they are turned off.
+void advise_huge_pages(const char *data, int64_t size) {
+  int64_t before = (int64_t)(-(uintptr_t)data % HUGE_PAGE);
+  if (size - before >= HUGE_PAGE)
+    madvise((char *)data + before, (size_t)(size - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static char *map_huge_pages(int64_t size) {
   char *mapping = mmap(NULL, (size_t)size + HUGE_PAGE, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -22,7 +29,7 @@ static char *map_huge_pages(int64_t size) {
   if (before)
     munmap(mapping, before);
   munmap(mapping + before + size, HUGE_PAGE - before);
-  madvise(mapping + before, (size_t)size, MADV_HUGEPAGE); // Refused, harmlessly, if they are off.
+  advise_huge_pages(mapping + before, size);
   return mapping + before;
 }
 

@@ -49,7 +49,8 @@ static bool allocate_tables(struct context *c) {
   return is_whole;
 }
 
-struct context *model_create(const struct program *const *programs, int threads) {
+struct context *model_create(const struct library *library, int threads) {
+  const struct program *const *programs = library->programs;
   if (threads < 0 || threads > MOST_THREADS)
     return refuse("threads must be from 1 to 1024, or 0 for as many as the process may use");
   while (*programs && !is_supported(*programs))
@@ -60,6 +61,7 @@ struct context *model_create(const struct program *const *programs, int threads)
   if (!c)
     return refuse("out of memory");
   const struct program *p = c->program = *programs;
+  advise_huge_pages(library->weights, library->weight_bytes);
   pool_add_user();
   if (!allocate_tables(c)) {
     model_destroy(c);

@@ -47,6 +47,12 @@ struct program {
   int64_t (*serve)(struct context *, int64_t position);
 };
 
+struct library {
+  const struct program *const *programs; // the best first, ending with NULL
+  const char *weights;
+  int64_t weight_bytes;
+};
+
 struct block {
   char *data;
   int64_t size;
@@ -75,9 +81,9 @@ struct context {
   char error[1024];
 };
 
-// model.c: the library's own functions. `programs` has the best first, and ends with NULL.
+// model.c: the library's own functions.
 
-struct context *model_create(const struct program *const *programs, int threads);
+struct context *model_create(const struct library *, int threads);
 int model_run(struct context *, const rabbet_tensor *inputs, rabbet_tensor *outputs);
 const char *model_error(const struct context *);
 void model_reset(struct context *);
@@ -99,6 +105,7 @@ int64_t bytes_of(struct context *, const rabbet_tensor *, int64_t item_size);
 
 // memory.c
 
+void advise_huge_pages(const char *data, int64_t size);
 void reserve(struct context *, struct block *, int64_t size); // keeps nothing if it grows
 void enlarge(struct context *, struct block *, int64_t size); // keeps all
 void release(struct block *blocks, int64_t count);

@@ -78,14 +78,18 @@ def header(name: str, programs: Sequence[Program]) -> str:
     return "\n\n".join(parts)
 
 
-def entry_points(programs: Sequence[str]) -> str:
-    """The C file that defines the header's functions, given the symbols of the programs."""
+def entry_points(programs: Sequence[str], weights: str, size: int) -> str:
+    """The C file that defines the header's functions, given the library's symbols."""
     lines = ['#include "model.h"', "typedef struct context @_context;"]
     lines += [f"extern const struct program {program};" for program in programs]
     addresses = "".join(f"&{program}, " for program in programs)
-    lines.append(f"static const struct program *const programs[] = {{{addresses}NULL}};")
+    lines += [
+        f"extern const char {weights}[];",
+        f"static const struct program *const programs[] = {{{addresses}NULL}};",
+        f"static const struct library library = {{programs, {weights}, {size}}};",
+    ]
     for result, function, parameters, _ in _FUNCTIONS:
-        arguments = ["programs"] * (function == "create") + re.findall(r"(\w+)(?:,|$)", parameters)
+        arguments = ["&library"] * (function == "create") + re.findall(r"(\w+)(?:,|$)", parameters)
         call = f"{'return ' * (result != 'void ')}model_{function}({', '.join(arguments)});"
         lines.append('__attribute__((visibility("default")))')
         lines.append(f"{result}exported_{function}({parameters}) {{ {call} }}")

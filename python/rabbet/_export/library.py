@@ -19,11 +19,14 @@ from rabbet_lowering.errors import OptionError
 from rabbet_runtime.artifact.container import Blobs
 from rabbet_runtime.cpu import native
 from rabbet_runtime.errors import UnsupportedError
+from rabbet_runtime.memory import HUGE_PAGE
 from rabbet_runtime.program import CpuCode, Program
 
 _FLAGS = ("-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
 
-# x86-64 links this section last, so that weights past 2 GB keep nothing else out of reach.
+# In .rodata an address lines up with its place in the file, as huge pages need. x86-64 links
+# .lrodata last, so that larger weights put nothing else out of the code's 2 GB reach.
+_MOST_NEAR_BYTES = 3 << 29
 _WEIGHTS = """\
 .section {section}
 .balign 64
@@ -92,7 +95,7 @@ class _Build:
     def libraries(self, programs: Sequence[Program], codes: Sequence[CpuCode], name: str) -> None:
         blobs, weights = Blobs(), f"rabbet_weights_of_{name}"
         symbols = [f"program_{number}" for number in range(len(programs))]
-        sources, objects = [self.write("entry.c", interface.entry_points(symbols))], []
+        sources, objects = [], []
         for program, code, symbol in zip(programs, codes, symbols, strict=True):
             kernels = {k.name: f"{symbol}_kernel_{i}" for i, k in enumerate(program.kernels)}
             offsets = [blobs.add(weight)[0] for weight in program.weights]
@@ -101,9 +104,11 @@ class _Build:
             if code.objects:
                 images = [self.write(f"{symbol}_{i}.o", x) for i, x in enumerate(code.objects)]
                 objects.append(self._join(f"{symbol}_kernels.o", images, kernels))
+        sources.append(self.write("entry.c", interface.entry_points(symbols, weights, blobs.size)))
         with open(self._folder / "weights.bin", "wb") as file:
             file.writelines(piece.data for piece in blobs.pieces)
-        section = '.lrodata, "al", @progbits' if self._machine == "x86_64" else ".rodata"
+        is_far = self._machine == "x86_64" and blobs.size > _MOST_NEAR_BYTES
+        section = '.lrodata, "al", @progbits' if is_far else ".rodata"
         sources.append(self.write("weights.s", _WEIGHTS.format(section=section, symbol=weights)))
         runtime = sorted(map(str, native.sources().glob("*.c")))
         self._run([*self._compiler, "-c", "-I", str(native.sources()), *runtime, *sources])
@@ -112,7 +117,14 @@ class _Build:
         both = [self._join("code.o", objects, interface.exported_names(name)), "weights.o"]
         library = f"lib{name}.so"
         options = ["-shared", f"-Wl,-soname,{library}", "-Wl,-z,noexecstack"]
-        self._run([*self._compiler, *options, *both, "-lm", "-o", library])
+        self._run([*self._compiler, *options, *both, "-lm", "-o", "linked.so"])
+        # Written in whole huge pages, the file can be cached and then mapped in them too.
+        with (
+            open(self._folder / "linked.so", "rb") as old,
+            open(self._folder / library, "wb") as new,
+        ):
+            shutil.copyfileobj(old, new, HUGE_PAGE)
+        shutil.copymode(old.name, new.name)
         self._run([str(libllvm.tool("llvm-ar")), "rcs", f"lib{name}.a", *both])
 
     def write(self, name: str, contents: str | bytes) -> str:

@@ -29,7 +29,7 @@ class Blobs:
 
     def __init__(self) -> None:
         self.pieces: list[Bytes] = []
-        self._size = 0
+        self.size = 0
         self._alike: dict[tuple[int, bytes], list[tuple[int, Bytes]]] = defaultdict(list)
 
     def add(self, blob: Bytes | bytes) -> list[int]:
@@ -39,9 +39,9 @@ class Blobs:
         for offset, earlier in alike[:_MOST_COMPARED]:
             if np.array_equal(earlier, piece):
                 return [offset, piece.size]
-        alike.append((offset := align(self._size), piece))
-        self.pieces += [np.zeros(offset - self._size, np.uint8), piece]
-        self._size = offset + piece.size
+        alike.append((offset := align(self.size), piece))
+        self.pieces += [np.zeros(offset - self.size, np.uint8), piece]
+        self.size = offset + piece.size
         return [offset, piece.size]
 
 
