@@ -1,8 +1,9 @@
 // Calls the exported library `net` on the tensors that it reads, as c_program.py asks.
 //
-// A request is whether to reset, then each input: its `rabbet_tensor`, its size and its bytes.
-// A reply is the call's nanoseconds and the number of outputs. For each, the program then sends its
-// `rabbet_tensor`, and as many of its bytes as it is asked for.
+// A request is whether to reset, how many calls to make, and then each input: its `rabbet_tensor`,
+// its size and its bytes.
+// A reply is the last call's nanoseconds and the number of outputs. For each, the program then sends
+// its `rabbet_tensor`, and as many of its bytes as it is asked for.
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,20 +33,28 @@ static void reply(const void *data, int64_t size) {
   fflush(stdout);
 }
 
+static int report(net_context *context) {
+  fprintf(stderr, "%s\n", net_error(context));
+  return 1;
+}
+
 int main(int argc, char **argv) {
   net_context *context = net_create(argc > 1 ? atoi(argv[1]) : 0);
   rabbet_tensor inputs[net_INPUT_COUNT + 1], outputs[net_OUTPUT_COUNT + 1];
   while (context) {
     if (number())
       net_reset(context);
+    int64_t calls = number(), start = 0;
     for (int i = 0; i < net_INPUT_COUNT; i++) {
       receive(&inputs[i], sizeof inputs[i]);
       int64_t size = number();
       receive(inputs[i].data = malloc(size), size);
     }
-    int64_t start = now();
-    if (net_run(context, inputs, outputs) != 0)
-      break;
+    for (; calls > 0; calls--) {
+      start = now();
+      if (net_run(context, inputs, outputs) != 0)
+        return report(context);
+    }
     int64_t header[] = {now() - start, net_OUTPUT_COUNT};
     reply(header, sizeof header);
     for (int i = 0; i < net_OUTPUT_COUNT; i++) {
@@ -55,6 +64,5 @@ int main(int argc, char **argv) {
     for (int i = 0; i < net_INPUT_COUNT; i++)
       free(inputs[i].data);
   }
-  fprintf(stderr, "%s\n", net_error(context));
-  return 1;
+  return report(context);
 }

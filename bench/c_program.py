@@ -45,9 +45,9 @@ class Running(subprocess.Popen):
         command = [*map(shutil.which, emulator[:1]), *emulator[1:], program, str(threads)]
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={})
 
-    def run(self, inputs, resets=False, reads=True):
-        """The outputs, if it `reads` them. `seconds` is then the call's own time."""
-        request = [struct.pack("q", resets)]
+    def run(self, inputs, resets=False, reads=True, calls=1):
+        """The outputs, if it `reads` them. `seconds` is then the last call's own time."""
+        request = [struct.pack("qq", resets, calls)]
         for array in inputs:
             request += [bytes(Tensor.of(array)), struct.pack("q", array.nbytes), array.tobytes()]
         nanoseconds, count = struct.unpack("qq", self._ask(b"".join(request), 16))

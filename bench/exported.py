@@ -58,7 +58,8 @@ def race(path, threads, folder):
 
         def in_c():
             for step, inputs in enumerate(calls):
-                running.run(inputs.values(), resets=not step, reads=False)
+                # Python's calls follow each other at once, so its threads never fall asleep.
+                running.run(inputs.values(), not step, False, 1 if described.state else 3)
                 yield running.seconds
 
         runner = model.session() if described.state else model
