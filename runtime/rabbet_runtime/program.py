@@ -6,7 +6,7 @@ in the program's tables, and every size is an `Extent`, so one program serves ev
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -278,6 +278,12 @@ class Program:
     files: tuple[SavedFile, ...] = field(default=(), repr=False)
     state: tuple[State, ...] = ()
     alternatives: tuple[Program, ...] = field(default=(), repr=False)
+
+    @staticmethod
+    def of_choices(choices: Iterable[Program]) -> Program:
+        """The one program that has these `choices`, the best first."""
+        *better, plainest = choices
+        return replace(plainest, alternatives=tuple(better))
 
     @property
     def choices(self) -> tuple[Program, ...]:

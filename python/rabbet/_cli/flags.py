@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from rabbet._driver.cache import Cache
@@ -148,8 +147,7 @@ def saved_program(arguments: argparse.Namespace) -> Program | None:
                 f"({program.archs}), and {flag} cannot change that"
             )
     check_dimensions(as_dict(arguments.shape), program.own_inputs)
-    *better, last = (x for x in program.choices if not asked or x.code.arch in asked)
-    return replace(last, alternatives=tuple(better))
+    return Program.of_choices(x for x in program.choices if not asked or x.code.arch in asked)
 
 
 def check_one_arch(archs: str | None, purpose: str) -> None:

@@ -101,8 +101,7 @@ class Builder:
             if isinstance(program, Obstacle):
                 return program
             programs.append(program)
-        *better, plainest = sorted(programs, key=_demands, reverse=True)
-        return dataclasses.replace(plainest, alternatives=tuple(better))
+        return Program.of_choices(sorted(programs, key=_demands, reverse=True))
 
     @restoring_interrupts()
     def text(

@@ -45,9 +45,8 @@ def read(path: Path) -> Program:
     with naming_errors(path, "read"):
         _require_regular_file(path)
         file = SavedFile(path)
-        *better, last = read_manifest(*container.unwrap(file.contents)).choices
-        alternatives = tuple(replace(choice, files=(file,)) for choice in better)
-        return replace(last, files=(file,), alternatives=alternatives)
+        choices = read_manifest(*container.unwrap(file.contents)).choices
+        return Program.of_choices(replace(choice, files=(file,)) for choice in choices)
 
 
 def to_bytes(program: Program) -> bytes:
