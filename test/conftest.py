@@ -23,3 +23,13 @@ def private_cache(tmp_path_factory):
 def target(request):
     """Options for `rabbet.compile(source, **target)`: the CPU, then the GPU simulator."""
     return dict(TARGETS[request.param])
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """Grows by one each time that the compiler runs."""
+    from rabbet_lowering import compiler
+
+    calls, build = [], compiler.build
+    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
+    return calls

@@ -12,7 +12,6 @@ import rabbet
 from rabbet._driver import fingerprint
 from rabbet._driver.cache import Cache
 from rabbet._frontend.model_files import ModelFile
-from rabbet_lowering import compiler
 
 X = np.arange(300, dtype=np.float32)
 
@@ -21,14 +20,6 @@ X = np.arange(300, dtype=np.float32)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """Grows by one each time that the compiler runs."""
-    calls, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
-    return calls
 
 
 def save(path, offset, size=X.size, external=False):

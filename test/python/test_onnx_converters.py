@@ -18,7 +18,6 @@ from rabbet import ops, passes
 from rabbet._cli.main import main
 from rabbet._from_onnx.table import CONVERTERS
 from rabbet.onnx import converter
-from rabbet_lowering import compiler
 
 X = np.float32([[-2, -1, 0], [1, 2, 3]])
 ONE_NODE = "(float[n, 3] x) => (float[] y) { [mine] y = acme.Op(x) }"
@@ -29,14 +28,6 @@ def afresh(tmp_path, monkeypatch):
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     yield
     CONVERTERS.clear()  # which leaves the built-in ones
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """Grows by one each time that the compiler runs."""
-    calls, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
-    return calls
 
 
 def parse(graph, functions="", opset=20):

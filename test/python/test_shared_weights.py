@@ -9,7 +9,6 @@ import pytest
 
 import rabbet
 from rabbet._driver.model import general_program, serving
-from rabbet_lowering import compiler
 from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.plan.weights import Weight
 from rabbet_runtime.memory import address_of
@@ -23,13 +22,6 @@ def folder(tmp_path, monkeypatch):
     gc.collect()
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    calls, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
-    return calls
 
 
 def product(rows, weight=W, **options):

@@ -10,7 +10,6 @@ import pytest
 
 import rabbet
 from rabbet._frontend import specialise
-from rabbet_lowering import compiler
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
@@ -37,14 +36,6 @@ def compile_text(text, **options):
 
 def floats(*values):
     return np.array(values, np.float32)
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """Grows by one each time that the compiler runs."""
-    calls, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *args: calls.append(1) or build(*args))
-    return calls
 
 
 def test_a_variant_fixes_only_what_it_must(target, builds):
