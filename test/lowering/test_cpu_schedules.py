@@ -320,6 +320,14 @@ def test_long_sum_keeps_its_digits(shape):
     np.testing.assert_allclose(got, x.sum(0, np.float64), rtol=3e-5)
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(1, 8192), (20, 8192), (20, 8100)])
+def test_deep_product_keeps_its_digits(rows, depth):
+    """One running total of these terms is off by 6e-5."""
+    x, weight = np.ones((rows, depth), np.float32), np.full((depth, 32), 0.1, np.float32)
+    got = compiled(lambda x: x @ weight, x.shape)(x)
+    np.testing.assert_allclose(got, x @ weight.astype(np.float64), rtol=1e-5)
+
+
 @pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
 @pytest.mark.parametrize("is_free", [False, True])
 def test_transposition_in_tiles_of_any_size(order, is_free):

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Part, Task, narrowed
 from rabbet_lowering.cpu.turning import transposed
 from rabbet_lowering.emit.control import branch, when
-from rabbet_lowering.emit.scalar import Val, constant, fma, maximum, select
+from rabbet_lowering.emit.scalar import Val, constant, fma, is_float, maximum, select
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes
@@ -24,6 +25,7 @@ from rabbet_runtime.extent import Extent, ceildiv, product
 
 _MOST_ROWS = 14
 _FEWEST_SUMS = 8  # two units, with four multiply-adds in flight on each
+_PARTIAL_SUM = 512  # steps, at most. With 128, adding them up costs models 1 to 3%.
 
 Source: TypeAlias = Callable[[Extent, Index, Lanes], Val]
 """An operand's elements, by (row or column, index along the reduction, lanes)."""
@@ -185,6 +187,9 @@ def multiply(
         unroll = 4
 
     prefetch = upcoming.spread(band, depth, unroll, tile.columns) if upcoming else lambda _: None
+    steps, element = inner, task.kernel.anchor.element if rescale else tile.element
+    if rescale is None and is_float(tile.element) and (part := _partial_sum(depth, unroll)):
+        steps, rescale = part, _add_partial_sums
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
         panel = [rhs(column, at, lanes) for column in tile.positions()]
@@ -195,35 +200,54 @@ def multiply(
             updated += [tile.multiply_add(factor, b.broadcast(tile.lanes), t) for b, t in sums]
         return updated
 
-    def run_innermost(at: Index, totals: list[Val]) -> list[Val]:
-        with task.indices.loops([inner // unroll], totals) as main:
-            prefetch((*at, main.index[0] * unroll))
+    def run_innermost(at: Index, start: Extent, totals: list[Val]) -> list[Val]:
+        with task.indices.loops([steps // unroll], totals) as main:
+            first = start + main.index[0] * unroll
+            prefetch((*at, first))
             for k in range(unroll):
-                main.carried = accumulate(main.carried, (*at, main.index[0] * unroll + k))
-        if inner % unroll == 0:
+                main.carried = accumulate(main.carried, (*at, first + k))
+        if steps % unroll == 0:
             return main.carried
-        with task.indices.loops([inner % unroll], main.carried) as rest:
-            rest.carried = accumulate(rest.carried, (*at, inner // unroll * unroll + rest.index[0]))
+        with task.indices.loops([steps % unroll], main.carried) as rest:
+            first = start + steps // unroll * unroll
+            rest.carried = accumulate(rest.carried, (*at, first + rest.index[0]))
         return rest.carried
 
     def emit(height: int) -> list[Val]:
         def zeros(element: str) -> list[Val]:
             return [constant(0, element, tile.lanes)] * (height * tile.vectors)
 
-        element = task.kernel.anchor.element if rescale else tile.element
-        with task.indices.loops(outer, zeros(element)) as nest:
+        parts = 1 if steps == inner else inner // steps
+        with task.indices.loops([*outer, parts], zeros(element)) as nest:
+            at, start = nest.index[:-1], nest.index[-1] * steps
             if rescale is None:
-                nest.carried = run_innermost(nest.index, nest.carried)
+                nest.carried = run_innermost(at, start, nest.carried)
             else:
-                sums = run_innermost(nest.index, zeros(tile.element))
-                rows = [sums[at : at + tile.vectors] for at in range(0, len(sums), tile.vectors)]
-                nest.carried = rescale(nest.index, rows, nest.carried)
+                sums = run_innermost(at, start, zeros(tile.element))
+                rows = [sums[v : v + tile.vectors] for v in range(0, len(sums), tile.vectors)]
+                nest.carried = rescale(at, rows, nest.carried)
         for r in range(height):
             for v, column in enumerate(tile.positions()):
                 store(r, column, nest.carried[r * tile.vectors + v])
         return []
 
     branch(band.is_short, lambda: emit(tile.rows - 2), lambda: emit(tile.rows))
+
+
+def _partial_sum(depth: Shape, unroll: int) -> int | None:
+    """After how many steps of its innermost loop a long sum should start afresh.
+
+    One running total would lose more and more digits of each term as it grew.
+    """
+    steps = product(depth)
+    if not isinstance(steps, int) or steps < 2 * _PARTIAL_SUM:
+        return None
+    sizes = range(_PARTIAL_SUM, _PARTIAL_SUM // 2 - 1, -1)
+    return next((n for n in sizes if n % unroll == 0 and depth[-1] % n == 0), None)
+
+
+def _add_partial_sums(_: Index, rows: list[list[Val]], totals: list[Val]) -> list[Val]:
+    return [total + x for total, x in zip(totals, chain(*rows), strict=True)]
 
 
 def across(
