@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from rabbet._graph.pytree import Structure
 from rabbet._graph.shapes import ShapeLike
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.errors import InputError
+
+Free: TypeAlias = dict[int, tuple[str, ShapeLike]]
 
 
 class FreeDimensions:
@@ -27,7 +29,7 @@ class FreeDimensions:
                 known = ", ".join(self._signature.parameters) or "none"
                 raise OptionError(f"dims names the argument {name!r}, but those are: {known}")
 
-    def of(self, leaves: list[Any], structure: Structure) -> dict[int, tuple[str, ShapeLike]]:
+    def of(self, leaves: list[Any], structure: Structure) -> Free:
         """The name and shape of those arrays in `(args, kwargs)` that have dims, by leaf."""
         if not self._dims:
             return {}

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from rabbet import ops
 from rabbet._driver.compile import compile
-from rabbet._driver.free_dimensions import FreeDimensions
+from rabbet._driver.free_dimensions import Free, FreeDimensions
 from rabbet._driver.model import Model
 from rabbet._frontend.specialise import MOST_SIGNATURES, Specialiser
 from rabbet._graph.graph import Graph
+from rabbet._graph.guesses import comparing_values, is_wrong_guess
 from rabbet._graph.pytree import Structure, flatten, static_key
-from rabbet._graph.shapes import ShapeLike
 from rabbet._graph.tensor import Tensor
+from rabbet_runtime.errors import RequirementError
 
 
 @overload
@@ -60,13 +61,20 @@ class Jitted:
             return self._function(*args, **kwargs)  # another trace calls it, and takes its ops
         leaves = _with_arrays(leaves)
         free = self._dims.of(leaves, structure)
+        try:
+            return self._run(leaves, structure, free)
+        except RequirementError as error:
+            if not (free and is_wrong_guess(error)):
+                raise
+        return self._run(leaves, structure, {})  # At these sizes, Python may take another path.
+
+    def _run(self, leaves: list[Any], structure: Structure, free: Free) -> Any:
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
         for position, (_, shape) in free.items():
             signature[position] = shape, leaves[position].dtype
-        inputs = _inputs(leaves, free)
-        build = functools.partial(self._compile, leaves, structure, inputs)
+        build = functools.partial(self._compile, leaves, structure, free)
         model, results = self._specialiser.find((structure, *signature), build, self._cause)
-        outputs = model.run(inputs)
+        outputs = model.run(_inputs(leaves, free))
         return results.structure.fill(map(outputs.get, results.names))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
@@ -75,15 +83,16 @@ class Jitted:
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph that a call with these arguments would compile."""
         leaves, structure = flatten((args, kwargs))
-        return self._trace(_with_arrays(leaves), structure)[0]
+        leaves = _with_arrays(leaves)
+        return self._trace(leaves, structure, self._dims.of(leaves, structure))[0]
 
     def _compile(
-        self, leaves: list[Any], structure: Structure, inputs: dict[str, Any]
+        self, leaves: list[Any], structure: Structure, free: Free
     ) -> tuple[Model, _Results]:
-        graph, results = self._trace(leaves, structure)
+        graph, results = self._trace(leaves, structure, free)
         options = dict(self._options)
         if options.get("tune"):
-            options["tune_inputs"] = inputs
+            options["tune_inputs"] = _inputs(leaves, free)
         model = compile(graph, **options)
         self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
         return model, results
@@ -99,9 +108,9 @@ class Jitted:
         function = getattr(self._function, "__name__", "the function")
         return f"{function} is traced for each signature" + "".join(f"; {c}" for c in changes)
 
-    def _trace(self, leaves: list[Any], structure: Structure) -> tuple[Graph, _Results]:
-        with Graph(getattr(self._function, "__name__", "main").strip("<>")) as graph:
-            free = self._dims.of(leaves, structure)
+    def _trace(self, leaves: list[Any], structure: Structure, free: Free) -> tuple[Graph, _Results]:
+        title = getattr(self._function, "__name__", "main").strip("<>")
+        with Graph(title) as graph, comparing_values():
             shapes = dict(free.values())
             arrays = _inputs(leaves, free).items()
             inputs = (graph.input(name, shapes.get(name, x.shape), x.dtype) for name, x in arrays)
@@ -125,7 +134,7 @@ def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
     return {repr(name): describe(value) for name, value in (*enumerate(args), *kwargs.items())}
 
 
-def _inputs(leaves: list[Any], free: Mapping[int, tuple[str, ShapeLike]]) -> dict[str, Any]:
+def _inputs(leaves: list[Any], free: Free) -> dict[str, Any]:
     """An array with free dimensions has its argument's name, for a call that they do not fit."""
     arrays = enumerate([position for position, x in enumerate(leaves) if _is_array(x)])
     return {free[at][0] if at in free else f"input{i}": leaves[at] for i, at in arrays}

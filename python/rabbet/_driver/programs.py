@@ -16,7 +16,8 @@ from rabbet._driver.cache import Cache, cache_key
 from rabbet._driver.options import Tuning
 from rabbet._driver.sharing import SharedWeights, with_files
 from rabbet._driver.sources import MlirSource, OnnxSource, check_dimensions
-from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant, callers_level
+from rabbet._frontend.specialise import NeedsSpecialising, Obstacle, Variant
+from rabbet._graph.origin import callers_level
 from rabbet_lowering.errors import OptionError, restoring_interrupts
 from rabbet_lowering.phases import ALL_PHASES
 from rabbet_lowering.settings import GPU_ARCHS, Settings

@@ -8,7 +8,6 @@ asks for, so that it serves as many later calls as it can. This imports neither 
 from __future__ import annotations
 
 import hashlib
-import inspect
 import threading
 import time
 import warnings
@@ -19,6 +18,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rabbet._graph.origin import callers_level
 from rabbet_lowering.errors import OptionError
 from rabbet_runtime.arrays import Operand, as_input
 from rabbet_runtime.errors import RequirementError, UnsupportedError
@@ -257,11 +257,3 @@ class Specialiser:
 
 def _why(variant: Variant, reason: object) -> str:
     return f"this one is for {variant}" + (f", as {reason}" if reason else "")
-
-
-def callers_level() -> int:
-    """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("rabbet.", "contextlib")):
-        level, frame = level + 1, frame.f_back
-    return level

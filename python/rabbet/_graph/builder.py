@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import inspect
 import reprlib
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -28,7 +27,7 @@ from rabbet._graph.state import GraphState, Scope, building
 from rabbet._graph.tensor import Tensor, type_text
 from rabbet_dialect.diagnostics import as_verify_error
 from rabbet_runtime.errors import Error, VerifyError
-from rabbet_runtime.extent import Expr, Minimum, Symbol, atoms_of, is_nonnegative, maximum
+from rabbet_runtime.extent import Expr, Minimum, Symbol, atoms_of
 
 if TYPE_CHECKING:
     from rabbet._graph.graph import Graph
@@ -46,20 +45,6 @@ def current_graph() -> Graph:
     graph: Graph | None = building.get()
     assert graph is not None, "only an @operation may build"
     return graph
-
-
-def _check_taken_as_true(extent: Expr) -> None:
-    """`if n:` in the user's code holds for a free `n`, so each call checks that it is not 0."""
-    graph = default_graph.get()
-    if graph is None or building.get() is not None or graph._label is not None:
-        return
-    is_users = not sys._getframe(2).f_globals.get("__name__", "").startswith(("rabbet.", "rabbet_"))
-    if is_users and not is_nonnegative((size := maximum(extent, -extent)) - 1):
-        message = f"Python took the extent {extent} to be true; branch with ops.cond if it can be 0"
-        graph.require(1, "<=", size, message)
-
-
-Expr.taken_as_true = _check_taken_as_true
 
 
 def emit(op_class: Callable[..., ir.OpView], *operands: Any, **attributes: Any) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
@@ -11,9 +12,11 @@ from mlir import ir
 from mlir.dialects import func
 
 from rabbet._graph.builder import adopt, call_user, current_graph, known, operation, transact
+from rabbet._graph.origin import callers_level
 from rabbet._graph.pytree import Structure, flatten, static_key
 from rabbet._graph.randomness import fresh_stream
 from rabbet._graph.regions import check_alike, complete, nest, scaffold, trace, types_of
+from rabbet._graph.state import input_symbols
 from rabbet._graph.tensor import Tensor
 
 P = ParamSpec("P")
@@ -23,13 +26,25 @@ Body: TypeAlias = Callable[[list[Tensor]], Any]
 
 @operation
 def cond(
-    predicate: Tensor, then_fn: Callable[..., R], else_fn: Callable[..., R], /, *operands: Any
+    predicate: Tensor | bool,
+    then_fn: Callable[..., R],
+    else_fn: Callable[..., R],
+    /,
+    *operands: Any,
 ) -> R:
     """`then_fn(*operands)` if `predicate`, a bool of rank 0, holds; else `else_fn(*operands)`.
 
     Both are traced, and only one runs. They may use any tensor in scope, and return a tensor, or
     tuples, lists and dicts of tensors, alike in structure, shape and dtype.
     """
+    if isinstance(predicate, bool) and input_symbols(current_graph()):
+        advice = "to branch on a free extent, compare ops.asarray(extent)"
+        warnings.warn(
+            f"the predicate is Python's {predicate} in every call; {advice}",
+            stacklevel=callers_level(),
+        )
+    if not isinstance(predicate, Tensor):
+        predicate = current_graph().constant(predicate)
     with scaffold(2) as regions:
         then = trace(regions[0], "branch", [], lambda _: call_user(then_fn, *operands))
         other = trace(regions[1], "branch", [], lambda _: call_user(else_fn, *operands))

@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.dialects import func
 from numpy.typing import ArrayLike, DTypeLike
 
+from rabbet._graph import guesses
 from rabbet._graph.builder import default_graph, emit, known, operation, tensors_in
 from rabbet._graph.dtypes import as_dtype, name_of, private_copy
 from rabbet._graph.refusal import shape_error, usage_error
@@ -23,7 +24,7 @@ from rabbet_dialect.constants import to_attribute
 from rabbet_dialect.module import input_signature
 from rabbet_dialect.types import element_type, tensor_type
 from rabbet_runtime.errors import InputError
-from rabbet_runtime.extent import Extent, ranges, symbol, symbols
+from rabbet_runtime.extent import Expr, Extent, ranges, symbol, symbols
 from rabbet_runtime.memory import Array
 from rabbet_runtime.seeds import KEYS
 
@@ -229,3 +230,6 @@ def _check_name(name: object, what: str, taken: Mapping[str, object]) -> None:
     if name in taken:
         problem = f"there is already {what} named {name!r}"
         raise usage_error("graph.names", problem, "choose another name")
+
+
+Expr.taken_as_true, Expr.taken_as_unequal = guesses.check_true, guesses.check_unequal

@@ -13,10 +13,12 @@ import os
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from rabbet_runtime import extent
+
 MAX_FRAMES = 32
 _CALLERS_SHOWN = 4
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_SHOWN = (_PACKAGE, contextlib.__file__)
+_PACKAGES = tuple(os.path.dirname(x) + os.sep for x in (os.path.dirname(__file__), extent.__file__))
+_NOT_SHOWN = (*_PACKAGES, contextlib.__file__)
 
 
 class Frame(NamedTuple):
@@ -35,9 +37,17 @@ def user_frame() -> FrameType:
     """The innermost frame outside Rabbet."""
     frame = inspect.currentframe()
     assert frame is not None
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGES):
         frame = frame.f_back
     return frame
+
+
+def callers_level() -> int:
+    """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("rabbet.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 class Origin:

@@ -23,7 +23,8 @@ from rabbet._from_torch.outputs import Outputs
 from rabbet._from_torch.symbols import Symbols, value_of
 from rabbet._from_torch.table import CONVERTERS, name_of
 from rabbet._from_torch.weights import as_reals, to_array
-from rabbet._frontend.specialise import Invocation, Obstacle, Variant, callers_level
+from rabbet._frontend.specialise import Invocation, Obstacle, Variant
+from rabbet._graph.origin import callers_level
 from rabbet._torch.instances import Instance, Instances
 from rabbet._torch.lookup_tables import tables_in
 from rabbet_runtime.errors import RequirementError, UnsupportedError, VerifyError

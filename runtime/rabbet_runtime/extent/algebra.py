@@ -140,7 +140,8 @@ class Expr:
     """Makes the origin of a misuse. Only the graph builder can tell which code is the user's."""
 
     taken_as_true: ClassVar[Callable[[Expr], None]] = lambda _: None
-    """Tells the graph builder that Python has branched on an extent."""
+    taken_as_unequal: ClassVar[Callable[[Expr, Extent], None]] = lambda *_: None
+    """These tell the graph builder that Python has had to guess."""
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
@@ -174,8 +175,12 @@ class Expr:
         if isinstance(other, str):  # so that `tensor.shape == ("batch", 10)` holds
             return other in (self._text, symbol_name(self))
         if isinstance(other, Expr):
-            return self.terms == other.terms
-        return False if isinstance(other, int) else NotImplemented  # A tensor has its own answer.
+            if self.terms == other.terms:
+                return True
+        elif not isinstance(other, int):
+            return NotImplemented  # A tensor has its own answer.
+        Expr.taken_as_unequal(self, other)
+        return False
 
     def __bool__(self) -> bool:
         Expr.taken_as_true(self)

@@ -135,6 +135,49 @@ def test_a_branch_on_a_free_extent_is_checked():
         mean(np.zeros(3, np.float32))
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x, y: x.shape[0] == 1,
+        lambda x, y: x.shape[0] != 2,
+        lambda x, y: x.shape[0],
+        lambda x, y: x.shape[0] in (1, 3),
+        lambda x, y: x.shape == y.shape,
+    ],
+)
+def test_free_dimensions_do_not_change_which_way_python_branches(test):
+    def choose(x, y):
+        return x.sum() + 1 if test(x, y) else y.sum() * 10
+
+    jitted = rabbet.jit(choose, dims={"x": ("n",), "y": ("m",)})
+    for n in range(6):
+        x, y = np.ones(n, np.float32), np.ones(3, np.float32)
+        assert jitted(x, y) == choose(x, y)
+
+
+def test_a_comparison_of_a_size_that_depends_on_data_is_checked():
+    mean = rabbet.jit(lambda v: (kept := v[v > 1], 0 if kept.size == 0 else kept.mean())[1])
+    assert mean(np.float32([0, 2, 4])) == 3
+    with pytest.raises(rabbet.InputError, match=r"(?s)nonzero and 0 to differ.*test_numpy_habits"):
+        mean(np.zeros(3, np.float32))
+
+
+def test_a_guess_that_no_call_checks_draws_a_warning():
+    x = rabbet.Graph().input("x", ("n",))
+    with pytest.warns(UserWarning, match="took the extent n to be true") as first:
+        bool(x.shape[0])
+    with pytest.warns(UserWarning, match="Python's False in every call") as second:
+        ops.cond(x.shape[0] == 1, ops.negative, ops.abs, x)
+    assert first[0].filename == second[0].filename == __file__
+
+
+def test_a_misused_extent_blames_the_users_line():
+    x = rabbet.Graph().input("x", ("n",))
+    with pytest.raises(rabbet.ShapeError) as refusal:
+        _ = x.shape[0] > 1
+    assert refusal.value.origin.frames[0].source == "_ = x.shape[0] > 1"
+
+
 @pytest.mark.parametrize(("dtype", "most"), [("int8", 127), ("float16", 65504)])
 def test_a_free_extent_must_fit_a_narrow_dtype(dtype, most):
     is_less = rabbet.jit(lambda v: v < v.shape[0], dims={"v": ("n",)})

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from rabbet._driver.tuning.records import Choice, Record
 from rabbet._driver.tuning.trials import FEWEST_TURNS, Baseline, Race
-from rabbet._frontend.specialise import callers_level
+from rabbet._graph.origin import callers_level
 from rabbet_lowering.tunable import Tunable
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.program import Program
