@@ -24,6 +24,7 @@ from rabbet_lowering.settings import (
     split_archs,
     target_for,
 )
+from rabbet_runtime.cpu.native import available_cores
 from rabbet_runtime.errors import DeviceError
 
 Device: TypeAlias = int | Literal["sim"] | None
@@ -103,7 +104,7 @@ def resolve(options: Options, *, will_run: bool = True) -> tuple[Settings, Place
     target = _target(options.get("target", "auto"), arch, device)
     asked = {"target": options.get("target", "auto") != "auto" or device is not None, "arch": arch}
     defaulted = tuple(name for name, value in asked.items() if not value)
-    cores = len(os.sched_getaffinity(0)) if target == "cpu" and arch in (None, "native") else None
+    cores = available_cores() if target == "cpu" and arch in (None, "native") else None
     if target == "cuda" and arch is None:
         arch, cores = _default_gpu(device, will_run)
     elif will_run and device not in (None, "sim"):
