@@ -187,5 +187,6 @@ def _memory(program: Program, sizes: Mapping[str, int]) -> Iterator[str]:
     yield f"weights: {text.quantity(sum(weight.size for weight in program.weights), 'B')}"
     yield f"code: {text.quantity(code_bytes, 'B')}"
     yield f"arena: {text.quantity(memory.pack(first.slots)[1], 'B')}{later}"
-    owner = "thread" if isinstance(code, CpuCode) else "block"
-    yield f"scratch: {text.quantity(first.scratch, 'B')} for each {owner}"
+    if first.scratch:
+        owner = "thread" if isinstance(code, CpuCode) else "block"
+        yield f"scratch: {text.quantity(first.scratch, 'B')} for each {owner}"
