@@ -7,6 +7,7 @@ has two: the forward graph, and the backward graph, which takes what the first h
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -28,7 +29,7 @@ from rabbet_lowering.errors import OptionError, check_choice
 _OPTIONS = (
     "fallback",
     "freeze",
-    *(name for name in Options.__annotations__ if name not in ("shapes", "tune_inputs")),
+    *(name for name in Options.__annotations__ if name not in ("shapes", "state", "tune_inputs")),
 )
 
 
@@ -53,6 +54,9 @@ def compile_graph(
     has_gradients = torch.is_grad_enabled() and any(
         isinstance(x, torch.Tensor) and x.requires_grad for x in example_inputs
     )
+    if options and options.get("weights") and (has_gradients or not options.get("freeze", True)):
+        problem = "the option `weights` quantises frozen weights, and this call has none"
+        warnings.warn(f"{problem}: call under torch.no_grad(), with `freeze` on", stacklevel=1)
     # An optimiser changes the weights between calls, so in training they are inputs.
     in_training = partial(_compile, names, {**(options or {}), "freeze": False})
     compiler = aot_autograd(

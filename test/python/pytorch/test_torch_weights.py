@@ -76,6 +76,15 @@ def test_a_buffer_from_inference_mode_becomes_an_input_after_two_changes(target,
     assert list(map(is_frozen, compiles)) == [True, True, False]
 
 
+def test_only_frozen_weights_are_quantised():
+    torch.manual_seed(0)
+    model, x = nn.Linear(LARGE, LARGE), torch.randn(4, LARGE)
+    fast = compiled(model, weights="int8")
+    assert 1e-4 < (fast(x) - model(x)).abs().max() < 0.05
+    with torch.enable_grad(), pytest.warns(UserWarning, match="quantises frozen weights"):
+        assert_close(fast(x), model(x))
+
+
 def test_nothing_is_frozen_if_the_caller_says_so(compiles):
     model = Memory(torch.zeros(SMALL, SMALL))
     follows(model, lambda step: model.rows.add_(1), freeze=False)
