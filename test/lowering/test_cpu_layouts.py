@@ -27,6 +27,7 @@ def text_of(function, *shapes, to="kernels"):
         (24, 24, 3, 24),
         (24, 24, 5, 24),
         (64, 64, 5, 64),
+        (32, 32, 7, 32),
         (32, 1, 3, 1),
     ],
 )
@@ -43,6 +44,17 @@ def test_channels_first_edges_with_a_residual(channels, outputs, side, groups, a
     sums = np.concatenate([np.einsum("nchwij,ocij->nohw", *pair, dtype="f8") for pair in parts], 1)
     got = compiled(layer, x.shape, residual.shape, arch=arch)(fenced(x), fenced(residual))
     assert_close(got, np.maximum(sums + residual, 0))
+
+
+def test_an_epilogue_does_not_both_shuffle_pixels_and_turn_them():
+    weight, x = normal(24, 32, 2, 2), normal(1, 24, 9, 20)
+
+    def layer(x):
+        return ops.conv_transpose(x, x.graph.constant(weight), stride=2)
+
+    assert text_of(layer, x.shape).count("rabbet.launch") == 2
+    expected = np.einsum("nchw,coij->nohiwj", x, weight, dtype="f8").reshape(1, 32, 18, 40)
+    assert_close(compiled(layer, x.shape)(fenced(x)), expected)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float64"])

@@ -34,6 +34,7 @@ class Group:
     frame: Frame | None = None
     results: list[Tensor] = field(default_factory=list)
     size: int = 0
+    shuffled: set[Tensor] = field(default_factory=set)  # transposed, but for their last axis
 
 
 class _Access(NamedTuple):
@@ -122,6 +123,9 @@ class Grouping:
             if group is not None:
                 self._home[result] = group
                 group.size += 1
+                is_shuffle = result.moves_axes and not result.moves_last_axis
+                if is_shuffle or not group.shuffled.isdisjoint(result.sources):
+                    group.shuffled.add(result)
                 if result.updated is not None:
                     self._store(result.updated, before=group.step)
 
@@ -141,6 +145,8 @@ class Grouping:
             return None
         if group.frame.anchor.role is not Role.ROW and self._only_feeds_rows(tensor):
             return None
+        if tensor.moves_last_axis and not group.shuffled.isdisjoint(tensor.sources):
+            return None  # Neither a tile's rows nor its columns would be neighbours in memory.
         dependent = [source for source in tensor.sources if self._latest.get(source) == step]
         return group if group.frame.place(tensor, dependent) else None
 

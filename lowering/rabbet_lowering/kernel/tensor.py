@@ -146,14 +146,21 @@ class Tensor:
         return self.role is Role.VIEW and bool(self.maps) and self.size != self.operands[0].size
 
     @property
+    def moves_axes(self) -> bool:
+        """Whether it is a transposition that changes the order of the elements."""
+        return self._axis_order != sorted(self._axis_order)
+
+    @property
     def moves_last_axis(self) -> bool:
-        """Whether it is a transposition in which no two neighbours stay side by side."""
+        """Whether it is one in which no two neighbours stay side by side."""
+        return bool(order := self._axis_order) and order[-1] != max(order)
+
+    @property
+    def _axis_order(self) -> list[int]:
         if self.role is not Role.VIEW or not self.maps or self.is_broadcast:
-            return False
-        order = [
-            loop for loop in self.maps[0].plain_loops if loop is not None and self.shape[loop] != 1
-        ]
-        return bool(order) and order[-1] != max(order)
+            return []
+        loops = self.maps[0].plain_loops
+        return [loop for loop in loops if loop is not None and self.shape[loop] != 1]
 
     @property
     def is_transposed(self) -> bool:
