@@ -144,7 +144,7 @@ class Reader:
         arguments = tensor.body.arguments
         for argument, operand, at in zip(arguments, tensor.operands, tensor.maps, strict=False):
             values[argument] = self.read(operand, at(loops))
-        body = _Body(self.memory, loops, values, self)
+        body = _Body(self.memory, loops, values, self, tensor.is_padding)
         for op in tensor.body.operations:
             if wanted in values or (tensor.combination and op == tensor.combination.op):
                 break
@@ -221,6 +221,7 @@ class _Body:
     loops: Index
     values: dict[ir.Value, _Item]
     reader: Reader | None
+    is_padding: bool = False
 
     def item(self, value: ir.Value) -> _Item:
         if value not in self.values:  # defined outside the body, or asked for out of order
@@ -306,11 +307,24 @@ class _Body:
             mask = on if lanes.mask is None else on & lanes.mask
             if len(block.operations) == 1:
                 return self._enter(block, lanes)
+            if self.is_padding and self._is_contiguous_load(block):
+                return self._enter(block, Lanes(lanes.width, mask))  # Seldom is no lane on.
             some = Val(vector.reduction(ir_type("i1"), vector.CombiningKind.OR, mask.ir), "i1")
             return branch(some, lambda: self._enter(block, Lanes(lanes.width, mask)), lambda: zeros)
 
         sides = zip(masked(then, condition), masked(otherwise, ~condition), strict=True)
         return [select(condition, a, b) for a, b in sides]
+
+    def _is_contiguous_load(self, block: ir.Block) -> bool:
+        """Whether that is all it yields. Under a mask, such a load is safe at any address."""
+        first, *others = yielded(block)
+        if others or (read := made_by(first, "tensor.extract")) is None:
+            return False
+        memory, body = self.memory, replace(self, values=dict(self.values))
+        tensor, *index = read.operands
+        found = locate(memory, memory.graph[tensor], tuple(map(body.extent, index)))
+        step = found and found[0] not in memory.loaders and memory.indices.progression(found[1])
+        return bool(step and step[1] == 1)
 
     def _repeat(self, op: ir.Operation) -> list[Val]:
         """An `scf.for` runs in order, with a state for each lane."""
