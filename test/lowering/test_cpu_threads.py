@@ -36,6 +36,7 @@ CASES = {
     "product of inputs": (lambda a, b: a.mT @ b, [(200, 301), (200, 130)]),
     "Winograd": (convolving(192, 64, 3, 3, padding=1), [(1, 64, 27, 30)]),
     "strided": (convolving(128, 64, 3, 3, stride=2), [(1, 64, 41, 41)]),
+    "depthwise": (convolving(32, 1, 7, 7, padding=3, groups=32), [(1, 32, 61, 28)]),
     "attention": (attending, [(1, 3, 301, 32), (1, 3, 301, 32)]),
 }
 

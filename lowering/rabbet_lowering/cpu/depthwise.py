@@ -22,7 +22,7 @@ from rabbet_lowering.kernel.schedule import register
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _RUN = 8  # pixels, each with an accumulator
-_MAX_RUNS, _MAX_ROWS = 4, 8  # in a task
+_MAX_RUNS, _ROWS, _MAX_ROWS = 4, 8, 32  # in a task
 _MAX_UNROLLED_TAPS = 7
 _MAX_BOX_PIXELS = 4096
 
@@ -80,15 +80,23 @@ def _run(task: Task) -> int:
     return _even(task.kernel.anchor.shape[-3], _RUN)
 
 
-def _block(task: Task, channels: int) -> tuple[int, ...]:
+def _rows(task: Task) -> int:
+    """More for a tall window, as a task also copies the rows that it shares with the next."""
+    *_, taps, _, _ = 1, *task.kernel.reduced
+    rows = min(max(taps * taps - 1, _ROWS), _MAX_ROWS) if isinstance(taps, int) else _ROWS
+    pixels = product(_box(task, _block(task, 1, rows)))
+    return rows if isinstance(pixels, int) and 2 * pixels <= _MAX_BOX_PIXELS else _ROWS
+
+
+def _block(task: Task, channels: int, most_rows: int = _ROWS) -> tuple[int, ...]:
     """How much of each parallel loop a task takes."""
     *outer, width, _, _ = task.kernel.anchor.shape
-    rows = [_even(outer[-1], _MAX_ROWS)] if len(outer) > 1 else []
+    rows = [_even(outer[-1], most_rows)] if len(outer) > 1 else []
     runs = _even(ceildiv(width, _run(task)), _MAX_RUNS)
     return (*[1] * (len(outer) - len(rows)), *rows, runs * _run(task), channels, 1)
 
 
-def _box(task: Task, block: tuple[int, ...]) -> Index:
+def _box(task: Task, block: Index) -> Index:
     """The shape of the input that a block sees."""
     last = tuple(extent - 1 for extent in block + task.kernel.reduced)
     return tuple(index + 1 for index in task.kernel.anchor.maps[0](last))
@@ -101,19 +109,23 @@ class _Depthwise:
         channels, native = anchor.shape[-2], task.machine.lanes(anchor.element)
         self._native = Lanes(native)
 
-        block = _block(task, width)
+        block = _block(task, width, _rows(task))
         pairs = list(zip(anchor.shape, block, strict=True))
         numbers = task.split(*(ceildiv(extent, size) for extent, size in pairs))
         pieces = [
             task.indices.piece(n, size, extent)
             for n, (extent, size) in zip(numbers, pairs, strict=True)
         ]
+        own: list[Extent] = list(block)
+        if len(block) > 4 and block[-4] > _ROWS:
+            pieces[-4] = task.divide(ceildiv(block[-4], _ROWS)).of(*pieces[-4])
+            own[-4] = pieces[-4][1]
         self._start, self._counts = zip(*pieces, strict=True)
         is_whole = channels % width == 0
         self._lanes = (
             Lanes(width) if is_whole else task.indices.within(self._start[-2], channels, width)
         )
-        self._box = _box(task, block)
+        self._box, self._seen = _box(task, block), _box(task, tuple(own))
         self._inputs = task.scratch(anchor.element, product(self._box))
         self._results = task.scratch(anchor.element, block[-3] * width)
 
@@ -130,7 +142,7 @@ class _Depthwise:
     def _copy_box(self) -> None:
         task, image, lanes = self._task, self._anchor.operands[0], self._lanes
         *corner, channel = self._anchor.maps[0](self._start + (0,) * len(task.kernel.reduced))
-        sides = zip(image.shape, corner, self._box, strict=False)
+        sides = zip(image.shape, corner, self._seen, strict=False)
         counts = [task.indices.minimum(extent - start, size) for extent, start, size in sides]
 
         def read(at: Index, lanes: Lanes) -> Val:
