@@ -23,7 +23,7 @@ from rabbet_lowering.kernel.layout import Index
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_lowering.linalg.numbers import computed_in
-from rabbet_runtime.extent import Extent, ceildiv, minimum
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, minimum
 
 _QUERIES_PER_COPY = 32  # of the keys and values
 _PIECE = 128  # keys, which with their values stay in the L1 cache
@@ -286,8 +286,9 @@ class _Head:
 
             def add(r: int, column: Extent, value: Val) -> None:
                 offset = (band.first + r) * self._sum_pitch + panel * tile.columns + column
-                total = fma(self._sums.load(offset, lanes), self._shrinks.load(r), value)
-                self._sums.store(offset, total, lanes)
+                if not is_nonnegative(self._size.keys - self._of.keys):
+                    value = fma(self._sums.load(offset, lanes), self._shrinks.load(r), value)
+                self._sums.store(offset, value, lanes)
 
             multiply(task, tile, band, (reach,), weight, self._values.source(panel), add)
 
