@@ -187,8 +187,7 @@ def tiles(_):
     )
     for name, graph, built in forced_tiles():
         error, (launch,) = simulate_at_random(graph, built)
-        # A producer warp has a loop of its own, so there the whole launch's sectors count.
-        loading = launch.total if "wgmma" in built.program.code.ptx else launch.main_loop
+        loading = launch.loading_loop if "wgmma" in built.program.code.ptx else launch.main_loop
         conflicts, used = launch.main_loop.conflict_factor, loading.sector_efficiency
         cells = bounded(f"{conflicts:.3f}", conflicts <= 1.05), bounded(f"{used:.1%}", used >= 0.95)
         suite.print_row(name, error, *cells, *built.assemble()[1])

@@ -59,7 +59,7 @@ def test_every_tile(unit, tile, dtype, arch):
     assert launch.grid[0] == (1 if unit is Unit.WGMMA else 4)
     loop = launch.total if dtype == "int32" else launch.main_loop  # only floats' work is counted
     assert loop.conflict_factor <= 1.05
-    loading = launch.total if unit is Unit.WGMMA else loop  # a producer has a loop of its own
+    loading = launch.loading_loop if unit is Unit.WGMMA else loop
     assert min(loading.sector_efficiency, launch.total.sector_efficiency) >= 0.95
     check_registers(kernel)
 

@@ -80,5 +80,12 @@ class LaunchStatistics:
         loading = [loop for loop in busy if loop.global_load_bytes]
         return min(loading or busy, key=lambda loop: loop.instructions, default=None)
 
+    @cached_property
+    def loading_loop(self) -> Counters | None:
+        """The innermost loop that loads most global bytes: the main one, or a producer warp's."""
+        loops = [self._sum(first, last + 1) for first, last in self._loops.items()]
+        busy = [x for x in loops if 2 * x.global_load_bytes > self.total.global_load_bytes]
+        return min(busy, key=lambda loop: loop.instructions, default=None)
+
     def _sum(self, start: int, stop: int) -> Counters:
         return Counters(*self._counts[start:stop].sum(axis=0).tolist())
