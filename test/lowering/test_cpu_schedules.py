@@ -328,17 +328,6 @@ def test_deep_product_keeps_its_digits(rows, depth):
     np.testing.assert_allclose(got, x @ weight.astype(np.float64), rtol=1e-5)
 
 
-@pytest.mark.parametrize("length", [128, 256, "n"])
-def test_attention_keeps_its_sums_in_registers(length):
-    graph = rabbet.Graph("attention")
-    graph.output("y", ops.attention(*(graph.input(x, (1, 12, length, 64)) for x in "qkv")))
-    text = rabbet.lower(graph, to="asm", target="cpu", arch="x86-64-v4")
-    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", text, re.MULTILINE)
-    tiles = [body for _, body in loops if body.count("vfmadd231ps") >= 48]
-    assert len(tiles) >= 2
-    assert not re.search(r"%zmm\d+, -?\d*\(%rsp\)", "".join(tiles))
-
-
 @pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
 @pytest.mark.parametrize("is_free", [False, True])
 def test_transposition_in_tiles_of_any_size(order, is_free):

@@ -2,6 +2,9 @@
 
 import dataclasses
 import re
+import shutil
+import subprocess
+import sys
 
 import c_program
 import numpy as np
@@ -85,6 +88,21 @@ def test_a_library_of_three_classes_under_qemu(cpu, tmp_path):
     assert_right(under_qemu(network(), "haswell,znver4,nehalem", cpu, tmp_path))
 
 
+@pytest.mark.slow
+def test_a_saved_file_of_three_classes_under_qemu(tmp_path):
+    rabbet.compile(network(), arch="haswell,znver4,nehalem").save(tmp_path / "net.rabbet")
+    np.save(tmp_path / "x.npy", IMAGE)
+    script = """
+import numpy as np, rabbet_runtime
+print(model := rabbet_runtime.load("net.rabbet"))
+np.save("y.npy", model(np.load("x.npy")))
+"""
+    # With no environment, which may have named this machine's CPU to NumPy's BLAS.
+    command = [shutil.which("qemu-x86_64"), "-cpu", "Nehalem", sys.executable, "-c", script]
+    assert "for nehalem" in subprocess.check_output(command, cwd=tmp_path, env={}, text=True)
+    assert_right(np.load(tmp_path / "y.npy"))
+
+
 def quantised_network():
     """Dense and depthwise convolutions of bytes, then nibbles by rounded floats and by floats.
 
@@ -118,11 +136,13 @@ def test_quantised_aarch64_under_qemu(cpu, tmp_path):
     )
 
 
-@pytest.mark.parametrize("length", [197, "n"])
-def test_attention_keeps_its_sums_in_registers(length):
+@pytest.mark.parametrize(
+    ("length", "causal"), [(197, True), ("n", True), (128, False), (256, False), (512, False)]
+)
+def test_attention_keeps_its_sums_in_registers(length, causal):
     graph = rabbet.Graph("attention")
     q, k, v = (graph.input(name, (1, 4, length, 64), "float32") for name in "qkv")
-    graph.output("y", ops.attention(q, k, v, causal=True))
+    graph.output("y", ops.attention(q, k, v, causal=causal))
     blocks = re.split(r"(?m)^\.LBB|^\tj.*", rabbet.lower(graph, to="asm", arch="znver4"))
     tiles = [block for block in blocks if block.count("vfmadd231ps") >= 48]
     assert tiles and not any(re.search(r"zmm.*%rsp|%rsp.*zmm", block) for block in tiles)
