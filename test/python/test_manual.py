@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from mlir import ir
 
 import rabbet
 from rabbet._cli import main, opt
+from rabbet._driver.tuning import records
 from rabbet._from_onnx.table import CONVERTERS
 from rabbet_lowering import phases
 
@@ -89,6 +91,19 @@ def test_the_architecture_page_quotes_the_real_text_of_every_phase():
         for piece in filter(str.strip, excerpt.split("...")):
             _, found, rest = rest.partition(plain(piece))
             assert found, (phase, arch, piece)
+
+
+def test_the_tuning_file_is_one_that_rabbet_reads(tmp_path):
+    ((*_, text),) = blocks("docs/tuning.md", "json")
+    (tmp_path / "tuning.json").write_text(text)
+    (record,) = records.read(tmp_path / "tuning.json", to_write=False)
+    assert list(record.schedules) == ["conv_add_max_35"]
+
+
+def test_the_quoted_gpu_schedules_parse():
+    ((*_, text),) = blocks("docs/gpu.md", "mlir")
+    with rabbet.Graph().module.context:
+        assert len(ir.DictAttr(ir.Attribute.parse(f"{{{text}}}"))) == 2
 
 
 def test_links_between_pages_lead_somewhere():
