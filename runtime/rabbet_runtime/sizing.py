@@ -28,11 +28,14 @@ _ALIGNED_FROM = (
 
 @dataclass(eq=False)
 class Stage:
-    """What can be sized once a stage's symbols are bound. Slots and outputs are keyed by index."""
+    """What can be sized once a stage's symbols are bound. Slots and outputs are keyed by index.
+
+    `extents` and `scratch` are ordered sets, so that an exported library is the same each time.
+    """
 
     number: int
-    extents: set[Expr] = field(default_factory=set)
-    scratch: set[Extent] = field(default_factory=set)
+    extents: dict[Expr, None] = field(default_factory=dict)
+    scratch: dict[Extent, None] = field(default_factory=dict)
     slots: dict[int, tuple[Extent, ...]] = field(default_factory=dict)
     outputs: dict[int, tuple[tuple[Extent, ...], np.dtype[Any]]] = field(default_factory=dict)
 
@@ -84,7 +87,7 @@ class Stages:
         for step in steps:
             self._add(*_extents_of(step, program))
             if isinstance(step, Launch):
-                self._add(step.scratch).scratch.add(step.scratch)
+                self._add(step.scratch).scratch[step.scratch] = None
         for index, slot in enumerate(program.slots):
             self._add_together(slot.sizes).slots[index] = slot.sizes
         in_place = {state.output for state in program.state if state.buffer is not None}
@@ -127,14 +130,14 @@ class Stages:
         for extent in extents:
             if isinstance(extent, Expr):
                 stage = self.stage_of(extent)
-                stage.extents.add(extent)
+                stage.extents[extent] = None
                 latest = stage if stage.number > latest.number else latest
         return latest
 
     def _add_together(self, extents: tuple[Extent, ...]) -> Stage:
         """Have all of `extents` evaluated at the latest of their stages, and return it."""
         stage = self._add(*extents)
-        stage.extents.update(extent for extent in extents if isinstance(extent, Expr))
+        stage.extents |= {extent: None for extent in extents if isinstance(extent, Expr)}
         return stage
 
 

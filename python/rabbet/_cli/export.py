@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rabbet._cli import flags, text
 from rabbet._driver.formats import is_saved_program
+from rabbet_lowering.errors import OptionError
 from rabbet_lowering.settings import target_for
 
 
@@ -20,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from rabbet._export.library import check_name, export
 
+    if arguments.threads is not None:
+        raise OptionError("a library's threads are chosen when it runs: pass them to its _create")
     default = re.sub(r"\W", "_", arguments.model.stem)
     check_name(name := default if arguments.name is None else arguments.name)
     is_for_gpu = arguments.device is not None or target_for(arguments.arch) == "cuda"

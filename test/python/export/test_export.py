@@ -1,8 +1,11 @@
 """An exported library gives the Python runtime's bits, and refuses what that refuses."""
 
 import ctypes
+import filecmp
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +129,14 @@ def test_it_needs_only_the_c_library_and_shows_only_its_functions(library):
     assert sorted(defined) == sorted(re.findall(r"(net_\w+)\(.*\);", _header(library)))
 
 
+def test_two_processes_export_the_same_bytes(model, tmp_path):
+    model.save(tmp_path / "net.rabbet")
+    for seed in "12":
+        command = [Path(sys.executable).with_name("rabbet"), "export", "net.rabbet", "-o", seed]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+    assert filecmp.cmp(tmp_path / "1/libnet.so", tmp_path / "2/libnet.so", shallow=False)
+
+
 def _header(library):
     return library.with_name("net.h").read_text()
 
@@ -166,6 +177,7 @@ def test_it_is_clean_under_sanitizers(model, sanitizer, tmp_path, monkeypatch):
     ("flags", "compiler", "words"),
     [
         ("--arch sm_80", "", r"CUDA program \(sm_80\)"),
+        ("--threads 1", "", "threads are chosen when it runs"),
         ("--name 3d", "", "letters, digits and _"),
         ("--arch haswell --arch neoverse-n1", "", "aarch64 and x86_64"),
         ("", "no-such-cc", "no 'no-such-cc'.* CC"),
