@@ -15,10 +15,10 @@ from rabbet._driver.free_dimensions import Free, FreeDimensions
 from rabbet._driver.model import Model
 from rabbet._frontend.specialise import MOST_SIGNATURES, Specialiser
 from rabbet._graph.graph import Graph
-from rabbet._graph.guesses import comparing_values, is_wrong_guess
+from rabbet._graph.guesses import Comparisons
 from rabbet._graph.pytree import Structure, flatten, static_key
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.errors import RequirementError
+from rabbet_runtime.errors import Error, RequirementError, VerifyError
 
 
 @overload
@@ -63,17 +63,22 @@ class Jitted:
         free = self._dims.of(leaves, structure)
         try:
             return self._run(leaves, structure, free)
-        except RequirementError as error:
-            if not (free and is_wrong_guess(error)):
+        except RequirementError as refusal:
+            if not free or refusal.origin is None:  # It is `dims` itself that the call breaks.
                 raise
-        return self._run(leaves, structure, {})  # At these sizes, Python may take another path.
+            try:
+                return self._run(leaves, structure, {})
+            except VerifyError:
+                raise refusal from None
 
     def _run(self, leaves: list[Any], structure: Structure, free: Free) -> Any:
         signature = [(x.shape, x.dtype) if _is_array(x) else static_key(x) for x in leaves]
         for position, (_, shape) in free.items():
             signature[position] = shape, leaves[position].dtype
         build = functools.partial(self._compile, leaves, structure, free)
-        model, results = self._specialiser.find((structure, *signature), build, self._cause)
+        if (found := self._specialiser.find((structure, *signature), build, self._cause)) is None:
+            return self._run(leaves, structure, {})
+        model, results = found
         outputs = model.run(_inputs(leaves, free))
         return results.structure.fill(map(outputs.get, results.names))
 
@@ -84,18 +89,24 @@ class Jitted:
         """The graph that a call with these arguments would compile."""
         leaves, structure = flatten((args, kwargs))
         leaves = _with_arrays(leaves)
-        return self._trace(leaves, structure, self._dims.of(leaves, structure))[0]
+        return self._trace(leaves, structure, self._dims.of(leaves, structure), Comparisons())[0]
 
     def _compile(
         self, leaves: list[Any], structure: Structure, free: Free
-    ) -> tuple[Model, _Results]:
-        graph, results = self._trace(leaves, structure, free)
+    ) -> tuple[Model, _Results] | None:
+        """None if the function raises after a guess, as `assert n == 3` does with `n` free."""
+        self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
+        comparisons = Comparisons()
+        try:
+            graph, results = self._trace(leaves, structure, free, comparisons)
+        except Exception as error:
+            if isinstance(error, Error) or not (free and comparisons.has_guessed):
+                raise
+            return None
         options = dict(self._options)
         if options.get("tune"):
             options["tune_inputs"] = _inputs(leaves, free)
-        model = compile(graph, **options)
-        self._traced = [*self._traced[-1:], _described(*structure.fill(leaves))]
-        return model, results
+        return compile(graph, **options), results
 
     def _cause(self) -> str:
         """How the last signature differs from the one before it."""
@@ -108,9 +119,11 @@ class Jitted:
         function = getattr(self._function, "__name__", "the function")
         return f"{function} is traced for each signature" + "".join(f"; {c}" for c in changes)
 
-    def _trace(self, leaves: list[Any], structure: Structure, free: Free) -> tuple[Graph, _Results]:
+    def _trace(
+        self, leaves: list[Any], structure: Structure, free: Free, comparisons: Comparisons
+    ) -> tuple[Graph, _Results]:
         title = getattr(self._function, "__name__", "main").strip("<>")
-        with Graph(title) as graph, comparing_values():
+        with Graph(title) as graph, comparisons.watched():
             shapes = dict(free.values())
             arrays = _inputs(leaves, free).items()
             inputs = (graph.input(name, shapes.get(name, x.shape), x.dtype) for name, x in arrays)

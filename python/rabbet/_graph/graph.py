@@ -232,4 +232,4 @@ def _check_name(name: object, what: str, taken: Mapping[str, object]) -> None:
         raise usage_error("graph.names", problem, "choose another name")
 
 
-Expr.taken_as_true, Expr.taken_as_unequal = guesses.check_true, guesses.check_unequal
+Expr.taken_as_true = guesses.check_true

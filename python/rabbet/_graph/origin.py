@@ -45,7 +45,9 @@ def user_frame() -> FrameType:
 def callers_level() -> int:
     """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
     level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("rabbet.", "contextlib")):
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("rabbet.", "rabbet_", "contextlib")
+    ):
         level, frame = level + 1, frame.f_back
     return level
 

@@ -75,16 +75,20 @@ class WrittenSize(Expr):
         return self._written
 
     def __eq__(self, other: object) -> bool:
-        if super().__eq__(other) is True:
-            return True
         if isinstance(other, Tensor):
             return NotImplemented
-        if is_as_written := self._open_graph() is not None and self._written == other:
+        if self._open_graph() and self._is_equal_only_as_written(other):
             self._assume()
-        return is_as_written
+            return True
+        return super().__eq__(other) is True
+
+    def _is_equal_only_as_written(self, other: object) -> bool:
+        exact = Expr(other.terms) if isinstance(other, Expr) else other
+        return Expr(self.terms) != exact and self._written == other
 
     def __hash__(self) -> int:
-        return hash(self._written) if isinstance(self._written, int) else super().__hash__()
+        exact = super().__hash__()
+        return hash(self._written) if isinstance(self._written, int) else exact
 
     def __format__(self, spec: str) -> str:
         return format(int(self), spec) if spec else str(self)

@@ -15,6 +15,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -140,8 +141,10 @@ class Expr:
     """Makes the origin of a misuse. Only the graph builder can tell which code is the user's."""
 
     taken_as_true: ClassVar[Callable[[Expr], None]] = lambda _: None
-    taken_as_unequal: ClassVar[Callable[[Expr, Extent], None]] = lambda *_: None
-    """These tell the graph builder that Python has had to guess."""
+    """Tells the graph builder that Python has branched on an extent."""
+
+    watcher: ClassVar[ContextVar[Any]] = ContextVar("watcher", default=None)
+    """While a function is traced, it is told of comparisons and hashes too."""
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
@@ -169,6 +172,8 @@ class Expr:
         return self._text
 
     def __hash__(self) -> int:
+        if watcher := Expr.watcher.get():
+            watcher.hashed(self)
         return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
@@ -178,8 +183,11 @@ class Expr:
             if self.terms == other.terms:
                 return True
         elif not isinstance(other, int):
+            if isinstance(other, float) and other.is_integer():
+                return self == int(other)
             return NotImplemented  # A tensor has its own answer.
-        Expr.taken_as_unequal(self, other)
+        if watcher := Expr.watcher.get():
+            watcher.taken_as_unequal(self, other)
         return False
 
     def __bool__(self) -> bool:

@@ -143,8 +143,14 @@ def test_a_branch_on_a_free_extent_is_checked():
         lambda x, y: x.shape[0],
         lambda x, y: x.shape[0] in (1, 3),
         lambda x, y: x.shape == y.shape,
+        lambda x, y: x.shape[0] == 1.0,
+        lambda x, y: x[2:].shape[0] == 0,
+        lambda x, y: x[:4].shape[0] == 1,
+        lambda x, y: x[:4].shape[0] == 4,
+        lambda x, y: x[:2].shape == x.shape,
     ],
 )
+@pytest.mark.filterwarnings("ignore:Rabbet has specialised")
 def test_free_dimensions_do_not_change_which_way_python_branches(test):
     def choose(x, y):
         return x.sum() + 1 if test(x, y) else y.sum() * 10
@@ -153,6 +159,23 @@ def test_free_dimensions_do_not_change_which_way_python_branches(test):
     for n in range(6):
         x, y = np.ones(n, np.float32), np.ones(3, np.float32)
         assert jitted(x, y) == choose(x, y)
+
+
+def test_a_function_that_asserts_its_sizes_is_traced_at_each():
+    @rabbet.jit(dims={"x": ("n", "m")})
+    def trace(x):
+        assert x.shape[0] == x.shape[1], "not square"
+        return ops.trace(x)
+
+    assert [trace(np.ones((n, n), np.float32)) for n in (2, 3, 2)] == [2, 3, 2]
+    with pytest.raises(AssertionError, match="not square"):
+        trace(np.ones((2, 3), np.float32))
+
+
+@pytest.mark.parametrize("size", [lambda x: x.shape[0], lambda x: x[:8].shape[0]])
+def test_a_set_cannot_look_up_a_free_extent(size):
+    with pytest.raises(rabbet.ShapeError, match="a set or a dict cannot look it up"):
+        rabbet.jit(lambda x: x * (size(x) in {1, 2}), dims={"x": ("n",)})(np.ones(2))
 
 
 def test_a_comparison_of_a_size_that_depends_on_data_is_checked():
@@ -180,7 +203,8 @@ def test_a_misused_extent_blames_the_users_line():
 
 @pytest.mark.parametrize(("dtype", "most"), [("int8", 127), ("float16", 65504)])
 def test_a_free_extent_must_fit_a_narrow_dtype(dtype, most):
-    is_less = rabbet.jit(lambda v: v < v.shape[0], dims={"v": ("n",)})
+    traced = rabbet.jit(lambda v: v < v.shape[0], dims={"v": ("n",)})
+    is_less = rabbet.compile(traced.graph(np.ones(1, dtype)))
     assert is_less(np.ones(most, dtype)).all()
     with pytest.raises(rabbet.InputError, match=f"must fit {dtype}"):
         is_less(np.ones(most + 1, dtype))
