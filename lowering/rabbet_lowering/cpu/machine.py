@@ -33,7 +33,7 @@ class Machine:
     vector_bytes: int
     vector_registers: int
     l2_bytes: int
-    cores: int = 8  # the fewest tasks to make, where more tasks mean more work
+    cores: int = 2  # the fewest tasks to make, where more mean more work. The pool can cut them.
     dot: str = "none"
 
     @property

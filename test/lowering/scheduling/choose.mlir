@@ -6,7 +6,7 @@
 // RUN: FileCheck %s --check-prefix=GPU < %t.gpu
 // RUN: rabbet-opt %t.gpu --split-input-file --rabbet-emit-schedules | FileCheck %s --check-prefix=BLOCKS
 
-// CPU: rabbet.target #rabbet.cpu<name = "x86-64-v3", isa = "x86-64-v3", dot = "none", cores = 8, l2_bytes = 524288>
+// CPU: rabbet.target #rabbet.cpu<name = "x86-64-v3", isa = "x86-64-v3", dot = "none", cores = 2, l2_bytes = 524288>
 // GPU: rabbet.target #rabbet.gpu<arch = "sm_90a", sms = 132, index_bits = 32>
 // CPU: schedule = #rabbet.vector_loops<loops = [1, 2], lanes = 32>
 // GPU: schedule = #rabbet.points<lanes = 4>
