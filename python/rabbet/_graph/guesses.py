@@ -6,15 +6,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 
 from rabbet._graph.builder import default_graph
-from rabbet._graph.origin import Origin, callers_level
+from rabbet._graph.origin import Origin, callers_level, is_ours
 from rabbet._graph.state import building, input_symbols
 from rabbet_runtime.errors import ShapeError
 from rabbet_runtime.extent import Expr, Extent, is_nonnegative, maximum, symbols
 
-_OURS = ("rabbet.", "rabbet_")
 _HOOKS = ("__bool__", "__eq__", "__hash__")
 
 
@@ -58,15 +56,11 @@ def _is_users() -> bool:
     if building.get() is not None:
         return False
     frame = sys._getframe(2)
-    while frame.f_back and _is_ours(frame) and frame.f_code.co_name in _HOOKS:
+    while frame.f_back and is_ours(frame) and frame.f_code.co_name in _HOOKS:
         if not isinstance(frame.f_locals.get("self"), Expr):
             return False
         frame = frame.f_back
-    return not _is_ours(frame)
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith(_OURS))
+    return not is_ours(frame)
 
 
 def _may_be_zero(extent: Extent) -> bool:

@@ -17,6 +17,7 @@ from rabbet_runtime import extent
 
 MAX_FRAMES = 32
 _CALLERS_SHOWN = 4
+_OURS = ("rabbet", "rabbet_dialect", "rabbet_lowering", "rabbet_runtime")
 _PACKAGES = tuple(os.path.dirname(x) + os.sep for x in (os.path.dirname(__file__), extent.__file__))
 _NOT_SHOWN = (*_PACKAGES, contextlib.__file__)
 
@@ -42,14 +43,21 @@ def user_frame() -> FrameType:
     return frame
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether it runs code of one of Rabbet's packages."""
+    return _package(frame) in _OURS
+
+
 def callers_level() -> int:
     """The `stacklevel`, for this function's caller, of the first frame outside Rabbet."""
     level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(
-        ("rabbet.", "rabbet_", "contextlib")
-    ):
+    while frame and (is_ours(frame) or _package(frame) == "contextlib"):
         level, frame = level + 1, frame.f_back
     return level
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 class Origin:

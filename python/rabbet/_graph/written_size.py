@@ -87,7 +87,7 @@ class WrittenSize(Expr):
         return Expr(self.terms) != exact and self._written == other
 
     def __hash__(self) -> int:
-        exact = super().__hash__()
+        exact = super().__hash__()  # also where it is not used, as it may refuse the look-up
         return hash(self._written) if isinstance(self._written, int) else exact
 
     def __format__(self, spec: str) -> str:

@@ -161,6 +161,11 @@ def test_free_dimensions_do_not_change_which_way_python_branches(test):
         assert jitted(x, y) == choose(x, y)
 
 
+def test_a_module_named_after_rabbet_is_still_the_users():
+    choose = eval("lambda x: x * 10 if x.shape[0] == 1 else x", {"__name__": "rabbet_demo"})
+    assert rabbet.jit(choose, dims={"x": ("n",)})(np.ones(1)) == 10
+
+
 def test_a_function_that_asserts_its_sizes_is_traced_at_each():
     @rabbet.jit(dims={"x": ("n", "m")})
     def trace(x):
