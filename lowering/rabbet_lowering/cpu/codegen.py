@@ -27,7 +27,9 @@ _CONVERSION = """builtin.module(
 # The schedules have already tiled, unrolled and vectorised, so LLVM only tidies up.
 _OPTIMISATION = """function(
     early-cse, instcombine<no-verify-fixpoint>, simplifycfg, reassociate,
-    loop-mssa(loop-rotate, licm), early-cse<memssa>, instcombine<no-verify-fixpoint>,
+    loop-mssa(loop-rotate, licm),
+    loop-unroll<no-partial;no-runtime;no-peeling;no-upperbound;full-unroll-max=0>,
+    early-cse<memssa>, instcombine<no-verify-fixpoint>,
     simplifycfg)"""
 
 
@@ -43,6 +45,7 @@ class ConvertToLlvm(Pass):
             return
         expect_target(module, "cpu")
         conversion, machine = PassManager.parse(_CONVERSION), Machine.of(module)
+        conversion.enable_verifier(False)  # The whole is verified once, after this pass.
         for code in modules:
             conversion.run(code)
             *_, kernel = code.regions[0].blocks[0].operations

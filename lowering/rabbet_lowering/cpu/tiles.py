@@ -186,6 +186,8 @@ def multiply(
     if unroll == 2 and inner % 2 != 0:  # LLVM spills the sums around a lone last step.
         unroll = 4
 
+    # Steps that unpack one word must know their places in it. LLVM can repeat any others.
+    together = 1 if is_float(tile.element) and tile.least_unroll == 1 else unroll
     prefetch = upcoming.spread(band, depth, unroll, tile.columns) if upcoming else lambda _: None
     steps, element = inner, task.kernel.anchor.element if rescale else tile.element
     if rescale is None and is_float(tile.element) and (part := _partial_sum(depth, unroll)):
@@ -204,8 +206,11 @@ def multiply(
         with task.indices.loops([steps // unroll], totals) as main:
             first = start + main.index[0] * unroll
             prefetch((*at, first))
-            for k in range(unroll):
-                main.carried = accumulate(main.carried, (*at, first + k))
+            with task.indices.unrolled(unroll // together, main.carried) as group:
+                for k in range(together):
+                    step = first + group.index[0] * together + k
+                    group.carried = accumulate(group.carried, (*at, step))
+            main.carried = group.carried
         if steps % unroll == 0:
             return main.carried
         with task.indices.loops([steps % unroll], main.carried) as rest:

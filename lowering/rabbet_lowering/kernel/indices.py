@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import add, mul
 from typing import NamedTuple
 
 from mlir import ir
@@ -73,6 +71,7 @@ class Indices:
     def __init__(self, extents: Mapping[str, Val]) -> None:
         self._values = dict(extents)
         self._varying = {_LANE}
+        self._made: dict[tuple[ir.InsertionPoint, str, Val, Val], Val] = {}
         self.opaque: Val | None = None
         """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
         self.has_shuffles = False
@@ -121,8 +120,18 @@ class Indices:
             yield nest
 
     @contextmanager
-    def _loop(self, count: Extent, nest: Nest) -> Iterator[Extent]:
+    def unrolled(self, count: int, carried: Sequence[Val]) -> Iterator[Nest]:
+        """One loop, for LLVM to unroll whole. That is much quicker than to emit each iteration."""
+        nest = Nest(carried=list(carried))
+        with nullcontext(0) if count == 1 else self._loop(count, nest, count) as index:
+            nest.index = (index,)
+            yield nest
+
+    @contextmanager
+    def _loop(self, count: Extent, nest: Nest, unroll: int = 0) -> Iterator[Extent]:
         with Loop(self.emit(0), self.emit(count), nest.carried) as loop:
+            if unroll:
+                loop.unroll_only(unroll)
             nest.carried = loop.carried
             yield self.variable(loop.counter, count if count != 0 else None)
             loop.carried = nest.carried
@@ -207,8 +216,16 @@ class Indices:
             factors = [self._emit_atom(atom) for atom in monomial]
             if coefficient != 1 or not factors:
                 factors.append(constant(coefficient, "index"))
-            terms.append(reduce(mul, factors))
-        total: Val = reduce(add, terms)
+            terms.append(self._folded("arith.muli", factors))
+        return self._folded("arith.addi", terms)
+
+    def _folded(self, op: str, operands: Sequence[Val]) -> Val:
+        """Offsets in one block share most of their terms, and each op is built there only once."""
+        total, *others = operands
+        for other in others:
+            if (key := (ir.InsertionPoint.current, op, total, other)) not in self._made:
+                self._made[key] = apply(op, total, other)
+            total = self._made[key]
         return total
 
     def _emit_atom(self, atom: Atom) -> Val:
