@@ -26,9 +26,9 @@ from rabbet_lowering.module_state import (
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PHASES, TEXT_PHASES
 from rabbet_lowering.plan import PlanBuffers, WeightPool, build_program
-from rabbet_lowering.scheduling import ChooseSchedules, EmitSchedules
+from rabbet_lowering.scheduling import ChooseSchedules, EmitAndCompile, EmitSchedules
 from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
-from rabbet_runtime.program import Program
+from rabbet_runtime.program import CpuCode, Program
 
 
 def lower(
@@ -49,9 +49,29 @@ def build(
     pool: WeightPool | None = None,
 ) -> Program:
     """The program that computes `module`, which is left as it was. It shares `pool`'s weights."""
-    planned = pipeline.run(module, _passes_to("plan", module, settings), observer)
+    passes = _passes_to("plan", module, settings)
+    if (target_of(module) or settings.target) == "cpu":
+        return _build_for_cpu(module, passes, observer, pool)
+    planned = pipeline.run(module, passes, observer)
     with pipeline.reading(planned, CheckCodegen(), observer):
         return build_program(planned, _back_end(planned).machine_code(planned), pool)
+
+
+def _build_for_cpu(
+    module: ir.Module,
+    passes: list[Pass],
+    observer: pipeline.Observer | None,
+    pool: WeightPool | None,
+) -> Program:
+    """LLVM takes the longest. So it starts on the first kernel, and is waited for last."""
+    from rabbet_lowering.cpu import Compilations
+
+    with Compilations() as compilations:
+        eager = [EmitAndCompile(compilations) if p == EmitSchedules() else p for p in passes]
+        planned = pipeline.run(module, eager, observer)
+        with pipeline.reading(planned, CheckCodegen(), observer):
+            program = build_program(planned, CpuCode("", "", (), ()), pool)
+            return replace(program, code=compilations.finish(planned))
 
 
 def _back_end(module: ir.Module) -> Any:

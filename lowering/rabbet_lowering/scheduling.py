@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mlir import ir
 
@@ -23,6 +23,9 @@ from rabbet_lowering.module_state import check_target, machine_of, mark_phase, t
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
 from rabbet_lowering.settings import TARGETS, target_for
+
+if TYPE_CHECKING:
+    from rabbet_lowering.cpu import Compilations
 
 _MOST = 1024
 
@@ -135,12 +138,30 @@ class EmitSchedules(Pass):
     def run(self, module: ir.Module) -> None:
         if (target := target_of(module)) is None:
             raise OptionError(f"the module has no target: run {ChooseSchedules.name} first")
-        backend = backend_of(target)(Launches(module))
+        backend = self._backend(target, Launches(module))
         backend.begin_emitting()
         emissions = [_emission(kind, backend) for kind in registered(target)]
         apply_in_one_walk(module, [*emissions, _leftover(backend)])
         add_checksums(module)
         mark_phase(module, "vector" if target == "cpu" else "gpu")
+
+    def _backend(self, target: str, launches: Launches) -> Any:
+        return backend_of(target)(launches)
+
+
+class EmitAndCompile(EmitSchedules):
+    """For a CPU: LLVM compiles each kernel while Python emits the next.
+
+    It does the work of two passes, kernel by kernel. So it has their names, for a reproducer.
+    """
+
+    name = f"{EmitSchedules.name},rabbet-convert-to-llvm"
+
+    def __init__(self, compilations: Compilations) -> None:
+        self._compilations = compilations
+
+    def _backend(self, target: str, launches: Launches) -> Any:
+        return backend_of(target)(launches, self._compilations)
 
 
 def _emission(kind: type[Schedule[Any]], backend: Backend[Any]) -> Pattern:

@@ -149,7 +149,11 @@ def test_invalid_ir_is_the_fault_of_the_pass_that_left_it():
 
 @pytest.mark.parametrize(
     ("owner", "function", "name"),
-    [(Simplify, "run", "rabbet-simplify"), (cpu, "machine_code", "rabbet-codegen")],
+    [
+        (Simplify, "run", "rabbet-simplify"),
+        (cpu.codegen, "_add_entry_point", "rabbet-emit-schedules,rabbet-convert-to-llvm"),
+        (cpu.Compilations, "finish", "rabbet-codegen"),
+    ],
 )
 def test_a_bug_anywhere_in_compile_can_be_replayed(owner, function, name, monkeypatch, capsys):
     with monkeypatch.context() as patch:

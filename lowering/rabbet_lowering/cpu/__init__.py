@@ -9,7 +9,7 @@ from rabbet_lowering.cpu import (  # noqa: F401
     winograd,
 )
 from rabbet_lowering.cpu.backend import CpuBackend
-from rabbet_lowering.cpu.codegen import ConvertToLlvm, assembly, machine_code
+from rabbet_lowering.cpu.codegen import Compilations, ConvertToLlvm, assembly, machine_code
 from rabbet_lowering.cpu.machine import describe
 
-__all__ = ["ConvertToLlvm", "CpuBackend", "assembly", "describe", "machine_code"]
+__all__ = ["Compilations", "ConvertToLlvm", "CpuBackend", "assembly", "describe", "machine_code"]

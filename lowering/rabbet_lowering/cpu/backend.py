@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import builtin, func
 
 from rabbet_lowering.cpu import halves
+from rabbet_lowering.cpu.codegen import Compilations, convert
 from rabbet_lowering.cpu.functions import expansions_for
 from rabbet_lowering.cpu.loops import VectorLoops
 from rabbet_lowering.cpu.machine import Machine, describe
@@ -27,9 +28,10 @@ class CpuBackend(Backend[Task]):
     idle = VectorLoops((0, 0), 1)
     tiled_schedules = "rabbet_lowering.cpu.task_tiles"
 
-    def __init__(self, launches: Launches) -> None:
+    def __init__(self, launches: Launches, compilations: Compilations | None = None) -> None:
+        """With `compilations`, each kernel goes on to LLVM as soon as it is emitted."""
         super().__init__(launches)
-        self._machine = Machine.of(launches.module)
+        self._machine, self._compilations = Machine.of(launches.module), compilations
 
     @staticmethod
     def describe(launches: Launches, arch: str | None, cores: int | None) -> ir.Attribute:
@@ -62,6 +64,10 @@ class CpuBackend(Backend[Task]):
         says = {"flops": kernel.flops, "flush_denormals": is_heavy, "parts": parts}
         self.launches.declare(task, (task.count,), task.scratch_bytes, **says)
         after_declaration.insert(code)
+        if self._compilations:
+            code.verify()
+            convert(code.operation, self._machine)
+            self._compilations.start(code.operation, self._machine)
 
     def _finish(self, kernel: Kernel, function: func.FuncOp) -> None:
         block = function.entry_block

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar
+from threading import Semaphore
+from typing import ClassVar, Self
 
 from mlir import ir
 from mlir.dialects import llvm
-from mlir.passmanager import PassManager
 
 from rabbet_lowering.cpu import libllvm
 from rabbet_lowering.cpu.machine import DOT_INSTRUCTION, Machine
@@ -17,12 +17,13 @@ from rabbet_lowering.emit.scalar import ir_type
 from rabbet_lowering.errors import OptionError
 from rabbet_lowering.module_state import code_modules, expect_target, mark_phase
 from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.patterns import run_upstream
 from rabbet_runtime.program import CpuCode
 
-_CONVERSION = """builtin.module(
+_CONVERSION = """
     cse, arith-expand, convert-scf-to-cf, convert-vector-to-llvm,
     convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm,
-    reconcile-unrealized-casts)"""
+    reconcile-unrealized-casts"""
 
 # The schedules have already tiled, unrolled and vectorised, so LLVM only tidies up.
 _OPTIMISATION = """function(
@@ -44,25 +45,74 @@ class ConvertToLlvm(Pass):
         if not (modules := code_modules(module, "func.func")):
             return
         expect_target(module, "cpu")
-        conversion, machine = PassManager.parse(_CONVERSION), Machine.of(module)
-        conversion.enable_verifier(False)  # The whole is verified once, after this pass.
+        machine = Machine.of(module)
         for code in modules:
-            conversion.run(code)
-            *_, kernel = code.regions[0].blocks[0].operations
-            with ir.InsertionPoint.after(kernel), kernel.location:
-                _add_entry_point(kernel.operation, machine)
+            convert(code, machine)
         mark_phase(module, "llvm")
+
+
+class Compilations:
+    """LLVM's work on kernels, on other threads. Leaving the context drops what has not begun."""
+
+    def __init__(self, *, as_text: bool = False) -> None:
+        self._as_text = as_text
+        self._threads = ThreadPoolExecutor(cores := len(os.sched_getaffinity(0)))
+        self._cores = Semaphore(cores - 1)  # The caller has the last, until it waits.
+        self._jobs: dict[ir.Operation, Future[bytes]] = {}
+        self._features: set[str] = set()  # that some kernel needs beyond the machine's baseline
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._cores.release()
+        self._threads.shutdown()
+
+    def start(self, code: ir.Operation, machine: Machine) -> None:
+        """Begin on one kernel's module, which is in the llvm dialect and must not change again."""
+        text = llvm.translate_module_to_llvmir(code)
+        has_dot = any(map(DOT_INSTRUCTION.search, _declarations(text)))
+        if has_dot and machine.dot == "none":
+            raise OptionError("the code has dot products of bytes, which its target lacks")
+        self._features.update(added := (machine.dot,) * has_dot)
+        options = machine.triple, machine.baseline, added, "".join(_OPTIMISATION.split())
+
+        def job() -> bytes:
+            with self._cores:
+                return libllvm.compile_ir(text, *options, as_text=self._as_text)
+
+        self._jobs[code] = self._threads.submit(job)
+
+    def finish(self, module: ir.Module) -> CpuCode:
+        """The code of all of the module's kernels, whether or not they were started."""
+        machine, modules = Machine.of(module), code_modules(module)
+        for code in modules:
+            if code not in self._jobs:
+                self.start(code, machine)
+        self._cores.release()
+        objects = tuple(self._jobs[code].result() for code in modules)
+        return CpuCode(machine.name, machine.triple, (*machine.features, *self._features), objects)
 
 
 def assembly(module: ir.Module) -> str:
     """The assembly of each kernel in turn."""
-    return b"\n".join(_compile(module, as_text=True)[0]).decode()
+    with Compilations(as_text=True) as compilations:
+        return b"\n".join(compilations.finish(module).objects).decode()
 
 
 def machine_code(module: ir.Module) -> CpuCode:
     """One object file for each kernel."""
-    machine, (objects, added) = Machine.of(module), _compile(module, as_text=False)
-    return CpuCode(machine.name, machine.triple, (*machine.features, *added), tuple(objects))
+    with Compilations() as compilations:
+        return compilations.finish(module)
+
+
+def convert(code: ir.Operation, machine: Machine) -> None:
+    """Take one kernel's module to the llvm dialect."""
+    run_upstream(code, _CONVERSION)
+    *_, kernel = code.regions[0].blocks[0].operations
+    with ir.InsertionPoint.after(kernel), kernel.location:
+        _add_entry_point(kernel.operation, machine)
 
 
 def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
@@ -87,26 +137,6 @@ def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
             arguments.append(llvm.load(parameter.type, slot))
         llvm.CallOp(None, [*arguments, task, scratch], [], [], callee=f"{name}.body")
         llvm.ReturnOp()
-
-
-def _compile(module: ir.Module, *, as_text: bool) -> tuple[list[bytes], set[str]]:
-    """Each kernel's code, and the features that some need beyond the machine's baseline."""
-    machine, passes = Machine.of(module), "".join(_OPTIMISATION.split())
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    jobs, needed = [], set[str]()
-    try:
-        for code in code_modules(module):
-            text = llvm.translate_module_to_llvmir(code)
-            has_dot = any(map(DOT_INSTRUCTION.search, _declarations(text)))
-            if has_dot and machine.dot == "none":
-                raise OptionError("the code has dot products of bytes, which its target lacks")
-            added = [machine.dot] * has_dot
-            options = machine.triple, machine.baseline, added, passes
-            jobs.append(pool.submit(libllvm.compile_ir, text, *options, as_text=as_text))
-            needed.update(added)
-        return [job.result() for job in jobs], needed
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _declarations(text: str) -> list[str]:

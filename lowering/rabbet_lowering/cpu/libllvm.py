@@ -1,16 +1,17 @@
 """The few calls that we need of LLVM's C API, in the library that MLIR has already loaded.
 
-ctypes releases the GIL, and each compilation has its own LLVM context, so threads run in parallel.
+Each compilation has its own LLVM context, so threads run in parallel. Only the slow calls release
+the GIL, since to get it back from a thread that is running Python takes milliseconds.
 """
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from ctypes import CFUNCTYPE, PYFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "DisposeMemoryBuffer": (None, c_void_p),
     "DisposePassBuilderOptions": (None, c_void_p),
     "DisposeTargetData": (None, c_void_p),
-    "DisposeTargetMachine": (None, c_void_p),
     "GetBufferSize": (c_size_t, c_void_p),
     "GetBufferStart": (c_void_p, c_void_p),
     "GetErrorMessage": (c_char_p, c_void_p),
@@ -39,7 +39,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "SetTarget": (None, c_void_p, c_char_p),
     "TargetMachineEmitToMemoryBuffer": (c_int, c_void_p, c_void_p, c_int, c_void_p, c_void_p),
 }
+_SLOW = ("ParseIRInContext", "RunPasses", "TargetMachineEmitToMemoryBuffer")
 _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 2, 2, 0
+
+_idle_machines: dict[tuple[str, ...], list[int]] = {}
 
 
 def _root() -> Path:
@@ -59,13 +62,18 @@ def _functions() -> dict[str, Callable[..., Any]]:
         for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
             library[f"LLVMInitialize{target}{part}"]()
     return {
-        name: ctypes.CFUNCTYPE(*signature)((f"LLVM{name}", library))
+        name: (CFUNCTYPE if name in _SLOW else PYFUNCTYPE)(*signature)((f"LLVM{name}", library))
         for name, signature in _SIGNATURES.items()
     }
 
 
 def _call(name: str, *arguments: object) -> Any:
     return _functions()[name](*arguments)
+
+
+def _checked(message: c_char_p, name: str, *arguments: object) -> None:
+    if _call(name, *arguments):
+        raise RuntimeError(f"LLVM{name}: {(message.value or b'').decode()}")
 
 
 @delaying_fork()
@@ -75,28 +83,37 @@ def host_cpu() -> tuple[str, frozenset[str]]:
     return _call("GetHostCPUName").decode(), frozenset(f[1:] for f in features if f.startswith("+"))
 
 
+@contextmanager
+def _target_machine(triple: str, cpu: str, features: Sequence[str]) -> Iterator[int]:
+    """One that no other thread is using. They are kept, as each builds its tables on first use."""
+    idle = _idle_machines.setdefault((triple, cpu, *features), [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        message, target = c_char_p(), c_void_p()
+        _checked(message, "GetTargetFromTriple", triple.encode(), byref(target), byref(message))
+        added = ",".join(f"+{feature}" for feature in features).encode()
+        settings = added, _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
+        machine = _call("CreateTargetMachine", target, triple.encode(), cpu.encode(), *settings)
+    try:
+        yield machine
+    finally:
+        idle.append(machine)
+
+
 @delaying_fork()
 def compile_ir(
     text: str, triple: str, cpu: str, features: Sequence[str], passes: str, *, as_text: bool
 ) -> bytes:
     """LLVM IR, optimised by `passes`, as an object file or as assembly."""
-    message, target, module, output = c_char_p(), c_void_p(), c_void_p(), c_void_p()
-
-    def checked(name: str, *arguments: object) -> None:
-        if _call(name, *arguments):
-            raise RuntimeError(f"LLVM{name}: {(message.value or b'').decode()}")
-
-    with ExitStack() as stack:
+    message, module, output = c_char_p(), c_void_p(), c_void_p()
+    checked = partial(_checked, message)
+    with _target_machine(triple, cpu, features) as machine, ExitStack() as stack:
 
         def owned(handle: object, dispose: str) -> object:
             stack.callback(_call, dispose, handle)
             return handle
 
-        checked("GetTargetFromTriple", triple.encode(), byref(target), byref(message))
-        added = ",".join(f"+{feature}" for feature in features).encode()
-        settings = added, _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
-        machine = _call("CreateTargetMachine", target, triple.encode(), cpu.encode(), *settings)
-        owned(machine, "DisposeTargetMachine")
         context = owned(_call("ContextCreate"), "ContextDispose")  # it owns the module
         source = text.encode()
         buffer = _call("CreateMemoryBufferWithMemoryRangeCopy", source, len(source), b"kernel")

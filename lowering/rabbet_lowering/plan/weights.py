@@ -34,6 +34,9 @@ class WeightPool(Protocol):
     def offer(self, label: str, weight: Bytes, /) -> Bytes:
         """Returns the same bytes, for the program to hold."""
 
+    def keep(self, weights: Sequence[Bytes], /) -> None:
+        """These are all of a program's weights. Its code may not be ready yet."""
+
 
 @dataclass(frozen=True)
 class Weight:
@@ -102,7 +105,8 @@ def store_weights(weights: Sequence[Weight], pool: WeightPool | None = None) -> 
     new = [index for index in range(len(weights)) if index not in stored]
     for index, piece in zip(new, _written([weights[i] for i in new]), strict=True):
         stored[index] = pool.offer(labels[index], piece) if index in labels else piece
-    return tuple(stored[index] for index in range(len(weights)))
+    pool.keep(ordered := tuple(stored[index] for index in range(len(weights))))
+    return ordered
 
 
 def _written(weights: Sequence[Weight]) -> list[Bytes]:

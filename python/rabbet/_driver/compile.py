@@ -16,7 +16,7 @@ from rabbet._driver.options import (
     resolve_tuning,
     tune_inputs,
 )
-from rabbet._driver.programs import Builder
+from rabbet._driver.programs import Builder, collecting_seldom
 from rabbet._driver.sources import OnnxSource, SourceLike, identify
 from rabbet._frontend.specialise import Obstacle, Variant
 from rabbet_lowering import phases
@@ -26,6 +26,7 @@ from rabbet_runtime.program import Program
 from rabbet_runtime.seeds import Seeds
 
 
+@collecting_seldom()
 def compile(source: SourceLike, **options: Unpack[Options]) -> Model:
     """Compile a model.
 

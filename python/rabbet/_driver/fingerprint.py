@@ -9,6 +9,7 @@ import os
 import platform
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from rabbet._driver.cache import Cache, cache_key
 from rabbet._frontend.model_files import ModelFile
@@ -20,7 +21,7 @@ _LIBRARY_FILES = {"llvmlite": "__init__.py", "mlir": "ir.py", "onnx": "__init__.
 _CPU_FIELDS = ("model name", "flags", "cache size", "Features", "CPU implementer", "CPU part")
 
 _SMALL_FILE_BYTES = 1 << 22
-_CHUNK_BYTES = 1 << 18
+_PIECE_BYTES, _CHUNK_BYTES = 1 << 23, 1 << 18
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 # Longer than the coarsest timestamps of any file system.
 _SETTLED_SECONDS = 2.5
@@ -52,10 +53,18 @@ def is_settled(file: ModelFile) -> bool:
 
 
 def _hash(file: OpenFile) -> str:
-    digest = hashlib.sha256()
-    for offset in range(0, file.status.st_size, _CHUNK_BYTES):
-        digest.update(file.read(_CHUNK_BYTES, offset))
-    return digest.hexdigest()
+    """Of the hashes of its pieces, which all cores share."""
+
+    def of_piece(start: int) -> bytes:
+        digest = hashlib.sha256()
+        for offset in range(start, min(start + _PIECE_BYTES, file.status.st_size), _CHUNK_BYTES):
+            digest.update(file.read(_CHUNK_BYTES, offset))
+        return digest.digest()
+
+    starts = range(0, file.status.st_size, _PIECE_BYTES)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        pieces = (threads.map if len(starts) > 1 else map)(of_piece, starts)
+        return hashlib.sha256(b"".join(pieces)).hexdigest()
 
 
 def _sample(file: OpenFile) -> str:

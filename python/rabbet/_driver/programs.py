@@ -39,7 +39,7 @@ _OBJECTS_PER_COLLECTION = 100_000
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def collecting_seldom() -> Iterator[None]:
     """A first compile keeps most of what it makes, which Python would scan many times over."""
     usual = gc.get_threshold()
     if not 0 < usual[0] < _OBJECTS_PER_COLLECTION:
@@ -62,7 +62,7 @@ class Builder:
     tuning: Tuning | None = None
 
     @restoring_interrupts()
-    @_collecting_seldom()
+    @collecting_seldom()
     def program(self, variant: Variant, calls: Sequence[Inputs] = ()) -> Program | Obstacle:
         """Tuning is on the `calls` that it accepts, or with none on random inputs."""
         if len(self.settings.archs) > 1:
@@ -73,8 +73,8 @@ class Builder:
                 imported if isinstance(imported, Obstacle) else imported.program(Variant(), calls)
             )
         known = self._records()
-        key, shared = self._key(variant, known), SharedWeights(self.cache)
-        if self.cache and key and (cached := shared.program(key)):
+        shared = SharedWeights(self.cache, key := self._key(variant, known))
+        if self.cache and key and (cached := shared.program()):
             # What was ignored of a tuning file is said each time, so the cache has that too.
             remarks = self.cache.note(key) if self.tuning else []
             if remarks is not None:
@@ -91,7 +91,7 @@ class Builder:
             self.source.check_unchanged(self.cache)
             if self.tuning:
                 self.cache.store_note(key, remarks)
-            shared.store_program(key, program)
+            shared.store_program(program)
         return program
 
     def _for_each_arch(self, variant: Variant, calls: Sequence[Inputs]) -> Program | Obstacle:

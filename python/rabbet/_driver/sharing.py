@@ -50,9 +50,13 @@ _HELD: weakref.WeakValueDictionary[str, _Shared] = weakref.WeakValueDictionary()
 
 @dataclass(frozen=True)
 class SharedWeights:
-    """The weights that this process's programs hold, and those in `cache`."""
+    """The weights that this process's programs hold, and those in `cache`.
+
+    `key` is that of the program in hand, if it may be cached.
+    """
 
     cache: Cache | None
+    key: str | None
 
     def find(self, labels: Sequence[str]) -> Sequence[Bytes | None]:
         """For each label, the bytes of a weight that had it."""
@@ -66,9 +70,16 @@ class SharedWeights:
         """`weight`, which `find` gives from now on, for as long as the result is held."""
         return _hold(label, weight)
 
-    def program(self, key: str) -> Program | None:
-        """The program stored under `key`, if its weights are still there too."""
-        if not self.cache or (program := self.cache.program(key)) is None:
+    def keep(self, weights: Sequence[Bytes]) -> None:
+        """Write those that the cache lacks as a bundle, unless they are small."""
+        if self.cache and self.key:
+            new = _unplaced(self.cache, weights)
+            if sum(weight.size for weight in new) >= _LEAST_BUNDLE:
+                _store_bundle(self.cache, new)
+
+    def program(self) -> Program | None:
+        """The stored program, if its weights are still there too."""
+        if not (self.cache and self.key) or (program := self.cache.program(self.key)) is None:
             return None
         metadata, weights = dict(program.metadata), list(program.weights)
         bundles: dict[str, list[_Shared]] = {}
@@ -81,27 +92,23 @@ class SharedWeights:
             weights[index] = weight
         return with_files(replace(program, weights=tuple(weights), metadata=metadata))
 
-    def store_program(self, key: str, program: Program) -> None:
-        if not self.cache:
+    def store_program(self, program: Program) -> None:
+        """Unless the bundle that `keep` wrote for it did not fit."""
+        if not (self.cache and self.key):
             return
-        shared = {i: w for i, w in enumerate(program.weights) if isinstance(w, _Shared)}
-        bundles = {weight.place.bundle for weight in shared.values() if weight.place}
-        kept = {bundle for bundle in bundles if self.cache.has(bundle, "weights")}
-        new = [w for w in shared.values() if not (w.place and w.place.bundle in kept)]
+        new = _unplaced(self.cache, program.weights)
         if sum(weight.size for weight in new) >= _LEAST_BUNDLE:
-            bundle = _store_bundle(self.cache, new, program)
-            if not self.cache.has(bundle, "weights"):
-                return
-            kept.add(bundle)
+            return
+        inside = set(map(id, new))
         places = {
-            index: (weight.label, *place)
-            for index, weight in shared.items()
-            if (place := weight.place) and place.bundle in kept
+            index: (weight.label, *weight.place)
+            for index, weight in enumerate(program.weights)
+            if isinstance(weight, _Shared) and weight.place and id(weight) not in inside
         }
         weights = tuple(_ELSEWHERE if i in places else w for i, w in enumerate(program.weights))
         listed = {_PLACES: json.dumps([(index, *place) for index, place in places.items()])}
         metadata = {**program.metadata, **(listed if places else {})}
-        self.cache.store_program(key, replace(program, weights=weights, metadata=metadata))
+        self.cache.store_program(self.key, replace(program, weights=weights, metadata=metadata))
 
     def _bundle(self, key: str) -> list[_Shared]:
         """Its weights, or none if it is lost."""
@@ -119,16 +126,21 @@ def with_files(program: Program) -> Program:
     return replace(program, files=tuple(dict.fromkeys([*program.files, *filter(None, files)])))
 
 
-def _store_bundle(cache: Cache, weights: Sequence[_Shared], owner: Program) -> str:
+def _unplaced(cache: Cache, weights: Sequence[Bytes]) -> list[_Shared]:
+    """The shared ones that are in no bundle, or in one that is lost."""
+    shared = [weight for weight in weights if isinstance(weight, _Shared)]
+    bundles = {weight.place.bundle for weight in shared if weight.place}
+    kept = {bundle for bundle in bundles if cache.has(bundle, "weights")}
+    return [weight for weight in shared if not (weight.place and weight.place.bundle in kept)]
+
+
+def _store_bundle(cache: Cache, weights: Sequence[_Shared]) -> None:
     key, labels = os.urandom(32).hex(), json.dumps([weight.label for weight in weights])
-    bundle = replace(
-        _NO_PROGRAM, weights=tuple(weights), metadata={_LABELS: labels}, files=owner.files
-    )
+    bundle = with_files(replace(_NO_PROGRAM, weights=tuple(weights), metadata={_LABELS: labels}))
     cache.store_program(key, bundle, "weights")
     cache.store_note(_finding(max(weights, key=len).label), key)
     for position, weight in enumerate(weights):
         weight.place = _Place(key, position)
-    return key
 
 
 def _finding(label: str) -> str:
