@@ -211,14 +211,8 @@ def test_channels_last_depthwise_at_any_image_size(channels, stride, arch):
 
 @pytest.mark.parametrize("outputs", FILTERINGS)
 def test_winograd_is_accurate_and_keeps_each_pixel_to_its_windows(outputs):
-    weight, graph = normal(40, 32, 3, 3), rabbet.Graph("winograd")
-    x = graph.input("x", ("n", 32, "h", "w"))
-    graph.output("y", ops.conv(x, graph.constant(weight), padding=1))
-    text = rabbet.lower(graph, to="scheduled", target="cpu")
-    text, edits = re.subn(r"(winograd = |winograd<outputs = )[24]", rf"\g<1>{outputs}", text)
-    assert edits == 2
-
-    model = rabbet.compile(text.encode())
+    weight = normal(40, 32, 3, 3)
+    model = by_winograd(weight, ("n", 32, "h", "w"), outputs)
     for shape in [(1, 32, 1, 2), (3, 32, 9, 22), (1, 32, 24, 24)]:
         x = normal(*shape)
         assert_close(model(x), convolve(x, weight, 1, 1))
@@ -287,6 +281,34 @@ def test_a_pixel_under_one_weight_of_zero_leaves_no_trace(row):
     assert "#rabbet.winograd<outputs = 2" in rabbet.lower(graph, to="scheduled", arch="x86-64-v3")
     result = rabbet.compile(graph, target="cpu")(x)
     assert_close(result[..., row, 2], convolve(x, weight, 1, 1)[..., row, 2])
+
+
+def by_winograd(weight, shape, outputs):
+    graph = rabbet.Graph("convolution")
+    graph.output("y", ops.conv(graph.input("x", shape), weight, padding=1))
+    text = rabbet.lower(graph, to="scheduled", target="cpu")
+    text, edits = re.subn(r"(winograd = |winograd<outputs = )[24]", rf"\g<1>{outputs}", text)
+    assert edits == 2
+    return rabbet.compile(text.encode(), cache=False)
+
+
+@pytest.mark.parametrize("side", [13, 14, 15])
+def test_a_pixel_in_every_window_of_a_cut_off_patch_leaves_no_trace(side):
+    weight, x = normal(32, 32, 3, 3), normal(1, 32, side, side)
+    at = 12 + (side == 15)
+    weight[:, 0, 1, 1], x[0, 0, at, at] = 0, 1e9
+    result = by_winograd(weight, x.shape, 4)(x)
+    assert_close(result[..., at, at], convolve(x, weight, 1, 1)[..., at, at])
+
+
+@pytest.mark.parametrize("side", [13, 14, 15])
+def test_winograd_computes_no_patch_again_for_overhanging_the_padding(side, monkeypatch):
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((32, 32, 3, 3), np.float32)
+    x = rng.standard_normal((1, 32, side, side), np.float32)
+    result = by_winograd(weight, x.shape, 4)(x)
+    monkeypatch.setattr("rabbet_lowering.cpu.winograd._OfFloats._mend", lambda *_: None)
+    np.testing.assert_array_equal(result, by_winograd(weight, x.shape, 4)(x))
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

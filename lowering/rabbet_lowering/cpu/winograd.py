@@ -25,8 +25,8 @@ from rabbet_lowering.cpu.dots import multiply_add_pairs, regrouped
 from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
-from rabbet_lowering.emit.control import repeat, when
-from rabbet_lowering.emit.scalar import Val, apply, constant, fma, fold_lanes, maximum, minimum
+from rabbet_lowering.emit.control import branch, repeat, when
+from rabbet_lowering.emit.scalar import Val, apply, both, constant, fma, fold_lanes, maximum, minimum, select
 from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
@@ -438,14 +438,17 @@ class _OfFloats(_Convolution):
         """Record whether the patch just transformed has a window that the rest would swamp."""
         lanes, side = Lanes(self._task.machine.lanes("f32")), self._filtering.inputs
         extremes = [constant(2**31 - 1, "i32"), constant(0, "i32")]
-        with self._task.indices.loops(self._kept(*self._corner(patch)[1:]), extremes) as nest:
+        indices, kept = self._task.indices, self._kept(*self._corner(patch)[1:])
+        # With so few windows one pixel can be in all, with a weight of 0 in some.
+        is_small = both(*(indices.less(count, 4) for count in kept))
+        with indices.loops(kept, extremes) as nest:
             (i, j), (least, most) = nest.index, nest.carried
             pixels = [(i + tap // 3) * side + j + tap % 3 for tap in range(9)]
             window = [self._magnitudes.load(p * lanes.width + lanes.lane, lanes) for p in pixels]
             peak = fold_lanes(maximum, reduce(maximum, window))
-            # In so small a patch one pixel can be in every window, with a weight of 0 in some.
-            is_small = self._filtering.outputs <= 3
-            usual = fold_lanes(maximum, _second_largest(window)) if is_small else peak
+            (usual,) = branch(
+                is_small, lambda: [fold_lanes(maximum, _second_largest(window))], lambda: [peak]
+            )
             nest.carried = [minimum(least, usual), maximum(most, peak)]
         least, most = (bits.convert("bitcast", "f32") for bits in nest.carried)
         self._is_uneven.store(patch, least * _WIDEST_RATIO < most)
@@ -453,9 +456,11 @@ class _OfFloats(_Convolution):
     def _mend(self, patch: Extent, column: Extent, lanes: Lanes) -> None:
         task, whole = self._task, Lanes(lanes.width)
         pixels = [self._results.load(at, whole) for at in self._places(whole)]
-        is_spoilt = _are_spoilt(pixels) | self._is_uneven.load(patch)
         n, top, left = self._corner(patch)
-        with when(is_spoilt), task.indices.loops(self._kept(top, left)) as nest:
+        kept, sides = self._kept(top, left), range(self._filtering.outputs)
+        rows, columns = ([i == 0 or task.indices.less(i, count) for i in sides] for count in kept)
+        is_spoilt = _are_spoilt(pixels, [both(a, b) for a in rows for b in columns])
+        with when(is_spoilt | self._is_uneven.load(patch)), task.indices.loops(kept) as nest:
             (i, j), zero = nest.index, constant(0, "f32", whole.width)
             point = (n, top + i, left + j, column)
             with task.indices.loops(task.kernel.reduced, [zero]) as taps:
@@ -476,14 +481,20 @@ def _second_largest(values: Sequence[Val]) -> Val:
     return second
 
 
-def _are_spoilt(outputs: Sequence[Val]) -> Val:
-    """Whether in some lane one is not finite, or dwarfs two others. One may be small by chance."""
-    first, second, *rest = map(_magnitude, outputs)
+def _are_spoilt(outputs: Sequence[Val], are_kept: Sequence[Val | bool]) -> Val:
+    """Whether in some lane one is not finite, or dwarfs two that are kept.
+
+    One may be small by chance. Those that are dropped often are, as they see only padding.
+    """
+    magnitudes = list(map(_magnitude, outputs))
+    most = reduce(maximum, magnitudes)
+    first, second, *rest = (
+        select(is_kept, bits, most) if isinstance(is_kept, Val) else bits if is_kept else most
+        for bits, is_kept in zip(magnitudes, are_kept, strict=True)
+    )
     least, small = minimum(first, second), maximum(first, second)
-    most = small
     for bits in rest:
-        small = minimum(small, maximum(least, bits))
-        least, most = minimum(least, bits), maximum(most, bits)
+        least, small = minimum(least, bits), minimum(small, maximum(least, bits))
     small, most = (bits.convert("bitcast", "f32") for bits in (small, most))
     margin = small * _WIDEST_OUTPUT_RATIO - most
     return fold_lanes(Val.__add__, abs(margin) - margin).ne(0)

@@ -235,6 +235,13 @@ def select(condition: Val, on_true: Operand, on_false: Operand) -> Val:
     return create("arith.select", [condition.ir, a.ir, b.ir], a.element, a.lanes)
 
 
+def both(a: Val | bool, b: Val | bool) -> Val | bool:
+    """`a and b`, of conditions that may be known already."""
+    if isinstance(a, bool):
+        return a and b
+    return both(b, a) if isinstance(b, bool) else a & b
+
+
 def fma(a: Operand, b: Operand, c: Operand) -> Val:
     """`a * b + c`, for floats with one rounding."""
     x, y, z = unify(a, b, c)

@@ -17,7 +17,7 @@ from mlir.dialects import vector
 
 from rabbet_dialect.types import extent_of
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, apply, constant, create, ir_type, is_float, select
+from rabbet_lowering.emit.scalar import Val, apply, both, constant, create, ir_type, is_float, select
 from rabbet_lowering.kernel.body import (
     CAST,
     constant_of,
@@ -192,7 +192,7 @@ def locate_padded(
         elif padding := _zero_padding(tensor):
             body = _Body(memory, index, {}, reader)
             condition, read = padding
-            is_loaded = _both(is_loaded, body.condition(condition))
+            is_loaded = both(is_loaded, body.condition(condition))
             tensor = memory.graph[read.operands[0]]
             index = tuple(map(body.extent, list(read.operands)[1:]))
         else:
@@ -269,7 +269,7 @@ class _Body:
         if name == "arith.cmpi" and str(operands[0].type) == "index":
             return self._compare(op, self.reader.lanes)
         if name == "arith.andi" and element == "i1":
-            return _both(self.condition(operands[0]), self.condition(operands[1]))
+            return both(self.condition(operands[0]), self.condition(operands[1]))
         attributes = {key: op.attributes[key] for key in op.attributes}
         result = self.reader.apply(name, [self.value(v) for v in operands], element, **attributes)
         return self.memory.indices.variable(result) if element == "index" else result
@@ -289,7 +289,7 @@ class _Body:
             values = map(self.value, op.operands)
             return apply(op.name, *values, element="i1", predicate=op.attributes["predicate"])
         if predicate == eq:
-            return _both(less(a, b + 1, lanes), less(b, a + 1, lanes))
+            return both(less(a, b + 1, lanes), less(b, a + 1, lanes))
         return less(*{lt: (a, b), le: (a, b + 1), gt: (b, a), ge: (b, a + 1)}[predicate], lanes)
 
     def _choose(self, op: ir.Operation) -> list[Val]:
@@ -345,12 +345,6 @@ class _Body:
         for op in block.operations:
             inner.step(op.operation)
         return [inner.value(value) for value in yielded(block)]
-
-
-def _both(a: Val | bool, b: Val | bool) -> Val | bool:
-    if isinstance(a, bool):
-        return a and b
-    return _both(b, a) if isinstance(b, bool) else a & b
 
 
 def _producer(value: ir.Value) -> ir.Operation:
