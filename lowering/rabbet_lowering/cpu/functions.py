@@ -23,7 +23,6 @@ _LIBM = {
     ("math.erf", "f64"): "erf",
 }
 _ZMM_LANES, _CURRENT_ROUNDING = 16, 4
-_SIGN = 1 << 31
 
 
 def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
@@ -48,8 +47,10 @@ def _extreme(order: str, a: Val, b: Val) -> Val:
     p, q = (
         select(compare(order, x, y), x, y).convert("bitcast", "i32") for x, y in ((a, b), (b, a))
     )
-    either = p | q
-    return (either ^ (p ^ q) & _SIGN if order == "gt" else either).convert("bitcast", "f32")
+    if order == "lt":
+        return (p | q).convert("bitcast", "f32")
+    unordered = compare("uno", a, b).convert("extsi", "i32")
+    return (p & q | unordered).convert("bitcast", "f32")
 
 
 def _scaled_at_once(x: Val, shifted: Val, n: Val) -> Val:

@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
+from rabbet_lowering.cpu.columns import has_long_columns, reduce_columns
+from rabbet_lowering.cpu.seams import cuts_along, has_edges, unrolls
 from rabbet_lowering.cpu.sorting import sort_row
 from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
-from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
+from rabbet_lowering.emit.control import when
+from rabbet_lowering.emit.scalar import Val, both, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
@@ -23,13 +26,12 @@ from rabbet_lowering.kernel.reader import Reader
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
 from rabbet_lowering.kernel.tensor import OWN_LOOPS, Role, Tensor
-from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
 _MOST_INTERLEAVED = 4
-_MOST_UNROLLED_TAPS = 9
-_MOST_CUTS = 3
+_LINE_ELEMENTS = 16  # Two threads should not store to one cache line.
 
 
 @register
@@ -61,6 +63,10 @@ class VectorLoops(CpuSchedule):
             cost -= task.cost_of(lanes.lane * task.kernel.frame.parallel[-1], lanes)
         if self.loops[1] > len(task.kernel.frame.parallel):  # and of idle lanes, in a short row
             cost += (task.machine.lanes("f32") / min(self.lanes, task.machine.lanes("f32")) - 1) / 4
+        elif task.once(has_edges) and not cuts_along(
+            task, self.loops[0], self.lanes
+        ):  # and of masks
+            cost += 0.5
         return cost
 
     def objection(self, task: Task) -> str | None:
@@ -84,10 +90,7 @@ class VectorLoops(CpuSchedule):
                 _Row(task, unflatten(row, parallel), self).compute()
             return
 
-        is_small = product(kernel.reduced) in range(_MOST_UNROLLED_TAPS + 1)
-        is_narrow = self.lanes <= task.machine.lanes("f32")
-        is_window = kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution
-        unroll = is_window and is_small and is_narrow
+        unroll = unrolls(task, self.lanes)
 
         def compute(outer: Index, inner: Index, lanes: Lanes) -> None:
             compute_point(task, outer + inner, lanes, unroll)
@@ -95,9 +98,11 @@ class VectorLoops(CpuSchedule):
         if self._interleaves(task):
             pixels, channels = parallel[-2:-1], parallel[-1]
             _spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
+        elif has_long_columns(kernel, parallel[start:]):
+            reduce_columns(task, parallel[:start], parallel[start:], self.lanes)
         else:
             work = product(kernel.reduced)
-            cuts = _cuts(task, start)
+            cuts = cuts_along(task, start, self.lanes)
             _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute, cuts)
 
     def _interleaves(self, task: Task) -> bool:
@@ -161,38 +166,37 @@ def _spread(
 ) -> None:
     """Call `compute` on every point, with the lanes along `inner`. Each point costs `work`.
 
-    A task that has whole rows takes the stretches between `cuts` in loops of their own.
+    A task takes the stretches between `cuts` in loops of their own.
     """
-    columns = product(inner)
+    columns, indices = product(inner), task.indices
     vectors = TASK_ELEMENTS // (width * (work if isinstance(work, int) and work else 64))
-    chunk = width * max(1, vectors)
+    chunk = width * max(vectors, ceildiv(_LINE_ELEMENTS, width) if width > 1 else 1)
     chunks = ceildiv(columns, chunk)
     elements = min(columns, chunk) if isinstance(columns, int) else ceildiv(columns, chunks)
-    with task.share(product(outer) * chunks, elements * work) as item:
-        *row, number = unflatten(item, (*outer, chunks))
-        start, count = task.indices.piece(number, chunk, columns)
+    stretches = list(pairwise((0, *cuts, columns)))
+    # A long row is shared out stretch by stretch, so that no chunk has a cut in it.
+    ends = [0, *accumulate(ceildiv(end - first, chunk) for first, end in stretches)]
+    count = 1 if chunks == 1 else ends[-1]
+    with task.share(product(outer) * count, elements * work) as item:
+        *row, number = unflatten(item, (*outer, count))
 
-        def step(first: Extent, position: Extent, lanes: Lanes, _: list[Val]) -> None:
-            compute(tuple(row), unflatten(start + first + position, inner), lanes)
+        def sweep(first: Extent, size: Extent, piece: Extent) -> None:
+            start, length = indices.piece(piece, chunk, size)
 
-        for first, end in pairwise((0, *(cuts if chunks == 1 else ()), count)):
-            task.sweep(end - first, narrowed(width, end - first), partial(step, first))
+            def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
+                at = start + position - lanes.lane
+                if cuts and lanes.mask is None and not is_nonnegative(size - lanes.width - at):
+                    at = indices.named(at, size - lanes.width + 1)  # which decides the tests
+                compute(tuple(row), unflatten(first + at + lanes.lane, inner), lanes)
 
+            task.sweep(length, narrowed(width, length), step)
 
-def _cuts(task: Task, start: int) -> list[int]:
-    """Where padding or a piece of a concat ends, along the loops from `start`. If they are few."""
-    kernel, shape = task.kernel, task.kernel.frame.parallel
-    length = product(shape[start:])
-    if kernel.anchors or not isinstance(length, int) or length < 2:
-        return []
-    if not any("scf.if" in tensor.computations for tensor in kernel.tensors):
-        return []
-    with task.draft():
-        *outer, position = task.unknown((*shape[:start], length))
-        task.store(reader := task.reader(), (*outer, *unflatten(position, shape[start:])))
-    found = {position - difference for difference in reader.compared}
-    cuts = sorted(cut for cut in found if isinstance(cut, int) and 0 < cut < length)
-    return cuts if len(cuts) <= _MOST_CUTS else []
+        for (first, end), (before, after) in zip(stretches, pairwise(ends), strict=True):
+            if count == 1 or not cuts:
+                sweep(first, end - first, number)
+                continue
+            with when(both(indices.less(before - 1, number), indices.less(number, after))):
+                sweep(first, end - first, indices.named(number - before, after - before))
 
 
 def _can_interleave(task: Task) -> bool:

@@ -97,6 +97,7 @@ class Task(Emitter):
         self.most_parts: Extent = 1
         *_, self._number, self._scratch = block.arguments
         self.indices.has_shuffles = True
+        self.indices.has_slow_masks = "avx512f" not in machine.features
         # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
         # lane on, it stores that lane at its old width, over whatever follows it in memory.
         if "avx512f" in machine.features:

@@ -26,7 +26,17 @@ from rabbet_lowering.cpu.task import CACHE_LINE, CpuSchedule, Task
 from rabbet_lowering.cpu.tiles import Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
 from rabbet_lowering.emit.control import branch, repeat, when
-from rabbet_lowering.emit.scalar import Val, apply, both, constant, fma, fold_lanes, maximum, minimum, select
+from rabbet_lowering.emit.scalar import (
+    Val,
+    apply,
+    both,
+    constant,
+    fma,
+    fold_lanes,
+    maximum,
+    minimum,
+    select,
+)
 from rabbet_lowering.graph.exactness import has_exact_filter
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes

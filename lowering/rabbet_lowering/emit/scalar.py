@@ -25,7 +25,7 @@ _FLOAT_TYPES: dict[str, Callable[[], ir.Type]] = {
     "f64": ir.F64Type.get,
 }
 _INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "ugt", "uge")
-_FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13}
+_FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13, "uno": 14}
 
 
 def is_float(element: str) -> bool:
@@ -220,7 +220,7 @@ def apply(name: str, *operands: Operand, element: str | None = None, **attrs: ir
 
 
 def compare(predicate: str, lhs: Operand, rhs: Operand) -> Val:
-    """eq, ne, lt, le, gt, ge as in Python (only `ne` holds for NaN), or ult, ule, ugt, uge."""
+    """eq, ne, lt, le, gt, ge as in Python; ult, ule, ugt, uge; or uno, that either is NaN."""
     a, b = unify(lhs, rhs)
     if is_float(a.element):
         name, code = "arith.cmpf", _FLOAT_PREDICATES[predicate]
@@ -275,6 +275,11 @@ def shuffle(a: Val, b: Val, positions: Sequence[int]) -> Val:
         return a.lane(positions[0]) if positions[0] < a.lanes else b.lane(positions[0] - a.lanes)
     mask = ir.DenseI64ArrayAttr.get(list(positions))
     return create("vector.shuffle", [a.ir, b.ir], a.element, len(positions), mask=mask)
+
+
+def any_lane(mask: Val) -> Val:
+    """Whether some lane of a vector of bools is true."""
+    return create("vector.reduction", [mask.ir], "i1", kind=ir.Attribute.parse("#vector.kind<or>"))
 
 
 def fold_lanes(combine: Callable[[Val, Val], Val], vector: Val, until: int = 1) -> Val:

@@ -162,7 +162,8 @@ class Grouping:
         home = self._home.get(lhs)
         if home is not None and home.frame and home.frame.anchor.role is Role.ATTENTION:
             self._store(lhs)  # attention can write its heads side by side for free
-        is_dense = contraction.is_convolution and contraction.shape[-1] != 1  # not depthwise
+        filters = contraction.weight_loops - contraction.maps[0].used_loops  # one, if depthwise
+        is_dense = contraction.is_convolution and any(contraction.shape[i] != 1 for i in filters)
         has_window = any(taps != 1 for taps in contraction.loops[len(contraction.shape) : -1])
         is_awkward = lhs.is_padding or (has_window and lhs.is_transposed)
         if is_awkward and is_dense and not self._inline_padding:

@@ -39,6 +39,7 @@ class Lanes:
 
     width: int = 1
     mask: Val | None = None
+    first: int | None = None  # how many are on, if they are known to be the first
 
     @property
     def lane(self) -> Extent:
@@ -76,6 +77,8 @@ class Indices:
         """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
         self.has_shuffles = False
         """Whether lanes are better picked out of a few vectors than loaded one by one."""
+        self.has_slow_masks = False
+        """Whether a few narrow stores are quicker than a masked one."""
 
     def variable(self, value: Val, bound: Extent | None = None) -> Extent:
         """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""
@@ -206,8 +209,9 @@ class Indices:
         if width == 1 or is_nonnegative(stop - start - width):
             return lanes
         # Comparing 32-bit lanes gives the mask in the form that a masked float access takes.
-        count = self.emit(self.minimum(stop - start, width)).convert("index_cast", "i32")
-        return Lanes(width, _steps(width, "i32") < count)
+        count = self.minimum(stop - start, width)
+        mask = _steps(width, "i32") < self.emit(count).convert("index_cast", "i32")
+        return Lanes(width, mask, count if isinstance(count, int) else None)
 
     def emit(self, extent: Extent) -> Val:
         """The value of `extent`: a vector if it differs between lanes."""

@@ -85,6 +85,10 @@ class Buffer:
             case start, 1 if mask is None:
                 aligned = self.alignment_of(start)
                 vector.store(value.ir, self.memref, self._at(start), alignment=aligned)
+            case start, 1 if lanes.first is not None and self.indices.has_slow_masks:
+                for at, size in _powers_of_two(lanes.first):
+                    piece, on = shuffle(value, value, range(at, at + size)), Lanes(size)
+                    self.store(start + at + on.lane, piece, on)
             case start, 1 if mask is not None:
                 if self.indices.opaque is not None and self.element not in _NEVER_TRUNCATED:
                     mask &= self.indices.opaque >= 0
@@ -114,6 +118,12 @@ class Buffer:
     def _scattered(self, offset: Extent, lanes: Lanes) -> tuple[list[ir.Value], ir.Value, ir.Value]:
         mask = constant(1, "i1", lanes.width) if lanes.mask is None else lanes.mask
         return self._at(0), self.indices.emit(offset).ir, mask.ir
+
+
+def _powers_of_two(count: int) -> list[tuple[int, int]]:
+    """The start and the size of each piece of `count`, largest first."""
+    sizes = (1 << bit for bit in reversed(range(count.bit_length())))
+    return [(count & -2 * size, size) for size in sizes if count & size]
 
 
 def parameter_type(element: str, size: Extent) -> ir.MemRefType:

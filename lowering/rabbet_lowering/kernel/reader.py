@@ -13,11 +13,19 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from mlir import ir
-from mlir.dialects import vector
 
 from rabbet_dialect.types import extent_of
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, apply, both, constant, create, ir_type, is_float, select
+from rabbet_lowering.emit.scalar import (
+    Val,
+    any_lane,
+    apply,
+    both,
+    constant,
+    create,
+    is_float,
+    select,
+)
 from rabbet_lowering.kernel.body import (
     CAST,
     constant_of,
@@ -309,7 +317,7 @@ class _Body:
                 return self._enter(block, lanes)
             if self.is_padding and self._is_contiguous_load(block):
                 return self._enter(block, Lanes(lanes.width, mask))  # Seldom is no lane on.
-            some = Val(vector.reduction(ir_type("i1"), vector.CombiningKind.OR, mask.ir), "i1")
+            some = any_lane(mask)
             return branch(some, lambda: self._enter(block, Lanes(lanes.width, mask)), lambda: zeros)
 
         sides = zip(masked(then, condition), masked(otherwise, ~condition), strict=True)

@@ -16,7 +16,7 @@ from rabbet._graph.tensor import Tensor
 from rabbet_runtime.extent import Extent, ceildiv, minimum
 
 _GROUP = 16
-_FEW = 2048  # The first in so many are quicker to find by groups.
+_FEW = 512  # The first in so many are quicker to find by groups.
 
 
 @operation
@@ -47,13 +47,14 @@ def sorted_rows(x: Tensor, descending: bool, first: int | None) -> tuple[Tensor,
     # Groups go by their maximum, which ranks NaN as the sort does. A minimum would not.
     if not (descending and first and isinstance(length, int) and length >= _FEW * first):
         return prim.sort(x, axis, descending, first)
-    size = 1 << math.isqrt(length // first).bit_length()
+    best = 1 << math.isqrt(length // first).bit_length()
+    size = next((n for n in (best, best // 2, best * 2) if length % n == 0), best)  # with no copy
     groups = _grouped(x, size)
     _, order = prim.sort(prim.reduce(groups, "max", [x.ndim]), axis, descending, first)
-    best, _ = prim.sort(sliced(order, axis, 0, first), axis)  # so that ties still go by position
-    found = prim.sort(_members(groups, best), axis, descending, first)
+    chosen, _ = prim.sort(sliced(order, axis, 0, first), axis)  # so that ties still go by position
+    found = prim.sort(_members(groups, chosen), axis, descending, first)
     values, places = (sliced(part, axis, 0, first) for part in found)
-    return values, _ungrouped(places, best, size)
+    return values, _ungrouped(places, chosen, size)
 
 
 def _grouped(x: Tensor, size: int) -> Tensor:

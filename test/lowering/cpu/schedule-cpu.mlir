@@ -1,9 +1,10 @@
 // RUN: rabbet-opt %s --split-input-file --rabbet-lower='to=vector arch=x86-64-v3' | FileCheck %s
 
-// Twelve accumulators go round the reduction loop, which is unrolled four times.
+// Twelve accumulators go round the reduction loop, which LLVM is to unroll four times.
+// CHECK:       #llvm.loop_unroll<count = 4
 // CHECK-LABEL: func.func @matmul_0
 // CHECK:         scf.for {{.*}} -> (vector<8xf32>{{((, vector<8xf32>){11})}})
-// CHECK-COUNT-48:  vector.fma
+// CHECK-COUNT-12:  vector.fma
 // CHECK-NEXT:      scf.yield
 func.func @product(%a: tensor<12x64xf32>, %b: tensor<64x32xf32>) -> tensor<12x32xf32> {
   %0 = rabbet.matmul %a, %b : tensor<12x64xf32>, tensor<64x32xf32>
