@@ -44,7 +44,7 @@ class AttentionBlocks(CpuSchedule):
     @classmethod
     def candidates(cls, task: Task) -> list[AttentionBlocks]:
         pieces = Pieces(Attention.of(task.kernel.anchor), _PIECE)
-        return [cls(queries=240, keys=256, split_keys=_PIECE if pieces.pays else 0)]
+        return [cls(queries=480, keys=256, split_keys=_PIECE if pieces.pays else 0)]
 
     @classmethod
     def alternatives(cls, task: Task) -> list[AttentionBlocks]:
@@ -54,7 +54,7 @@ class AttentionBlocks(CpuSchedule):
         def cutting(sizes: tuple[int, ...], extent: Extent, own: int) -> list[int]:
             return [n for n in sizes if not isinstance(extent, int) or min(n, own) < extent]
 
-        queries = cutting((120, 48, 480, 24), of.query.shape[2], usual.queries)
+        queries = cutting((240, 120, 48, 24), of.query.shape[2], usual.queries)
         return [
             usual,
             *(replace(usual, split_keys=n) for n in (64, 256, 32) if usual.split_keys),

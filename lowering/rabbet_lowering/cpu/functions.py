@@ -54,7 +54,7 @@ def _extreme(order: str, a: Val, b: Val) -> Val:
 
 
 def _scaled_at_once(x: Val, shifted: Val, n: Val) -> Val:
-    """The same bits as `scaled`, from one instruction in place of eight."""
+    """The same bits as `scaled`, from one instruction in place of six."""
     if x.lanes < _ZMM_LANES or x.lanes.bit_count() > 1:
         return scaled(x, shifted, n)
     if x.lanes == _ZMM_LANES:

@@ -53,11 +53,12 @@ class Tile:
         return Tile(element, height, narrowed(vectors, ceildiv(columns, lanes)), lanes)
 
     def others(self, machine: Machine, rows: Extent) -> list[Tile]:
-        """Tiles down to half as wide, with enough sums to keep the units busy. Best first."""
+        """Tiles of about this width, with enough sums to keep the units busy. Best first."""
         tallest = min(_MOST_ROWS, rows) if isinstance(rows, int) else _MOST_ROWS
+        widest = 3 if (self.vectors, machine.vector_registers) == (2, 16) else self.vectors
         tiles = (
             replace(self, rows=height, vectors=vectors)
-            for vectors in range(max(self.vectors // 2, 1), self.vectors + 1)
+            for vectors in range(max(self.vectors // 2, 1), widest + 1)
             for height in range(1, tallest + 1)
             if height == self.rows or (height > 3 and height * vectors >= _FEWEST_SUMS)
         )
@@ -67,7 +68,8 @@ class Tile:
     def overhead(self) -> float:
         """The time beyond its multiply-adds': a step's loads and loop, and spilled addresses."""
         step = 1.5 + 0.3 * (self.rows + self.vectors)
-        return step / (self.rows * self.vectors) + 0.01 * max(self.rows - 10, 0)
+        load_bound = 0.2 if self.vectors == 1 else 0
+        return step / (self.rows * self.vectors) + load_bound + 0.01 * max(self.rows - 10, 0)
 
     def objection(self, machine: Machine) -> str | None:
         if self.lanes > machine.lanes(self.element):

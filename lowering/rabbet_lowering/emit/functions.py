@@ -30,20 +30,20 @@ _TANH_NEAR = (-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873)
 
 
 def scaled(x: Val, shifted: Val, n: Val) -> Val:
-    """x 2^n, where `shifted` has the integer n in its low bits.
+    """x 2^n, where `shifted` has the integer n + 254 in its low bits.
 
     2^n itself may be out of range when the result is not, so it is applied in two halves.
     """
-    exponent = _to_bits(shifted) - _to_bits(constant(_ROUNDER, "f32"))
-    half = exponent >> 1
-    return x * _power_of_two(half) * _power_of_two(exponent - half)
+    half = _to_bits(shifted) >> 1 << 23
+    rest = (_to_bits(shifted) << 23) - half
+    return x * half.convert("bitcast", "f32") * rest.convert("bitcast", "f32")
 
 
 def exp(x: Val, scale: Callable[[Val, Val, Val], Val] = scaled) -> Val:
     """Within 2 ulp. With x = n ln 2 + r and |r| <= ln 2 / 2, it is 2^n e^r."""
     x = _clamp(x, -104.0, 89.0)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + 254)
+    n = shifted - (_ROUNDER + 254)
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     return scale(polynomial(r, _EXP), shifted, n)
 
@@ -135,10 +135,6 @@ def _signed_as(x: Val, size: Val) -> Val:
 
 def _to_bits(x: Val) -> Val:
     return x.convert("bitcast", "i32")
-
-
-def _power_of_two(exponent: Val) -> Val:
-    return ((exponent + 127) << 23).convert("bitcast", "f32")
 
 
 def widen_bfloat16(x: Val) -> Val:

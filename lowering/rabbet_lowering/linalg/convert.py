@@ -59,7 +59,8 @@ class _Conversion:
 
     def __init__(self, module: ir.Module) -> None:
         self._tiled = TiledConversion(module)
-        rewriter = partial(Rewriter, {}, {}, indices_in_range(module) | self._tiled.in_range)
+        in_range = dict.fromkeys(self._tiled.in_range, False) | indices_in_range(module)
+        rewriter = partial(Rewriter, {}, {}, in_range)
         self._rewriters: dict[ir.Block, Rewriter] = defaultdict(rewriter)
         self._nowhere = ir.Location.unknown()
 

@@ -1,9 +1,11 @@
-"""Which indices are certain to be in range: constants, `iota`, loops' counters, and their sums."""
+"""Which indices are certain to be in range: constants, counts, positions and what is clipped."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from mlir import ir
 
 from rabbet_lowering.graph.node import VIEWS, Node
@@ -20,28 +22,47 @@ class _Bounds(NamedTuple):
     high: Extent
 
 
-def indices_in_range(module: ir.Module) -> set[tuple[ir.Value, int]]:
-    """The result of a gather or a scatter, with the number of each index that needs no check."""
-    found = set()
+def indices_in_range(module: ir.Module) -> dict[tuple[ir.Value, int], bool]:
+    """The result of a gather or a scatter, with the number of each index that needs no check.
+
+    Each tells whether it is also proved not to be negative, and so can be used as it is.
+    """
+    found = {}
     for node in find_nodes(module, {"gather", "scatter"}):
         indices = node.operands[1 if node.kind == "gather" else 2 :]
         extents = node.input.shape[node.integer("batch_dims") :]
         is_promised = "disjoint" in node.attributes and node.flag("disjoint")
         for number, (index, extent) in enumerate(zip(indices, extents, strict=False)):
-            if is_promised or is_in_range(index, extent):
-                found.add((node.value, number))
+            if is_promised or is_within(index, -extent, extent - 1):
+                found[node.value, number] = is_within(index, 0, extent - 1)
     return found
 
 
-def is_in_range(index: Node, extent: Extent) -> bool:
-    bounds = _bounds(index, _MAX_DEPTH)
-    return bounds is not None and all(
-        map(is_nonnegative, (extent + bounds.low, extent - 1 - bounds.high))
-    )
+def is_within(
+    index: Node, low: Extent, high: Extent, proves: Callable[[Extent], bool] = is_nonnegative
+) -> bool:
+    """Whether it is from `low` to `high`, given what `proves` to be at least 0."""
+
+    def holds(node: Node, is_upper: bool, depth: int) -> bool:
+        node = behind_views(node)
+        if depth and node.kind in ("min", "max", "select", "gather"):
+            combine = any if node.kind == ("min" if is_upper else "max") else all
+            first, *others = node.operands
+            sources = {"select": others, "gather": [first]}.get(node.kind, [first, *others])
+            return combine(holds(source, is_upper, depth - 1) for source in sources)
+        bounds = _bounds(node, _MAX_DEPTH)
+        return bounds is not None and proves(high - bounds.high if is_upper else bounds.low - low)
+
+    return holds(index, True, _MAX_DEPTH) and holds(index, False, _MAX_DEPTH)
 
 
-def bounds_of(index: Node) -> _Bounds | None:
-    return _bounds(index, _MAX_DEPTH)
+def behind_views(index: Node) -> Node:
+    """What has all of its values."""
+    while index.kind in VIEWS or (
+        index.kind == "cast" and np.can_cast(index.input.dtype, index.dtype)
+    ):
+        index = index.input
+    return index
 
 
 def _bounds(node: Node, depth: int) -> _Bounds | None:
@@ -54,6 +75,8 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
     match node.kind:
         case "iota":
             return _Bounds(0, node.size - 1)
+        case "sort" if node.value == node.op.results[1]:
+            return _Bounds(0, node.shape[node.integer("axis")] - 1)
         case "extent":
             return _Bounds(node.extent("value"), node.extent("value"))
         case "argument":

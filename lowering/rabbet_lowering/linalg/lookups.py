@@ -64,9 +64,12 @@ def _check_all(r: Rewriter, node: Node, indices: Sequence[Node]) -> None:
             check_indices(r, tensor, bound)
 
 
-def _position(index: Val, bound: Extent) -> Val:
-    """Wrap a negative index, and clamp one that is out of range."""
-    wide, size = as_i64(signless(index), index.element), _size(bound)
+def _position(index: Val, bound: Extent, is_proved: bool) -> Val:
+    """Wrap a negative index, and clamp one that is out of range, unless there can be neither."""
+    wide = as_i64(signless(index), index.element)
+    if is_proved:
+        return wide.convert("index_cast", "index")
+    size = _size(bound)
     if not is_unsigned(index.element):
         wide = select(wide < 0, wide + size, wide)
     return maximum(minimum(wide, size - 1), 0).convert("index_cast", "index")
@@ -81,7 +84,8 @@ def _gather(r: Rewriter, node: Node) -> Tensor:
         if 0 in table.shape:
             return zero(element_of(node.value))
         batch = [loop_index(axis) for axis in range(batch_dims)]
-        picked = list(map(_position, arguments[:-1], table.shape[batch_dims:]))
+        proved = [r.in_range.get((node.value, number), False) for number in range(len(indices))]
+        picked = list(map(_position, arguments[:-1], table.shape[batch_dims:], proved))
         rest = [loop_index(axis) for axis in range(index_rank, node.rank)]
         return read(table.value, batch + picked + rest)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -74,11 +74,11 @@ class Rewriter:
         self,
         templates: dict[Hashable, ir.Operation],
         broadcasts: dict[Tensor, Tensor] | None = None,
-        in_range: Container[tuple[Tensor, int]] = (),
+        in_range: Mapping[tuple[Tensor, int], bool] | None = None,
     ) -> None:
         self.templates = templates
         self.broadcasts = {} if broadcasts is None else broadcasts  # what each one repeats
-        self.in_range = in_range  # the indices of lookups that need no check
+        self.in_range = in_range or {}  # as `indices_in_range` gives them
         self.checked: set[tuple[Tensor, Extent, Extent]] = set()  # indices, their count and bound
         self._empties: dict[ir.Type, Tensor] = {}
         self._shapes: dict[Shape, Tensor] = {}

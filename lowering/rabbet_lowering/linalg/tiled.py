@@ -15,7 +15,7 @@ from rabbet_lowering.graph.conditions import Condition, Facts
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.specialize import substitute_symbols
 from rabbet_lowering.graph.traversal import find_ops
-from rabbet_lowering.linalg.index_ranges import bounds_of
+from rabbet_lowering.linalg.index_ranges import behind_views, is_within
 from rabbet_lowering.linalg.lookups import check_indices
 from rabbet_lowering.linalg.rewriter import Rewriter, element_of
 from rabbet_lowering.linalg.tile_scans import expand_scan
@@ -49,7 +49,7 @@ class TiledConversion:
             bounds = node.input.shape[node.integer("batch_dims") :]
             for number, (index, bound) in enumerate(zip(node.operands[1:], bounds, strict=False)):
                 self.in_range.add((op.result, number))
-                index = _behind_views(index)
+                index = behind_views(index)
                 if _is_within(index, bound, loops):
                     continue
                 is_given = index.kind == "read" and tiled.is_read_only(index.values[0])
@@ -94,33 +94,13 @@ class TiledConversion:
         return [new.results[outputs.index(buffer)] for buffer in tiled.outputs]
 
 
-def _behind_views(index: Node) -> Node:
-    while index.kind in VIEWS or (
-        index.kind == "cast" and np.can_cast(index.input.dtype, index.dtype)
-    ):
-        index = index.input
-    return index
-
-
 def _is_within(index: Node, bound: Extent, loops: tuple[tiles.Loop, ...]) -> bool:
     """Also if it is clipped to two that are. The gather has checked that `bound` is not 0."""
 
     def is_certain(claim: Extent) -> bool:
         return any(tiles.is_certain(each, loops) for each in (claim, claim - bound + 1))
 
-    def holds(node: Node, is_upper: bool) -> bool:
-        node = _behind_views(node)
-        if node.kind in ("min", "max"):
-            combine = any if (node.kind == "min") == is_upper else all
-            return combine(holds(operand, is_upper) for operand in node.operands)
-        if node.kind == "select":
-            return all(holds(operand, is_upper) for operand in node.operands[1:])
-        bounds = bounds_of(node)
-        return bounds is not None and is_certain(
-            bound - 1 - bounds.high if is_upper else bound + bounds.low
-        )
-
-    return holds(index, True) and holds(index, False)
+    return is_within(index, -bound, bound - 1, is_certain)
 
 
 def _require_outside(tiled: tiles.Tiled) -> None:
