@@ -141,16 +141,19 @@ DETECTION = {
     "conv 16→32 /2": conv((1, 16, 320, 320), 32, 3, 2),
     "conv 64 at 80": conv((1, 64, 80, 80), 64, 3, then="Relu"),
     "conv 256 at 20": conv((1, 256, 20, 20), 256, 3, then="Relu"),
+    "conv 256 at 14": conv((1, 256, 14, 14), 256, 3, then="Relu"),
     "conv 512 at 7": conv((1, 512, 7, 7), 512, 3, then="Relu"),
     "conv 128→256 /2": conv((1, 128, 40, 40), 256, 3, 2),
     "pointwise 64→256": conv((1, 64, 56, 56), 256, 1, then="Relu"),
     "pointwise 384→128": conv((1, 384, 40, 40), 128, 1),
+    "pointwise 2048→512": conv((1, 2048, 7, 7), 512, 1),
     "pointwise 16→96": conv((1, 16, 112, 112), 96, 1, then="HardSwish"),
     "head 256→255": conv((1, 256, 40, 40), 255, 1, then="Sigmoid"),
     "depthwise 32 at 112": conv((1, 32, 112, 112), 32, 3, groups=32),
     "depthwise 144 /2": conv((1, 144, 56, 56), 144, 3, 2, groups=144),
     "depthwise 5×5": conv((1, 672, 14, 14), 672, 5, groups=672),
     "depthwise 7×7": conv((1, 96, 56, 56), 96, 7, groups=96),
+    "depthwise, 2 filters each": conv((1, 32, 56, 56), 64, 3, groups=32),
     "conv in 32 groups": conv((1, 256, 28, 28), 256, 3, groups=32),
     "patches 16×16": layer(
         "y = Conv<strides=[16, 16]>(x, w)", x=(1, 3, 224, 224), w=Weight(768, 3, 16, 16)
@@ -240,6 +243,8 @@ SPEECH = {
     "snake": layer(
         "a = Mul(x, s) t = Sin(a) q = Mul(t, t) y = Add(x, q)", x=(1, 128, 8000), s=Weight(128, 1)
     ),
+    "mirrored waveform": layer('y = Pad<mode="reflect">(x, p)', x=(1, 480_000), p=[0, 200] * 2),
+    "angle of a spectrum": layer("y = Atan(x)", x=(1, 257, 1000)),
     "power law": layer("a = Abs(x) y = Pow(a, p)", x=(1, 257, 1000), p=f32(0.3)),
     "phase": layer("y = CumSum(x, axis)", x=(1, 48000, 9), axis=np.int64(1)),
     "gated tanh": layer(
@@ -290,6 +295,8 @@ LANGUAGE = {
     "dense of 128": dense(128, 768, 3072, "Gelu"),
     "dense of 8": dense(8, 2048, 2048),
     "dense of 1": dense(1, 2048, 5632),
+    "two classes": dense(4096, 768, 2),
+    "top 8 of 256 experts": top(8, 512, 256),
     "logits": dense(1, 576, 49_152),
     "product of inputs": layer("y = MatMul(a, b)", a=(512, 512), b=(512, 512)),
     "attention of 128": attention(12, 128, 128, 64),

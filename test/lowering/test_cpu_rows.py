@@ -113,3 +113,13 @@ def test_top_k_is_a_stable_sorts_first(k, largest, dtype):
         values, positions = model(x)
         np.testing.assert_array_equal(positions, order)
         np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("columns", [2, 24, 40])
+def test_a_product_whose_left_operand_is_transposed(columns, arch):
+    weight = normal(37, columns)
+    model = compiled(lambda x: x.T @ weight, (37, "rows"), arch=arch)
+    for rows in [*range(1, 15), 49, 500]:
+        x = normal(37, rows)
+        np.testing.assert_allclose(model(x), x.T @ weight, atol=2e-5)

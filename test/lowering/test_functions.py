@@ -50,6 +50,17 @@ def test_angles_near_a_quarter_turn_with_and_without_fma(name, arch):
 
 
 @pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
+def test_atan2_in_every_quadrant_and_on_every_edge(arch):
+    edges = np.float32([0, -0.0, 1, -1, 1e-45, 3e38, np.inf, -np.inf, np.nan])
+    near = np.random.default_rng(0).standard_normal((2, 100_000), np.float32)
+    wide = np.stack([samples(20_000), samples(20_000)[::-1]])
+    y, x = np.hstack([np.reshape(np.meshgrid(edges, edges), (2, -1)), near, wide])
+    got = rabbet.jit(ops.atan2, target="cpu", arch=arch)(y, x)
+    with np.errstate(invalid="ignore"):
+        assert_within(got, np.arctan2(y.astype(np.float64), x), 3)
+
+
+@pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
 @pytest.mark.parametrize("name", ["expm1", "log1p"])
 def test_functions_that_keep_their_digits_near_zero(name, arch):
     x = samples(50_000)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Part, Task, narrowed
@@ -40,6 +41,9 @@ _THIN_TILE_ROWS = 10  # With one vector to a row, six sums leave the units waiti
 _ROWS_PER_LOAD = 8  # whose multiply-adds take as long as to fetch the weight
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _TYPICAL = 512  # what the cost model takes a symbolic extent to be
+_COPIED_STEPS = 16
+
+_Left: TypeAlias = Callable[[Band, int, Index], Val]  # by a band, its row, and the step
 
 
 @register
@@ -276,7 +280,7 @@ class _Strips:
         is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
         turned = Turned(task, element, most_rows, self._strip) if is_turned else None
         with self._slabs() as is_last:
-            lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else self._lhs
+            lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else self._lhs_in_place
             factors.prepare(*rows, most_rows)
             with indices.loops([strips[1]]) as outer:
                 count = ceildiv(self._of.columns, self._strip)
@@ -315,10 +319,13 @@ class _Strips:
     def _lhs(self, row: Extent, at: Index, lanes: Lanes) -> Val:
         return self._factors.lhs(row, (self._first + at[0], *at[1:]), lanes)
 
+    def _lhs_in_place(self, band: Band, r: int, at: Index) -> Val:
+        return self._lhs(band.rows[r], at, SCALAR)
+
     def _rhs(self, column: Extent, at: Index, lanes: Lanes) -> Val:
         return self._factors.rhs(column, (self._first + at[0], *at[1:]), lanes)
 
-    def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> Source:
+    def _copy_lhs(self, first: Extent, count: Extent, capacity: Extent) -> _Left:
         """Compute the block's rows once, rather than once for each panel."""
         task, depth = self._task, self._depth
         if self._factors.step == 1 and self._of.is_contiguous_in_rows:
@@ -337,23 +344,28 @@ class _Strips:
                 block.store(flatten((offset, *outer, k), shape), value, lanes)
 
             task.sweep(depth[-1], width, copy)
-        return lambda row, at, lanes: block.load(flatten((row - first, *at), shape), lanes)
+        return lambda band, r, at: block.load(flatten((band.rows[r] - first, *at), shape))
 
-    def _copy_lhs_by_depth(self, first: Extent, count: Extent, capacity: Extent) -> Source:
-        """The same for a transposed operand, which stays so: a tile reads it a scalar at a time."""
-        task, depth = self._task, self._depth
-        width = task.machine.lanes(self._tile.element)
-        pitch = (ceildiv(capacity, width) // 2 * 2 + 1) * width  # to use every cache set
-        shape = (*self._slab, pitch)
-        block = task.scratch(self._tile.element, product(shape))
-        with task.indices.loops(depth) as nest:
+    def _copy_lhs_by_depth(self, first: Extent, count: Extent, capacity: Extent) -> _Left:
+        """The same for a transposed operand. A band's rows stay side by side, step after step."""
+        task, indices, tile = self._task, self._task.indices, self._tile
+        *outer, inner = self._depth
+        width = 1 << (tile.rows - 1).bit_length()  # The next step overwrites what is too much.
+        pitch = product(self._slab) * tile.rows + width
+        block = task.scratch(tile.element, ceildiv(capacity, tile.rows) * pitch)
 
-            def copy(row: Extent, lanes: Lanes, _: list[Val]) -> None:
-                value = self._lhs(first + row, nest.index, lanes)
-                block.store(flatten((*nest.index, row), shape), value, Lanes(lanes.width))
+        def offset(band: Band, row: Extent, at: Index) -> Extent:
+            return band.number * pitch + flatten(at, self._slab) * tile.rows + row
 
-            task.sweep(count, width, copy)
-        return lambda row, at, lanes: block.load(flatten((*at, row - first), shape), lanes)
+        with indices.loops([*outer, ceildiv(inner, _COPIED_STEPS)]) as blocks:
+            start, steps = indices.piece(blocks.index[-1], _COPIED_STEPS, inner)
+            with bands(task, tile, first, count) as band:
+                lanes = indices.within(0, band.count, width)
+                with indices.loops([steps]) as nest:
+                    at = (*blocks.index[:-1], start + nest.index[0])
+                    value = self._lhs(band.first + lanes.lane, at, lanes)
+                    block.store(offset(band, lanes.lane, at), value, Lanes(width))
+        return lambda band, r, at: block.load(offset(band, r, at))
 
     def _in_place(self, start: Extent) -> Callable[[Extent], Source]:
         def source(panel: Extent) -> Source:
@@ -385,12 +397,9 @@ class _Strips:
                     if column * element_bytes(buffer.element) % CACHE_LINE == 0:
                         buffer.prefetch(offset, locality=2)
 
-    def _multiply(self, band: Band, start: Extent, panel: Extent, lhs: Source, rhs: Source) -> None:
+    def _multiply(self, band: Band, start: Extent, panel: Extent, lhs: _Left, rhs: Source) -> None:
         task, of, tile = self._task, self._of, self._tile
-        rows = [task.indices.named(row, of.rows) for row in band.rows]
-
-        def left(r: int, at: Index) -> Val:
-            return lhs(rows[r], at, SCALAR)
+        band = replace(band, rows=tuple(task.indices.named(row, of.rows) for row in band.rows))
 
         def store(r: int, column: Extent, value: Val) -> None:
             offset = self._corner + r * self._strip + panel * tile.columns + column
@@ -408,8 +417,8 @@ class _Strips:
             offset += _STREAMED_AHEAD * is_streamed
             steps = max(packing.group // factors.step, 1)
             upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part, self._bands)
-        rescale = factors.rescale(tuple(rows), first)
-        multiply(task, tile, band, self._depth, left, rhs, store, upcoming, rescale)
+        rescale = factors.rescale(band.rows, first)
+        multiply(task, tile, band, self._depth, partial(lhs, band), rhs, store, upcoming, rescale)
 
     def _keep(self, band: Band, turned: Turned, first: Extent) -> None:
         lanes = Lanes(self._strip)

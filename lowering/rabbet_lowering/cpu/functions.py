@@ -9,7 +9,7 @@ from mlir import ir
 from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.dots import intrinsic
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, exp, expm1, log1p, scaled
+from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, atan2, exp, expm1, log1p, scaled
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import Val, compare, constant, maximum, minimum, select, shuffle
 from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
@@ -28,7 +28,7 @@ _ZMM_LANES, _CURRENT_ROUNDING = 16, 4
 def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
     """Those of libm are declared in `code`."""
     found = FLOAT32_FUNCTIONS | WIDE_FUNCTIONS | halves.conversions(machine)
-    found |= {("math.expm1", "f32", "f32"): expm1, ("math.log1p", "f32", "f32"): log1p}
+    found |= {(f"math.{each.__name__}", "f32", "f32"): each for each in (expm1, log1p, atan2)}
     if machine.is_x86:
         found["arith.maximumf", "f32", "f32"] = partial(_extreme, "gt")
         found["arith.minimumf", "f32", "f32"] = partial(_extreme, "lt")

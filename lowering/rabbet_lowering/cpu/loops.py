@@ -57,15 +57,15 @@ class VectorLoops(CpuSchedule):
 
     def cost(self, task: Task) -> float:
         """That of the accesses which are not contiguous. Interleaving mends the store."""
+        kernel, native = task.kernel, task.machine.lanes("f32")
         cost = task.count_scattered(range(*self.loops), self.lanes)
         if self._interleaves(task):
             lanes = Lanes(self.lanes)
-            cost -= task.cost_of(lanes.lane * task.kernel.frame.parallel[-1], lanes)
-        if self.loops[1] > len(task.kernel.frame.parallel):  # and of idle lanes, in a short row
-            cost += (task.machine.lanes("f32") / min(self.lanes, task.machine.lanes("f32")) - 1) / 4
-        elif task.once(has_edges) and not cuts_along(
-            task, self.loops[0], self.lanes
-        ):  # and of masks
+            cost -= task.cost_of(lanes.lane * kernel.frame.parallel[-1], lanes)
+        is_along_rows = self.loops[1] > len(kernel.frame.parallel)
+        if is_along_rows or kernel.anchor.role is Role.CONTRACTION:  # and of idle lanes
+            cost += (native / min(self.lanes, native) - 1) / 4
+        if task.once(has_edges) and not cuts_along(task, self.loops[0], self.lanes):  # and of masks
             cost += 0.5
         return cost
 
@@ -147,9 +147,10 @@ class AxisLoops(CpuSchedule):
 
 
 def _pack_filters(task: Task) -> None:
-    """A convolution with too few outputs for tiles: put its channels last, as the image's are."""
+    """A weight with too few columns for tiles: store it along the reduction, as the rows are."""
     anchor = task.kernel.anchor
-    if anchor.is_convolution and anchor.element == "f32" and anchor.shape[-1] in (1, 2):
+    few = (1, 2) if anchor.is_convolution else (2,)
+    if anchor.role is Role.CONTRACTION and anchor.element == "f32" and anchor.shape[-1] in few:
         of = Contraction(task)
         if product(of.batch) == 1 and not of.quantised(1):
             of.pack_rhs(1)

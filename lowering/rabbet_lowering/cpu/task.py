@@ -108,7 +108,9 @@ class Task(Emitter):
         step = self.indices.progression(offset)
         if step is not None and step[1] in (0, 1):
             return 0
-        return 0.25 if self.indices.spans(offset, lanes) else 1 if step else 2
+        if self.indices.spans(offset, lanes):
+            return 0.25
+        return 1 if step else 2 + 0.5 * self.indices.divides_lanes(offset)
 
     def cost_of_tests(self, differences: Iterable[Extent]) -> float:
         """Lanes that are not evenly spaced take divisions too."""

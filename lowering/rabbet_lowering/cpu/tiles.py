@@ -183,7 +183,10 @@ def multiply(
     The `upcoming` panel is fetched while this one is in use, a share of it with each band, so that
     weights stream from memory at an even rate.
     """
-    lanes, (*outer, inner) = Lanes(tile.lanes), depth
+    lanes, loops = Lanes(tile.lanes), len(depth)
+    while rescale is None and len(depth) > 1 and depth[-1] == 1:  # as in an image of one channel
+        depth = depth[:-1]
+    *outer, inner = depth
     unroll = inner if isinstance(inner, int) and 0 < inner < 2 * tile.unroll else tile.unroll
     if unroll == 2 and inner % 2 != 0:  # LLVM spills the sums around a lone last step.
         unroll = 4
@@ -196,6 +199,7 @@ def multiply(
         steps, rescale = part, _add_partial_sums
 
     def accumulate(totals: list[Val], at: Index) -> list[Val]:
+        at += (0,) * (loops - len(at))
         panel = [rhs(column, at, lanes) for column in tile.positions()]
         updated = []
         for r in range(len(totals) // tile.vectors):

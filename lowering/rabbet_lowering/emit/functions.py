@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from rabbet_lowering.emit.scalar import Val, apply, constant, fma, select
+from rabbet_lowering.emit.scalar import Val, apply, constant, fma, select, unify
 
 # ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
@@ -25,6 +25,10 @@ _EXP2_MINUS_1 = (0.6931472, 0.24022649, 0.055503573, 0.009618238, 0.0013390735, 
 _LOG2_ERFC = (
     *(-1.627907, -0.91844404, -0.14831848, 0.027804753, -0.00010585552),
     *(-0.002062217, 0.0007270038, -0.00011890118, 7.885504e-06),
+)
+_ATAN = (
+    *(-0.33333153, 0.19993773, -0.14211056, 0.106660046),
+    *(-0.07552214, 0.04321186, -0.016367927, 0.0029206919),
 )
 _TANH_NEAR = (-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873)
 
@@ -109,6 +113,18 @@ def tanh(x: Val) -> Val:
     far = 1.0 - (decay + decay) / (decay + 1.0)
     near = fma(size * (size * size), polynomial(size * size, _TANH_NEAR), size)
     return _signed_as(x, select(size > 0.625, far, near))
+
+
+def atan2(y: Val, x: Val) -> Val:
+    """Within 3 ulp. The angle is reflected out of the first eighth of a turn."""
+    y, x = unify(y, x)
+    across, up = magnitude(x), magnitude(y)
+    is_steep = up > across
+    ratio = select(is_steep, across, up) / select(is_steep, up, across)
+    ratio = select(up.eq(across), select(up.eq(0.0), up, 1.0), ratio)
+    angle = fma(ratio * (ratio * ratio), polynomial(ratio * ratio, _ATAN), ratio)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    return _signed_as(y, select(_to_bits(x) < 0, math.pi - angle, angle))
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:

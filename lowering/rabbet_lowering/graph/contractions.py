@@ -1,10 +1,14 @@
-"""Rules that let matmul and attention read a repeated operand once."""
+"""Rules that spare a contraction repeated reads, or a form that no tile suits."""
 
 from __future__ import annotations
+
+from mlir import ir
 
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import Node, padded
 from rabbet_lowering.graph.rules import rule
+
+_FEW_FILTERS = 4
 
 
 @rule("matmul")
@@ -24,6 +28,31 @@ def _shared_rhs(b: Builder, node: Node) -> Node | None:
 
 def _adds_batch(x: Node) -> bool:
     return x.kind == "reshape" and x.input.shape == x.shape[-2:]
+
+
+@rule("matmul")
+def _outer_product(b: Builder, node: Node) -> Node | None:
+    """A sum starts from 0.0, so it is never -0.0."""
+    lhs, rhs = node.operands
+    if lhs.shape[-1] != 1 or {lhs.dtype, rhs.dtype, node.dtype} not in ({"float32"}, {"float64"}):
+        return None
+    products = b.apply("mul", b.broadcast(lhs, node.shape), b.broadcast(rhs, node.shape))
+    return b.apply("add", products, b.full_like(products, 0))
+
+
+@rule("conv")
+def _few_filters_per_channel(b: Builder, node: Node) -> Node | None:
+    """They would not fill a tile's lanes. With each channel repeated, it is depthwise."""
+    image, weight = node.operands
+    groups, (filters, channels, *_) = node.integer("groups"), weight.shape
+    if groups == 1 or channels != 1 or filters not in range(2 * groups, _FEW_FILTERS * groups + 1):
+        return None
+    axis = image.rank - 1 if node.flag("channels_last") else 1
+    before, after = image.shape[:axis], image.shape[axis + 1 :]
+    apart = b.reshape(image, (*before, groups, 1, *after))
+    repeated = b.broadcast(apart, (*before, groups, filters // groups, *after))
+    each = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), filters)
+    return b.rebuild(node, b.reshape(repeated, (*before, filters, *after)), weight, groups=each)
 
 
 @rule("attention")

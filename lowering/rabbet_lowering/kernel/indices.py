@@ -16,7 +16,9 @@ from rabbet_runtime.extent import (
     Atom,
     Extent,
     Minimum,
+    Quotient,
     Symbol,
+    atoms_of,
     ceildiv,
     floordiv,
     from_terms,
@@ -143,6 +145,11 @@ class Indices:
     def is_uniform(self, extent: Extent) -> bool:
         """Whether every lane has the same value."""
         return self._varying.isdisjoint(symbols(extent))
+
+    def divides_lanes(self, extent: Extent) -> bool:
+        """Whether it takes a division in each lane."""
+        quotients = (atom for atom in atoms_of(extent) if isinstance(atom, Quotient))
+        return any(not self.is_uniform(atom.dividend) for atom in quotients)
 
     def progression(self, extent: Extent) -> tuple[Extent, Extent] | None:
         """(start, stride), if the lanes' values are evenly spaced."""

@@ -5,14 +5,13 @@ That is its checks, its constants, and the memory of the results that it does no
 
 from __future__ import annotations
 
-import numpy as np
 from mlir import ir
 
 from rabbet_dialect import rabbet, tiles
 from rabbet_dialect.diagnostics import origin_of
 from rabbet_dialect.types import buffer_type, extent_attr, shape_of, tensor_in
 from rabbet_lowering.graph.conditions import Condition, Facts
-from rabbet_lowering.graph.node import VIEWS, Node
+from rabbet_lowering.graph.node import Node
 from rabbet_lowering.graph.specialize import substitute_symbols
 from rabbet_lowering.graph.traversal import find_ops
 from rabbet_lowering.linalg.index_ranges import behind_views, is_within

@@ -231,13 +231,12 @@ def pad(
         if (low, high) != (0, 0):
             size = x.shape[axis]
             _require_extendable(size, low, high, mode)
-            sources = _SOURCES[mode](prim.iota(low + size + high, "int64") - low, size)
-            if axis < x.ndim - 1:
-                x = gathered(x, sources, axis)
-            else:  # where a gather takes one element at a time
-                ends = (sliced(sources, 0, *end) for end in ((0, low), (low + size, high)))
-                before, after = (gathered(x, end, axis) for end in ends)
-                x = prim.concat([before, x, after], axis)
+            # The last axis is copied, since a gather along it takes one element at a time.
+            is_last = axis == x.ndim - 1
+            spans = [(-low, low), (size, high)] if is_last else [(-low, low + size + high)]
+            sources = (_SOURCES[mode](prim.iota(n, "int64") + start, size) for start, n in spans)
+            first, *rest = (gathered(x, each, axis) for each in sources)
+            x = prim.concat([first, x, *rest], axis) if is_last else first
     return x
 
 
