@@ -57,7 +57,7 @@ class Compilations:
     def __init__(self, *, as_text: bool = False) -> None:
         self._as_text = as_text
         self._threads = ThreadPoolExecutor(cores := len(os.sched_getaffinity(0)))
-        self._cores = Semaphore(cores - 1)  # The caller has the last, until it waits.
+        self._cores = Semaphore(max(cores - 1, 1))  # The caller has one, until it waits.
         self._jobs: dict[ir.Operation, Future[bytes]] = {}
         self._features: set[str] = set()  # that some kernel needs beyond the machine's baseline
 
@@ -65,9 +65,7 @@ class Compilations:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._cores.release()
-        self._threads.shutdown()
+        self._threads.shutdown(cancel_futures=True)
 
     def start(self, code: ir.Operation, machine: Machine) -> None:
         """Begin on one kernel's module, which is in the llvm dialect and must not change again."""

@@ -10,9 +10,10 @@ from mlir import ir
 
 from rabbet_lowering.graph.node import VIEWS, Node
 from rabbet_lowering.graph.traversal import find_nodes
-from rabbet_runtime.extent import Extent, is_nonnegative
+from rabbet_runtime.extent import Extent, is_nonnegative, terms_of
 
-_MAX_DEPTH = 8
+_MAX_DEPTH, _MAX_OPS_SEARCHED = 8, 32
+_LARGEST_TERM = 1 << 31  # of a sum that is taken not to wrap around
 
 
 class _Bounds(NamedTuple):
@@ -39,21 +40,39 @@ def indices_in_range(module: ir.Module) -> dict[tuple[ir.Value, int], bool]:
 
 
 def is_within(
-    index: Node, low: Extent, high: Extent, proves: Callable[[Extent], bool] = is_nonnegative
+    index: Node,
+    low: Extent,
+    high: Extent,
+    proves: Callable[[Extent], bool] = is_nonnegative,
+    most_ops: float = _MAX_OPS_SEARCHED,
 ) -> bool:
     """Whether it is from `low` to `high`, given what `proves` to be at least 0."""
+    root = behind_views(index)
+    pending, known = [root], dict[Node, tuple[bool, bool]]()  # whether each end holds
+    while pending:
+        node = pending[-1]
+        sources = _sources(node) if len(known) + len(pending) <= most_ops else []
+        if missing := [source for source in sources if source not in known]:
+            pending += missing
+            continue
+        if sources:
+            lows, highs = zip(*map(known.__getitem__, sources), strict=True)
+            ends = (
+                (any if node.kind == "max" else all)(lows),
+                (any if node.kind == "min" else all)(highs),
+            )
+        elif bounds := _bounds(node, _MAX_DEPTH):
+            ends = proves(bounds.low - low), proves(high - bounds.high)
+        else:
+            ends = False, False
+        known[pending.pop()] = ends
+    return all(known[root])
 
-    def holds(node: Node, is_upper: bool, depth: int) -> bool:
-        node = behind_views(node)
-        if depth and node.kind in ("min", "max", "select", "gather"):
-            combine = any if node.kind == ("min" if is_upper else "max") else all
-            first, *others = node.operands
-            sources = {"select": others, "gather": [first]}.get(node.kind, [first, *others])
-            return combine(holds(source, is_upper, depth - 1) for source in sources)
-        bounds = _bounds(node, _MAX_DEPTH)
-        return bounds is not None and proves(high - bounds.high if is_upper else bounds.low - low)
 
-    return holds(index, True, _MAX_DEPTH) and holds(index, False, _MAX_DEPTH)
+def _sources(node: Node) -> list[Node]:
+    """The operands, if each of its elements is one of theirs."""
+    picked = {"min": slice(2), "max": slice(2), "select": slice(1, 3), "gather": slice(1)}
+    return list(map(behind_views, node.operands[picked[node.kind]])) if node.kind in picked else []
 
 
 def behind_views(index: Node) -> Node:
@@ -86,7 +105,9 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
             if a is None or b is None:
                 return None
             b = b if node.kind == "add" else _Bounds(-b.high, -b.low)
-            return _Bounds(a.low + b.low, a.high + b.high)
+            total = _Bounds(a.low + b.low, a.high + b.high)
+            terms = (factor for end in total for factor in terms_of(end).values())
+            return total if all(abs(factor) < _LARGEST_TERM for factor in terms) else None
     return None
 
 

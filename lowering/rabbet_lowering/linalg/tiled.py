@@ -5,6 +5,8 @@ That is its checks, its constants, and the memory of the results that it does no
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from rabbet_dialect import rabbet, tiles
@@ -99,7 +101,7 @@ def _is_within(index: Node, bound: Extent, loops: tuple[tiles.Loop, ...]) -> boo
     def is_certain(claim: Extent) -> bool:
         return any(tiles.is_certain(each, loops) for each in (claim, claim - bound + 1))
 
-    return is_within(index, -bound, bound - 1, is_certain)
+    return is_within(index, -bound, bound - 1, is_certain, math.inf)
 
 
 def _require_outside(tiled: tiles.Tiled) -> None:
