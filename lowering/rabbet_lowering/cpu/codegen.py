@@ -25,12 +25,13 @@ _CONVERSION = """
     convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm,
     reconcile-unrealized-casts"""
 
-# The schedules have already tiled, unrolled and vectorised, so LLVM only tidies up.
+# The schedules have already tiled and vectorised, so LLVM only tidies up. It unrolls just the loops
+# that ask for it, and does so first: done later, it leads to spills in attention.
 _OPTIMISATION = """function(
-    early-cse, instcombine<no-verify-fixpoint>, simplifycfg, reassociate,
-    loop-mssa(loop-rotate, licm),
+    loop(loop-rotate),
     loop-unroll<no-partial;no-runtime;no-peeling;no-upperbound;full-unroll-max=0>,
-    early-cse<memssa>, instcombine<no-verify-fixpoint>,
+    early-cse, instcombine<no-verify-fixpoint>, simplifycfg, reassociate,
+    loop-mssa(loop-rotate, licm), early-cse<memssa>, instcombine<no-verify-fixpoint>,
     simplifycfg)"""
 
 
