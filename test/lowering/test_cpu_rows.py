@@ -1,5 +1,6 @@
 """Seams, long columns and sorts on the CPU against NumPy, at the sizes where their loops end."""
 
+import itertools
 import platform
 
 import numpy as np
@@ -47,24 +48,47 @@ def test_a_concat_tests_no_lane(widths):
 
 
 @pytest.mark.parametrize("arch", ARCHS)
+def test_a_concat_of_free_widths(arch):
+    def joined(a, b, c):
+        return ops.pad(ops.concat([a, b, c], axis=1), [(0, 0), (3, 2)], constant_values=7)
+
+    model = compiled(joined, (2, "a"), (2, 5), (2, "c"), arch=arch)
+    for a, c in itertools.product([0, 1, 5, 8, 13, 64, 4099], repeat=2):
+        pieces = normal(2, a), normal(2, 5), normal(2, c)
+        expected = np.pad(np.concatenate(pieces, 1), [(0, 0), (3, 2)], constant_values=7)
+        np.testing.assert_array_equal(model(*pieces), expected)
+
+
+def check_small_windows(declared, widths, stride, arch):
+    weight, options = normal(3, 1, 3, 3), {"stride": stride, "padding": 1}
+
+    def both(x):
+        return ops.max_pool(x, (3, 3), **options), ops.conv(x, weight, groups=3, **options)
+
+    def windows(x, fill):
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=fill)
+        return sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+
+    model = compiled(both, (1, 3, 4, declared), arch=arch)
+    for width in widths:
+        pooled, convolved = model(x := normal(1, 3, 4, width))
+        np.testing.assert_array_equal(pooled, windows(x, -np.inf).max((4, 5)))
+        expected = (windows(x, 0) * weight[None, :, :, None]).sum((4, 5))
+        np.testing.assert_allclose(convolved, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(
     ("width", "stride"), [(9, 1), (17, 2), (33, 1), (56, 2), (1100, 1), (2001, 3)]
 )
 def test_small_windows_at_the_edges_of_a_row(width, stride, arch):
-    x, weight = normal(1, 3, 4, width), normal(3, 1, 3, 3)
+    check_small_windows(width, [width], stride, arch)
 
-    def windows(fill):
-        padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=fill)
-        return sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::stride, ::stride]
 
-    def both(x):
-        options = {"stride": stride, "padding": 1}
-        return ops.max_pool(x, (3, 3), **options), ops.conv(x, weight, groups=3, **options)
-
-    pooled, convolved = compiled(both, x.shape, arch=arch)(x)
-    np.testing.assert_array_equal(pooled, windows(-np.inf).max((4, 5)))
-    expected = (windows(0) * weight[None, :, :, None]).sum((4, 5))
-    np.testing.assert_allclose(convolved, expected, atol=1e-5)
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_small_windows_over_a_free_width(stride, arch):
+    check_small_windows("width", [*range(1, 100), 1100, 2001], stride, arch)
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -123,3 +147,18 @@ def test_a_product_whose_left_operand_is_transposed(columns, arch):
     for rows in [*range(1, 15), 49, 500]:
         x = normal(37, rows)
         np.testing.assert_allclose(model(x), x.T @ weight, atol=2e-5)
+
+
+@pytest.mark.parametrize("filters", [2, 3, 4])
+def test_a_few_filters_for_each_channel(filters, target):
+    x, weight = normal(2, 5, 6, 11), normal(5 * filters, 1, 3, 3)
+    graph = graph_of(lambda x: ops.conv(x, weight, groups=5), x.shape)
+    windows = sliding_window_view(x.repeat(filters, 1), (3, 3), (2, 3))
+    expected = (windows * weight[None, :, :, None]).sum((4, 5))
+    np.testing.assert_allclose(rabbet.compile(graph, **target)(x), expected, atol=1e-5)
+
+
+def test_an_outer_product_has_the_bits_of_a_sum(target):
+    a, b = np.float32([[[0], [-2], [3]], [[-0.0], [1], [5]]]), np.float32([[-1, 0, 0.1]])
+    got = rabbet.compile(graph_of(ops.matmul, a.shape, b.shape), **target)(a, b)
+    assert got.tobytes() == (a * b + np.float32(0)).tobytes()

@@ -6,32 +6,30 @@ lane computes a point of its own. If along reduced loops, they share a row and c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.columns import has_long_columns, reduce_columns
-from rabbet_lowering.cpu.seams import cuts_along, has_edges, unrolls
+from rabbet_lowering.cpu.seams import avoids_seams, cuts_along, has_edges, interiors_along, unrolls
 from rabbet_lowering.cpu.sorting import sort_row
-from rabbet_lowering.cpu.task import INTERLEAVE, TASK_ELEMENTS, CpuSchedule, Task, narrowed
-from rabbet_lowering.emit.control import when
-from rabbet_lowering.emit.scalar import Val, both, fold_lanes, shuffle
+from rabbet_lowering.cpu.spreading import spread
+from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task, narrowed
+from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
-from rabbet_lowering.kernel.layout import Index, Shape, flatten, unflatten
+from rabbet_lowering.kernel.layout import Index, flatten, unflatten
 from rabbet_lowering.kernel.reader import Reader
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
 from rabbet_lowering.kernel.tensor import OWN_LOOPS, Role, Tensor
-from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
+from rabbet_runtime.extent import Extent, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
 _MOST_INTERLEAVED = 4
-_LINE_ELEMENTS = 16  # Two threads should not store to one cache line.
 
 
 @register
@@ -65,7 +63,7 @@ class VectorLoops(CpuSchedule):
         is_along_rows = self.loops[1] > len(kernel.frame.parallel)
         if is_along_rows or kernel.anchor.role is Role.CONTRACTION:  # and of idle lanes
             cost += (native / min(self.lanes, native) - 1) / 4
-        if task.once(has_edges) and not cuts_along(task, self.loops[0], self.lanes):  # and of masks
+        if task.once(has_edges) and not avoids_seams(task, self.loops[0], self.lanes):
             cost += 0.5
         return cost
 
@@ -97,13 +95,15 @@ class VectorLoops(CpuSchedule):
 
         if self._interleaves(task):
             pixels, channels = parallel[-2:-1], parallel[-1]
-            _spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
+            spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
         elif has_long_columns(kernel, parallel[start:]):
             reduce_columns(task, parallel[:start], parallel[start:], self.lanes)
         else:
             work = product(kernel.reduced)
             cuts = cuts_along(task, start, self.lanes)
-            _spread(task, parallel[:start], parallel[start:], self.lanes, work, compute, cuts)
+            interiors = interiors_along(task, start, self.lanes)
+            outer, inner = parallel[:start], parallel[start:]
+            spread(task, outer, inner, self.lanes, work, compute, cuts, interiors)
 
     def _interleaves(self, task: Task) -> bool:
         rank = len(task.kernel.frame.parallel)
@@ -143,7 +143,7 @@ class AxisLoops(CpuSchedule):
             else:
                 sort_row(task, before, after)
 
-        _spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
+        spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
 
 
 def _pack_filters(task: Task) -> None:
@@ -154,50 +154,6 @@ def _pack_filters(task: Task) -> None:
         of = Contraction(task)
         if product(of.batch) == 1 and not of.quantised(1):
             of.pack_rhs(1)
-
-
-def _spread(
-    task: Task,
-    outer: Shape,
-    inner: Shape,
-    width: int,
-    work: Extent,
-    compute: Callable[[Index, Index, Lanes], None],
-    cuts: Sequence[int] = (),
-) -> None:
-    """Call `compute` on every point, with the lanes along `inner`. Each point costs `work`.
-
-    A task takes the stretches between `cuts` in loops of their own.
-    """
-    columns, indices = product(inner), task.indices
-    vectors = TASK_ELEMENTS // (width * (work if isinstance(work, int) and work else 64))
-    chunk = width * max(vectors, ceildiv(_LINE_ELEMENTS, width) if width > 1 else 1)
-    chunks = ceildiv(columns, chunk)
-    elements = min(columns, chunk) if isinstance(columns, int) else ceildiv(columns, chunks)
-    stretches = list(pairwise((0, *cuts, columns)))
-    # A long row is shared out stretch by stretch, so that no chunk has a cut in it.
-    ends = [0, *accumulate(ceildiv(end - first, chunk) for first, end in stretches)]
-    count = 1 if chunks == 1 else ends[-1]
-    with task.share(product(outer) * count, elements * work) as item:
-        *row, number = unflatten(item, (*outer, count))
-
-        def sweep(first: Extent, size: Extent, piece: Extent) -> None:
-            start, length = indices.piece(piece, chunk, size)
-
-            def step(position: Extent, lanes: Lanes, _: list[Val]) -> None:
-                at = start + position - lanes.lane
-                if cuts and lanes.mask is None and not is_nonnegative(size - lanes.width - at):
-                    at = indices.named(at, size - lanes.width + 1)  # which decides the tests
-                compute(tuple(row), unflatten(first + at + lanes.lane, inner), lanes)
-
-            task.sweep(length, narrowed(width, length), step)
-
-        for (first, end), (before, after) in zip(stretches, pairwise(ends), strict=True):
-            if count == 1 or not cuts:
-                sweep(first, end - first, number)
-                continue
-            with when(both(indices.less(before - 1, number), indices.less(number, after))):
-                sweep(first, end - first, indices.named(number - before, after - before))
 
 
 def _can_interleave(task: Task) -> bool:
@@ -244,7 +200,7 @@ def _directions(task: Task) -> Iterator[VectorLoops]:
         ]
         for start, count in counts.items():
             if start >= max(whole, default=0):
-                is_long = not isinstance(count, int) or count > 4 * wide
+                is_long = count > 4 * wide if isinstance(count, int) else not unrolls(task, native)
                 if count % wide == 0 or (has_chains and is_long):
                     yield VectorLoops((start, stop), wide)
                 yield VectorLoops((start, stop), narrowed(native, count))

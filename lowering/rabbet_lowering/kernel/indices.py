@@ -80,7 +80,7 @@ class Indices:
         self.has_shuffles = False
         """Whether lanes are better picked out of a few vectors than loaded one by one."""
         self.has_slow_masks = False
-        """Whether a few narrow stores are quicker than a masked one."""
+        """Whether masks are vectors, which are slow to make from 64 bits, and to store under."""
 
     def variable(self, value: Val, bound: Extent | None = None) -> Extent:
         """A symbol for a non-negative `index` value, which is below `bound` wherever it is used."""
@@ -208,6 +208,10 @@ class Indices:
             return is_nonnegative(slack)
         if not self.is_uniform(slack) and self.is_uniform(floordiv(slack, lanes.width)):
             return self.emit(substitute(slack, {_LANE: 0})) >= 0
+        step = self.progression(slack) if self.has_slow_masks and lanes.width > 1 else None
+        if step and isinstance(step[1], int) and 0 < (reach := abs(step[1]) * lanes.width) < 2**30:
+            first = maximum(minimum(self.emit(step[0]), reach), -reach)  # so that 32 bits will do
+            return _steps(lanes.width, "i32") * -step[1] <= first.convert("index_cast", "i32")
         return self.emit(a) < self.emit(b)
 
     def within(self, start: Extent, stop: Extent, width: int) -> Lanes:
