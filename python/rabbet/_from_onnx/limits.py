@@ -15,6 +15,9 @@ ELEMENTS = 2**36
 SPARSE_ELEMENTS = 2**28
 """Elements of a sparse tensor, which is made dense when it is read."""
 
+FOURIER_LENGTH = 2**26
+"""Samples of one Fourier transform, whose tables are made during import."""
+
 FOLDED_ELEMENTS = 2**16
 """Elements of a tensor that is computed during import, on the way to a shape or an axis."""
 
