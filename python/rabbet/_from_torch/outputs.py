@@ -88,7 +88,9 @@ class Outputs:
         tensors = dict(zip(self._arguments, arguments, strict=True))
         for (node, order), tensor in zip(self.computed.items(), computed, strict=True):
             if node.meta["val"].is_complex():
-                tensor = torch.view_as_complex(tensor)
+                # An empty array from NumPy has strides of 0, which PyTorch refuses here.
+                pairs = tensor if tensor.numel() else tensor.new_empty(tensor.shape)
+                tensor = torch.view_as_complex(pairs)
             tensors[node] = (
                 tensor if order == sorted(order) else tensor.movedim(sorted(order), order)
             )

@@ -7,11 +7,13 @@ second, and so on. It adds a line for each to a file, and skips those that the f
 """
 
 import functools
+import gc
 import itertools
 import random
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
@@ -131,7 +133,10 @@ def main(path, *names):
         queues.append(sorted(numbered, key=lambda case: case[1:3] != (torch.float32, 0)))
     cases = [case for turn in itertools.zip_longest(*queues) for case in turn if case]
     print(f"{len(cases)} cases, of which {len(done)} have run")
-    with open(path, "a", buffering=1) as file:
+    # Dynamo flushes the CPU's caches to time each function's guards, only to log the figure.
+    untimed = mock.patch("torch._dynamo.guards.profile_guard_manager", return_value=0.0)
+    gc.freeze()
+    with untimed, open(path, "a", buffering=1) as file:
         for name, dtype, number, sample in cases:
             if (key := (name, str(dtype), str(number))) not in done:
                 try:

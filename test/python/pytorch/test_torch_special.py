@@ -127,3 +127,8 @@ def test_a_spectrogram_of_any_duration_is_one_program(compiles):
         torch._dynamo.maybe_mark_dynamic(x, 0)
         assert_close(fast(x, window), spectrogram(x, window), rtol=1e-4, atol=1e-4)
     assert len(compiles) == 1
+
+
+def test_a_complex_result_may_be_empty():
+    x = torch.ones(0, 10, 3)
+    assert_close(compiled(torch.polar)(x, x), torch.polar(x, x))
