@@ -386,10 +386,14 @@ class _Strips:
         return copy.source
 
     def _prefetch_epilogue(self, band: Band, start: Extent, is_turned: bool) -> None:
-        """A strip is one short piece of each row: a pattern that hardware does not follow."""
+        """A strip is one short piece of each row: a pattern that hardware does not follow.
+
+        If the result is turned, several bands share a cache line, and one of them asks for it.
+        """
         task, of = self._task, self._of
         line = CACHE_LINE // element_bytes(self._tile.element)
-        with task.indices.loops([self._strip if is_turned else band.count]) as nest:
+        is_new = not is_turned or task.indices.less(band.first % line, self._tile.rows)
+        with when(is_new), task.indices.loops([self._strip if is_turned else band.count]) as nest:
             row = task.indices.named(band.first + (0 if is_turned else nest.index[0]), of.rows)
             for column in (0,) if is_turned else range(0, self._strip, line):
                 point = of.point(self._batch, row, start + (nest.index[0] if is_turned else column))
