@@ -30,7 +30,7 @@ _ATAN = (
     *(-0.33333153, 0.19993773, -0.14211056, 0.106660046),
     *(-0.07552214, 0.04321186, -0.016367927, 0.0029206919),
 )
-_TANH_NEAR = (-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873)
+_HALF_EXPM1_OF_TWICE = (0.99999994, 0.66666174, 0.3333376, 0.1338653, 0.044424023)
 
 
 def scaled(x: Val, shifted: Val, n: Val) -> Val:
@@ -107,12 +107,15 @@ def erf(x: Val) -> Val:
 
 
 def tanh(x: Val) -> Val:
-    """Within 2 ulp."""
+    """Within 2 ulp. It is h / (h + 1), where h = (e^2|x| - 1) / 2 is found as in `expm1`."""
     size = magnitude(x)
-    decay = exp_of_nonpositive(size * -2.0)
-    far = 1.0 - (decay + decay) / (decay + 1.0)
-    near = fma(size * (size * size), polynomial(size * size, _TANH_NEAR), size)
-    return _signed_as(x, select(size > 0.625, far, near))
+    size = select(size > 10.0, 10.0, size)
+    shifted = fma(size, 2 / math.log(2), _ROUNDER + 127)
+    r = fma(shifted - (_ROUNDER + 127), -math.log(2) / 2, size)
+    scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    h = fma(scale, fma(r * r, polynomial(r, _HALF_EXPM1_OF_TWICE), r), fma(scale, 0.5, -0.5))
+    ratio = h / (h + 1.0)
+    return _signed_as(x, select(h < 1.0, fma(-h, ratio, h), ratio))  # the same, with less rounding
 
 
 def atan2(y: Val, x: Val) -> Val:
