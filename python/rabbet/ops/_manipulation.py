@@ -227,17 +227,24 @@ def pad(
     if mode not in _SOURCES:
         problem = f"there is no mode {mode!r}"
         raise usage_error("pad.mode", problem, f"use constant, {', '.join(_SOURCES)}")
-    for axis, (low, high) in enumerate(widths):
-        if (low, high) != (0, 0):
-            size = x.shape[axis]
-            _require_extendable(size, low, high, mode)
-            # The last axis is copied, since a gather along it takes one element at a time.
-            is_last = axis == x.ndim - 1
-            spans = [(-low, low), (size, high)] if is_last else [(-low, low + size + high)]
-            sources = (_SOURCES[mode](prim.iota(n, "int64") + start, size) for start, n in spans)
-            first, *rest = (gathered(x, each, axis) for each in sources)
-            x = prim.concat([first, x, *rest], axis) if is_last else first
-    return x
+    pieces = [x]
+    for axis, (low, high) in reversed(list(enumerate(widths))):
+        if (low, high) == (0, 0):
+            continue
+        size = x.shape[axis]
+        _require_extendable(size, low, high, mode)
+
+        def sources(start: Extent, count: Extent, size: Extent = size) -> Tensor:
+            return _SOURCES[mode](prim.iota(count, "int64") + start, size)
+
+        if axis == x.ndim - 1:  # It is copied, since a gather along it takes one element at a time.
+            before, after = (
+                gathered(x, sources(*ends), axis) for ends in ((-low, low), (size, high))
+            )
+            pieces = [before, x, after]
+        else:
+            pieces = [gathered(piece, sources(-low, low + size + high), axis) for piece in pieces]
+    return prim.concat(pieces, x.ndim - 1) if len(pieces) > 1 else pieces[0]
 
 
 def _pad_widths(pad_width: Any, rank: int) -> list[tuple[Extent, ...]]:
