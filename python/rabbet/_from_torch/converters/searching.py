@@ -130,7 +130,7 @@ def _unique(call: Call, x: Tensor, *_: Any) -> list[Tensor]:
 
 @converts("unique_consecutive")
 def _unique_consecutive(call: Call, x: Tensor, _: bool, __: bool, dim: Any) -> list[Tensor]:
-    if dim is not None and x.ndim != 1:
+    if dim is not None and (x.ndim, dim) != (1, 0):  # For -1, PyTorch traces a wrong shape.
         raise UnsupportedError("Rabbet does not implement unique_consecutive along an axis")
     row = ops.reshape(x, [x.size])
     is_first = _starts_run(row)
