@@ -46,6 +46,22 @@ def test_channels_first_edges_with_a_residual(channels, outputs, side, groups, a
     assert_close(got, np.maximum(sums + residual, 0))
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+def test_a_turned_result_is_stored_image_by_image(arch):
+    weight = normal(12, 40)
+
+    def layer(x, residual):
+        return ops.matrix_transpose(x @ x.graph.constant(weight)) + residual
+
+    shapes = ("batch", "length", 12), ("batch", 40, "length")
+    assert "scatter" not in text_of(layer, *shapes, to="scheduled")
+    model = compiled(layer, *shapes, arch=arch)
+    for batch, length in [(1, 1), (9, 1), (7, 5), (3, 251), (2, 16), (0, 4), (2, 0)]:
+        x, residual = normal(batch, length, 12), normal(batch, 40, length)
+        got = model(fenced(x), fenced(residual))
+        np.testing.assert_allclose(got, (x @ weight).mT + residual, atol=1e-4)
+
+
 def test_an_epilogue_does_not_both_shuffle_pixels_and_turn_them():
     weight, x = normal(24, 32, 2, 2), normal(1, 24, 9, 20)
 

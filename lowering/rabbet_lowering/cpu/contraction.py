@@ -271,13 +271,13 @@ class _Strips:
         task, factors, indices = self._task, self._factors, self._task.indices
         self._batch = factors.batch = batch
         self._part, self._bands = part, ceildiv(most_rows, self._tile.rows)
-        of, element = self._of, self._of.anchor.element
+        element = self._of.anchor.element
         # Between slabs, the sums of the whole block wait in memory, and otherwise only a band's.
         self._is_whole = self._slab == factors.depth
         height = self._tile.rows + (0 if self._is_whole else most_rows)
         size = (1 if self._is_whole else most_strips) * height * self._strip
         self._results = task.scratch(element, size)
-        is_turned = stores_across(task, partial(of.point, batch), of.rows, of.columns)
+        is_turned = self._stores_across()
         turned = Turned(task, element, most_rows, self._strip) if is_turned else None
         with self._slabs() as is_last:
             lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else self._lhs_in_place
@@ -432,15 +432,40 @@ class _Strips:
             )
             turned.store(band.first - first + nest.index[0], lanes.lane, value, lanes.width)
 
+    def _images(self) -> tuple[Shape, Extent]:
+        """The batch, if the rows have one, and the rows of each image. Channels may lie between."""
+        shape = self._of.row_shape
+        size = product(shape[1:])
+        is_batch = size not in range(self._task.machine.lanes("f32")) and shape[0] != 1
+        return (shape[:1], size) if is_batch else ((), self._of.rows)
+
+    def _stores_across(self) -> bool:
+        task, of, (images, size) = self._task, self._of, self._images()
+        with task.draft():
+            point = partial(of.point, self._batch, image=task.unknown(images))
+            return stores_across(task, point, size, of.columns)
+
     def _finish_turned(self, turned: Turned, rows: tuple[Extent, Extent], start: Extent) -> None:
         """The epilogue of a whole block, with the lanes along its rows."""
-        task, of = self._task, self._of
+        task, of, indices = self._task, self._of, self._task.indices
+        (first, count), columns = rows, indices.minimum(of.columns - start, self._strip)
 
-        def store(row: Extent, column: Extent, value: Val, lanes: Lanes) -> None:
-            point = of.point(self._batch, rows[0] + row, start + column)
+        def store(
+            image: Index, top: Extent, row: Extent, column: Extent, value: Val, lanes: Lanes
+        ) -> None:
+            point = of.point(self._batch, top + row, start + column, image)
             task.store(task.reader(lanes, {of.anchor: value}), point)
 
-        turned.read(rows[1], task.indices.minimum(of.columns - start, self._strip), store)
+        images, size = self._images()
+        if not images:
+            turned.read(count, columns, partial(store, (), first))
+            return
+        with indices.loops([ceildiv(first + count, size) - first // size]) as nest:
+            image = indices.named(first // size + nest.index[0], images[0])
+            top = indices.named(maximum(first - image * size, 0), size)
+            done = indices.named(image * size + top - first, of.rows)
+            own = indices.minimum(count - done, size - top)
+            turned.read(own, columns, partial(store, (image,), top), done)
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the results in memory, so that its code is there only once."""

@@ -19,7 +19,7 @@ class Turned:
         self.width = width = narrowed(task.machine.lanes(element), most_rows)
         self._height = ceildiv(most_rows, width) * width
         self._pitch = ceildiv(most_columns, width) * width
-        self._rows = task.scratch(element, self._height * self._pitch)
+        self._rows = task.scratch(element, (self._height + width) * self._pitch)  # for any `top`
         self._columns = task.scratch(element, width * self._height)
 
     def store(self, row: Extent, column: Extent, value: Val, width: int) -> None:

@@ -27,15 +27,19 @@ class Contraction:
         (self._column_loop,) = (loop for loop in parallel if loop in right and loop not in left)
 
         self.batch: Shape = tuple(anchor.shape[loop] for loop in self._batch_loops)
-        self._row_shape = tuple(anchor.shape[loop] for loop in self._row_loops)
-        self.rows: Extent = product(self._row_shape)
+        self.row_shape: Shape = tuple(anchor.shape[loop] for loop in self._row_loops)
+        self.rows: Extent = product(self.row_shape)
         self.columns: Extent = anchor.shape[self._column_loop]
         self.depth: Shape = emitter.kernel.reduced
 
-    def point(self, batch: Index, row: Extent, column: Extent) -> Index:
-        """The index of an element of the result."""
+    def point(self, batch: Index, row: Extent, column: Extent, image: Index = ()) -> Index:
+        """The index of an element of the result. `row` counts within the `image`, if one is given.
+
+        That is an index into the first row loops, which are over a batch of images or sequences.
+        """
         loops = [*self._batch_loops, *self._row_loops, self._column_loop]
-        values = dict(zip(loops, (*batch, *unflatten(row, self._row_shape), column), strict=True))
+        rows = image + unflatten(row, self.row_shape[len(image) :])
+        values = dict(zip(loops, (*batch, *rows, column), strict=True))
         return tuple(values[loop] for loop in sorted(loops))
 
     def read(
