@@ -238,10 +238,8 @@ def pad(
             return _SOURCES[mode](prim.iota(count, "int64") + start, size)
 
         if axis == x.ndim - 1:  # It is copied, since a gather along it takes one element at a time.
-            before, after = (
-                gathered(x, sources(*ends), axis) for ends in ((-low, low), (size, high))
-            )
-            pieces = [before, x, after]
+            before, after = sources(-low, low), sources(size, high)
+            pieces = [gathered(x, before, axis), x, gathered(x, after, axis)]
         else:
             pieces = [gathered(piece, sources(-low, low + size + high), axis) for piece in pieces]
     return prim.concat(pieces, x.ndim - 1) if len(pieces) > 1 else pieces[0]
