@@ -9,6 +9,7 @@ import pytest
 
 import rabbet
 from rabbet import ops
+from rabbet._driver.model import general_program
 from rabbet_lowering.cpu import describe
 from rabbet_lowering.kernel.toom_cook import FILTERINGS
 
@@ -125,6 +126,17 @@ def test_tied_embedding_is_stored_once_if_the_product_uses_all_of_it(rows, tmp_p
     assert_close(model(ids), np.tanh(table[ids]) @ table[rows].T)
     model.save(tmp_path / "tied.rabbet")
     assert (tmp_path / "tied.rabbet").stat().st_size // table.nbytes == (2 if rows.start else 1)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("columns", [512, 505])
+def test_one_row_and_many_pack_a_weight_alike(columns, arch):
+    weight, packed = normal(24, columns), []
+    for x in (normal(1, 24), normal(7, 24)):
+        model = compiled(lambda x: x @ x.graph.constant(weight), x.shape, arch=arch)
+        assert_close(model(x), x @ weight)
+        packed.append(general_program(model).weights)
+    np.testing.assert_equal(*packed)
 
 
 def test_weight_that_is_also_read_elsewhere_is_not_repacked():

@@ -139,7 +139,7 @@ def _pack(task: Task, tile: Tile) -> Tensor | None:
     of = Contraction(task)
     if of.rows == 1 and tile.element == "f32" and not of.quantised(1):
         usual = Tile.choose(task.machine, tile.element, _MANY_ROWS, of.columns).columns
-        if tile.columns % usual == 0 and of.columns % tile.columns == 0:
+        if tile.columns % usual == 0 and ceildiv(of.columns, usual) * usual % tile.columns == 0:
             return of.pack_rhs(usual)
     return of.pack_rhs(tile.columns, bool(of.quantised(1)) and of.depth[-1] % 4 == 0)
 
