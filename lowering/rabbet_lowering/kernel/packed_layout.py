@@ -123,16 +123,16 @@ class Packing(Record):
         return words.swapaxes(-1, -2)
 
     def _write_transformed(self, packed: Array, target: Array) -> None:
+        """In products so small that BLAS keeps to one thread. Its others would starve LLVM's."""
         matrix = np.array(FILTERINGS[self.winograd].square_filter_matrix)
         panels = math.prod(self.packed_shape[: self.outer + 1])
-        sources = packed.reshape(panels, matrix.shape[1], -1)
+        sources = packed.reshape(panels, matrix.shape[1], -1, self.panel).swapaxes(1, 2)
+        results = target.reshape(panels, len(matrix), sources.shape[1], -1).swapaxes(1, 2)
         with np.errstate(all="ignore"):
-            for source, result in zip(
-                sources, target.reshape(panels, len(matrix), -1), strict=True
-            ):
+            for source, result in zip(sources, results, strict=True):
                 if self.group == 1:
                     result[...] = matrix @ source
                     continue
                 steps = (4 * matrix @ source.view(np.int8)).astype("<i2")
-                pairs = steps.view("<i4").reshape(len(matrix), -1, self.panel, 2)
+                pairs = steps.view("<i4").reshape(*result.shape[:2], self.panel, 2)
                 result[...] = pairs.swapaxes(-1, -2).reshape(result.shape)
