@@ -29,8 +29,8 @@ TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # Their results are whatever the memory held.
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "new_empty", "new_empty_strided"}
 
-# Which of several equal elements they point to is left open.
-WITH_TIES = {"kthvalue", "mode", "sort", "topk"}
+# Which of several equal elements this result points to is left open, unless a sort is stable.
+WITH_TIES = {"argsort": 0, "kthvalue": 1, "mode": 1, "sort": 1, "topk": 1}
 
 # Dynamo makes several operators of them, each of which rounds, before any back end sees them.
 REWRITTEN = {"addcdiv"}
@@ -70,7 +70,8 @@ def _compare(name, sample, got, expected):
     for position, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
         if name in UNINITIALISED:
             ours, theirs = ours.to("meta"), theirs.to("meta")
-        if name in WITH_TIES and position == 1 and not torch.equal(ours, theirs):
+        may_differ = WITH_TIES.get(name) == position and not sample.kwargs.get("stable")
+        if may_differ and not torch.equal(ours, theirs):
             ours, theirs = (_pointed_to(name, sample, x) for x in (ours, theirs))
         if not (torch.is_tensor(theirs) and (theirs.is_floating_point() or theirs.is_complex())):
             torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
@@ -88,7 +89,7 @@ def _compare(name, sample, got, expected):
 
 
 def _pointed_to(name, sample, indices):
-    at = 0 if name in ("mode", "sort") else 1
+    at = 0 if name in ("argsort", "mode", "sort") else 1
     dim = sample.args[at] if len(sample.args) > at else sample.kwargs.get("dim", -1)
     x = sample.input
     return x.gather(dim, indices if indices.ndim == x.ndim else indices.unsqueeze(dim))
