@@ -12,7 +12,7 @@ import suite
 import rabbet
 import rabbet_runtime
 
-KINDS = ("efficientnet", "whisper", "t5", "wav2vec2", "detr", "dinov2")
+KINDS = ("efficientnet", "mobilenet", "whisper", "t5", "wav2vec2", "detr", "dinov2")
 NAMES = tuple(kind + exporter for kind in KINDS for exporter in ("", "_traced"))
 
 

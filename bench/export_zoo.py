@@ -156,12 +156,8 @@ def dinov2():
     )
 
 
-def efficientnet():
-    """B0, with random weights, and the statistics that these give."""
-    config = transformers.EfficientNetConfig(
-        width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, num_labels=1000
-    )
-    model = transformers.EfficientNetForImageClassification(config)
+def untrained_classifier(model):
+    """With random weights, and the statistics that these give."""
     for layer in model.eval().modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.reset_parameters()
@@ -171,7 +167,21 @@ def efficientnet():
     return Recipe(model, inputs, ("logits",), {"batch": 1}, {"batch": 3})
 
 
-RECIPES = {make.__name__: make for make in (efficientnet, whisper, t5, wav2vec2, detr, dinov2)}
+def efficientnet():
+    b0 = transformers.EfficientNetConfig(
+        width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, num_labels=1000
+    )
+    return untrained_classifier(transformers.EfficientNetForImageClassification(b0))
+
+
+def mobilenet():
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    return untrained_classifier(transformers.MobileNetV2ForImageClassification(config))
+
+
+RECIPES = {
+    make.__name__: make for make in (efficientnet, mobilenet, whisper, t5, wav2vec2, detr, dinov2)
+}
 
 
 class Positional(torch.nn.Module):

@@ -45,7 +45,9 @@ def test_one_program_generates_the_same_32_tokens_as_pytorch(smollm2, tmp_path):
         assert new == [token]
 
 
-@pytest.mark.parametrize("kind", ["efficientnet", "whisper", "t5", "wav2vec2", "detr", "dinov2"])
+@pytest.mark.parametrize(
+    "kind", ["efficientnet", "mobilenet", "whisper", "t5", "wav2vec2", "detr", "dinov2"]
+)
 def test_both_exporters_agree_with_onnx_runtime_at_two_sizes(models, kind):
     export(models / f"{kind}.onnx", "bench/export_zoo.py", models, kind)
     command = [sys.executable, ROOT / "bench/check_zoo.py", "--models", models]
