@@ -105,6 +105,14 @@ def test_saturates_at_exactly_one(name, target):
     assert (apply(getattr(ops, name), np.concatenate([x, -x]), target) ** 2 == 1).all()
 
 
+@pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
+def test_tanh_where_it_rounds_most_and_where_it_saturates(arch):
+    tanh = rabbet.jit(ops.tanh, target="cpu", arch=arch)
+    x = np.arange(*np.float32([0.17, 0.26]).view(np.int32), dtype=np.int32).view(np.float32)
+    assert_within(tanh(x), np.tanh(x.astype(np.float64)), ULP["tanh"])
+    assert (np.diff(tanh(np.linspace(1, 11, 100_000, dtype=np.float32))) >= 0).all()
+
+
 def test_bfloat16_rounds_to_nearest_even(target):
     ties = (np.arange(2**16, dtype=np.uint32) << 16 | 0x8000).view(np.float32)
     x = np.concatenate([ties, samples(2000)])

@@ -30,7 +30,7 @@ _ATAN = (
     *(-0.33333153, 0.19993773, -0.14211056, 0.106660046),
     *(-0.07552214, 0.04321186, -0.016367927, 0.0029206919),
 )
-_HALF_EXPM1_OF_TWICE = (0.99999994, 0.66666174, 0.3333376, 0.1338653, 0.044424023)
+_HALF_EXPM1_OF_TWICE = (1.0, 0.6666662, 0.333333, 0.13333423, 0.044610307, 0.012701366)
 
 
 def scaled(x: Val, shifted: Val, n: Val) -> Val:
@@ -114,8 +114,8 @@ def tanh(x: Val) -> Val:
     r = fma(shifted - (_ROUNDER + 127), -math.log(2) / 2, size)
     scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
     h = fma(scale, fma(r * r, polynomial(r, _HALF_EXPM1_OF_TWICE), r), fma(scale, 0.5, -0.5))
-    ratio = h / (h + 1.0)
-    return _signed_as(x, select(h < 1.0, fma(-h, ratio, h), ratio))  # the same, with less rounding
+    near = select(h > 1.0, 1.0, h)  # The quotient only corrects this, so its rounding counts less.
+    return _signed_as(x, fma(-near, near / (h + 1.0), near))
 
 
 def atan2(y: Val, x: Val) -> Val:
