@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp.decompositions import unfold_backward
 
 from rabbet._from_torch.table import CONVERTERS, name_of
 
@@ -64,10 +65,19 @@ def _trilinear(*arguments: Any) -> Tensor:
     return torch.einsum(f"{','.join(inputs)}->{output}", *tensors)
 
 
-# Those that PyTorch has no decomposition for.
+def _unfold_backward(windows: Tensor, sizes: list[int], dim: int, size: int, step: int) -> Tensor:
+    """`istft` leaves a batch to be broadcast, and PyTorch's rule then unrolls the whole window."""
+    if sizes and windows.ndim == len(sizes) + 1:
+        axis = dim % len(sizes)
+        windows = windows.expand(*sizes[:axis], -1, *sizes[axis + 1 :], -1)
+    return unfold_backward(windows, sizes, dim, size, step)
+
+
+# Those that PyTorch has no decomposition for, or a slow one.
 _OWN: dict[Any, Callable[..., Any]] = {
     aten._cdist_forward.default: _cdist,
     aten._pdist_forward.default: _pdist,
     aten._trilinear.default: _trilinear,
     aten.addbmm.default: _addbmm,
+    aten.unfold_backward.default: _unfold_backward,
 }

@@ -129,6 +129,15 @@ def test_a_spectrogram_of_any_duration_is_one_program(compiles):
     assert len(compiles) == 1
 
 
+def test_overlapping_windows_are_added_at_once(compiles):
+    def signal(spectrum, window):
+        return torch.istft(spectrum, 64, 16, window=window)
+
+    spectrum, window = torch.randn(2, 33, 7, dtype=torch.complex64), torch.hann_window(64)
+    assert_close(compiled(signal)(spectrum, window), signal(spectrum, window))
+    assert compiles[0].count("rabbet.scatter") == 2  # the signal and its envelope
+
+
 def test_a_complex_result_may_be_empty():
     x = torch.ones(0, 10, 3)
     assert_close(compiled(torch.polar)(x, x), torch.polar(x, x))
