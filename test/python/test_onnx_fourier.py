@@ -71,6 +71,11 @@ def test_a_length_past_the_limit_is_refused():
         rabbet.compile(dft("1,8,1", length=2**33), target="cpu")
 
 
+def test_a_negative_length_is_refused_by_name():
+    with pytest.raises(rabbet.ShapeError, match="dft_length"):
+        rabbet.compile(dft("1,8,1", length=-2), target="cpu")
+
+
 def test_a_spectrogram_of_any_duration():
     model = parse(
         """g (float[1,t,1] x, float[400] w) => (float[] y) {

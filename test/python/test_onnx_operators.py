@@ -221,6 +221,15 @@ def test_operator(model, inputs):
     assert_same(Interpreted(model).run(inputs), onnx_runtime(model, inputs))
 
 
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_an_empty_axis_is_refused_only_if_it_is_padded(mode):
+    text = f'g (float[b,5] x, int64[4] p) => (float[] y) {{ y = Pad<mode = "{mode}">(x, p) }}'
+    model = rabbet.compile(parse(text, opset=19), target="cpu")
+    assert model(f(0, 5), np.int64([0, 1, 0, 1])).shape == (0, 7)
+    with pytest.raises(rabbet.InputError, match="axis 0 if it is empty"):
+        model(f(0, 5), np.int64([1, 0, 0, 0]))
+
+
 def test_one_affine_grid_serves_every_size(target):
     model = parse(
         """g (float[n,2,3] t, float[n,1,h,w] x) => (float[n,h,w,2] y) {

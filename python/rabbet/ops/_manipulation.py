@@ -37,6 +37,7 @@ from rabbet._graph.shapes import (
 from rabbet._graph.tensor import Operand, Tensor
 from rabbet.ops._elementwise import clip, minimum
 from rabbet_runtime.extent import Extent, floordiv, product
+from rabbet_runtime.extent import minimum as minimum_extent
 
 
 @operation
@@ -232,7 +233,7 @@ def pad(
         if (low, high) == (0, 0):
             continue
         size = x.shape[axis]
-        _require_extendable(size, low, high, mode)
+        _require_extendable(size, low, high, axis, mode)
 
         def sources(start: Extent, count: Extent, size: Extent = size) -> Tensor:
             return _SOURCES[mode](prim.iota(count, "int64") + start, size)
@@ -261,10 +262,11 @@ def _is_pair(item: object) -> bool:
     return hasattr(item, "__len__") and not isinstance(item, str)
 
 
-def _require_extendable(size: Extent, low: Extent, high: Extent, mode: str) -> None:
-    require_at_most(1, size, f"mode {mode!r} cannot extend an empty axis")
+def _require_extendable(size: Extent, low: Extent, high: Extent, axis: int, mode: str) -> None:
     for width in (low, high):
         require_at_most(0, width, "a width to pad by is not negative")
+    message = f"mode {mode!r} cannot extend axis {axis} if it is empty"
+    require_at_most(minimum_extent(low + high, 1), size, message)
 
 
 def _reflected(positions: Tensor, size: Extent) -> Tensor:

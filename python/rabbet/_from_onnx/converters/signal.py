@@ -30,6 +30,8 @@ def _dft(
     is_real = is_inverse and is_onesided
     size = 2 * (x.shape[axis] - 1) if is_real else x.shape[axis]
     size = size if length is None else node.extent(length)
+    if is_real or length is not None:
+        node.sizes.require(1, "<=", size, "the length of the transform, dft_length, is positive")
     check_shape([size], limits.FOURIER_LENGTH)
     if is_real:
         y = ops.expand_dims(fourier.real_inverse(signal, size), -2)
