@@ -59,7 +59,7 @@ func.func @halves(%a: tensor<64x64xf16>, %b: tensor<64x64xf16>) -> tensor<64x64x
 
 // -----
 
-// CPU: schedule = #rabbet.attention_blocks<queries = 240, keys = 256, split_keys = 0>
+// CPU: schedule = #rabbet.attention_blocks<queries = 480, keys = 256, split_keys = 0>
 // GPU: schedule = #rabbet.attention_tiles<warps = 1, queries = 16, keys = 16, split_keys = 0>
 // LOOPS-LABEL:  func.func @attention_0
 // LOOPS:          vector.fma
