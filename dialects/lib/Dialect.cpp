@@ -106,6 +106,35 @@ RABBET_EXPORT void *rabbetPreviousOperation(MlirOperation op) {
   return static_cast<Operation *>(op.ptr)->getPrevNode();
 }
 
+/// A hash of an op and all that it holds, which tells whether they have changed since the last.
+RABBET_EXPORT uint64_t rabbetFingerprint(MlirOperation root) {
+  llvm::hash_code hash(0);
+  static_cast<Operation *>(root.ptr)->walk([&](Operation *op) {
+    hash = llvm::hash_combine(hash, op, op->getBlock(), OperationEquivalence::computeHash(op));
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        hash = llvm::hash_combine(hash, &block, TypeRange(block.getArguments()));
+  });
+  return hash;
+}
+
+// The bindings print a token at a time into Python, and set up a whole printer for one attribute.
+// These two are many times quicker. The text lasts until the thread's next call.
+static thread_local std::string text;
+
+RABBET_EXPORT const char *rabbetOperationText(MlirOperation op) {
+  text.clear();
+  llvm::raw_string_ostream stream(text);
+  OpPrintingFlags flags = OpPrintingFlags().useLocalScope().assumeVerified();
+  static_cast<Operation *>(op.ptr)->print(stream, flags);
+  return text.c_str();
+}
+
+RABBET_EXPORT const char *rabbetExtentsText(MlirAttribute attribute) {
+  auto shape = dyn_cast<rabbet::ShapeAttr>(Attribute::getFromOpaquePointer(attribute.ptr));
+  return shape ? (text = rabbet::str(shape.getExtents())).c_str() : nullptr;
+}
+
 /// Finds the bytes of a `dense` or `dense_resource` attribute, which Python's bindings hide.
 /// Returns their number, or -1 if there are none.
 RABBET_EXPORT int64_t rabbetElementsData(MlirAttribute attribute, const char **data) {

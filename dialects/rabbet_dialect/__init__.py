@@ -5,9 +5,9 @@ from __future__ import annotations
 from mlir import ir
 
 from rabbet_dialect import _native, rabbet
-from rabbet_dialect._native import Bookmark
+from rabbet_dialect._native import Bookmark, fingerprint, operation_text
 
-__all__ = ["Bookmark", "create_context", "rabbet"]
+__all__ = ["Bookmark", "create_context", "fingerprint", "operation_text", "rabbet"]
 
 
 def create_context() -> ir.Context:

@@ -20,12 +20,15 @@ def _load() -> ctypes.PyDLL:
 
 
 _library = _load()
-_library.rabbetRegisterDialect.argtypes = [ctypes.c_void_p]
-_library.rabbetRegisterDialect.restype = None
-_library.rabbetPreviousOperation.argtypes = [ctypes.c_void_p]
-_library.rabbetPreviousOperation.restype = ctypes.c_void_p
-_library.rabbetElementsData.argtypes = [ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)]
-_library.rabbetElementsData.restype = ctypes.c_int64
+for _name, (_result, *_parameters) in {
+    "rabbetRegisterDialect": (None, ctypes.c_void_p),
+    "rabbetPreviousOperation": (ctypes.c_void_p, ctypes.c_void_p),
+    "rabbetFingerprint": (ctypes.c_uint64, ctypes.c_void_p),
+    "rabbetOperationText": (ctypes.c_char_p, ctypes.c_void_p),
+    "rabbetExtentsText": (ctypes.c_char_p, ctypes.c_void_p),
+    "rabbetElementsData": (ctypes.c_int64, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)),
+}.items():
+    getattr(_library, _name).restype, getattr(_library, _name).argtypes = _result, _parameters
 
 # A prototype of our own, as `ctypes.pythonapi`'s is shared with the whole process.
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -35,6 +38,7 @@ _new_capsule = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
 )(("PyCapsule_New", ctypes.pythonapi))
 _OPERATION = b"mlir.ir.Operation._CAPIPtr"  # A capsule borrows its name.
+_ATTRIBUTE = b"mlir.ir.Attribute._CAPIPtr"
 
 
 def dialect_registry() -> ir.DialectRegistry:
@@ -60,9 +64,27 @@ class Bookmark:
         return found[::-1]
 
 
+def fingerprint(op: ir.Operation) -> int:
+    """A number that changes when `op`, or anything inside it, is edited."""
+    return int(_library.rabbetFingerprint(_capsule_pointer(op._CAPIPtr, _OPERATION)))
+
+
+def operation_text(op: ir.Operation) -> bytes:
+    """How a valid op prints by itself, without locations."""
+    return bytes(_library.rabbetOperationText(_capsule_pointer(op._CAPIPtr, _OPERATION)))
+
+
+def extents_text(attribute: ir.Attribute) -> bytes | None:
+    """The list that a `#rabbet.shape` holds, in its brackets. None for any other attribute."""
+    text: bytes | None = _library.rabbetExtentsText(
+        _capsule_pointer(attribute._CAPIPtr, _ATTRIBUTE)
+    )
+    return text
+
+
 def elements_data(attribute: ir.Attribute) -> tuple[int, int] | None:
     """The address and the size of a dense attribute's or a resource's bytes, if it has any."""
     address = ctypes.c_void_p()
-    pointer = _capsule_pointer(attribute._CAPIPtr, b"mlir.ir.Attribute._CAPIPtr")
+    pointer = _capsule_pointer(attribute._CAPIPtr, _ATTRIBUTE)
     size = _library.rabbetElementsData(pointer, ctypes.byref(address))
     return None if size < 0 else (address.value or 0, size)

@@ -16,5 +16,6 @@ from rabbet_dialect.types import extent_attr, shape_attr
 ir.AttrBuilder.insert("Rabbet_ExtentAttr", extent_attr)
 ir.AttrBuilder.insert("Rabbet_ShapeAttr", shape_attr)
 
-# Parsed ops come back as these classes only if MLIR knows where to look for them.
-_cext.globals.append_dialect_search_prefix("rabbet_dialect")
+# Parsed ops come back as these classes only if MLIR knows where to look for them. It looks here
+# first, for the sake of `linalg.py`.
+_cext.globals.dialect_search_modules = ["rabbet_dialect", *_cext.globals.dialect_search_modules]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from rabbet_dialect._native import extents_text
 from rabbet_runtime import extent, memory
 from rabbet_runtime.errors import DTypeError, ShapeError
 from rabbet_runtime.extent import Extent
@@ -135,7 +136,9 @@ def extent_attr(value: Extent, context: ir.Context | None = None) -> ir.Attribut
 
 def extents_of(attribute: ir.Attribute) -> tuple[Extent, ...]:
     """What a `#rabbet.shape` holds."""
-    return _parse_shape(str(attribute))
+    if (text := extents_text(attribute)) is None:
+        raise ShapeError(f"[op.named-extents] {attribute} is not a list of extents.")
+    return _parse_shape(text)
 
 
 def extent_of(attribute: ir.Attribute) -> Extent:
@@ -144,8 +147,8 @@ def extent_of(attribute: ir.Attribute) -> Extent:
 
 
 @lru_cache(maxsize=1 << 12)
-def _parse_shape(text: str) -> tuple[Extent, ...]:
-    return extent.parse_list(text.removeprefix("#rabbet.shape<[").removesuffix("]>"))
+def _parse_shape(text: bytes) -> tuple[Extent, ...]:
+    return extent.parse_list(text[1:-1].decode())
 
 
 def attribute_values(op: ir.OpView | ir.Operation) -> dict[str, Any]:
@@ -165,7 +168,6 @@ def python_value(attribute: ir.Attribute) -> Any:
             return tuple(map(python_value, attribute))
         case ir.DenseElementsAttr():
             return attribute
-    text = str(attribute)
-    if text.startswith("#rabbet.shape<"):
+    if text := extents_text(attribute):
         return _parse_shape(text)
-    return extent_of(attribute) if text.startswith("#rabbet.extent<") else attribute
+    return extent_of(attribute) if str(attribute).startswith("#rabbet.extent<") else attribute

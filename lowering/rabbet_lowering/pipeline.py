@@ -13,6 +13,7 @@ from typing import IO
 
 from mlir import ir
 
+from rabbet_dialect import fingerprint
 from rabbet_lowering import pipeline_syntax
 from rabbet_lowering.errors import is_interrupt, restoring_interrupts
 from rabbet_lowering.passes import Pass
@@ -64,9 +65,9 @@ def run(module: ir.Module, passes: Sequence[Pass], observer: Observer | None = N
 def run_in_place(
     module: ir.Module, passes: Sequence[Pass], observer: Observer | None = None
 ) -> None:
-    """Run `passes`, verifying the IR after each. Raises `PassFailure`."""
+    """Run `passes`, verifying the IR after each that changes it. Raises `PassFailure`."""
     started: list[Pass] = []
-    pending = list(reversed(passes))
+    pending, verified = list(reversed(passes)), None
     with module.context, ir.Location.unknown():
         while pending:
             step = pending.pop()
@@ -77,7 +78,8 @@ def run_in_place(
             with observer(step) if observer else nullcontext():
                 try:
                     copy_context().run(step.run, module)  # Ctrl-C may cut a pass's resets short.
-                    module.operation.verify()
+                    if verified != (verified := fingerprint(module.operation)):
+                        module.operation.verify()
                 except Exception as error:
                     if not _is_bug(error):
                         raise

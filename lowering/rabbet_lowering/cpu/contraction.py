@@ -37,6 +37,7 @@ _SLAB_STEPS, _MOST_WHOLE_STEPS = 256, 1024
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _MANY_ROWS = 40
 _SOME_PADDING = 0.05
+_SPARE_ROWS = 0.011  # the share that may be computed in vain
 _THIN_TILE_ROWS = 10  # With one vector to a row, six sums leave the units waiting.
 _ROWS_PER_LOAD = 8  # whose multiply-adds take as long as to fetch the weight
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
@@ -165,8 +166,10 @@ class _Product:
     """Shares the strips and the rows among the tasks."""
 
     def __init__(self, task: Task, tile: Tile) -> None:
-        self._task, self._tile = task, tile
-        self._of = of = Contraction(task)
+        self._task, self._of = task, (of := Contraction(task))
+        # A shorter tile doubles the code, and saves no more than a few rows in all.
+        is_tall = isinstance(of.rows, int) and -of.rows % tile.rows <= of.rows * _SPARE_ROWS
+        self._tile = tile = replace(tile, may_shorten=not is_tall)
         is_reused = not isinstance(of.rows, int) or of.rows > tile.rows
         self._factors = factors = factors_for(task, tile, _pack(task, tile), is_reused)
         slab = _slab(factors, is_reused)
@@ -194,7 +197,8 @@ class _Product:
         if _typical(product(self._of.batch)) * _typical(self._of.columns) < width * machine.cores:
             shares = min(machine.cores, max(_typical(rows) // tile.rows, 1))
             blocks = ceildiv(blocks, shares) * shares
-        return rows if blocks == 1 else ceildiv(rows, blocks * 2) * 2
+        granule = 2 if tile.may_shorten else tile.rows
+        return rows if blocks == 1 else ceildiv(rows, blocks * granule) * granule
 
     def _block_strips(self, block_rows: Extent) -> int:
         rows = min(max(_typical(block_rows), _ROWS_PER_LOAD), 128)

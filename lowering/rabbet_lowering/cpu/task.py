@@ -12,7 +12,7 @@ from mlir.dialects import memref
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.emit.control import branch
-from rabbet_lowering.emit.scalar import Val, ir_type, minimum
+from rabbet_lowering.emit.scalar import Val, apply, ir_type, minimum
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Indices, Lanes
 from rabbet_lowering.kernel.kernel import Kernel
@@ -141,6 +141,17 @@ class Task(Emitter):
         start, count = self.indices.piece(number, per_task, items)
         with self.indices.loops([count]) as nest:
             yield self.indices.named(start + nest.index[0], items)
+
+    def settled(self, index: Extent, bound: Extent) -> Extent:
+        """As `Indices.named`, but LLVM too sees only a number, for the loops that follow.
+
+        It would try many forms of each address in them, at a cost that grows with the expression.
+        """
+        if isinstance(index, int):
+            return index
+        word = self.indices.emit(index).convert("index_cast", "i64")
+        hidden = apply("llvm.intr.expect", word, 0)  # which only instruction selection removes
+        return self.indices.variable(hidden.convert("index_cast", "index"), bound)
 
     def scratch(self, element: str, size: Extent) -> Buffer:
         """A buffer that is private to the task."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from rabbet_lowering.cpu.machine import Machine
 from rabbet_lowering.cpu.task import CACHE_LINE, Part, Task, narrowed
@@ -43,6 +43,7 @@ class Tile:
     multiply_add: Callable[[Val, Val, Val], Val] = fma
     least_unroll: int = 1  # steps that the factors need together
     may_unroll: bool = True
+    may_shorten: bool = True
 
     @staticmethod
     def choose(machine: Machine, element: str, rows: Extent, columns: Extent) -> Tile:
@@ -143,8 +144,8 @@ class Band:
 def bands(task: Task, tile: Tile, start: Extent, count: Extent) -> Iterator[Band]:
     """Loop over the tiles that cover `count` rows.
 
-    The last one or two may be two rows short. That wastes at most one row, with only two sizes of
-    tile to compile.
+    If the tile `may_shorten`, the last one or two may be two rows short. That wastes at most one
+    row, with only two sizes of tile to compile.
     """
     indices = task.indices
     tiles = ceildiv(count, tile.rows)
@@ -156,14 +157,18 @@ def bands(task: Task, tile: Tile, start: Extent, count: Extent) -> Iterator[Band
                 number, tiles, first, tile.rows, tuple(first + r for r in range(tile.rows)), False
             )
             return
-        shorts_before = indices.emit(number - tiles + (tiles * tile.rows - count) // 2)
-        is_short = shorts_before >= 0
-        saved = maximum(shorts_before - maximum(shorts_before - indices.emit(number), 0), 0) * 2
-        offset = indices.variable(indices.emit(number * tile.rows) - saved)
-        height = indices.variable(select(is_short, indices.emit(tile.rows - 2), tile.rows))
+        offset, height = number * tile.rows, cast(Extent, tile.rows)
+        is_short: Val | bool = False
+        if tile.may_shorten:
+            shorts_before = indices.emit(number - tiles + (tiles * tile.rows - count) // 2)
+            is_short = shorts_before >= 0
+            saved = maximum(shorts_before - maximum(shorts_before - indices.emit(number), 0), 0) * 2
+            offset = indices.variable(indices.emit(offset) - saved)
+            height = indices.variable(select(is_short, indices.emit(tile.rows - 2), tile.rows))
         valid = indices.minimum(count - offset, height)
         last = start + count - 1
         rows = tuple(indices.minimum(last, start + offset + r) for r in range(tile.rows))
+        rows = tuple(task.settled(row, last + 1) for row in rows)
         yield Band(number, tiles, start + offset, valid, rows, is_short)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from mlir import ir
 
-from rabbet_dialect import rabbet
+from rabbet_dialect import operation_text, rabbet
 from rabbet_dialect.module import entry_function
 from rabbet_lowering.fusion.grouping import Group, Grouping
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
@@ -174,12 +174,12 @@ class _KernelTable:
 
     def __init__(self, entry: ir.Operation) -> None:
         self._entry = entry
-        self._names: dict[object, str] = {}
+        self._names: dict[bytes, str] = {}
 
     def launch(self, outline: _Outline) -> ir.OpView:
         with ir.InsertionPoint(self._entry):
             function = outline.build(outline.stem)
-        text = function.get_asm(use_local_scope=True, assume_verified=True)
+        text = operation_text(function.operation)
         if text in self._names:
             function.erase()
         else:
