@@ -19,7 +19,7 @@ from rabbet_lowering.kernel.tensor import Role
 from rabbet_runtime.extent import Extent, ceildiv, minimum, product
 
 _ROWS, _FEWEST_ROWS = 8, 32
-_FEWEST_COLUMNS, _MOST_COLUMNS, _PART_COLUMNS = 512, 2048, 256
+_FEWEST_COLUMNS, _MOST_COLUMNS, _PART_COLUMNS = 256, 2048, 256
 
 
 def has_long_columns(kernel: Kernel, inner: Shape) -> bool:

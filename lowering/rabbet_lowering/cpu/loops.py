@@ -15,12 +15,13 @@ from rabbet_lowering.cpu.columns import has_long_columns, reduce_columns
 from rabbet_lowering.cpu.seams import avoids_seams, cuts_along, has_edges, interiors_along, unrolls
 from rabbet_lowering.cpu.sorting import sort_row
 from rabbet_lowering.cpu.spreading import spread
-from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task, narrowed
+from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Task, narrowed
 from rabbet_lowering.emit.scalar import Val, fold_lanes, shuffle
 from rabbet_lowering.kernel.along_axis import Rows, compute_row
 from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, flatten, unflatten
+from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.reader import Reader
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
@@ -29,6 +30,7 @@ from rabbet_runtime.extent import Extent, product
 
 _Visit: TypeAlias = Callable[[Reader, Index, list[Val]], list[Val]]
 
+_LONGEST_PREFETCHED = 4096  # elements of a row, past which the next would evict it
 _MOST_INTERLEAVED = 4
 
 
@@ -217,6 +219,8 @@ class _Row:
         self._known: dict[Tensor, Val] = {}
         self._kept = task.kernel.shared_rows(_is_worth_keeping)
         length = product(task.kernel.reduced)
+        rows = (x for x in task.kernel.tensors if x.size == task.kernel.anchor.size * length)
+        self._is_costly = not all(tensor.is_cheap for tensor in rows)
         self._buffers = {tensor: task.scratch(tensor.element, length) for tensor in self._kept}
 
     def compute(self) -> None:
@@ -237,7 +241,10 @@ class _Row:
         def accumulate(reader: Reader, point: Index, totals: list[Val]) -> list[Val]:
             return add_terms(reader, stage, point, totals, reader.lanes.mask)
 
-        start = [self._task.reader().identity(anchor).broadcast(self._width) for anchor in stage]
+        # Behind costly terms one chain of sums keeps up, and more would only take their registers.
+        native = self._task.machine.lanes("f32")
+        width = min(self._width, native) if self._is_costly else self._width
+        start = [self._task.reader().identity(anchor).broadcast(width) for anchor in stage]
         shape, run = (*self._outer, self._length), partial(self._traverse, number, accumulate)
         totals = in_blocks(self._task, stage, start, shape, BLOCK_STEPS * self._width, run)
         for anchor, total in zip(stage, totals, strict=True):
@@ -261,9 +268,23 @@ class _Row:
                 if stage == number:
                     value = reader.read(tensor, task.kernel.frame.at(placed, point))
                     self._buffers[tensor].store(offset, value, lanes)
+            if number == 1 < len(task.kernel.stages) and lanes.mask is None:
+                self._prefetch(point, lanes)
             return visit(reader, point, carried)
 
         return task.sweep(count, self._width, step, start)
+
+    def _prefetch(self, point: Index, lanes: Lanes) -> None:
+        """Memory is idle in a middle pass. So ask for the last one's results, and the next row."""
+        task, kernel, length = self._task, self._task.kernel, product(self._task.kernel.reduced)
+        if isinstance(length, int) and length > _LONGEST_PREFETCHED and not self._is_costly:
+            return
+        streams = [(x, 0) for x in kernel.row_results] + [(x, length) for x in kernel.arguments]
+        offset = flatten(point, kernel.frame.parallel + kernel.reduced) - lanes.lane
+        for tensor, ahead in streams:
+            if tensor.size == kernel.anchor.size * length and tensor not in task.memory.loaders:
+                for line in range(0, lanes.width, CACHE_LINE // element_bytes(tensor.element)):
+                    task.memory.buffers[tensor].prefetch(offset + ahead + line, locality=3)
 
 
 def _is_worth_keeping(tensor: Tensor) -> bool:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from mlir import ir
+
 from rabbet_lowering.emit.scalar import Val, apply, constant, fma, select, unify
 
 # ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
@@ -44,11 +46,20 @@ def scaled(x: Val, shifted: Val, n: Val) -> Val:
 
 
 def exp(x: Val, scale: Callable[[Val, Val, Val], Val] = scaled) -> Val:
-    """Within 2 ulp. With x = n ln 2 + r and |r| <= ln 2 / 2, it is 2^n e^r."""
-    x = _clamp(x, -104.0, 89.0)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + 254)
-    n = shifted - (_ROUNDER + 254)
+    """Within 2 ulp. With x = n ln 2 + r and |r| <= ln 2 / 2, it is 2^n e^r.
+
+    exp(-|y|) cannot overflow, so 2^(n + 64) is in range. It gets the same bits from fewer steps.
+    """
+    is_decay = _is_made_by(x.ir, "arith.negf", "math.absf")
+    x = select(x < -104.0, -104.0, x) if is_decay else _clamp(x, -104.0, 89.0)
+    is_one_step = is_decay and scale is scaled
+    rounder = _ROUNDER + (127 + 64 if is_one_step else 254)
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    if is_one_step:
+        power = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+        return polynomial(r, [c * 2.0**-64 for c in _EXP]) * power
     return scale(polynomial(r, _EXP), shifted, n)
 
 
@@ -136,6 +147,15 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
+
+
+def _is_made_by(value: ir.Value, *names: str) -> bool:
+    """Whether it comes from these unary ops, the outermost first."""
+    for name in names:
+        if not isinstance(value, ir.OpResult) or value.owner.operation.name != name:
+            return False
+        value = value.owner.operation.operands[0]
+    return True
 
 
 def _clamp(x: Val, low: float, high: float) -> Val:

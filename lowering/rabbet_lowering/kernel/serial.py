@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
-from rabbet_lowering.emit.scalar import Val, select
+from rabbet_lowering.emit.scalar import Val, fold_lanes, select
 from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, unflatten
@@ -52,13 +52,17 @@ def compute_point(emitter: Emitter, point: Index, lanes: Lanes, unroll: bool = F
 def add_terms(
     reader: Reader, stage: list[Tensor], loops: Index, totals: list[Val], mask: Val | None = None
 ) -> list[Val]:
-    """Each reduction's total after one more term. Lanes that `mask` turns off add nothing."""
+    """Each reduction's total after one more term. Lanes that `mask` turns off add nothing.
+
+    A term that is wider than its total is folded first.
+    """
     updated = []
     for anchor, total in zip(stage, totals, strict=True):
         term = reader.term(anchor, loops)
         if mask is not None:
             term = select(mask, term, reader.identity(anchor))
-        updated.append(reader.combine(anchor, total, term))
+        combine = partial(reader.combine, anchor)
+        updated.append(combine(total, fold_lanes(combine, term, total.lanes)))
     return updated
 
 

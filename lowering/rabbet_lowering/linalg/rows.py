@@ -40,7 +40,11 @@ def _softmax(r: Rewriter, node: Node) -> Tensor:
     x, axes, element = node.input, [node.integer("axis")], element_of(node.value)
     wide = computed_in(element)
     peak = _along(r, reduce_axes(r, x.value, "max", axes), x, axes)
-    powers = r.elementwise(lambda x, p: apply("math.exp", widened(x) - p), [x.value, peak], wide)
+
+    def power(value: Val, peak: Val) -> Val:
+        return apply("math.exp", -abs(widened(value) - peak))  # Its sign shows, so it is quicker.
+
+    powers = r.elementwise(power, [x.value, peak], wide)
     inverse = r.elementwise(lambda total: 1 / total, [reduce_axes(r, powers, "sum", axes)], wide)
     return _scaled(r, powers, _along(r, inverse, x, axes), element)
 

@@ -99,7 +99,8 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
 def _log_of_shifted_sum(shifted: Tensor, axes: Axes) -> Tensor:
     """log(sum(exp(x))) where the greatest x is 0. Its term of 1 would swamp the others' digits."""
     is_peak = shifted == 0
-    others = reduced(ops.where(is_peak, 0, ops.exp(shifted)), "sum", axes, keepdims=True)
+    powers = ops.exp(-abs(shifted))  # Its sign shows, so it is quicker.
+    others = reduced(ops.where(is_peak, 0, powers), "sum", axes, keepdims=True)
     peaks = reduced(converted(is_peak, shifted.dtype), "sum", axes, keepdims=True)
     return ops.log1p(others + (peaks - 1))
 
