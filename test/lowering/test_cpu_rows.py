@@ -9,6 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import rabbet
 from rabbet import ops
+from rabbet._driver.model import general_program
+from rabbet_runtime.extent import evaluate
 
 RNG = np.random.default_rng(0)
 ARCHS = [None, "x86-64-v2"] if platform.machine() == "x86_64" else [None]
@@ -162,3 +164,32 @@ def test_an_outer_product_has_the_bits_of_a_sum(target):
     a, b = np.float32([[[0], [-2], [3]], [[-0.0], [1], [5]]]), np.float32([[-1, 0, 0.1]])
     got = rabbet.compile(graph_of(ops.matmul, a.shape, b.shape), **target)(a, b)
     assert got.tobytes() == (a * b + np.float32(0)).tobytes()
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_free_product_of_inputs_is_right_with_one_row_or_column(arch, is_transposed):
+    def product(a, b, bias):
+        return ops.relu(a @ (b.T if is_transposed else b) + bias)
+
+    right = ("columns", "depth") if is_transposed else ("depth", "columns")
+    model = compiled(product, ("batch", "rows", "depth"), right, ("columns",), arch=arch)
+    sizes = [(1, 1), (1, 2), (2, 1), (1, 0), (3, 25)], [0, 1, 37, 1100], [0, 1, 2, 2100]
+    for rows, depth, columns in itertools.product(*sizes):
+        a, b, bias = normal(*rows, depth), normal(depth, columns), normal(columns)
+        result = model(a, b.T if is_transposed else b, bias)
+        np.testing.assert_allclose(result, np.maximum(a.astype(float) @ b + bias, 0), atol=3e-4)
+
+
+def test_a_single_free_row_is_shared_out_by_long_runs_of_columns():
+    program = general_program(compiled(ops.matmul, ("rows", 512), (512, 4096)))
+    (launch,) = program.launches
+    tasks = [evaluate(launch.grid[0], {"rows": rows}) for rows in (1, 2)]
+    assert tasks[0] == 2 < tasks[1]
+
+
+def test_the_exp_of_a_negated_magnitude_has_the_bits_of_any_other():
+    x = np.concatenate([np.linspace(-110, 0, 100_001), [-np.inf, np.nan, -1e-40]], dtype="float32")
+    short, usual = compiled(lambda x: (ops.exp(-abs(x)), ops.exp(x)), x.shape)(x)
+    np.testing.assert_array_equal(short, usual)
+    assert 0 < short[np.searchsorted(x[:-3], -100)] < np.finfo("float32").tiny

@@ -16,6 +16,7 @@ from functools import partial
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
+from rabbet_lowering.cpu.loops import VectorLoops
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Part, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
@@ -25,9 +26,20 @@ from rabbet_lowering.kernel.contraction import Contraction
 from rabbet_lowering.kernel.indices import SCALAR, Lanes
 from rabbet_lowering.kernel.layout import Index, Shape, flatten
 from rabbet_lowering.kernel.memory import element_bytes
-from rabbet_lowering.kernel.schedule import register
+from rabbet_lowering.kernel.schedule import cheapest, register
 from rabbet_lowering.kernel.tensor import Role, Tensor
-from rabbet_runtime.extent import Extent, ceildiv, maximum, product, terms_of
+from rabbet_runtime.extent import (
+    Extent,
+    Symbol,
+    atoms_of,
+    ceildiv,
+    is_nonnegative,
+    maximum,
+    product,
+    substitute,
+    symbols,
+    terms_of,
+)
 
 _TASK_MULTIPLY_ADDS, _PART_MULTIPLY_ADDS = 1 << 19, 1 << 17
 _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
@@ -125,7 +137,8 @@ class RegisterTiles(CpuSchedule):
         _pack(task, self._tile(task))
 
     def emit(self, task: Task) -> None:
-        _Product(task, self._tile(task)).compute()
+        cases = dict.fromkeys(_may_be_one(task), partial(_by_vector, task))
+        task.unless_one(cases, lambda: _Product(task, self._tile(task)).compute())
 
     def _tile(self, task: Task) -> Tile:
         return Tile(task.kernel.anchor.element, self.rows, self.vectors, self.lanes)
@@ -133,6 +146,31 @@ class RegisterTiles(CpuSchedule):
 
 def _typical(extent: Extent) -> int:
     return extent if isinstance(extent, int) else _TYPICAL
+
+
+def _may_be_one(task: Task) -> list[Extent]:
+    """The free rows or columns of a product of two inputs, where a call may have only one.
+
+    Panels would then be copied to be used once, or be nearly empty.
+    """
+    of = Contraction(task)
+    if of.anchor.is_convolution or of.has_constant_rhs or not (of.is_plain(0) and of.is_plain(1)):
+        return []
+    free = (x for x in (of.rows, of.columns) if not is_nonnegative(x - 2) and symbols(x))
+    return [x for x in free if list(terms_of(x).values()) == [1] and _has_only_symbols(x)]
+
+
+def _has_only_symbols(extent: Extent) -> bool:
+    return all(isinstance(atom, Symbol) for atom in atoms_of(extent))
+
+
+def _by_vector(task: Task) -> None:
+    def is_wide(loops: VectorLoops) -> bool:
+        run = product(task.kernel.anchor.loops[slice(*loops.loops)])
+        return substitute(run, task.indices.ones) != 1
+
+    candidates = VectorLoops.candidates(task)
+    cheapest(list(filter(is_wide, candidates)) or candidates, task).emit(task)
 
 
 def _pack(task: Task, tile: Tile) -> Tensor | None:

@@ -41,7 +41,10 @@ def spread(
     ends = [0, *accumulate(ceildiv(end - first, chunk) for first, end in stretches)]
     count = 1 if chunks == 1 else ends[-1]
     with task.share(product(outer) * count, elements * work) as item:
-        *row, number = unflatten(item, (*outer, count))
+        index = unflatten(item, extents := (*outer, count))
+        if not isinstance(product(extents[1:]), int):  # LLVM would divide again for each vector.
+            index = tuple(map(task.settled, index, extents))
+        *row, number = index
 
         def visit(at: Extent, lanes: Lanes) -> list[Val]:
             compute(tuple(row), unflatten(at + lanes.lane, inner), lanes)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from mlir import ir
@@ -21,8 +22,9 @@ from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import Buffer, element_bytes, storage_element
 from rabbet_lowering.kernel.reader import Expansions, locate
 from rabbet_lowering.kernel.schedule import Schedule
+from rabbet_lowering.kernel.splitting import if_few
 from rabbet_lowering.kernel.tensor import Tensor
-from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, product, symbols
 
 CACHE_LINE = 64
 
@@ -133,6 +135,30 @@ class Task(Emitter):
         number, last = (Val(self._number, "index") >> _PART_SHIFT + 8 * i & 0xFF for i in (0, 1))
         return Part(self.indices, self.indices.variable(number), self.indices.variable(last) + 1)
 
+    def unless_one(
+        self, cases: Mapping[Extent, Callable[[], None]], usual: Callable[[], None]
+    ) -> None:
+        """Emit each case for the calls in which its product of symbols is 1, and else `usual`.
+
+        Each splits the work into tasks in its own way.
+        """
+        if not cases:
+            return usual()
+        (extent, special), *others = cases.items()
+        applies = if_few(extent, 1)
+        grids = []
+
+        def run(emit: Callable[[], None], ones: Collection[str]) -> list[Val]:
+            self.most_parts, self._results_of, self.indices.ones = 1, {}, dict.fromkeys(ones, 1)
+            emit()
+            grids.append((self.count, self.most_parts))
+            return []
+
+        rest = partial(run, partial(self.unless_one, dict(others), usual), ())
+        branch(self.indices.emit(extent).eq(1), partial(run, special, symbols(extent)), rest)
+        both = zip(*grids, strict=True)
+        self.count, self.most_parts = (a * applies + b * (1 - applies) for a, b in both)
+
     @contextmanager
     def share(self, items: Extent, elements_each: Extent) -> Iterator[Extent]:
         """Spread independent items over the tasks, and loop over this task's."""
@@ -145,7 +171,7 @@ class Task(Emitter):
     def settled(self, index: Extent, bound: Extent) -> Extent:
         """As `Indices.named`, but LLVM too sees only a number, for the loops that follow.
 
-        It would try many forms of each address in them, at a cost that grows with the expression.
+        It would try many forms of each address in them, which is slow and may repeat a division.
         """
         if isinstance(index, int):
             return index

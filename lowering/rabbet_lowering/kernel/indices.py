@@ -77,6 +77,8 @@ class Indices:
         self._made: dict[tuple[ir.InsertionPoint, str, Val, Val], Val] = {}
         self.opaque: Val | None = None
         """An index that LLVM cannot tell is non-negative, where masks must be hidden from it."""
+        self.ones: Mapping[str, int] = {}
+        """The symbols that are 1 wherever the code that is now being emitted runs."""
         self.has_shuffles = False
         """Whether lanes are better picked out of a few vectors than loaded one by one."""
         self.has_slow_masks = False
@@ -153,6 +155,8 @@ class Indices:
 
     def progression(self, extent: Extent) -> tuple[Extent, Extent] | None:
         """(start, stride), if the lanes' values are evenly spaced."""
+        if self.ones:
+            extent = substitute(extent, self.ones)
         if self.is_uniform(extent):
             return extent, 0
         steps, rest = {}, {}
