@@ -20,17 +20,24 @@ from rabbet_runtime.extent import Extent
 @register
 @dataclass(frozen=True)
 class MergeProjections(Pass):
-    """Turn sibling matmuls with constant weights into one matmul, one bias add and slices."""
+    """Turn sibling matmuls with constant weights into one matmul, one bias add and slices.
+
+    An attention or a convolution between two keeps them apart. Merged, each layer of a decoder
+    would need kernels for its own slice, and the keys of all layers would be in memory at once.
+    """
 
     name: ClassVar[str] = "rabbet-merge-projections"
     is_function_pass: ClassVar[bool] = True
 
     def run(self, module: ir.Module) -> None:
         families: dict[Hashable, list[_Projection]] = defaultdict(list)
-        for matmul in find_nodes(module, {"matmul"}):
-            if projection := _as_projection(matmul):
+        layer = 0
+        for node in find_nodes(module, {"matmul", "conv", "attention"}):
+            if node.kind != "matmul":
+                layer += 1
+            elif projection := _as_projection(node):
                 form = (projection.transposed, projection.weight.dtype, projection.result.dtype)
-                families[matmul.input, matmul.op.operation.block, form].append(projection)
+                families[node.input, node.op.operation.block, layer, form].append(projection)
         merged = [siblings for siblings in families.values() if len(siblings) > 1]
         for siblings in merged:
             _merge(siblings)

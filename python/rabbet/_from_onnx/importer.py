@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from mlir import ir
 
-from rabbet._from_onnx import element_types, limits, schemas
+from rabbet._from_onnx import element_types, limits, repeats, schemas
 from rabbet._from_onnx.catalogue import Catalogue
 from rabbet._from_onnx.converters.packed import unpacked
 from rabbet._from_onnx.evaluator import Evaluator
@@ -33,6 +33,7 @@ from rabbet._from_onnx.values import (
 from rabbet._frontend.faults import converter_bug, is_bug
 from rabbet._frontend.sizes import Sizes
 from rabbet._frontend.specialise import NeedsSpecialising
+from rabbet._graph import randomness
 from rabbet._graph.graph import constant_view
 from rabbet._graph.operands import converted
 from rabbet._graph.state import located
@@ -75,6 +76,8 @@ class Importer:
         self._catalogue = catalogue
         self._file = file
         self._constants: ChainMap[Data, Value] = ChainMap()
+        self._earlier: ChainMap[Hashable, tuple[Node, list[Value]]] = ChainMap()
+        self._draws = 0
         self._producers: dict[Value, Node] = {}
         self._converted = 0
 
@@ -102,12 +105,16 @@ class Importer:
 
     @contextmanager
     def _region(self) -> Iterator[None]:
-        self._constants = self._constants.new_child()
+        self._constants, self._earlier = self._constants.new_child(), self._earlier.new_child()
         try:
             with self.sizes.region(), self.evaluator.region():
                 yield
         finally:
-            self._constants = self._constants.parents
+            self._constants, self._earlier = self._constants.parents, self._earlier.parents
+
+    def _stream(self, place: tuple[str | Tensor, ...], seed: float | None) -> Tensor:
+        self._draws += 1
+        return randomness.stream_at(self.graph, place, seed)
 
     def _convert_body(self, frame: _Frame, body: Body) -> list[Value]:
         if frame.depth > limits.NESTING:
@@ -186,7 +193,7 @@ class Importer:
             evaluator=self.evaluator,
             constant=self._constant,
             run=partial(self._run_subgraph, frame, place),
-            place=place,
+            stream=partial(self._stream, place),
             region=self._region,
             keeps_state=self._keeps_state,
         )
@@ -219,6 +226,8 @@ class Importer:
         signature = self._catalogue.signature(operation, frame.opsets)
         if signature is None:
             raise UnsupportedError(f"the operator {operation.full_operator} is not supported")
+        if (key := repeats.key_of(operation, signature.version, inputs, given)) in self._earlier:
+            return list(self._earlier[key][1])
         schemas.check_form(signature, operation, given)
         if signature.is_partial and not signature.is_variadic:  # The undeclared ones are absent.
             inputs = inputs[: len(signature.inputs)]
@@ -240,7 +249,10 @@ class Importer:
         )
         if operation.full_operator not in BUILT_IN:
             return expand()
+        draws = self._draws
         outputs = _build(BUILT_IN[operation.full_operator], node, signature)
+        if key and draws == self._draws and not node.decided:
+            self._earlier[key] = node, list(outputs)
         self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
         return outputs
 

@@ -56,8 +56,8 @@ class Node:
     constant: Callable[[Data], Value]
     run: Callable[..., list[Value]]
     """Converts a subgraph in place, given its inputs, and then the trip's number if it loops."""
-    place: tuple[str | Tensor, ...]
-    """The outputs of this node and of those around it, and the numbers of the loops' trips."""
+    stream: Callable[[float | None], Tensor]
+    """Its random numbers, given its seed. They differ in each node, and in each trip of a loop."""
     region: Callable[[], AbstractContextManager[None]]
     """To be entered around all that is built inside a branch or a loop."""
     expand: Callable[[], list[Value]]

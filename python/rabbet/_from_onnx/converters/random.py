@@ -21,7 +21,7 @@ from rabbet_runtime.extent import Extent
 
 
 def _stream(node: Node) -> Tensor:
-    return randomness.stream_at(node.graph, node.place, node.get("seed"))
+    return node.stream(node.get("seed"))
 
 
 def _working(dtype: DType) -> str:
