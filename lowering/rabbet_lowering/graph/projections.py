@@ -14,7 +14,9 @@ from rabbet_lowering.graph.node import ELEMENTWISE, Node
 from rabbet_lowering.graph.simplify import Simplify
 from rabbet_lowering.graph.traversal import find_nodes
 from rabbet_lowering.passes import Pass, register
-from rabbet_runtime.extent import Extent
+from rabbet_runtime.extent import Extent, is_nonnegative
+
+_WIDE, _MOST_WIDE = 128, 4
 
 
 @register
@@ -38,7 +40,7 @@ class MergeProjections(Pass):
             elif projection := _as_projection(node):
                 form = (projection.transposed, projection.weight.dtype, projection.result.dtype)
                 families[node.input, node.op.operation.block, layer, form].append(projection)
-        merged = [siblings for siblings in families.values() if len(siblings) > 1]
+        merged = list(filter(_are_worth_merging, families.values()))
         for siblings in merged:
             _merge(siblings)
         if merged:
@@ -56,6 +58,12 @@ class _Projection:
     @property
     def width(self) -> Extent:
         return self.matmul.shape[-1]
+
+
+def _are_worth_merging(siblings: Sequence[_Projection]) -> bool:
+    """Whatever reads a slice needs a kernel for its offset, so many pay only if they are narrow."""
+    is_wide = is_nonnegative(sum(each.width - _WIDE for each in siblings))
+    return len(siblings) > 1 and not (is_wide and len(siblings) > _MOST_WIDE)
 
 
 def _as_projection(matmul: Node) -> _Projection | None:
