@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Semaphore
@@ -21,9 +22,11 @@ from rabbet_lowering.patterns import run_upstream
 from rabbet_runtime.program import CpuCode
 
 _CONVERSION = """
-    cse, arith-expand, convert-scf-to-cf, convert-vector-to-llvm,
-    convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm,
-    reconcile-unrealized-casts"""
+    cse, arith-expand, convert-scf-to-cf, convert-func-to-llvm{use-bare-ptr-memref-call-conv},
+    convert-to-llvm, reconcile-unrealized-casts"""
+
+# A thread needs the GIL between its calls of LLVM, and would wait 5 ms for it each time.
+_SWITCH_SECONDS = 1e-4
 
 # The schedules have already tiled and vectorised, so LLVM only tidies up. It unrolls just the loops
 # that ask for it, and does so first: done later, it leads to spills in attention.
@@ -63,9 +66,13 @@ class Compilations:
         self._features: set[str] = set()  # that some kernel needs beyond the machine's baseline
 
     def __enter__(self) -> Self:
+        self._usual_switch = sys.getswitchinterval()
+        sys.setswitchinterval(min(self._usual_switch, _SWITCH_SECONDS))
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._usual_switch > sys.getswitchinterval():  # Else another compile will restore it.
+            sys.setswitchinterval(self._usual_switch)
         self._threads.shutdown(cancel_futures=True)
 
     def start(self, code: ir.Operation, machine: Machine) -> None:
