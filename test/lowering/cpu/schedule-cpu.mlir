@@ -29,7 +29,7 @@ func.func @remainder(%x: !list) -> !list {
 
 // A softmax keeps its exponentials for the last pass: there is one polynomial, not two.
 // CHECK-LABEL: func.func @softmax_0
-// CHECK-COUNT-2: arith.shli {{.*}} vector<32xi32>
+// CHECK:         arith.shli {{.*}} vector<32xi32>
 // CHECK-NOT:     arith.shli {{.*}} vector<32xi32>
 func.func @softmax(%x: tensor<4x64xf32>) -> tensor<4x64xf32> {
   %0 = rabbet.softmax %x {axis = 1} : tensor<4x64xf32>
