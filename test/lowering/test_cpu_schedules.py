@@ -55,7 +55,7 @@ def test_packed_product_at_any_number_of_rows(depth, columns, arch):
         assert_close(model(x), np.maximum(x @ weight + bias, 0))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 5, 7, 12, 250])
+@pytest.mark.parametrize("rows", [1, 2, 5, 7, 12, 197, 250, 1001, 3136])
 def test_packed_product_at_a_fixed_number_of_rows(rows):
     weight, x = normal(77, 33), normal(rows, 33)
     model = compiled(lambda x: x @ ops.matrix_transpose(x.graph.constant(weight)), x.shape)

@@ -195,6 +195,19 @@ def test_a_merged_weight_that_is_also_an_output_keeps_its_value(c):
     assert len(c.optimize(x @ shared, x @ c.weight(8, 4), shared)["matmul"]) == 1
 
 
+@pytest.mark.parametrize(("count", "width", "left"), [(4, 128, 1), (5, 128, 5), (9, 16, 1)])
+def test_many_projections_merge_only_if_they_are_narrow(c, count, width, left):
+    x = c.input(5, 8)
+    assert len(c.optimize(*(x @ c.weight(8, width) for _ in range(count)))["matmul"]) == left
+
+
+def test_keys_and_values_merge_within_each_layer(c):
+    state, memory = c.input(1, 2, 3, 8), c.input(1, 2, 5, 8)
+    for _ in range(3):
+        state = ops.attention(state, memory @ c.weight(8, 8), memory @ c.weight(8, 8))
+    assert len(c.optimize(state)["matmul"]) == 3
+
+
 UNMERGED = {
     "another input": lambda c, x: [c.input(5, 8) @ c.weight(8, 4)],
     "a weight that varies": lambda c, x: [x @ c.input(8, 4)],

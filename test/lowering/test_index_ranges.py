@@ -13,11 +13,14 @@ PROVED = {
     "from the end": (lambda i: ops.clip(i, -16, 15), lambda i: np.clip(i, -16, 15)),
     "chosen": (lambda i: ops.where(i > 0, 15, 2), lambda i: np.where(i > 0, 15, 2)),
     "ranks": (ops.argsort, lambda i: np.argsort(i, stable=True)),
+    "counts": (lambda i: ops.cumulative_sum((i > 0).astype("int64")), lambda i: np.cumsum(i > 0)),
+    "true positions": (lambda i: ops.nonzero(i > 0)[0], lambda i: np.nonzero(i > 0)[0]),
 }
 UNPROVED = {
     "one end": lambda i: ops.maximum(i, 0),
     "too far": lambda i: ops.clip(i, 0, 16),
     "one choice": lambda i: ops.where(i > 0, i, 2),
+    "sums": lambda i: ops.cumulative_sum(ops.clip(i, 0, 15)),
     "wrapped": lambda i: ops.minimum(ops.arange(i.shape[0]) + (2**63 - 1) + 2**40, 3),
 }
 INDICES = np.int64([-(2**40), -17, -16, -1, 0, 15, 16, 2**40])

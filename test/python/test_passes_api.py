@@ -1,9 +1,12 @@
 """`rabbet.passes`: pipelines from Python, passes of one's own, and reproducers."""
 
+import gc
 import pickle
 import runpy
+import sys
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -144,7 +147,26 @@ def test_invalid_ir_is_the_fault_of_the_pass_that_left_it():
         op.operands[0] = dialect.ReduceOp(op.lhs, "sum", [0]).result if op.lhs.type.rank else op.lhs
 
     with pytest.raises(rabbet.CompilerError, match="'drop-a-dimension' failed: MLIRError"):
-        passes.run(graph(), drop_a_dimension, "cse")
+        passes.run(graph(), "cse", drop_a_dimension, "cse")
+
+
+def test_ir_is_verified_even_if_a_pass_changes_only_an_arguments_type():
+    class Retype(passes.Pass):
+        name = "retype"
+
+        def run(self, module):
+            argument = module.body.operations[0].arguments[0]
+            argument.set_type(argument.type.element_type)
+
+    with pytest.raises(rabbet.CompilerError, match="'retype' failed: MLIRError"):
+        passes.run(graph(), "cse", Retype(), "cse")
+
+
+def test_compiling_leaves_the_interpreters_settings_as_they_were():
+    before = sys.getswitchinterval(), gc.get_threshold()
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: rabbet.compile(graph(), target="cpu", cache=False), range(6)))
+    assert (sys.getswitchinterval(), gc.get_threshold()) == before
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Semaphore
 from typing import ClassVar, Self
@@ -61,19 +62,20 @@ class Compilations:
     def __init__(self, *, as_text: bool = False) -> None:
         self._as_text = as_text
         self._threads = ThreadPoolExecutor(cores := len(os.sched_getaffinity(0)))
+        self._cleanup = ExitStack()
+        self._cleanup.callback(self._threads.shutdown, cancel_futures=True)
         self._cores = Semaphore(max(cores - 1, 1))  # The caller has one, until it waits.
         self._jobs: dict[ir.Operation, Future[bytes]] = {}
         self._features: set[str] = set()  # that some kernel needs beyond the machine's baseline
 
     def __enter__(self) -> Self:
-        self._usual_switch = sys.getswitchinterval()
-        sys.setswitchinterval(min(self._usual_switch, _SWITCH_SECONDS))
+        if (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:  # unless another compile runs
+            self._cleanup.callback(sys.setswitchinterval, usual)
+            sys.setswitchinterval(_SWITCH_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._usual_switch > sys.getswitchinterval():  # Else another compile will restore it.
-            sys.setswitchinterval(self._usual_switch)
-        self._threads.shutdown(cancel_futures=True)
+        self._cleanup.close()
 
     def start(self, code: ir.Operation, machine: Machine) -> None:
         """Begin on one kernel's module, which is in the llvm dialect and must not change again."""

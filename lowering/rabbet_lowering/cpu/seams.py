@@ -76,6 +76,11 @@ def _seams(task: Task, start: int, width: int) -> list[Extent]:
         return []
     if not any("scf.if" in tensor.computations for tensor in kernel.tensors):
         return []
+    return task.once(_drafted_seams, start)
+
+
+def _drafted_seams(task: Task, start: int) -> list[Extent]:
+    kernel, shape = task.kernel, task.kernel.frame.parallel
     with task.draft():
         *outer, position = task.unknown((*shape[:start], product(shape[start:])))
         point, reader = (*outer, *unflatten(position, shape[start:])), task.reader()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from mlir import ir
 
@@ -54,11 +54,11 @@ class Emitter:
         """The i64 value of each of the kernel's symbols, from the parameters after the buffers."""
         return parameters
 
-    def once(self, analysis: Callable[[Self], _T]) -> _T:
-        """`analysis(self)`, which is run only the first time: it may be slow, or pack a weight."""
-        if analysis not in self._results_of:
-            self._results_of[analysis] = analysis(self)
-        result: _T = self._results_of[analysis]
+    def once(self, analysis: Callable[..., _T], *arguments: Hashable) -> _T:
+        """`analysis(self, *arguments)`, run only once: it may be slow, or pack a weight."""
+        if (key := (analysis, *arguments)) not in self._results_of:
+            self._results_of[key] = analysis(self, *arguments)
+        result: _T = self._results_of[key]
         return result
 
     def reader(self, lanes: Lanes = SCALAR, known: Mapping[Tensor, Val] | None = None) -> Reader:
@@ -92,8 +92,9 @@ class Emitter:
         The loops are the frame's parallel ones, then the reduced. It finds out by emitting the
         kernel's body into a draft.
         """
-        if (axes, width) in self._results_of:
-            return float(self._results_of[axes, width])
+        return self.once(Emitter._count_scattered, axes, width)
+
+    def _count_scattered(self, axes: range, width: int) -> float:
         kernel, lanes = self.kernel, Lanes(width)
         shape = kernel.frame.parallel + kernel.reduced
         with self.draft():
@@ -106,9 +107,7 @@ class Emitter:
                 reader.term(anchor, point)
             self.store(reader, point)
         count = sum(self.cost_of(offset, lanes) for offset in reader.offsets)
-        count += self.cost_of_tests(reader.compared)
-        self._results_of[axes, width] = count
-        return count
+        return count + self.cost_of_tests(reader.compared)
 
     def cost_of(self, offset: Extent, lanes: Lanes) -> float:
         """What an access counts for."""

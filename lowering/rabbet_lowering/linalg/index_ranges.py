@@ -72,6 +72,8 @@ def is_within(
 def _sources(node: Node) -> list[Node]:
     """The operands, if each of its elements is one of theirs."""
     picked = {"min": slice(2), "max": slice(2), "select": slice(1, 3), "gather": slice(1)}
+    if node.kind == "scatter" and node.text("kind") in ("set", "min", "max"):
+        picked["scatter"] = slice(2)
     return list(map(behind_views, node.operands[picked[node.kind]])) if node.kind in picked else []
 
 
@@ -96,6 +98,8 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
             return _Bounds(0, node.size - 1)
         case "sort" if node.value == node.op.results[1]:
             return _Bounds(0, node.shape[node.integer("axis")] - 1)
+        case "scan" if node.text("kind") == "sum" and behind_views(node.input).dtype == "bool":
+            return _Bounds(0, node.shape[node.integer("axis")])
         case "extent":
             return _Bounds(node.extent("value"), node.extent("value"))
         case "argument":

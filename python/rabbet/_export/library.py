@@ -36,6 +36,8 @@ _WEIGHTS = """\
 .byte 0
 .section .note.GNU-stack, "", %progbits
 """
+_STANDARD_HEADERS = """assert complex ctype errno features fenv float inttypes limits locale math
+    setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string threads time wchar"""
 
 
 def check_name(name: str) -> None:
@@ -43,6 +45,8 @@ def check_name(name: str) -> None:
         raise OptionError(
             f"the name {name!r} begins C functions: use letters, digits and _, with no digit first"
         )
+    if name in _STANDARD_HEADERS.split():
+        raise OptionError(f"{name}.h would hide the standard C header: choose another name")
 
 
 def export(model: Program, folder: Path, name: str) -> list[Path]:

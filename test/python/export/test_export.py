@@ -179,6 +179,7 @@ def test_it_is_clean_under_sanitizers(model, sanitizer, tmp_path, monkeypatch):
         ("--arch sm_80", "", r"CUDA program \(sm_80\)"),
         ("--threads 1", "", "threads are chosen when it runs"),
         ("--name 3d", "", "letters, digits and _"),
+        ("--name stdint", "", "would hide the standard C header"),
         ("--arch haswell --arch neoverse-n1", "", "aarch64 and x86_64"),
         ("", "no-such-cc", "no 'no-such-cc'.* CC"),
         ("", "false", "failed to build"),
