@@ -36,8 +36,9 @@ _WEIGHTS = """\
 .byte 0
 .section .note.GNU-stack, "", %progbits
 """
-_STANDARD_HEADERS = """assert complex ctype errno features fenv float inttypes limits locale math
-    setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string threads time wchar"""
+_STANDARD_HEADERS = """assert complex ctype errno features fenv float inttypes iso646 limits locale
+    math pthread sched setjmp signal stdalign stdarg stdatomic stdbit stdbool stdckdint stddef
+    stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wchar wctype"""
 
 
 def check_name(name: str) -> None:
