@@ -23,8 +23,9 @@ from rabbet_lowering.patterns import run_upstream
 from rabbet_runtime.program import CpuCode
 
 _CONVERSION = """
-    cse, arith-expand, convert-scf-to-cf, convert-func-to-llvm{use-bare-ptr-memref-call-conv},
-    convert-to-llvm, reconcile-unrealized-casts"""
+    cse, arith-expand, convert-scf-to-cf, convert-vector-to-llvm,
+    convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm,
+    reconcile-unrealized-casts"""
 
 # A thread needs the GIL between its calls of LLVM, and would wait 5 ms for it each time.
 _SWITCH_SECONDS = 1e-4
