@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from rabbet_dialect import operation_text
 from rabbet_lowering import compiler
 from rabbet_lowering.module_state import code_modules, kernels_of, phase_of, target_of
 from rabbet_lowering.phases import PHASES
@@ -31,7 +32,7 @@ def kernel_listings(module: ir.Module, settings: Settings) -> dict[str, dict[str
         module, settings = lowered, settings.past_the_graph
         for function in _kernel_functions(module):
             name = ir.StringAttr(function.attributes["sym_name"]).value.removesuffix(".body")
-            text = str(function.get_asm(use_local_scope=True, assume_verified=True))
+            text = operation_text(function.operation).decode()
             listings[name].setdefault("linalg" if phase == "scheduled" else phase, text)
     for name, text in split_by_kernel(str(compiler.lower(module, settings, last)), last).items():
         listings[name][last] = text

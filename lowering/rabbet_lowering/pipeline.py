@@ -78,8 +78,9 @@ def run_in_place(
             with observer(step) if observer else nullcontext():
                 try:
                     copy_context().run(step.run, module)  # Ctrl-C may cut a pass's resets short.
-                    if verified != (verified := fingerprint(module.operation)):
+                    if (current := fingerprint(module.operation)) != verified:
                         module.operation.verify()
+                        verified = current
                 except Exception as error:
                     if not _is_bug(error):
                         raise

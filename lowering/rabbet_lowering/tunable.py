@@ -13,6 +13,7 @@ from typing import Any
 
 from mlir import ir
 
+from rabbet_dialect import operation_text
 from rabbet_dialect.module import entry_function
 from rabbet_dialect.types import dtype_name
 from rabbet_lowering import compiler, pipeline
@@ -69,10 +70,7 @@ class Tunable:
                 self.untuned |= {f"{name}.{each}": text for each, text in classes.items()}
             order = [launch.kernel.value for launch in launches.in_order]
             self.launched = [part for name in order for part in self._parts(name)]
-            bodies = [
-                op.get_asm(use_local_scope=True, assume_verified=True)
-                for op in kernels_of(lowered).values()
-            ]
+            bodies = [operation_text(op.operation).decode() for op in kernels_of(lowered).values()]
             # Nibbles are bytes until they are packed, so only the option tells the two apart.
             modes = settings.weights, allows_tf32(lowered), len(states_of(lowered))
         self.digest = hashlib.sha256(repr((bodies, order, modes)).encode()).hexdigest()[:32]

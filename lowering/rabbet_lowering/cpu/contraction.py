@@ -31,13 +31,11 @@ from rabbet_lowering.kernel.tensor import Role, Tensor
 from rabbet_runtime.extent import (
     Extent,
     Symbol,
-    atoms_of,
     ceildiv,
     is_nonnegative,
     maximum,
     product,
     substitute,
-    symbols,
     terms_of,
 )
 
@@ -137,8 +135,10 @@ class RegisterTiles(CpuSchedule):
         _pack(task, self._tile(task))
 
     def emit(self, task: Task) -> None:
-        cases = dict.fromkeys(_may_be_one(task), partial(_by_vector, task))
-        task.unless_one(cases, lambda: _Product(task, self._tile(task)).compute())
+        def by_tiles() -> None:
+            _Product(task, self._tile(task)).compute()
+
+        task.unless_one(_may_be_one(task), partial(_by_vector, task), by_tiles)
 
     def _tile(self, task: Task) -> Tile:
         return Tile(task.kernel.anchor.element, self.rows, self.vectors, self.lanes)
@@ -156,12 +156,15 @@ def _may_be_one(task: Task) -> list[Extent]:
     of = Contraction(task)
     if of.anchor.is_convolution or of.has_constant_rhs or not (of.is_plain(0) and of.is_plain(1)):
         return []
-    free = (x for x in (of.rows, of.columns) if not is_nonnegative(x - 2) and symbols(x))
-    return [x for x in free if list(terms_of(x).values()) == [1] and _has_only_symbols(x)]
+    extents = of.rows, of.columns
+    return [x for x in extents if _is_product_of_symbols(x) and not is_nonnegative(x - 2)]
 
 
-def _has_only_symbols(extent: Extent) -> bool:
-    return all(isinstance(atom, Symbol) for atom in atoms_of(extent))
+def _is_product_of_symbols(extent: Extent) -> bool:
+    match list(terms_of(extent).items()):
+        case [(atoms, 1)] if atoms:
+            return all(isinstance(atom, Symbol) for atom in atoms)
+    return False
 
 
 def _by_vector(task: Task) -> None:

@@ -268,7 +268,7 @@ class _Row:
                 if stage == number:
                     value = reader.read(tensor, task.kernel.frame.at(placed, point))
                     self._buffers[tensor].store(offset, value, lanes)
-            if number == 1 < len(task.kernel.stages) and lanes.mask is None:
+            if number == 1 and len(task.kernel.stages) > 1 and lanes.mask is None:
                 self._prefetch(point, lanes)
             return visit(reader, point, carried)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -136,15 +136,15 @@ class Task(Emitter):
         return Part(self.indices, self.indices.variable(number), self.indices.variable(last) + 1)
 
     def unless_one(
-        self, cases: Mapping[Extent, Callable[[], None]], usual: Callable[[], None]
+        self, extents: Sequence[Extent], special: Callable[[], None], usual: Callable[[], None]
     ) -> None:
-        """Emit each case for the calls in which its product of symbols is 1, and else `usual`.
+        """Emit `special` for each of these products of symbols being 1, and `usual` for the rest.
 
         Each splits the work into tasks in its own way.
         """
-        if not cases:
+        if not extents:
             return usual()
-        (extent, special), *others = cases.items()
+        extent, *others = dict.fromkeys(extents)
         applies = if_few(extent, 1)
         grids = []
 
@@ -154,7 +154,7 @@ class Task(Emitter):
             grids.append((self.count, self.most_parts))
             return []
 
-        rest = partial(run, partial(self.unless_one, dict(others), usual), ())
+        rest = partial(run, partial(self.unless_one, others, special, usual), ())
         branch(self.indices.emit(extent).eq(1), partial(run, special, symbols(extent)), rest)
         both = zip(*grids, strict=True)
         self.count, self.most_parts = (a * applies + b * (1 - applies) for a, b in both)

@@ -252,7 +252,7 @@ class Importer:
         draws = self._draws
         outputs = _build(BUILT_IN[operation.full_operator], node, signature)
         if key and draws == self._draws and not node.decided:
-            self._earlier[key] = node, list(outputs)
+            self._earlier[key] = node, list(outputs)  # The node keeps the key's inputs alive.
         self._producers.update(dict.fromkeys(set(outputs) - set(inputs), node))
         return outputs
 
