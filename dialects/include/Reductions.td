@@ -40,6 +40,30 @@ def Rabbet_SortOp : Rabbet_Op<"sort", "inferSort"> {
   let rules = [Rule<"sort.first", "`first` is from 1 to 2^31 - 1.">];
 }
 
+def Rabbet_CompactOp : Rabbet_Op<"compact", "inferCompact"> {
+  let summary = "The first `count` positions, as `i64`, at which each row of `mask` is true";
+  let description = "A row lies along the last axis. One with fewer ends in zeros.";
+  let inputs = (ins Rabbet_Tensor:$mask);
+  let options = (ins Rabbet_ExtentAttr:$count);
+  let rules = [Rule<"compact.mask", "`mask` is `i1`, and has an axis.">];
+}
+
+def Rabbet_SuppressOp : Rabbet_Op<"suppress", "inferSuppress"> {
+  let summary = "Greedy non-maximum suppression: which boxes of each row are kept, as `i1`";
+  let description = [{
+    `edges` is `[rows..., 4, n]`: two low edges, then the two high ones, of `n` boxes with the best
+    first. `eligible` and the result are `[rows..., n]`, and `overlap` and `most` are `[rows...]`.
+    An eligible box is kept if fewer than `most` before it were, and its intersection over union
+    with none of those is above `overlap`.
+  }];
+  let inputs = (ins Rabbet_Tensor:$edges, Rabbet_Tensor:$eligible, Rabbet_Tensor:$overlap,
+                    Rabbet_Tensor:$most);
+  let rules = [
+    Rule<"suppress.dtype", "`edges` and `overlap` are `f32`, `eligible` is `i1`, and `most` is `i64`.">,
+    Rule<"suppress.shape", "The operands have the shapes above.">
+  ];
+}
+
 def Rabbet_SoftmaxOp : Rabbet_Op<"softmax", "inferSoftmax"> {
   let summary = "`exp(x - max(x))` divided by its sum, along `axis`";
   let inputs = (ins Rabbet_Tensor:$input);

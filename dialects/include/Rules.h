@@ -16,7 +16,8 @@ template <Domain domain> LogicalResult inferElementwiseOn(Inference &op) {
 
 // ComputeRules.cpp
 Rule inferCompare, inferSelect, inferCast, inferBitcast;
-Rule inferReduce, inferArgReduce, inferScan, inferSort, inferSoftmax, inferNormalize;
+Rule inferReduce, inferArgReduce, inferScan, inferSort, inferCompact, inferSuppress;
+Rule inferSoftmax, inferNormalize;
 Rule inferMatmul, inferConv, inferPool, inferAttention;
 Rule inferDequantize, inferQuantize;
 

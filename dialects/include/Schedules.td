@@ -164,7 +164,7 @@ def Rabbet_AttentionBlocksAttr : Rabbet_Schedule<"AttentionBlocks", "attention_b
 }
 
 def Rabbet_AxisLoopsAttr : Rabbet_Schedule<"AxisLoops", "axis_loops", (ins cpuLanes:$lanes)> {
-  let summary = "CPU: a scan, a sort or a scatter, with `lanes` across the axes after its own";
+  let summary = "CPU: an op that goes along rows in order, with `lanes` across the axes after its own";
 }
 
 defvar tileSizes = List<0, Within<1, 65536>>;
@@ -235,17 +235,22 @@ def Rabbet_AttentionByRowsAttr : Rabbet_Schedule<"AttentionByRows", "attention_b
 }
 
 def Rabbet_SerialRowsAttr : Rabbet_Schedule<"SerialRows", "serial_rows"> {
-  let summary = "GPU: any scan, sort or scatter, with a thread for each row";
+  let summary = "GPU: any scan, compaction, sort or scatter, with a thread for each row";
 }
 
 def Rabbet_BlockScanAttr : Rabbet_Schedule<"BlockScan", "block_scan",
     (ins PowerOfTwo<32, 512>:$threads)> {
-  let summary = "GPU: a scan, with a block of `threads` for each row";
+  let summary = "GPU: a scan or a compaction, with a block of `threads` for each row";
 }
 
 def Rabbet_BitonicSortAttr : Rabbet_Schedule<"BitonicSort", "bitonic_sort",
     (ins PowerOfTwo<32, 512>:$threads)> {
   let summary = "GPU: a sort, with a block of `threads` for each row";
+}
+
+def Rabbet_BlockSuppressionAttr : Rabbet_Schedule<"BlockSuppression", "block_suppression",
+    (ins PowerOfTwo<32, 512>:$threads)> {
+  let summary = "GPU: a suppression, with a block of `threads` for each row";
 }
 
 def Rabbet_OwnedScatterAttr : Rabbet_Schedule<"OwnedScatter", "owned_scatter",

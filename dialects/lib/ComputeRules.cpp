@@ -113,6 +113,32 @@ LogicalResult inferSort(Inference &op) {
   return op.give(op.operands[0].shape, op.int64Type());
 }
 
+LogicalResult inferCompact(Inference &op) {
+  const Tensor &mask = op.operands[0];
+  if (mask.dtype != op.boolType() || mask.rank() == 0)
+    return op.refuse("compact.mask", "Compare it with zero, or reshape it, first.")
+           << "it takes rows of bools, not " << op.operandTypes[0];
+  Shape shape = mask.shape;
+  shape.back() = op.extents("count")[0];
+  return op.give(shape, op.int64Type());
+}
+
+LogicalResult inferSuppress(Inference &op) {
+  const Tensor &edges = op.operands[0], &eligible = op.operands[1];
+  const Tensor &overlap = op.operands[2], &most = op.operands[3];
+  if (!edges.dtype.isF32() || eligible.dtype != op.boolType() || !overlap.dtype.isF32() ||
+      most.dtype != op.int64Type())
+    return op.refuse("suppress.dtype", "Cast the operands.")
+           << "it takes float32, bool, float32 and int64";
+  int64_t axis = eligible.rank() - 1;
+  if (axis < 0 || edges.rank() != axis + 2 || edges.shape[axis] != 4 ||
+      without(edges.shape, axis) != eligible.shape ||
+      overlap.shape != without(eligible.shape, axis) || most.shape != overlap.shape)
+    return op.refuse("suppress.shape", "Broadcast or reshape the operands.")
+           << "the shapes are not [rows..., 4, n], [rows..., n], [rows...] and [rows...]";
+  return op.give(eligible);
+}
+
 LogicalResult inferSoftmax(Inference &op) {
   if (failed(op.checkDomain("softmax.dtype", op.operands[0].dtype, Domain::Floats)) ||
       failed(checkAxis(op)))

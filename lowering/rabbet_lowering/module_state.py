@@ -16,7 +16,7 @@ from rabbet_runtime.errors import UnsupportedError
 _IN_BOTH = frozenset(
     {"arith.constant", "builtin.module", "func.call", "func.func", "func.return"}
     | {f"rabbet.{name}" for name in ("allow_tf32", "attention", "bind", "require", "state")}
-    | {f"rabbet.{name}" for name in ("scan", "scatter", "sort")}
+    | {f"rabbet.{name}" for name in ("compact", "scan", "scatter", "sort", "suppress")}
     | {f"rabbet.{name}" for name in ("tiled", "tiles", "steps", "local", "read", "write")}
 )
 _IN_LINALG = frozenset({"rabbet.check_index", "rabbet.dim"})

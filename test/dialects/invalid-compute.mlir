@@ -98,6 +98,30 @@ func.func @sum_of_bool(%a: tensor<2xi1>) {
 
 // -----
 
+func.func @compact_numbers(%a: tensor<4xf32>) {
+  // expected-error @+1 {{[compact.mask] it takes rows of bools}}
+  %0 = rabbet.compact %a {count = 2} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @suppress_halves(%e: tensor<4x9xf16>, %b: tensor<9xi1>, %o: tensor<f32>, %m: tensor<i64>) {
+  // expected-error @+1 {{[suppress.dtype] it takes float32}}
+  %0 = rabbet.suppress %e, %b, %o, %m : tensor<4x9xf16>, tensor<9xi1>, tensor<f32>, tensor<i64>
+  return
+}
+
+// -----
+
+func.func @suppress_edges_last(%e: tensor<9x4xf32>, %b: tensor<9xi1>, %o: tensor<f32>, %m: tensor<i64>) {
+  // expected-error @+1 {{[suppress.shape] the shapes are not}}
+  %0 = rabbet.suppress %e, %b, %o, %m : tensor<9x4xf32>, tensor<9xi1>, tensor<f32>, tensor<i64>
+  return
+}
+
+// -----
+
 func.func @sort_of_no_entries(%a: tensor<4xf32>) {
   // expected-error @+1 {{[sort.first] first is 0}}
   %0:2 = rabbet.sort %a {axis = 0, descending = false, first = 0} : tensor<4xf32>

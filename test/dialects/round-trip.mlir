@@ -120,6 +120,15 @@ func.func @reductions(%x: tensor<2x3x4xf16>) {
   return
 }
 
+// CHECK-LABEL: @selection
+func.func @selection(%e: tensor<2x4x9xf32>, %b: tensor<2x9xi1>, %o: tensor<2xf32>, %m: tensor<2xi64>) {
+  // CHECK: rabbet.suppress {{.*}} -> tensor<2x9xi1>
+  %0 = rabbet.suppress %e, %b, %o, %m : tensor<2x4x9xf32>, tensor<2x9xi1>, tensor<2xf32>, tensor<2xi64>
+  // CHECK: rabbet.compact %0 {count = 3} : (tensor<2x9xi1>) -> tensor<2x3xi64>
+  %1 = rabbet.compact %0 {count = 3} : tensor<2x9xi1>
+  return
+}
+
 // CHECK-LABEL: @quantisation
 func.func @quantisation(%x: tensor<2x70xf32>, %s: tensor<2x3xf32>, %z: tensor<2x3xui4>,
                         %a: tensor<2x8xui8>, %b: tensor<8x3xi8>) {

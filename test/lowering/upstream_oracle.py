@@ -1,7 +1,7 @@
 """Evaluates linalg on tensors without Rabbet's lowering: upstream's loops, run by MLIR's JIT.
 
-Upstream has no lowering for attention, scan, sort and scatter. Those are cut out of the function,
-and computed by the reference interpreter between runs of the rest.
+Upstream has no lowering for attention, or ops that go along a row. Those are cut out of the
+function, and computed by the reference interpreter between runs of the rest.
 """
 
 import ctypes
@@ -27,7 +27,14 @@ TO_LLVM = """builtin.module(
     func.func(math-expand-ops{ops=fpowi,rsqrt}), convert-math-to-llvm, convert-math-to-libm,
     arith-expand, expand-strided-metadata, lower-affine, convert-scf-to-cf, convert-to-llvm,
     reconcile-unrealized-casts)"""
-NOT_LINALG = ("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter")
+NOT_LINALG = (
+    "rabbet.attention",
+    "rabbet.scan",
+    "rabbet.sort",
+    "rabbet.scatter",
+    "rabbet.compact",
+    "rabbet.suppress",
+)
 CHECKS = ("rabbet.require", "rabbet.check_index", "rabbet.target", "rabbet.allow_tf32")
 
 

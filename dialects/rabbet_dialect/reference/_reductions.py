@@ -57,6 +57,30 @@ def _sort(
     return values, order
 
 
+def _compact(mask: Array, *, count: int) -> Array:
+    positions = np.zeros((*mask.shape[:-1], count), np.int64)
+    for row in np.ndindex(mask.shape[:-1]):
+        found = np.flatnonzero(mask[row])[:count]
+        positions[row][: found.size] = found
+    return positions
+
+
+def _suppress(edges: Array, eligible: Array, overlap: Array, most: Array) -> Array:
+    kept = np.zeros_like(eligible)
+    for row in np.ndindex(most.shape):
+        low, high, left = edges[row][:2], edges[row][2:], eligible[row].copy()
+        areas = (high - low).prod(0)
+        for _ in range(most[row]):
+            if not left.any():
+                break
+            best = left.argmax()
+            sides = np.minimum(high, high[:, [best]]) - np.maximum(low, low[:, [best]])
+            shared = np.maximum(sides, 0).prod(0)
+            left &= ~(shared / (areas[best] + areas - shared) > overlap[row])
+            left[best], kept[row][best] = False, True
+    return kept
+
+
 def _softmax(x: Array, *, axis: int) -> Any:
     x = widened(x, np.float64)
     weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
@@ -161,6 +185,8 @@ MEANINGS: dict[str, Meaning] = {
     "arg_reduce": _arg_reduce,
     "scan": _scan,
     "sort": _sort,
+    "compact": _compact,
+    "suppress": _suppress,
     "softmax": _softmax,
     "normalize": _normalize,
     "matmul": _accumulating(_matmul),

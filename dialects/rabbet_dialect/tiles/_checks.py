@@ -23,9 +23,11 @@ from rabbet_runtime.extent import Extent, is_nonnegative, substitute
 _INSTEAD = {
     "rabbet.attention": "Write it as products and a softmax",
     "rabbet.bind": "Compute the size before the kernel",
+    "rabbet.compact": "Find the positions before the kernel",
     "rabbet.cond": "Use where",
     "rabbet.scatter": "Store to a part of a local",
     "rabbet.sort": "Sort before or after the kernel",
+    "rabbet.suppress": "Suppress after the kernel",
     "rabbet.while_loop": "Use kernel.range or kernel.steps",
     "func.call": "Call a plain Python function",
 }

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeAlias
 
 from rabbet_lowering.cpu.columns import has_long_columns, reduce_columns
+from rabbet_lowering.cpu.compaction import compact_row
 from rabbet_lowering.cpu.seams import avoids_seams, cuts_along, has_edges, interiors_along, unrolls
 from rabbet_lowering.cpu.sorting import sort_row
 from rabbet_lowering.cpu.spreading import spread
@@ -25,6 +26,7 @@ from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.reader import Reader
 from rabbet_lowering.kernel.schedule import register
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms, compute_point, in_blocks
+from rabbet_lowering.kernel.suppression import Visit, suppress_row
 from rabbet_lowering.kernel.tensor import OWN_LOOPS, Role, Tensor
 from rabbet_runtime.extent import Extent, product
 
@@ -115,7 +117,7 @@ class VectorLoops(CpuSchedule):
 @register
 @dataclass(frozen=True)
 class AxisLoops(CpuSchedule):
-    """A scan, a sort or a scatter. Each of the `lanes` has a row of its own."""
+    """An op that goes along rows in order, as a scan does. Each lane has a row of its own."""
 
     mnemonic = "axis_loops"
     lanes: int
@@ -134,16 +136,25 @@ class AxisLoops(CpuSchedule):
         return [cls(narrowed(width, product(rows.after)))]
 
     def objection(self, task: Task) -> str | None:
-        return None if self.lanes == 1 or Rows.of(task.kernel).vectorises else "a sort has one lane"
+        is_fine = self.lanes == 1 or Rows.of(task.kernel).vectorises
+        return None if is_fine else "this op has one lane"
 
     def emit(self, task: Task) -> None:
         rows = Rows.of(task.kernel)
 
         def compute(before: Index, after: Index, lanes: Lanes) -> None:
-            if rows.vectorises:
-                compute_row(task, before, after, lanes)
-            else:
-                sort_row(task, before, after)
+            match task.kernel.anchor.op_name:
+                case "rabbet.sort":
+                    sort_row(task, before, after)
+                case "rabbet.compact":
+                    compact_row(task, before)
+                case "rabbet.suppress":
+                    suppress_row(task, before, sweep)
+                case _:
+                    compute_row(task, before, after, lanes)
+
+        def sweep(count: Extent, visit: Visit) -> None:
+            task.sweep(count, task.machine.lanes("f32"), lambda at, lanes, _: visit(at, lanes))
 
         spread(task, rows.before, rows.after, self.lanes, product(rows.along), compute)
 
@@ -194,6 +205,7 @@ def _directions(task: Task) -> Iterator[VectorLoops]:
     native = task.machine.lanes(kernel.anchor.element)
     wide = native * INTERLEAVE
     has_chains = kernel.anchors or not all(tensor.is_cheap for tensor in kernel.tensors)
+    has_chains = has_chains or kernel.anchor.element == "i1"  # whose bytes then fill a register
     for first, stop in ((0, rank), (rank, len(shape))):
         counts = {i: product(shape[i:stop]) for i in range(first, stop) if shape[i] != 1}
         enough = wide if has_chains else native

@@ -279,6 +279,8 @@ def shuffle(a: Val, b: Val, positions: Sequence[int]) -> Val:
 
 def any_lane(mask: Val) -> Val:
     """Whether some lane of a vector of bools is true."""
+    if mask.lanes == 1:
+        return mask
     return create("vector.reduction", [mask.ir], "i1", kind=ir.Attribute.parse("#vector.kind<or>"))
 
 

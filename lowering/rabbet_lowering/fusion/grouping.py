@@ -259,6 +259,7 @@ def _through(tensor: Tensor, position: int, access: _Access) -> _Access:
         tensor.is_repetitive
         or tensor.role in (Role.CONTRACTION, Role.WINDOW)
         or (tensor.role is Role.ATTENTION and position < 3)
+        or (tensor.op_name == "rabbet.suppress" and position == 0)
         or tensor.is_look_up
         or "scf.for" in tensor.computations
     )

@@ -1,4 +1,4 @@
-"""Scan, sort and scatter. A long row gets a block of threads, and a short one a single thread."""
+"""Ops that go along rows in order. A long row gets a block, and a short one a single thread."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from rabbet_lowering.gpu.machine import WARP, power_of_two_above, typical
 from rabbet_lowering.gpu.points import one_thread_each
 from rabbet_lowering.gpu.warp import each_that, scan_across
 from rabbet_lowering.kernel.along_axis import (
+    SERIAL,
     Entries,
     Rows,
-    Scan,
     Scatter,
+    begin_scan,
     compute_row,
     scattered_axes,
 )
@@ -23,7 +24,7 @@ from rabbet_lowering.kernel.indices import SCALAR
 from rabbet_lowering.kernel.layout import Index, unflatten
 from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.schedule import register
-from rabbet_lowering.kernel.tensor import Role
+from rabbet_lowering.kernel.suppression import Visit, suppress_row
 from rabbet_runtime.extent import Extent, ceildiv, product
 
 _LONG = 32
@@ -53,7 +54,7 @@ class SerialRows(GpuSchedule):
 
     @classmethod
     def applies(cls, block: Block) -> bool:
-        return block.kernel.anchor.role is Role.ALONG_AXIS
+        return block.kernel.anchor.op_name in SERIAL
 
     @classmethod
     def candidates(cls, block: Block) -> list[SerialRows]:
@@ -148,7 +149,7 @@ class BlockScan(GpuSchedule):
 
     @classmethod
     def applies(cls, block: Block) -> bool:
-        return block.kernel.anchor.op_name == "rabbet.scan"
+        return block.kernel.anchor.op_name in ("rabbet.scan", "rabbet.compact")
 
     @classmethod
     def candidates(cls, block: Block) -> list[BlockScan]:
@@ -158,8 +159,8 @@ class BlockScan(GpuSchedule):
         return [cls(max(WARP, min(power_of_two_above(min(length, spare)), _MOST_THREADS)))]
 
     def emit(self, block: Block) -> None:
-        scan, indices = Scan(block), block.indices
         before, length, after = _launch_by_row(block, self.threads)
+        scan, indices = begin_scan(block, before, block.thread, self.threads), block.indices
         combine, identity = scan.combine, scan.identity
         totals = block.shared(identity.element, self.threads // WARP)
         with indices.loops([ceildiv(length, self.threads)], [identity]) as nest:
@@ -180,6 +181,31 @@ class BlockScan(GpuSchedule):
             with when(indices.less(position, length)):
                 scan.store(index, combine(earlier, mine), SCALAR)
             nest.carried = [running]
+
+
+@register
+@dataclass(frozen=True)
+class BlockSuppression(GpuSchedule):
+    """All the threads go through the boxes together, and share out those after each one kept."""
+
+    mnemonic = "block_suppression"
+    threads: int
+
+    @classmethod
+    def applies(cls, block: Block) -> bool:
+        return block.kernel.anchor.op_name == "rabbet.suppress"
+
+    @classmethod
+    def candidates(cls, block: Block) -> list[BlockSuppression]:
+        return [cls(max(WARP, min(power_of_two_above(_length(block)), _MOST_THREADS)))]
+
+    def emit(self, block: Block) -> None:
+        def sweep(count: Extent, visit: Visit) -> None:
+            with block.indices.loops([ceildiv(count - block.thread, self.threads)]) as nest:
+                visit(nest.index[0] * self.threads + block.thread, SCALAR)
+            block.barrier()
+
+        suppress_row(block, _launch_by_row(block, self.threads)[0], sweep)
 
 
 @register

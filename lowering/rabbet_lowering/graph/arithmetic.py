@@ -1,4 +1,4 @@
-"""Rules for elementwise ops. Each holds for infinities, NaN and both zeros."""
+"""Rules of arithmetic. Each holds for infinities, NaN and both zeros."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 from rabbet_lowering.graph.builder import Builder
 from rabbet_lowering.graph.node import ELEMENTWISE, Node, padded
 from rabbet_lowering.graph.rules import rule
+from rabbet_runtime.extent import is_nonnegative, product
 
 
 @rule("div")
@@ -59,6 +60,18 @@ def _power_of_a_half(b: Builder, node: Node) -> Node | None:
 def _widened(b: Builder, x: Node) -> Node:
     """Several steps that stand for one op should round to a half only once."""
     return b.cast(x, "float32") if x.dtype in ("float16", "bfloat16") else x
+
+
+@rule("reduce")
+def _count_in_32_bits(b: Builder, node: Node) -> Node | None:
+    """A vector holds twice as many of those."""
+    x = node.input
+    if node.dtype != "int64" or node.text("kind") != "sum" or x.kind != "cast":
+        return None
+    terms = product(x.shape[axis] for axis in node.integers("axes"))
+    if x.input.dtype != "bool" or not is_nonnegative(2**31 - 1 - terms):
+        return None
+    return b.cast(b.rebuild(node, b.cast(x.input, "int32")), "int64")
 
 
 @rule(*ELEMENTWISE)

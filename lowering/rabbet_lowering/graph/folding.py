@@ -31,7 +31,7 @@ _REARRANGEMENTS = frozenset({"reshape", "transpose", "slice", "reverse", "pad"})
 _FOLDED = (
     *(ELEMENTWISE | _CONTRACTIONS | _REARRANGEMENTS),
     *("iota", "concat", "gather", "scatter", "quantize", "dequantize"),
-    *("reduce", "arg_reduce", "scan", "softmax", "normalize"),
+    *("reduce", "arg_reduce", "scan", "compact", "softmax", "normalize"),
 )
 _MAX_REARRANGEMENTS, _MAX_GROWTH = 12, 8
 

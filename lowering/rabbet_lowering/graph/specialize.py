@@ -39,6 +39,7 @@ _SHAPE_ATTRIBUTES = {
 }
 _EXTENT_ATTRIBUTES = {
     "rabbet.iota": ("size",),
+    "rabbet.compact": ("count",),
     "rabbet.extent": ("value",),
     "rabbet.attention": ("causal_offset",),
     "rabbet.require": ("lhs", "rhs"),

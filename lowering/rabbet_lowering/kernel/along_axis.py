@@ -1,4 +1,4 @@
-"""Scan, sort and scatter. Each is many independent rows, and is sequential along a row."""
+"""Scan, compaction, sort and scatter. Each is many independent rows, sequential along a row."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ class Rows:
     @staticmethod
     def of(kernel: Kernel) -> Rows:
         anchor = kernel.anchor
+        if anchor.op_name in ("rabbet.compact", "rabbet.suppress"):
+            return Rows(anchor.shape[:-1], anchor.operands[0].shape[-1:], (), False)
         is_scatter = anchor.op_name == "rabbet.scatter"
         start = ir.IntegerAttr(_option(anchor, "batch_dims" if is_scatter else "axis")).value
         stop = start + (len(anchor.operands) - 2 if is_scatter else 1)
@@ -59,7 +61,7 @@ class Rows:
 
 
 def compute_row(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    _EMITTERS[emitter.kernel.anchor.op_name](emitter, before, after, lanes)
+    SERIAL[emitter.kernel.anchor.op_name](emitter, before, after, lanes)
 
 
 def _option(anchor: Tensor, name: str) -> ir.Attribute:
@@ -108,8 +110,45 @@ class Scan:
         self._emitter.memory.buffers[anchor].store(flatten(index, anchor.shape), total, lanes)
 
 
+class Compaction:
+    """A scan that counts a row's true elements. The count at each is its place in the result."""
+
+    def __init__(self, emitter: Emitter, row: Index) -> None:
+        self._emitter, self._row, self._anchor = emitter, row, emitter.kernel.anchor
+        self.count = self._anchor.shape[-1]
+        self.combine, self.identity = Val.__add__, constant(0, "i64")
+
+    def mask(self, index: Index, lanes: Lanes) -> Val:
+        return self._emitter.reader(lanes).read(self._anchor.operands[0], index)
+
+    def term(self, index: Index, lanes: Lanes) -> Val:
+        return self.mask(index, lanes).convert("extui", self.identity.element)
+
+    def store(self, index: Index, total: Val, lanes: Lanes) -> None:
+        indices, place = self._emitter.indices, total.convert("index_cast", "index") - 1
+        with when(self.mask(index, lanes) & (place < indices.emit(self.count))):
+            self.put(indices.variable(place), indices.emit(index[-1]))
+
+    def put(self, place: Extent, position: Val) -> None:
+        offset = flatten((*self._row, place), self._anchor.shape)
+        result = self._emitter.memory.buffers[self._anchor]
+        result.store(offset, position.convert("index_cast", "i64"))
+
+
+def begin_scan(
+    emitter: Emitter, before: Index, owner: Extent = 0, owners: int = 1
+) -> Scan | Compaction:
+    """A compaction's row starts as zeros. Each of the `owners` stores every so-manyth."""
+    if emitter.kernel.anchor.op_name == "rabbet.scan":
+        return Scan(emitter)
+    row = Compaction(emitter, before)
+    with emitter.indices.loops([ceildiv(row.count - owner, owners)]) as nest:
+        row.put(nest.index[0] * owners + owner, emitter.indices.emit(0))
+    return row
+
+
 def _scan(emitter: Emitter, before: Index, after: Index, lanes: Lanes) -> None:
-    scan, along = Scan(emitter), Rows.of(emitter.kernel).along
+    scan, along = begin_scan(emitter, before), Rows.of(emitter.kernel).along
     with emitter.indices.loops(along, [scan.identity.broadcast(lanes.width)]) as nest:
         index = before + nest.index + after
         nest.carried = [scan.combine(nest.carried[0], scan.term(index, lanes))]
@@ -315,4 +354,10 @@ class _Heap(Entries):
         self.put(hole, entry)
 
 
-_EMITTERS = {"rabbet.scan": _scan, "rabbet.scatter": _scatter, "rabbet.sort": _sort}
+SERIAL = {
+    "rabbet.scan": _scan,
+    "rabbet.compact": _scan,
+    "rabbet.scatter": _scatter,
+    "rabbet.sort": _sort,
+}
+"""How one thread computes a row of each of these ops."""

@@ -50,7 +50,7 @@ class Role(Enum):
     WINDOW = auto()  # a reduction over sliding windows
     CONTRACTION = auto()  # a matmul or a convolution
     ATTENTION = auto()
-    ALONG_AXIS = auto()  # each depends on earlier ones along an axis: scan, sort, scatter
+    ALONG_AXIS = auto()  # each depends on earlier ones along an axis, as in a scan or a sort
     TILED = auto()  # a user's loops write them
 
 
@@ -60,8 +60,10 @@ ANCHORS = OWN_LOOPS | {Role.ROW, Role.WINDOW, Role.CONTRACTION}
 _DIALECT_ROLES = {
     "rabbet.attention": Role.ATTENTION,
     "rabbet.scan": Role.ALONG_AXIS,
+    "rabbet.compact": Role.ALONG_AXIS,
     "rabbet.sort": Role.ALONG_AXIS,
     "rabbet.scatter": Role.ALONG_AXIS,
+    "rabbet.suppress": Role.ALONG_AXIS,
     "rabbet.tiled": Role.TILED,
 }
 _PLUMBING = frozenset({"arith.constant", "linalg.index", "linalg.yield", "rabbet.dim", CAST})

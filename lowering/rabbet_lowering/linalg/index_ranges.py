@@ -98,6 +98,8 @@ def _bounds(node: Node, depth: int) -> _Bounds | None:
             return _Bounds(0, node.size - 1)
         case "sort" if node.value == node.op.results[1]:
             return _Bounds(0, node.shape[node.integer("axis")] - 1)
+        case "compact":
+            return _Bounds(0, node.input.shape[-1] - 1)
         case "scan" if node.text("kind") == "sum" and behind_views(node.input).dtype == "bool":
             return _Bounds(0, node.shape[node.integer("axis")])
         case "extent":

@@ -23,8 +23,8 @@ _IN_BODY = _ANYWHERE | {
 _IN_KERNEL = _ANYWHERE | {
     *structured.NAMES,
     *tensor_ops.NAMES,
-    *("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter", "rabbet.tiled"),
-    *("func.return", "rabbet.yield"),
+    *("rabbet.attention", "rabbet.scan", "rabbet.sort", "rabbet.scatter", "rabbet.suppress"),
+    *("rabbet.compact", "rabbet.tiled", "func.return", "rabbet.yield"),
 }
 _IN_TILED = {  # only what `convert-rabbet-to-linalg` writes, as nothing is normalised there
     *("rabbet.tiles", "rabbet.steps", "rabbet.local", "rabbet.read", "rabbet.write", "rabbet.dim"),

@@ -200,6 +200,16 @@ def sort(
 
 
 @operation
+def compact(mask: Tensor, count: ExtentLike) -> Tensor:
+    return emit(rabbet.CompactOp, mask, count=known([count])[0])[0]
+
+
+@operation
+def suppress(edges: Tensor, eligible: Tensor, overlap: Tensor, most: Tensor) -> Tensor:
+    return emit(rabbet.SuppressOp, edges, eligible, overlap, most)[0]
+
+
+@operation
 def conv(
     input: Tensor,
     weight: Tensor,

@@ -1,7 +1,7 @@
-"""Finds a few elements of each row: those that a mask selects, or the first in sorted order.
+"""Finds the first few elements of each row in sorted order.
 
-A scan, a scatter and a sort take a row one element at a time, on one thread. So where few elements
-are wanted, a reduction first finds the groups of neighbours that hold them.
+A sort takes a row on one thread. So where few elements are wanted, a reduction first finds the
+groups of neighbours that hold them.
 """
 
 from __future__ import annotations
@@ -11,33 +11,11 @@ import math
 from rabbet._graph import primitives as prim
 from rabbet._graph.builder import operation
 from rabbet._graph.dtypes import lowest
-from rabbet._graph.operands import as_tensor, converted, padded, reshaped, sliced, stretched
+from rabbet._graph.operands import padded, reshaped, sliced
 from rabbet._graph.tensor import Tensor
-from rabbet_runtime.extent import Extent, ceildiv, minimum
+from rabbet_runtime.extent import ceildiv
 
-_GROUP = 16
 _FEW = 512  # The first in so many are quicker to find by groups.
-
-
-@operation
-def true_positions(mask: Tensor, count: Extent) -> Tensor:
-    """Where each row of `mask` is true, the first `count` times. A row with fewer ends in zeros."""
-    *rows, length = mask.shape
-    ranks = prim.scan(converted(mask, "int64"), "sum", len(rows))
-    spare = stretched(as_tensor(count), mask.shape)  # the slot of all the other positions
-    slots = prim.select(mask, prim.min(ranks - 1, spare), spare)
-    room = stretched(as_tensor(0), [*rows, count + 1])
-    every = stretched(prim.iota(length, "int64"), mask.shape)
-    return sliced(prim.scatter(room, every, [slots], batch_dims=len(rows)), len(rows), 0, count)
-
-
-@operation
-def sparse_true_positions(mask: Tensor, count: Extent) -> Tensor:
-    """As `true_positions`, but quicker for few. A row with fewer ends in any positions."""
-    groups = _grouped(mask, _GROUP)
-    is_used = prim.reduce(groups, "max", [mask.ndim])
-    used = true_positions(is_used, minimum(count, is_used.shape[-1]))
-    return _ungrouped(true_positions(_members(groups, used), count), used, _GROUP)
 
 
 @operation

@@ -191,6 +191,8 @@ BATCHING: dict[str, Rule | None] = {
     "arg_reduce": _with(axis=_next),
     "scan": _with(axis=_next),
     "sort": _with(axis=_next),
+    "compact": _with(),
+    "suppress": _with(),
     "softmax": _with(axis=_next),
     "normalize": _with(axis=_next),
     "matmul": _matmul,

@@ -307,7 +307,7 @@ def _dequantize_scale(
 
 _FLAT = (
     "constant iota extent bind require floor round not and or xor shift_left shift_right compare"
-    " bitcast arg_reduce quantize stop_gradient"
+    " bitcast arg_reduce compact suppress quantize stop_gradient"
 )
 
 DERIVATIVES: dict[str, Rule | None] = {

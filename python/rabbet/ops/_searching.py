@@ -20,7 +20,7 @@ from rabbet._graph.operands import (
     sliced,
     stretched,
 )
-from rabbet._graph.ranking import sorted_rows, true_positions
+from rabbet._graph.ranking import sorted_rows
 from rabbet._graph.refusal import dtype_error, shape_error, usage_error
 from rabbet._graph.shapes import ExtentLike, as_axis, as_extent, replace
 from rabbet._graph.tensor import Operand, Tensor
@@ -141,7 +141,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     if x.ndim == 0:
         raise shape_error("nonzero.rank", "a scalar has no positions", "reshape it to (1,)")
     mask = reshaped(truth(x), [x.size])
-    flat = true_positions(mask, current_graph().bind(statistics.sum(mask), "nonzero"))
+    flat = prim.compact(mask, current_graph().bind(statistics.sum(mask), "nonzero"))
     positions = []
     for extent in x.shape[:0:-1]:
         divisor = stretched(as_tensor(extent), flat.shape)

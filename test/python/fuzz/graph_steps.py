@@ -218,6 +218,19 @@ def sort(d):
     return prim.sort(x, d.axis(x), d.chance(2), d.choice([None, None, 1, 3, 40]))
 
 
+def compact(d):
+    return prim.compact(prim.cast(d.tensor(ranks=range(1, 9)), "bool"), d.extent())
+
+
+def suppress(d):
+    """Corners on a small grid, so that no rounding can decide an overlap."""
+    x = prim.cast(d.tensor(ranks=range(1, 5)), "bool")
+    start = prim.cast(prim.scan(prim.cast(x, "int32"), "sum", x.ndim - 1), "float32")
+    edges = ops.stack([start, start * 0, start + 4, start * 0 + 1], axis=-2)
+    overlap = ops.full(x.shape[:-1], d.choice([0, 0.25, 0.5]), dtype="float32")
+    return prim.suppress(edges, x, overlap, ops.full(x.shape[:-1], d.below(6), dtype="int64"))
+
+
 def matmul(d):
     x = d.tensor(FLOATS if d.chance(2) else NUMBERS, range(2, 6))
     batch, edge = x.shape[:-2], x.shape[-2:] or (1,)
@@ -437,7 +450,7 @@ def require(d):
 FLAT_STEPS = [
     *(binary, unary, binary, unary, binary, compare, select, cast, bitcast, iota, extent),
     *(broadcast, reshape, transpose, reverse, slice_, pad, concat, gather, scatter, update),
-    *(reduce, reduce, arg_reduce, scan, sort, softmax, normalize),
+    *(reduce, reduce, arg_reduce, scan, sort, compact, suppress, softmax, normalize),
     *(matmul, matmul, conv, pool, attention, spelled_out_attention, widened_product, bind, require),
     *(requantised, quantised_product),
 ]
