@@ -5,9 +5,16 @@ from __future__ import annotations
 from mlir import ir
 
 from rabbet_dialect import _native, rabbet
-from rabbet_dialect._native import Bookmark, fingerprint, operation_text
+from rabbet_dialect._native import Bookmark, fingerprint, operation_text, translate_to_llvm
 
-__all__ = ["Bookmark", "create_context", "fingerprint", "operation_text", "rabbet"]
+__all__ = [
+    "Bookmark",
+    "create_context",
+    "fingerprint",
+    "operation_text",
+    "rabbet",
+    "translate_to_llvm",
+]
 
 
 def create_context() -> ir.Context:

@@ -26,6 +26,7 @@ for _name, (_result, *_parameters) in {
     "rabbetFingerprint": (ctypes.c_uint64, ctypes.c_void_p),
     "rabbetOperationText": (ctypes.c_char_p, ctypes.c_void_p),
     "rabbetExtentsText": (ctypes.c_char_p, ctypes.c_void_p),
+    "mlirTranslateModuleToLLVMIR": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p),
     "rabbetElementsData": (ctypes.c_int64, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)),
 }.items():
     getattr(_library, _name).restype, getattr(_library, _name).argtypes = _result, _parameters
@@ -72,6 +73,13 @@ def fingerprint(op: ir.Operation) -> int:
 def operation_text(op: ir.Operation) -> bytes:
     """How a valid op prints by itself, without locations."""
     return bytes(_library.rabbetOperationText(_capsule_pointer(op._CAPIPtr, _OPERATION)))
+
+
+def translate_to_llvm(module: ir.Operation, context: int) -> int | None:
+    """An `LLVMModuleRef` in an `LLVMContextRef`, or None. The bindings can only give its text."""
+    pointer = _capsule_pointer(module._CAPIPtr, _OPERATION)
+    translated: int | None = _library.mlirTranslateModuleToLLVMIR(pointer, context)
+    return translated
 
 
 def extents_text(attribute: ir.Attribute) -> bytes | None:

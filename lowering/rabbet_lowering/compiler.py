@@ -26,7 +26,7 @@ from rabbet_lowering.module_state import (
 from rabbet_lowering.passes import Pass, register
 from rabbet_lowering.phases import PHASES, TEXT_PHASES
 from rabbet_lowering.plan import PlanBuffers, WeightPool, build_program
-from rabbet_lowering.scheduling import ChooseSchedules, EmitAndCompile, EmitSchedules
+from rabbet_lowering.scheduling import ChooseSchedules, CompileKernels, EmitSchedules
 from rabbet_lowering.settings import PRECISIONS, TARGETS, Settings, target_for
 from rabbet_runtime.program import CpuCode, Program
 
@@ -67,8 +67,11 @@ def _build_for_cpu(
     from rabbet_lowering.cpu import Compilations
 
     with Compilations() as compilations:
-        eager = [EmitAndCompile(compilations) if p == EmitSchedules() else p for p in passes]
-        planned = pipeline.run(module, eager, observer)
+        if EmitSchedules() in passes:
+            at = passes.index(EmitSchedules())
+            span = slice(at - (at > 0 and isinstance(passes[at - 1], ChooseSchedules)), at + 2)
+            passes[span] = [CompileKernels(tuple(passes[span]), compilations)]
+        planned = pipeline.run(module, passes, observer)
         with pipeline.reading(planned, CheckCodegen(), observer):
             program = build_program(planned, CpuCode("", "", (), ()), pool)
             return replace(program, code=compilations.finish(planned))

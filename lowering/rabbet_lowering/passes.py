@@ -35,6 +35,13 @@ def register(cls: P) -> P:
 
 
 @dataclass(frozen=True)
+class Interleaved(Pass):
+    """Does the work of several passes, a piece of the module at a time. A reproducer runs those."""
+
+    steps: tuple[Pass, ...]
+
+
+@dataclass(frozen=True)
 class Upstream(Pass):
     """MLIR's own passes, in its pipeline syntax, anchored on the module."""
 

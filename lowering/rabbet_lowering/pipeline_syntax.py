@@ -21,7 +21,7 @@ from mlir.passmanager import PassManager
 
 from rabbet_lowering import catalog
 from rabbet_lowering.errors import OptionError
-from rabbet_lowering.passes import Pass, Upstream
+from rabbet_lowering.passes import Interleaved, Pass, Upstream
 
 _MODULE_ANCHORS = ("builtin.module", "any")
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(?P<options>.*)\}|\((?P<nested>.*)\))?", re.DOTALL)
@@ -92,6 +92,8 @@ def label(step: Pass) -> str:
         return " ".join(step.pipeline.split())
     if isinstance(step, InNestedModules):
         return f"{step.name}({label(step.inner)})"
+    if isinstance(step, Interleaved):
+        return ",".join(map(label, step.steps))
     return getattr(step, "name", type(step).__name__)
 
 
@@ -192,6 +194,8 @@ def _element_text(step: Pass) -> str:
         return label(step)
     if isinstance(step, InNestedModules):
         return f"{step.name}({_element_text(step.inner)})"
+    if isinstance(step, Interleaved):
+        return ",".join(map(_element_text, step.steps))
     values = {key: getattr(step, field.name) for key, field in catalog.options(type(step)).items()}
     options = [f"{key}={value_text(value)}" for key, value in values.items() if value is not None]
     return label(step) + (f"{{{' '.join(options)}}}" if options else "")

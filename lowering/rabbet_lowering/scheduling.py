@@ -20,7 +20,7 @@ from rabbet_lowering.kernel.packed_layout import Packing
 from rabbet_lowering.kernel.packing import is_table, plain_packings
 from rabbet_lowering.kernel.schedule import Schedule, choose, kind_of, registered
 from rabbet_lowering.module_state import check_target, machine_of, mark_phase, target_of
-from rabbet_lowering.passes import Pass, register
+from rabbet_lowering.passes import Interleaved, Pass, register
 from rabbet_lowering.patterns import Pattern, apply_in_one_walk, pattern
 from rabbet_lowering.settings import TARGETS, target_for
 
@@ -51,6 +51,10 @@ class ChooseSchedules(Pass):
     split_k: int | None = None
 
     def run(self, module: ir.Module) -> None:
+        self.choose(module)
+
+    def choose(self, module: ir.Module, *, is_lazy: bool = False) -> Launches:
+        """If `is_lazy`, it leaves each kernel whose choice concerns no other."""
         if self.target is not None:
             check_choice("target", self.target, TARGETS)
         for option, count in (("cores or SMs", self.cores), ("pieces of a split", self.split_k)):
@@ -70,6 +74,8 @@ class ChooseSchedules(Pass):
         open_: dict[Kernel, Schedule[Any] | None] = {}
         for kernel in launches.kernels.values():
             op: Any = kernel.function.opview
+            if is_lazy and op.schedule is None and not _shares_a_constant(launches, kernel):
+                continue
             if overrules or op.schedule is None:
                 open_[kernel] = None
             elif is_new and op.packings is None and (named := kind_of(target, op.schedule)):
@@ -78,6 +84,14 @@ class ChooseSchedules(Pass):
         _share_tables(launches, list(open_))
         if launches.kernels:
             mark_phase(module, "scheduled")
+        return launches
+
+
+def _shares_a_constant(launches: Launches, kernel: Kernel) -> bool:
+    positions = [kernel.arguments.index(constant) for constant in kernel.constants]
+    constants = {launch.operands[i] for launch in launches.of[kernel.name] for i in positions}
+    readers = {use.owner for constant in constants for use in constant.uses}
+    return not readers <= set(launches.of[kernel.name])
 
 
 def _choose(backend: Backend[Any], kernel: Kernel, given: Schedule[Any] | None) -> Schedule[Any]:
@@ -138,30 +152,38 @@ class EmitSchedules(Pass):
     def run(self, module: ir.Module) -> None:
         if (target := target_of(module)) is None:
             raise OptionError(f"the module has no target: run {ChooseSchedules.name} first")
-        backend = self._backend(target, Launches(module))
-        backend.begin_emitting()
-        emissions = [_emission(kind, backend) for kind in registered(target)]
-        apply_in_one_walk(module, [*emissions, _leftover(backend)])
-        add_checksums(module)
-        mark_phase(module, "vector" if target == "cpu" else "gpu")
-
-    def _backend(self, target: str, launches: Launches) -> Any:
-        return backend_of(target)(launches)
+        _emit(backend_of(target)(Launches(module)))
 
 
-class EmitAndCompile(EmitSchedules):
-    """For a CPU: LLVM compiles each kernel while Python emits the next.
+@dataclass(frozen=True)
+class CompileKernels(Interleaved):
+    """For a CPU: LLVM compiles each kernel while Python schedules and emits the next."""
 
-    It does the work of two passes, kernel by kernel. So it has their names, for a reproducer.
-    """
+    compilations: Compilations
 
-    name = f"{EmitSchedules.name},rabbet-convert-to-llvm"
+    def run(self, module: ir.Module) -> None:
+        first = self.steps[0]
+        choice = first if isinstance(first, ChooseSchedules) else ChooseSchedules()
+        backend = backend_of("cpu")(choice.choose(module, is_lazy=True), self.compilations)
+        _emit(backend, _late_choice(backend))
 
-    def __init__(self, compilations: Compilations) -> None:
-        self._compilations = compilations
 
-    def _backend(self, target: str, launches: Launches) -> Any:
-        return backend_of(target)(launches, self._compilations)
+def _emit(backend: Backend[Any], *first: Pattern) -> None:
+    module = backend.launches.module
+    backend.begin_emitting()
+    emissions = [_emission(kind, backend) for kind in registered(backend.target)]
+    apply_in_one_walk(module, [*first, *emissions, _leftover(backend)])
+    add_checksums(module)
+    mark_phase(module, "vector" if backend.target == "cpu" else "gpu")
+
+
+def _late_choice(backend: Backend[Any]) -> Pattern:
+    @pattern(rabbet.KernelOp)
+    def choose_and_pass_on(op: Any) -> None:
+        if op.schedule is None and (kernel := backend.launches.kernels.get(op.sym_name.value)):
+            _choose(backend, kernel, None)
+
+    return choose_and_pass_on
 
 
 def _emission(kind: type[Schedule[Any]], backend: Backend[Any]) -> Pattern:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
@@ -85,13 +86,24 @@ def test_options_and_the_compiler_are_part_of_the_key(tmp_path, builds, monkeypa
     assert len(builds) == 5
 
 
+def test_only_new_content_is_opened_while_it_is_hashed(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_SETTLED_SECONDS", -1)
+    cache, opened, digests = Cache(folder, 1 << 20), [], []
+    for name, byte in {"first": b"a", "copy": b"a", "other": b"b"}.items():
+        (path := tmp_path / name).write_bytes(byte * (9 << 20))
+        digests.append(fingerprint.of_file(ModelFile(path), cache, partial(opened.append, name)))
+    assert opened == ["first", "other"]
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_a_remembered_hash_notices_a_write_that_hides_its_time(tmp_path, folder, monkeypatch):
     monkeypatch.setattr(fingerprint, "_SETTLED_SECONDS", -1)
     path, cache = tmp_path / "large", Cache(folder, 1 << 20)
     path.write_bytes(bytes(5 << 20))
     status, first = path.stat(), fingerprint.of_file(ModelFile(path), cache)
-    assert len(list(folder.iterdir())) == 1
-    assert fingerprint.of_file(ModelFile(path), cache) == first
+    with monkeypatch.context() as patch:
+        patch.delattr(fingerprint, "_hash")
+        assert fingerprint.of_file(ModelFile(path), cache) == first
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         with path.open("r+b") as file:
             file.seek(123_456)

@@ -173,7 +173,7 @@ def test_compiling_leaves_the_interpreters_settings_as_they_were():
     ("owner", "function", "name"),
     [
         (Simplify, "run", "rabbet-simplify"),
-        (cpu.codegen, "_add_entry_point", "rabbet-emit-schedules,rabbet-convert-to-llvm"),
+        (cpu.codegen, "_add_entry_point", "rabbet-choose-schedules,.*,rabbet-convert-to-llvm"),
         (cpu.Compilations, "finish", "rabbet-codegen"),
     ],
 )

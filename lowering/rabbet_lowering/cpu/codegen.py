@@ -23,7 +23,7 @@ from rabbet_lowering.patterns import run_upstream
 from rabbet_runtime.program import CpuCode
 
 _CONVERSION = """
-    cse, arith-expand, convert-scf-to-cf, convert-vector-to-llvm,
+    cse, arith-expand, convert-vector-to-llvm, convert-scf-to-cf,
     convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm,
     reconcile-unrealized-casts"""
 
@@ -80,8 +80,8 @@ class Compilations:
 
     def start(self, code: ir.Operation, machine: Machine) -> None:
         """Begin on one kernel's module, which is in the llvm dialect and must not change again."""
-        text = llvm.translate_module_to_llvmir(code)
-        has_dot = any(map(DOT_INSTRUCTION.search, _declarations(text)))
+        source = libllvm.Module(code)
+        has_dot = any(map(DOT_INSTRUCTION.search, source.declarations()))
         if has_dot and machine.dot == "none":
             raise OptionError("the code has dot products of bytes, which its target lacks")
         self._features.update(added := (machine.dot,) * has_dot)
@@ -89,7 +89,7 @@ class Compilations:
 
         def job() -> bytes:
             with self._cores:
-                return libllvm.compile_ir(text, *options, as_text=self._as_text)
+                return libllvm.compile_ir(source, *options, as_text=self._as_text)
 
         self._jobs[code] = self._threads.submit(job)
 
@@ -146,7 +146,3 @@ def _add_entry_point(kernel: ir.Operation, machine: Machine) -> None:
             arguments.append(llvm.load(parameter.type, slot))
         llvm.CallOp(None, [*arguments, task, scratch], [], [], callee=f"{name}.body")
         llvm.ReturnOp()
-
-
-def _declarations(text: str) -> list[str]:
-    return [rest.partition("\n")[0] for rest in text.split("\ndeclare ")[1:]]

@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import CFUNCTYPE, PYFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mlir import ir
+
+from rabbet_dialect import translate_to_llvm
 from rabbet_runtime.forking import delaying_fork
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ContextCreate": (c_void_p,),
     "ContextDispose": (None, c_void_p),
-    "CreateMemoryBufferWithMemoryRangeCopy": (c_void_p, c_char_p, c_size_t, c_char_p),
     "CreatePassBuilderOptions": (c_void_p,),
     "CreateTargetDataLayout": (c_void_p, c_void_p),
     "CreateTargetMachine": (c_void_p, c_void_p, c_char_p, c_char_p, c_char_p, c_int, c_int, c_int),
@@ -30,16 +33,19 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GetBufferSize": (c_size_t, c_void_p),
     "GetBufferStart": (c_void_p, c_void_p),
     "GetErrorMessage": (c_char_p, c_void_p),
+    "GetFirstFunction": (c_void_p, c_void_p),
     "GetHostCPUFeatures": (c_char_p,),
     "GetHostCPUName": (c_char_p,),
+    "GetNextFunction": (c_void_p, c_void_p),
     "GetTargetFromTriple": (c_int, c_char_p, c_void_p, c_void_p),
-    "ParseIRInContext": (c_int, c_void_p, c_void_p, c_void_p, c_void_p),
+    "GetValueName": (c_char_p, c_void_p),
+    "IsDeclaration": (c_int, c_void_p),
     "RunPasses": (c_void_p, c_void_p, c_char_p, c_void_p, c_void_p),
     "SetModuleDataLayout": (None, c_void_p, c_void_p),
     "SetTarget": (None, c_void_p, c_char_p),
     "TargetMachineEmitToMemoryBuffer": (c_int, c_void_p, c_void_p, c_int, c_void_p, c_void_p),
 }
-_SLOW = ("ParseIRInContext", "RunPasses", "TargetMachineEmitToMemoryBuffer")
+_SLOW = ("RunPasses", "TargetMachineEmitToMemoryBuffer")
 _OPTIMISE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 2, 2, 0
 
 _idle_machines: dict[tuple[str, ...], list[int]] = {}
@@ -101,23 +107,39 @@ def _target_machine(triple: str, cpu: str, features: Sequence[str]) -> Iterator[
         idle.append(machine)
 
 
+class Module:
+    """The LLVM IR of a module in the llvm dialect. It has a context of its own."""
+
+    def __init__(self, code: ir.Operation) -> None:
+        context = _call("ContextCreate")
+        self.dispose = weakref.finalize(self, _call, "ContextDispose", context)
+        self.dispose.atexit = False
+        self.handle = translate_to_llvm(code, context)
+        if self.handle is None:
+            raise RuntimeError("MLIR cannot translate a kernel to LLVM IR")
+
+    def declarations(self) -> Iterator[str]:
+        """The names of the intrinsics and library functions that it calls."""
+        function = _call("GetFirstFunction", self.handle)
+        while function:
+            if _call("IsDeclaration", function):
+                yield _call("GetValueName", function).decode()
+            function = _call("GetNextFunction", function)
+
+
 @delaying_fork()
 def compile_ir(
-    text: str, triple: str, cpu: str, features: Sequence[str], passes: str, *, as_text: bool
+    source: Module, triple: str, cpu: str, features: Sequence[str], passes: str, *, as_text: bool
 ) -> bytes:
-    """LLVM IR, optimised by `passes`, as an object file or as assembly."""
-    message, module, output = c_char_p(), c_void_p(), c_void_p()
-    checked = partial(_checked, message)
+    """`source`, optimised by `passes`, as an object file or as assembly. That uses it up."""
+    message, module, output = c_char_p(), source.handle, c_void_p()
     with _target_machine(triple, cpu, features) as machine, ExitStack() as stack:
 
         def owned(handle: object, dispose: str) -> object:
             stack.callback(_call, dispose, handle)
             return handle
 
-        context = owned(_call("ContextCreate"), "ContextDispose")  # it owns the module
-        source = text.encode()
-        buffer = _call("CreateMemoryBufferWithMemoryRangeCopy", source, len(source), b"kernel")
-        checked("ParseIRInContext", context, buffer, byref(module), byref(message))
+        stack.callback(source.dispose)
         _call("SetTarget", module, triple.encode())
         layout = owned(_call("CreateTargetDataLayout", machine), "DisposeTargetData")
         _call("SetModuleDataLayout", module, layout)
@@ -127,6 +149,6 @@ def compile_ir(
             raise RuntimeError(f"LLVMRunPasses: {_call('GetErrorMessage', error).decode()}")
         kind = 0 if as_text else 1
         results = byref(message), byref(output)
-        checked("TargetMachineEmitToMemoryBuffer", machine, module, kind, *results)
+        _checked(message, "TargetMachineEmitToMemoryBuffer", machine, module, kind, *results)
         owned(output, "DisposeMemoryBuffer")
         return ctypes.string_at(_call("GetBufferStart", output), _call("GetBufferSize", output))

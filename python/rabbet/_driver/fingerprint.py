@@ -8,7 +8,7 @@ import importlib.util
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from rabbet._driver.cache import Cache, cache_key
@@ -21,27 +21,30 @@ _LIBRARY_FILES = {"llvmlite": "__init__.py", "mlir": "ir.py", "onnx": "__init__.
 _CPU_FIELDS = ("model name", "flags", "cache size", "Features", "CPU implementer", "CPU part")
 
 _SMALL_FILE_BYTES = 1 << 22
-_PIECE_BYTES, _CHUNK_BYTES = 1 << 23, 1 << 18
+_PIECE_BYTES = 1 << 22
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 # Longer than the coarsest timestamps of any file system.
 _SETTLED_SECONDS = 2.5
 
 
-def of_file(file: ModelFile, cache: Cache) -> str:
+def of_file(file: ModelFile, cache: Cache, if_new: Callable[[], object] | None = None) -> str:
     """The hash of a file's content.
 
     Hashing a model takes longer than the rest of a warm start. So, as git's index does, the cache
-    remembers the hash for as long as the file shows no sign of a write.
+    remembers the hash for as long as the file shows no sign of a write. If the cache has surely
+    never seen this content, `if_new` runs while other threads hash it.
     """
     held, status = file.held, file.status
     if held is None:
         return hashlib.sha256(file.contents()).hexdigest()
     if status.st_size < _SMALL_FILE_BYTES or not is_settled(file):
         return _hash(held)
-    key = cache_key("file", status.st_dev, status.st_ino, stamp(status), _sample(held))
+    sampled = cache_key("sample", status.st_size, _sample(held))
+    key = cache_key("file", status.st_dev, status.st_ino, stamp(status), sampled)
     digest: str | None = cache.note(key)
     if digest is None:
-        digest = _hash(held)
+        digest = _hash(held, None if cache.note(sampled) else if_new)
+        cache.store_note(sampled, True)
         file.check_unchanged()
         cache.store_note(key, digest)
     return digest
@@ -52,18 +55,17 @@ def is_settled(file: ModelFile) -> bool:
     return time.time() - max(file.status.st_mtime, file.status.st_ctime) > _SETTLED_SECONDS
 
 
-def _hash(file: OpenFile) -> str:
+def _hash(file: OpenFile, meanwhile: Callable[[], object] | None = None) -> str:
     """Of the hashes of its pieces, which all cores share."""
 
     def of_piece(start: int) -> bytes:
-        digest = hashlib.sha256()
-        for offset in range(start, min(start + _PIECE_BYTES, file.status.st_size), _CHUNK_BYTES):
-            digest.update(file.read(_CHUNK_BYTES, offset))
-        return digest.digest()
+        return hashlib.sha256(file.read(_PIECE_BYTES, start)).digest()
 
     starts = range(0, file.status.st_size, _PIECE_BYTES)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         pieces = (threads.map if len(starts) > 1 else map)(of_piece, starts)
+        if meanwhile:
+            meanwhile()
         return hashlib.sha256(b"".join(pieces)).hexdigest()
 
 

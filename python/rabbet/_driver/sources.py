@@ -221,7 +221,7 @@ class OnnxSource:
 
     def _hash_file(self, file: ModelFile, cache: Cache) -> str:
         is_unsettled = file.held and not fingerprint.is_settled(file)
-        digest = fingerprint.of_file(file, cache)
+        digest = fingerprint.of_file(file, cache, if_new=self.open)
         if is_unsettled:
             self._unsettled.append((file, digest))
         return digest
