@@ -168,7 +168,7 @@ static Kind kindOf(OperationName op, StringAttr attribute) {
   auto isOneOf = [&](ArrayRef<StringRef> names) {
     return llvm::is_contained(names, attribute.getValue());
   };
-  if (isOneOf({"size", "value", "lhs", "rhs", "bound", "causal_offset"}))
+  if (isOneOf({"size", "count", "value", "lhs", "rhs", "bound", "causal_offset"}))
     return Kind::Extent;
   if (isOneOf({"shape", "starts", "sizes", "low", "high"}))
     return Kind::Shape;

@@ -8,7 +8,7 @@ from plans import is_free, program_of, rewrites, steps_in_loops
 
 import rabbet
 from rabbet import ops
-from rabbet_runtime.program import CheckIndex
+from rabbet_runtime.program import CheckIndex, Copy
 
 CONSTANTS = """<int64[1] zero = {0}, int64[1] last = {-1}, bool go = {1}, float most = {500},
     float[1,4] row = {1, 2, 3, 4}, float[1,1,4] deep = {1, 2, 3, 4}, float[0,0] blank = {}>"""
@@ -128,3 +128,27 @@ def test_a_counter_that_stays_in_range_is_not_checked(target):
 def test_a_counter_that_may_leave_its_range_is_checked(first, goes_on, place):
     with pytest.raises(rabbet.InputError, match="out of range"):
         rabbet.compile(filled(first, goes_on, place), target="cpu")(np.zeros(4, np.int64))
+
+
+STEPS = {  # each with the copies that a trip needs
+    "each from itself": (lambda a, b: (a * 0.5 + 1, b - 2), 0),
+    "each from the other's next": (lambda a, b: (c := a - b, c - b), 0),
+    "each from the other's last": (lambda a, b: (a - b, a + b), 1),
+    "from its own other elements": (lambda a, b: (a + a[::-1], b * 2), 1),
+    "one is also kept": (lambda a, b: (a + b, a), 2),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_state_is_updated_in_place_where_nothing_needs_the_old(name, target):
+    step, copies = STEPS[name]
+    graph = rabbet.Graph()
+    start = [graph.constant(np.int64(0)), graph.input("a", (3000,)), graph.input("b", (3000,))]
+    _, *final = ops.while_loop(lambda i, *_: i < 3, lambda i, *now: (i + 1, *step(*now)), start)
+    for output, value in zip("xy", final, strict=True):
+        graph.output(output, value)
+    assert sum(isinstance(x, Copy) for x in steps_in_loops(program_of(graph, target))) <= copies
+
+    given = np.arange(6000, dtype=np.float32).reshape(2, -1)
+    results = rabbet.compile(graph, **target)(*given)
+    np.testing.assert_array_equal(results, step(*step(*step(*given))))

@@ -45,7 +45,7 @@ _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _ROWS_PER_COPY = 36  # and one of the right
 _SLAB_STEPS, _MOST_WHOLE_STEPS = 256, 1024
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
-_MANY_ROWS = 40
+_FEWEST_ROWS, _MANY_ROWS = 4, 40
 _SOME_PADDING = 0.05
 _SPARE_ROWS = 0.011  # the share that may be computed in vain
 _THIN_TILE_ROWS = 10  # With one vector to a row, six sums leave the units waiting.
@@ -228,6 +228,7 @@ class _Product:
 
         If few would fit, it is better to let a large block stream past each strip than to fetch
         every strip again for each small one. If there are few strips, the cores share the rows.
+        So they do in a loop, if each can keep the whole weight in its cache from step to step.
         """
         tile, rows, machine = self._tile, self._of.rows, self._task.machine
         tiles = machine.l2_bytes // 2 // (self._row_bytes * tile.rows)
@@ -235,8 +236,12 @@ class _Product:
             tiles = _MIN_BLOCK_TILES if self._copies_lhs else _MAX_BLOCK_TILES
         blocks = ceildiv(rows, min(tiles, _MAX_BLOCK_TILES) * tile.rows)
         width = _COLUMNS_PER_COPY if self._copies_lhs else 2 * self._strip
-        if _typical(product(self._of.batch)) * _typical(self._of.columns) < width * machine.cores:
-            shares = min(machine.cores, max(_typical(rows) // tile.rows, 1))
+        columns = _typical(product(self._of.batch)) * _typical(self._of.columns)
+        is_kept = self._task.kernel.is_in_loop and self._factors.weight is not None
+        is_kept = is_kept and self._row_bytes * columns <= machine.l2_bytes // 2
+        if is_kept or columns < width * machine.cores:
+            fewest = min(tile.rows, _FEWEST_ROWS) if is_kept else tile.rows
+            shares = min(machine.cores, max(_typical(rows) // fewest, 1))
             blocks = ceildiv(blocks, shares) * shares
         granule = 2 if tile.may_shorten else tile.rows
         return rows if blocks == 1 else ceildiv(rows, blocks * granule) * granule
@@ -245,7 +250,8 @@ class _Product:
         rows = min(max(_typical(block_rows), _ROWS_PER_LOAD), 128)
         work = rows * _typical(product(self._of.depth)) * self._strip
         fewest = _COLUMNS_PER_COPY // self._strip if self._copies_lhs else 1
-        return max(_TASK_MULTIPLY_ADDS // work, fewest)
+        least = _PART_MULTIPLY_ADDS if self._task.kernel.is_in_loop else _TASK_MULTIPLY_ADDS
+        return max(least // work, fewest)
 
     def _least_rows(self, strips: Extent) -> int:
         """In a part of a task that has so many strips."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
-from rabbet_lowering.cpu.task import TASK_ELEMENTS, Task, narrowed
+from rabbet_lowering.cpu.task import Task, narrowed
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, both
 from rabbet_lowering.kernel.indices import Lanes
@@ -32,7 +32,7 @@ def spread(
     `interiors` has code of its own too.
     """
     columns, indices = product(inner), task.indices
-    vectors = TASK_ELEMENTS // (width * (work if isinstance(work, int) and work else 64))
+    vectors = task.grain // (width * (work if isinstance(work, int) and work else 64))
     chunk = width * max(vectors, ceildiv(_LINE_ELEMENTS, width) if width > 1 else 1)
     chunks = ceildiv(columns, chunk)
     elements = min(columns, chunk) if isinstance(columns, int) else ceildiv(columns, chunks)

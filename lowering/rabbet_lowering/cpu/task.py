@@ -30,6 +30,7 @@ CACHE_LINE = 64
 
 # Elements of light work in a task: enough to hide the cost of taking it, few enough to share out.
 TASK_ELEMENTS = 4096
+_FEWEST_ELEMENTS = 1024
 
 # A sum or a polynomial is a chain of dependent steps. This many registers' worth of lanes at a time
 # keep the units busy.
@@ -105,6 +106,14 @@ class Task(Emitter):
         if "avx512f" in machine.features:
             self.indices.opaque = Val(self._number, "index")
 
+    @property
+    def grain(self) -> int:
+        """Elements in a task. In a loop even small work is shared, so rows stay with their core."""
+        size = self.kernel.anchor.size
+        if self.kernel.is_in_loop and isinstance(size, int):
+            return min(max(size // self.machine.cores, _FEWEST_ELEMENTS), TASK_ELEMENTS)
+        return TASK_ELEMENTS
+
     def cost_of(self, offset: Extent, lanes: Lanes) -> float:
         """A gather works out each lane's address, which takes divisions."""
         step = self.indices.progression(offset)
@@ -162,7 +171,7 @@ class Task(Emitter):
     @contextmanager
     def share(self, items: Extent, elements_each: Extent) -> Iterator[Extent]:
         """Spread independent items over the tasks, and loop over this task's."""
-        per_task = TASK_ELEMENTS // (elements_each + 1) + 1
+        per_task = self.grain // (elements_each + 1) + 1
         (number,) = self.split(ceildiv(items, per_task))
         start, count = self.indices.piece(number, per_task, items)
         with self.indices.loops([count]) as nest:

@@ -10,7 +10,14 @@ from mlir import ir
 from rabbet_dialect import operation_text, rabbet
 from rabbet_dialect.module import entry_function
 from rabbet_lowering.fusion.grouping import Group, Grouping
-from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
+from rabbet_lowering.kernel.tensor import (
+    ANCHORS,
+    Role,
+    Tensor,
+    TensorGraph,
+    can_overwrite,
+    nested_operations,
+)
 from rabbet_lowering.module_state import mark_phase
 from rabbet_lowering.passes import Pass, register
 
@@ -42,12 +49,15 @@ class FuseKernels(Pass):
 
         terminator = graph.operations[-1]
         replacements: list[tuple[ir.Value, ir.Value]] = []
+        renewals: list[tuple[ir.Operation, int]] = []
         for step in grouping.steps:
             if isinstance(step, Group):
                 results = [tensor.value for tensor in reversed(step.results)]
                 outline = _Outline(graph, grouping, step, results)
                 with ir.InsertionPoint(terminator), outline.location:
-                    replacements += zip(results, table.launch(outline).results, strict=True)
+                    launch = table.launch(outline)
+                replacements += zip(results, launch.results, strict=True)
+                renewals += [(launch.operation, position) for position in outline.renewed]
             elif step != terminator:
                 step.move_before(terminator)
         for old, new in replacements:
@@ -55,6 +65,14 @@ class FuseKernels(Pass):
         for op, tensors in reversed(list(zip(graph.operations, graph.results, strict=True))):
             if tensors or _is_unused_value(op):
                 op.erase()
+        for renewal, position in renewals:
+            if _is_last_reader(renewal, renewal.operands[position]):
+                renewal.attributes["tied"] = ir.DenseI64ArrayAttr.get([position])
+
+
+def _is_last_reader(op: ir.Operation, value: ir.Value) -> bool:
+    others = {use.owner.operation for use in value.uses} - {op}
+    return all(other.block == op.block and other.is_before_in_block(op) for other in others)
 
 
 def _hoist_requirements(block: ir.Block) -> None:
@@ -104,6 +122,19 @@ class _Outline:
                 else:
                     needs = [*op.operands, *(tensor.captured if tensor else ())]
                     pending += [(value, True), *((need, False) for need in reversed(needs))]
+        self.renewed = self._renewed(graph)
+
+    def _renewed(self, graph: TensorGraph) -> tuple[int, ...]:
+        """The argument, if any, that is a loop's state, and that the result could overwrite."""
+        end, tensors = graph.operations[-1], [tensor for _, tensor in self.operations if tensor]
+        is_body = end.name == "scf.yield" and end.parent.name == "scf.while"
+        if not is_body or len(self.results) > 1 or any(t.role in ANCHORS for t in tensors):
+            return ()
+        for old, new in zip(end.block.arguments, end.operands, strict=False):
+            is_next = new == self.results[0] and new.type == old.type and old in self.arguments
+            if is_next and can_overwrite(tensors, graph[old]):
+                return (list(self.arguments).index(old),)
+        return ()
 
     @property
     def _computed(self) -> list[Tensor]:
@@ -170,25 +201,25 @@ def _is_constant(value: ir.Value) -> bool:
 
 
 class _KernelTable:
-    """The module's kernels, by their text."""
+    """The module's kernels, by their text, and by the argument that their result may overwrite."""
 
     def __init__(self, entry: ir.Operation) -> None:
         self._entry = entry
-        self._names: dict[bytes, str] = {}
+        self._names: dict[tuple[bytes, tuple[int, ...]], str] = {}
 
     def launch(self, outline: _Outline) -> ir.OpView:
         with ir.InsertionPoint(self._entry):
             function = outline.build(outline.stem)
-        text = operation_text(function.operation)
-        if text in self._names:
+        key = operation_text(function.operation), outline.renewed
+        if key in self._names:
             function.erase()
         else:
             name = f"{outline.stem}_{len(self._names)}"
             if name == ir.StringAttr(self._entry.attributes["sym_name"]).value:
                 name += "_kernel"
             function.attributes["sym_name"] = ir.StringAttr.get(name)
-            self._names[text] = name
+            self._names[key] = name
         types = [value.type for value in outline.results]
         operands = list(outline.arguments)
-        launch: ir.OpView = rabbet.LaunchOp(types, self._names[text], operands, tied=outline.tied)
+        launch: ir.OpView = rabbet.LaunchOp(types, self._names[key], operands, tied=outline.tied)
         return launch

@@ -32,6 +32,7 @@ class Kernel:
         self.partials: list[Tensor] = []  # what a split's first launch hands to its second
         self.share: Extent = 1  # 0 in the calls that leave the work to another part of it
         self.tied: Tensor | None = None  # the argument in whose memory the one result is computed
+        self.is_in_loop = False  # whether a loop launches it
         self.anchors = [tensor for tensor in self.tensors if tensor.role in ANCHORS]
         stored = set(self.results) - set(self.arguments)
         if not stored or len(stored) < len(self.results):

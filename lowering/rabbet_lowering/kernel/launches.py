@@ -16,7 +16,7 @@ from rabbet_lowering.kernel.emitter import Emitter
 from rabbet_lowering.kernel.kernel import Kernel
 from rabbet_lowering.kernel.layout import Shape
 from rabbet_lowering.kernel.packed_layout import Packing
-from rabbet_lowering.kernel.tensor import Tensor, nested_operations
+from rabbet_lowering.kernel.tensor import Tensor, can_overwrite, nested_operations
 from rabbet_runtime.errors import VerifyError
 from rabbet_runtime.extent import Extent, symbol
 from rabbet_runtime.memory import Array
@@ -46,6 +46,7 @@ class Launches:
         }
         for name, kernel in self.kernels.items():
             kernel.tied = _tied_argument(kernel, self.of[name])
+            kernel.is_in_loop = any(op.operation.parent.name == "scf.while" for op in self.of[name])
 
     def packings(self, kernel: Kernel) -> dict[Tensor, Packing]:
         """How the kernel says that its constants are packed."""
@@ -101,15 +102,9 @@ def _tied_argument(kernel: Kernel, launches: list[Any]) -> Tensor | None:
         reason = "only the one result of an elementwise kernel or a scatter can be tied, in one way"
         raise refusal(kernel, reason)
     position: int = tied.pop()
-    dependent = {argument := kernel.arguments[position]}
-    for tensor in kernel.tensors:
-        if not dependent.isdisjoint(tensor.sources):
-            is_updated = tensor is kernel.anchor and is_scatter and tensor.operands[0] is argument
-            others = tensor.operands[1:] if is_updated else tensor.extracted
-            if not (is_updated or tensor.is_elementwise) or not dependent.isdisjoint(others):
-                reason = f"it reads arg{position} at other elements than it stores"
-                raise refusal(kernel, f"{reason}, so a launch cannot tie the two")
-            dependent.add(tensor)
+    if not can_overwrite(kernel.tensors, argument := kernel.arguments[position]):
+        reason = f"it reads arg{position} at other elements than it stores"
+        raise refusal(kernel, f"{reason}, so a launch cannot tie the two")
     if is_scatter and kernel.anchor.operands[0] is not argument:
         raise refusal(kernel, f"arg{position} is not what it updates, so the two cannot be tied")
     return argument

@@ -7,7 +7,7 @@ refused: `rabbet-normalize-linalg` rewrites any linalg as ops that do.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
@@ -379,6 +379,22 @@ def nested_operations(block: ir.Block, defined: set[ir.Value]) -> Iterator[ir.Op
                 defined.update(inner.arguments)
                 yield from nested_operations(inner, defined)
         defined.update(op.results)
+
+
+def can_overwrite(tensors: Iterable[Tensor], stored: Tensor) -> bool:
+    """Whether each element of `tensors`, producers first, depends on only its own of `stored`.
+
+    So it does for a scatter that updates it.
+    """
+    dependent = {stored}
+    for tensor in tensors:
+        if not dependent.isdisjoint(tensor.sources):
+            is_updated = tensor.op_name == "rabbet.scatter" and tensor.operands[0] is stored
+            others = tensor.operands[1:] if is_updated else tensor.extracted
+            if not (is_updated or tensor.is_elementwise) or not dependent.isdisjoint(others):
+                return False
+            dependent.add(tensor)
+    return True
 
 
 def is_known_scalar(value: ir.Value) -> bool:

@@ -56,23 +56,26 @@ func.func @branch(%flag: tensor<i1>, %x: !v) -> !v {
 
 // -----
 
-// A loop carries nothing: its state is in a buffer, and a kernel cannot overwrite what it reads.
+// A loop carries nothing: its state is in buffers. A kernel overwrites one only element by element.
 // CHECK-LABEL: func.func @loop
-// CHECK:         rabbet.copy %arg0 to %[[STATE:[0-9]+]]
+// CHECK:         rabbet.copy %arg0 to %[[COUNT:[0-9]+]]
 // CHECK:         scf.while : () -> () {
 // CHECK:           scf.condition
-// CHECK:           rabbet.launch @{{.*}}(%[[STATE]]) outs(%[[NEXT:[0-9]+]] :
-// CHECK-NEXT:      rabbet.copy %[[NEXT]] to %[[STATE]]
+// CHECK-DAG:       rabbet.launch @{{.*}}(%[[COUNT]]) outs(%[[COUNT]] :
+// CHECK-DAG:       rabbet.launch @reverse{{.*}}(%[[ROW:[0-9]+]]) outs(%[[NEXT:[0-9]+]] :
+// CHECK:           rabbet.copy %[[NEXT]] to %[[ROW]]
 !n = tensor<i64>
-func.func @loop(%x: !n, %limit: !n) -> !n {
-  %0 = rabbet.while_loop %x : !n {
-  ^bb0(%i: !n):
+!v = tensor<8xf32>
+func.func @loop(%x: !n, %limit: !n, %v: !v) -> (!n, !v) {
+  %0:2 = rabbet.while_loop %x, %v : !n, !v {
+  ^bb0(%i: !n, %row: !v):
     %go = rabbet.compare %i, %limit {predicate = "lt"} : !n
     rabbet.yield %go : tensor<i1>
   } do {
-  ^bb0(%i: !n):
+  ^bb0(%i: !n, %row: !v):
     %next = rabbet.add %i, %i : !n
-    rabbet.yield %next : !n
+    %turned = rabbet.reverse %row {axes = [0]} : !v
+    rabbet.yield %next, %turned : !n, !v
   }
-  return %0 : !n
+  return %0#0, %0#1 : !n, !v
 }
