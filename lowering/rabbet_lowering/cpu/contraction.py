@@ -323,13 +323,15 @@ class _Strips:
         self._batch = factors.batch = batch
         self._part, self._bands = part, ceildiv(most_rows, self._tile.rows)
         element = self._of.anchor.element
-        # Between slabs, the sums of the whole block wait in memory, and otherwise only a band's.
-        self._is_whole = self._slab == factors.depth
-        height = self._tile.rows + (0 if self._is_whole else most_rows)
-        size = (1 if self._is_whole else most_strips) * height * self._strip
-        self._results = task.scratch(element, size)
-        is_turned = self._stores_across()
-        turned = Turned(task, element, most_rows, self._strip) if is_turned else None
+        # The whole block's sums wait in memory between slabs, or to be turned. Else a band's do.
+        self._is_whole, is_turned = self._slab == factors.depth, self._stores_across()
+        keeps_block = is_turned or not self._is_whole
+        height = self._tile.rows + most_rows * keeps_block
+        total = height * (1 if self._is_whole else most_strips)
+        turned = None
+        if is_turned:
+            turned = Turned(task, element, most_rows, self._strip, total - most_rows)
+        self._results = turned.rows if turned else task.scratch(element, total * self._strip)
         with self._slabs() as is_last:
             lhs = self._copy_lhs(*rows, most_rows) if self.copies_lhs else self._lhs_in_place
             factors.prepare(*rows, most_rows)
@@ -339,21 +341,20 @@ class _Strips:
                 start = strip * self._strip
                 _, panels = task.indices.piece(strip, self._strip_panels, self._panels)
                 rhs = self._copy_rhs(start, panels) if self.copies_rhs else self._in_place(start)
+                top = 0 if self._is_whole else outer.index[0] * height
                 with bands(task, self._tile, *rows) as band:
-                    row = 0 if self._is_whole else outer.index[0] * height + band.first - rows[0]
+                    row = top + band.first - rows[0] if keeps_block else 0
                     self._corner = row * self._strip  # of the band, in the results
                     with when(is_last):
                         self._prefetch_epilogue(band, start, is_turned)
                     with indices.loops([panels]) as inner:
                         self._multiply(band, start, inner.index[0], lhs, rhs(inner.index[0]))
-                    with when(is_last):
-                        if turned is None:
+                    if turned is None:
+                        with when(is_last):
                             self._finish(band, start)
-                        else:
-                            self._keep(band, turned, rows[0])
                 if turned is not None:
                     with when(is_last):
-                        self._finish_turned(turned, rows, start)
+                        self._finish_turned(turned, top, rows, start)
 
     @contextmanager
     def _slabs(self) -> Iterator[Val | bool]:
@@ -430,6 +431,11 @@ class _Strips:
         copy = Panels.allocate(self._task, tile, self._strip_panels, self._slab)
         is_single = factors.weight is None and factors.step == 1
         transposes = is_single and of.is_contiguous_in_depth(1, tile.lanes)
+        if factors.weight is None and not transposes:  # Its rows lie far apart: visit each once.
+            with self._task.indices.loops([*self._depth, panels]) as nest:
+                at, panel = nest.index[:-1], nest.index[-1]
+                copy.fill_row(panel, at, start + panel * tile.columns, of.columns, self._rhs)
+            return copy.source
         fill = copy.fill_transposed if transposes else copy.fill
         with self._task.indices.loops([panels]) as nest:
             (panel,) = nest.index
@@ -475,14 +481,6 @@ class _Strips:
         rescale = factors.rescale(band.rows, first)
         multiply(task, tile, band, self._depth, partial(lhs, band), rhs, store, upcoming, rescale)
 
-    def _keep(self, band: Band, turned: Turned, first: Extent) -> None:
-        lanes = Lanes(self._strip)
-        with self._task.indices.loops([band.count]) as nest:
-            value = self._results.load(
-                self._corner + nest.index[0] * self._strip + lanes.lane, lanes
-            )
-            turned.store(band.first - first + nest.index[0], lanes.lane, value, lanes.width)
-
     def _images(self) -> tuple[Shape, Extent]:
         """The batch, if the rows have one, and the rows of each image. Channels may lie between."""
         shape = self._of.row_shape
@@ -496,8 +494,10 @@ class _Strips:
             point = partial(of.point, self._batch, image=task.unknown(images))
             return stores_across(task, point, size, of.columns)
 
-    def _finish_turned(self, turned: Turned, rows: tuple[Extent, Extent], start: Extent) -> None:
-        """The epilogue of a whole block, with the lanes along its rows."""
+    def _finish_turned(
+        self, turned: Turned, kept: Extent, rows: tuple[Extent, Extent], start: Extent
+    ) -> None:
+        """The epilogue of a whole block, with the lanes along its rows. They start at `kept`."""
         task, of, indices = self._task, self._of, self._task.indices
         (first, count), columns = rows, indices.minimum(of.columns - start, self._strip)
 
@@ -509,14 +509,14 @@ class _Strips:
 
         images, size = self._images()
         if not images:
-            turned.read(count, columns, partial(store, (), first))
+            turned.read(count, columns, partial(store, (), first), kept)
             return
         with indices.loops([ceildiv(first + count, size) - first // size]) as nest:
             image = indices.named(first // size + nest.index[0], images[0])
             top = indices.named(maximum(first - image * size, 0), size)
             done = indices.named(image * size + top - first, of.rows)
             own = indices.minimum(count - done, size - top)
-            turned.read(own, columns, partial(store, (image,), top), done)
+            turned.read(own, columns, partial(store, (image,), top), kept + done)
 
     def _finish(self, band: Band, start: Extent) -> None:
         """The epilogue loops over the results in memory, so that its code is there only once."""

@@ -20,6 +20,7 @@ from rabbet_lowering.kernel.layout import Index, flatten
 from rabbet_lowering.kernel.packing import pack_depthwise_weight
 from rabbet_lowering.kernel.schedule import register
 from rabbet_runtime.extent import Extent, ceildiv, product
+from rabbet_runtime.memory import align
 
 _RUN = 8  # pixels, each with an accumulator
 _MAX_RUNS, _ROWS, _MAX_ROWS = 4, 8, 32  # in a task
@@ -159,7 +160,8 @@ class _Depthwise:
             return
         *_, pixels, _ = self._box
         assert isinstance(pixels, int)
-        turned, channels = Turned(task, self._anchor.element, lanes.width, pixels), self._counts[-2]
+        pitch = align(pixels, task.machine.lanes(self._anchor.element))
+        turned, channels = Turned(task, self._anchor.element, lanes.width, pitch), self._counts[-2]
         with task.indices.loops(counts[:-1]) as rows:
             with task.indices.loops([channels]) as nest:
 

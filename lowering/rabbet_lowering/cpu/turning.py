@@ -14,17 +14,19 @@ from rabbet_runtime.extent import Extent, ceildiv
 class Turned:
     """A block of scratch memory that is written along its rows, and read down its columns."""
 
-    def __init__(self, task: Task, element: str, most_rows: Extent, most_columns: int) -> None:
+    def __init__(
+        self, task: Task, element: str, most_rows: Extent, most_columns: int, spare_rows: Extent = 0
+    ) -> None:
+        """A `read` takes `most_rows` at most, and may start as far down as `spare_rows` allow."""
         self._task = task
         self.width = width = narrowed(task.machine.lanes(element), most_rows)
-        self._height = ceildiv(most_rows, width) * width
-        self._pitch = ceildiv(most_columns, width) * width
-        self._rows = task.scratch(element, (self._height + width) * self._pitch)  # for any `top`
+        self._height, self._pitch = ceildiv(most_rows, width) * width, most_columns
+        self.rows = task.scratch(element, (self._height + spare_rows + width) * self._pitch + width)
         self._columns = task.scratch(element, width * self._height)
 
     def store(self, row: Extent, column: Extent, value: Val, width: int) -> None:
         """All `width` lanes, which run along `column`."""
-        self._rows.store(row * self._pitch + column, value, Lanes(width))
+        self.rows.store(row * self._pitch + column, value, Lanes(width))
 
     def read(
         self,
@@ -40,7 +42,7 @@ class Turned:
             with task.indices.loops([ceildiv(rows, width)]) as nest:
                 first = nest.index[0] * width
                 corner = (top + first) * self._pitch + left + whole.lane
-                square = [self._rows.load(corner + i * self._pitch, whole) for i in range(width)]
+                square = [self.rows.load(corner + i * self._pitch, whole) for i in range(width)]
                 for i, column in enumerate(transposed(square)):
                     self._columns.store(i * self._height + first + whole.lane, column, whole)
             with task.indices.loops([count]) as nest:
