@@ -99,6 +99,13 @@ def test_gelu_keeps_its_tail(target):
     np.testing.assert_allclose(apply(ops.gelu, x, target), exact, rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize("arch", [None, *["x86-64-v2"] * (platform.machine() == "x86_64")])
+def test_one_plus_exp_has_the_bits_of_its_two_steps(arch):
+    x, target = samples(20_000), {"target": "cpu", "arch": arch}
+    got = apply(lambda v: 1 + ops.exp(v), x, target)
+    np.testing.assert_array_equal(got, 1 + apply(ops.exp, x, target))
+
+
 @pytest.mark.parametrize("name", ["tanh", "erf"])
 def test_saturates_at_exactly_one(name, target):
     x = np.geomspace(10, 3e38, 500, dtype=np.float32)

@@ -9,11 +9,19 @@ from mlir import ir
 from rabbet_lowering.cpu import halves
 from rabbet_lowering.cpu.dots import intrinsic
 from rabbet_lowering.cpu.machine import Machine
-from rabbet_lowering.emit.functions import FLOAT32_FUNCTIONS, atan2, exp, expm1, log1p, scaled
+from rabbet_lowering.emit.functions import (
+    FLOAT32_FUNCTIONS,
+    atan2,
+    exp,
+    expm1,
+    log1p,
+    one_plus_exp,
+    scaled,
+)
 from rabbet_lowering.emit.library import library_calls
 from rabbet_lowering.emit.scalar import Val, compare, constant, maximum, minimum, select, shuffle
 from rabbet_lowering.emit.wide_functions import WIDE_FUNCTIONS
-from rabbet_lowering.kernel.body import constant_of
+from rabbet_lowering.kernel.body import constant_of, number_of
 from rabbet_lowering.kernel.reader import Expansions
 
 # LLVM has no instruction for these, and MLIR would spell them as exp(x) - 1 and log(1 + x).
@@ -34,7 +42,24 @@ def expansions_for(machine: Machine, code: ir.Block) -> Expansions:
         found["arith.minimumf", "f32", "f32"] = partial(_extreme, "lt")
     if "avx512f" in machine.features:
         found["math.exp", "f32", "f32"] = partial(exp, scale=_scaled_at_once)
+    else:
+        found |= {("math.exp", "f32", "f32"): _Exponential, ("arith.addf", "f32", "f32"): _add}
     return found | library_calls(code, _LIBM)
+
+
+class _Exponential(Val):
+    """`exp(x)`, which keeps `x` for the sum in a sigmoid."""
+
+    def __init__(self, x: Val) -> None:
+        super().__init__(exp(x).ir, x.element, x.lanes)
+        self.x = x
+
+
+def _add(a: Val, b: Val) -> Val:
+    for one, power in ((a, b), (b, a)):
+        if isinstance(power, _Exponential) and number_of(one.ir) == 1:
+            return one_plus_exp(power.x)
+    return a + b
 
 
 def _extreme(order: str, a: Val, b: Val) -> Val:

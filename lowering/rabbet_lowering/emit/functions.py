@@ -53,14 +53,28 @@ def exp(x: Val, scale: Callable[[Val, Val, Val], Val] = scaled) -> Val:
     is_decay = _is_made_by(x.ir, "arith.negf", "math.absf")
     x = select(x < -104.0, -104.0, x) if is_decay else _clamp(x, -104.0, 89.0)
     is_one_step = is_decay and scale is scaled
-    rounder = _ROUNDER + (127 + 64 if is_one_step else 254)
-    shifted = fma(x, 1 / math.log(2), rounder)
-    n = shifted - rounder
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    shifted, n, r = _reduced(x, 127 + 64 if is_one_step else 254)
     if is_one_step:
-        power = (_to_bits(shifted) << 23).convert("bitcast", "f32")
-        return polynomial(r, [c * 2.0**-64 for c in _EXP]) * power
+        return polynomial(r, [c * 2.0**-64 for c in _EXP]) * _power_of_two(shifted)
     return scale(polynomial(r, _EXP), shifted, n)
+
+
+def one_plus_exp(x: Val) -> Val:
+    """The bits of `1 + exp(x)`. Tiny powers are lost in the sum, so 2^(n - 1) is in range."""
+    shifted, _, r = _reduced(_clamp(x, -87.0, 89.0), 126)
+    return fma(polynomial(r, [2 * c for c in _EXP]), _power_of_two(shifted), 1.0)
+
+
+def _reduced(x: Val, bias: int) -> tuple[Val, Val, Val]:
+    """For x = n ln 2 + r: a float with n + `bias` in its low bits, n, and r."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
+    return shifted, n, fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+
+
+def _power_of_two(shifted: Val) -> Val:
+    """The float whose biased exponent is in the low bits of `shifted`."""
+    return (_to_bits(shifted) << 23).convert("bitcast", "f32")
 
 
 def exp_of_nonpositive(x: Val) -> Val:
@@ -68,7 +82,7 @@ def exp_of_nonpositive(x: Val) -> Val:
     x = select(x < -88.0, -88.0, x)
     shifted = fma(x, 1 / math.log(2), _ROUNDER + 127)
     r = fma(shifted - (_ROUNDER + 127), -math.log(2), x)
-    return polynomial(r, _EXP) * (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    return polynomial(r, _EXP) * _power_of_two(shifted)
 
 
 def log(x: Val) -> Val:
@@ -85,11 +99,8 @@ def log(x: Val) -> Val:
 
 def expm1(x: Val) -> Val:
     """Within 2 ulp. With n and r as for `exp`, it is 2^n (e^r - 1) + (2^n - 1), taken by halves."""
-    clamped = _clamp(x, -18.0, 89.0)
-    shifted = fma(clamped, 1 / math.log(2), _ROUNDER + 126)
-    n = shifted - (_ROUNDER + 126)
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, clamped))
-    half = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    shifted, _, r = _reduced(_clamp(x, -18.0, 89.0), 126)
+    half = _power_of_two(shifted)
     result = fma(half, fma(r * r, polynomial(r, _EXPM1), r), half - 0.5) * 2.0
     return select(magnitude(x) < 2.0**-25, x, result)
 
@@ -113,7 +124,7 @@ def erf(x: Val) -> Val:
     exponent = size * polynomial(size, _LOG2_ERFC)
     shifted = exponent + (_ROUNDER + 127)
     r = exponent - (shifted - (_ROUNDER + 127))
-    scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
+    scale = _power_of_two(shifted)
     return _signed_as(x, fma(-scale * r, polynomial(r, _EXP2_MINUS_1), 1.0 - scale))
 
 
@@ -123,8 +134,11 @@ def tanh(x: Val) -> Val:
     size = select(size > 10.0, 10.0, size)
     shifted = fma(size, 2 / math.log(2), _ROUNDER + 127)
     r = fma(shifted - (_ROUNDER + 127), -math.log(2) / 2, size)
-    scale = (_to_bits(shifted) << 23).convert("bitcast", "f32")
-    h = fma(scale, fma(r * r, polynomial(r, _HALF_EXPM1_OF_TWICE), r), fma(scale, 0.5, -0.5))
+    scale = _power_of_two(shifted)
+    square, c = r * r, _HALF_EXPM1_OF_TWICE
+    low, middle, high = (fma(r, c[i + 1], c[i]) for i in (0, 2, 4))  # Estrin's shorter chain
+    series = fma(fma(high, square, middle), square, low)
+    h = fma(scale, fma(square, series, r), fma(scale, 0.5, -0.5))
     near = select(h > 1.0, 1.0, h)  # The quotient only corrects this, so its rounding counts less.
     return _signed_as(x, fma(-near, near / (h + 1.0), near))
 
