@@ -193,6 +193,7 @@ DETECTION = {
 }
 SEGMENTATION = {
     "dilated conv": conv((1, 256, 33, 33), 256, 3, dilation=6),
+    "dilated conv, 18": conv((1, 320, 33, 33), 256, 3, dilation=18),
     "conv 32 at 256": conv((1, 32, 256, 256), 32, 3, then="Relu"),
     "conv to 3 channels": conv((1, 64, 128, 128), 3, 3),
     "conv to 1 channel": conv((1, 32, 25_600), 1, 7, then="Tanh"),

@@ -141,3 +141,20 @@ def test_a_loop_packs_a_weight_that_was_transposed_outside_it():
     assert "#rabbet.packing" in text_of(recur, x.shape, to="scheduled")
     expected = np.tanh(np.tanh(np.tanh(x @ weight.T) @ weight.T) @ weight.T)
     assert_close(compiled(recur, x.shape)(x), expected)
+
+
+@pytest.mark.parametrize("channels", [32, 520])
+@pytest.mark.parametrize("weight", [0.5, np.inf])
+def test_taps_are_skipped_only_where_they_add_nothing(weight, channels):
+    rng = np.random.default_rng(0)
+    x = np.zeros((1, channels, 20, 23), np.float32)
+    x[..., :4, :] = rng.standard_normal((channels, 4, 23))
+    x[0, -1, 11, 12], x[0, 9, 15, 3] = 3, np.nan  # each alone among zeros
+    w = rng.standard_normal((20, channels, 3, 3), np.float32)
+    w[7, 5, 0, 0] = weight
+    got = rabbet.jit(lambda v: ops.conv(v, w, padding=9, dilation=9), target="cpu")(x)
+
+    padded = np.pad(x[0].astype(np.float64), [(0, 0), (9, 9), (9, 9)])
+    taps = np.lib.stride_tricks.sliding_window_view(padded, (19, 19), (1, 2))[..., ::9, ::9]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(got[0], np.einsum("chwij,ocij->ohw", taps, w), atol=1e-3)

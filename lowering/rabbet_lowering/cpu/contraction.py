@@ -20,6 +20,7 @@ from rabbet_lowering.cpu.loops import VectorLoops
 from rabbet_lowering.cpu.task import CACHE_LINE, INTERLEAVE, CpuSchedule, Part, Task, narrowed
 from rabbet_lowering.cpu.tiles import Band, Panels, Source, Tile, Upcoming, across, bands, multiply
 from rabbet_lowering.cpu.turning import Turned, stores_across
+from rabbet_lowering.cpu.zero_taps import has_nonzeros, pays_to_skip
 from rabbet_lowering.emit.control import branch, when
 from rabbet_lowering.emit.scalar import Val, select
 from rabbet_lowering.kernel.contraction import Contraction
@@ -308,6 +309,9 @@ class _Strips:
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
         self.copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
+        is_plain = is_lhs_plain and is_rhs_plain and self._tile.element == "f32"
+        weight = factors.weight if is_plain and type(factors) is Factors else None
+        self._skips_zeros = weight is not None and pays_to_skip(self._task, weight)
 
     def compute(
         self,
@@ -479,7 +483,12 @@ class _Strips:
             steps = max(packing.group // factors.step, 1)
             upcoming = Upcoming(task.memory.buffers[weight], offset, steps, self._part, self._bands)
         rescale = factors.rescale(band.rows, first)
-        multiply(task, tile, band, self._depth, partial(lhs, band), rhs, store, upcoming, rescale)
+
+        def is_needed(at: Index, steps: Extent) -> Val | bool:
+            return not self._skips_zeros or has_nonzeros(task, self._lhs, band.rows, at, steps)
+
+        sides = partial(lhs, band), rhs
+        multiply(task, tile, band, self._depth, *sides, store, upcoming, rescale, is_needed)
 
     def _images(self) -> tuple[Shape, Extent]:
         """The batch, if the rows have one, and the rows of each image. Channels may lie between."""

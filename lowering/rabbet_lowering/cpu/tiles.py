@@ -182,11 +182,13 @@ def multiply(
     store: Callable[[int, Extent, Val], None],
     upcoming: Upcoming | None = None,
     rescale: Rescale | None = None,
+    is_needed: Callable[[Index, Extent], Val | bool] = lambda *_: True,
 ) -> None:
     """One tile of a product. Rows and columns, as the callbacks get them, count within the tile.
 
     The `upcoming` panel is fetched while this one is in use, a share of it with each band, so that
-    weights stream from memory at an even rate.
+    weights stream from memory at an even rate. A run of the innermost loop is skipped unless
+    `is_needed(its first index, its steps)`.
     """
     lanes, loops = Lanes(tile.lanes), len(depth)
     while rescale is None and len(depth) > 1 and depth[-1] == 1:  # as in an image of one channel
@@ -235,13 +237,16 @@ def multiply(
 
         parts = 1 if steps == inner else inner // steps
         with task.indices.loops([*outer, parts], zeros(element)) as nest:
-            at, start = nest.index[:-1], nest.index[-1] * steps
-            if rescale is None:
-                nest.carried = run_innermost(at, start, nest.carried)
-            else:
+            at, start, totals = nest.index[:-1], nest.index[-1] * steps, nest.carried
+
+            def advanced() -> list[Val]:
+                if rescale is None:
+                    return run_innermost(at, start, totals)
                 sums = run_innermost(at, start, zeros(tile.element))
                 rows = [sums[v : v + tile.vectors] for v in range(0, len(sums), tile.vectors)]
-                nest.carried = rescale(at, rows, nest.carried)
+                return rescale(at, rows, totals)
+
+            nest.carried = branch(is_needed((*at, start), steps), advanced, lambda: totals)
         for r in range(height):
             for v, column in enumerate(tile.positions()):
                 store(r, column, nest.carried[r * tile.vectors + v])
