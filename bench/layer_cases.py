@@ -220,6 +220,7 @@ SEGMENTATION = {
     ),
     "windows": transpose((1, 8, 7, 8, 7, 96), 0, 1, 3, 2, 4, 5),
     "masks from prototypes": layer("p = MatMul(a, b) y = Sigmoid(p)", a=(30, 32), b=(32, 25600)),
+    "products of points": layer("y = MatMul(a, b)", a=(1000, 3), b=(3, 1000)),
     "sum of an image": layer("y = ReduceSum<keepdims=0>(x)", x=(1, 3, 1024, 1024)),
 }
 SPEECH = {

@@ -70,6 +70,22 @@ def test_one_row_may_span_several_panels(columns, arch):
     assert_close(model(x), x @ weight.T)
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("is_free", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(67, 3, 1531), (5, 32, 272), (250, 7, 5)])
+def test_shallow_product_runs_its_epilogue_on_every_element(rows, depth, columns, is_free, arch):
+    graph, (m, n) = rabbet.Graph("shallow"), ("m", "n") if is_free else (rows, columns)
+    shapes = {"a": (2, m, depth), "b": (2, depth, n), "residual": (2, m, n), "bias": (m, 1)}
+    a, b, residual, bias = (graph.input(name, shape) for name, shape in shapes.items())
+    graph.output("y", y := a @ b + bias)
+    graph.output("z", ops.maximum(y, residual))
+    sizes = {"m": rows, "n": columns}
+    a, b, residual, bias = (normal(*(sizes.get(x, x) for x in shape)) for shape in shapes.values())
+    y, z = rabbet.compile(graph, target="cpu", arch=arch)(a, b, residual, bias)
+    assert_close(y, a @ b + bias)
+    assert_close(z, np.maximum(a @ b + bias, residual))
+
+
 def test_product_with_every_extent_free():
     model = compiled(lambda a, b: a @ b, ("b", "m", "k"), ("b", "k", "n"))
     for m, k, n in itertools.product([0, 1, 9], [0, 1, 6, 8], [0, 1, 8, 16, 25]):
