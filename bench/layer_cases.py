@@ -314,6 +314,7 @@ LANGUAGE = {
     "GELU": layer("y = Gelu(x)", x=(1, 128, 3072)),
     "rotary angles": layer("y = Sin(x) y2 = Cos(x)", x=(1, 2048, 64)),
     "split of heads": transpose((1, 512, 12, 64), 0, 2, 1, 3),
+    "a few rows by a cache": layer("y = MatMul(a, b)", a=(8, 4, 2048), b=(8, 2048, 128)),
     "cache append": concat(2, (1, 8, 1023, 128), (1, 8, 1, 128)),
     "embedding": layer(
         "y = Gather(table, ids)", table=Weight(30_522, 384), ids=Indices((8, 128), 30_522)

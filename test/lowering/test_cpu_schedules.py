@@ -86,6 +86,18 @@ def test_shallow_product_runs_its_epilogue_on_every_element(rows, depth, columns
     assert_close(z, np.maximum(a @ b + bias, residual))
 
 
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("rows", "columns"), [(2, 64), (5, 1088), (12, 333)])
+def test_a_few_rows_times_an_input(rows, columns, arch):
+    free = compiled(lambda a, b: ops.relu(a @ b), (3, rows, "k"), (3, "k", columns), arch=arch)
+    for depth in (0, 1, 8, 43, 5003):
+        a, b = normal(3, rows, depth), normal(3, depth, columns)
+        expected = a.astype(np.float64) @ b
+        assert_close(free(a, b), np.maximum(expected, 0), 2e-6)
+    fixed = compiled(lambda a, b: (a @ b).mT, a.shape, b.shape, arch=arch)
+    assert_close(fixed(a, b), expected.mT, 2e-6)
+
+
 def test_product_with_every_extent_free():
     model = compiled(lambda a, b: a @ b, ("b", "m", "k"), ("b", "k", "n"))
     for m, k, n in itertools.product([0, 1, 9], [0, 1, 6, 8], [0, 1, 8, 16, 25]):

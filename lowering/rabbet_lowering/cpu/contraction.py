@@ -11,7 +11,7 @@ from functools import partial
 
 from rabbet_lowering.cpu.factors import Factors, factors_for
 from rabbet_lowering.cpu.loops import VectorLoops
-from rabbet_lowering.cpu.strips import Strips, stores_directly
+from rabbet_lowering.cpu.strips import Strips, stores_directly, streams_rhs
 from rabbet_lowering.cpu.task import INTERLEAVE, CpuSchedule, Task, narrowed
 from rabbet_lowering.cpu.tiles import Tile
 from rabbet_lowering.emit.control import branch, when
@@ -36,6 +36,7 @@ _MIN_BLOCK_TILES, _MAX_BLOCK_TILES = 11, 40
 _COLUMNS_PER_COPY = 512  # that a copy of the left operand should serve
 _ROWS_PER_COPY = 36  # and one of the right
 _SLAB_STEPS, _MOST_WHOLE_STEPS = 256, 1024
+_THIN_SLAB_STEPS, _MOST_SLABS, _STREAMED_COLUMNS = 8, 512, 256
 _FEWEST_ROWS, _MANY_ROWS = 4, 40
 _SOME_PADDING = 0.05
 _SPARE_ROWS = 0.011  # the share that may be computed in vain
@@ -181,6 +182,8 @@ def _slab(factors: Factors, is_reused: bool) -> Shape:
     Over a free extent, a transposed left operand marks a sum over a batch, which is usually deep.
     """
     (first, *rest), steps = factors.depth, product(factors.depth)
+    if streams_rhs(factors):  # Many more slabs would lose digits of their sum.
+        return (max(_THIN_SLAB_STEPS, _typical(steps) // _MOST_SLABS),)
     is_deep = steps > _MOST_WHOLE_STEPS if isinstance(steps, int) else _is_transposed(factors.of)
     if not (is_deep and is_reused and type(factors) is Factors and factors.weight is None):
         return factors.depth
@@ -245,7 +248,8 @@ class _Product:
     def _block_strips(self, block_rows: Extent) -> int:
         rows = min(max(_typical(block_rows), _ROWS_PER_LOAD), 128)
         work = rows * _typical(product(self._of.depth)) * self._strip
-        fewest = _COLUMNS_PER_COPY // self._strip if self._copies_lhs else 1
+        columns = _STREAMED_COLUMNS if streams_rhs(self._factors) else 0
+        fewest = max((_COLUMNS_PER_COPY if self._copies_lhs else columns) // self._strip, 1)
         least = _PART_MULTIPLY_ADDS if self._task.kernel.is_in_loop else _TASK_MULTIPLY_ADDS
         return max(least // work, fewest)
 

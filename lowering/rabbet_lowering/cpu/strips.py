@@ -35,6 +35,7 @@ from rabbet_runtime.extent import (
 _STREAMED_AHEAD = 1024  # words, for a weight that is read only once
 _COPIED_STEPS = 16
 _SHALLOW_STEPS = 32
+_MOST_STREAMING_ROWS, _FEWEST_STREAMED_COLUMNS = 12, 64
 _FOLLOWED_LINES = 8  # in a row, which hardware prefetches by itself
 
 _Left: TypeAlias = Callable[[Band, int, Index], Val]  # by a band, its row, and the step
@@ -50,6 +51,18 @@ def stores_directly(factors: Factors) -> bool:
     is_light = all(x.is_cheap and (x.is_elementwise or x.is_reshape) for x in epilogue)
     is_shallow = isinstance(steps, int) and steps <= _SHALLOW_STEPS
     return is_shallow and is_light and type(factors) is Factors and not of.is_contiguous_in_rows
+
+
+def streams_rhs(factors: Factors) -> bool:
+    """Whether the right operand is an input that too few rows use for a copy to pay.
+
+    It is then read where it lies, in thin slabs, as hardware prefetches only along its rows.
+    """
+    of, is_plain = factors.of, type(factors) is Factors and factors.is_plain[1]
+    is_wide = not isinstance(of.columns, int) or of.columns >= _FEWEST_STREAMED_COLUMNS
+    is_thin = is_nonnegative(_MOST_STREAMING_ROWS - of.rows) and not stores_directly(factors)
+    is_input = factors.weight is None and len(of.depth) == 1
+    return is_input and is_thin and is_wide and is_plain and of.is_contiguous_in_columns
 
 
 class Strips:
@@ -69,7 +82,10 @@ class Strips:
         self.copies_lhs = not is_lhs_plain or pays
         # A panel that only one tile uses is best read where it lies.
         is_ragged = self._of.columns % self._tile.columns != 0
-        self.copies_rhs = factors.weight is None or (not is_rhs_plain and (is_ragged or is_reused))
+        if factors.weight is None:
+            self.copies_rhs = is_ragged or not streams_rhs(factors)
+        else:
+            self.copies_rhs = not is_rhs_plain and (is_ragged or is_reused)
         is_plain = is_lhs_plain and is_rhs_plain and self._tile.element == "f32"
         weight = factors.weight if is_plain and type(factors) is Factors else None
         self._skips_zeros = weight is not None and pays_to_skip(self._task, weight)

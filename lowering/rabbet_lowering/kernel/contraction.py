@@ -123,6 +123,13 @@ class Contraction:
         is_spread = (self.depth_strides(0) or [None])[-1] not in (0, 1)
         return is_spread and found is not None and stride_along(found[1], row) == 1
 
+    @property
+    def is_contiguous_in_columns(self) -> bool:
+        """Whether the right operand is only loaded, and each column lies beside the one before."""
+        loops = any_index(self.anchor.loops, "c")
+        found = locate(self._emitter.memory, self.anchor.operands[1], self.anchor.maps[1](loops))
+        return found is not None and stride_along(found[1], loops[self._column_loop]) == 1
+
     def is_contiguous_in_depth(self, side: int, lanes: int) -> bool:
         """Whether the innermost reduction loop can be read as whole vectors."""
         strides = self.depth_strides(side)
