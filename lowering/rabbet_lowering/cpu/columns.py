@@ -16,19 +16,22 @@ from rabbet_lowering.kernel.layout import Index, Shape, unflatten
 from rabbet_lowering.kernel.reader import combiner
 from rabbet_lowering.kernel.serial import BLOCK_STEPS, add_terms
 from rabbet_lowering.kernel.tensor import Role
-from rabbet_runtime.extent import Extent, ceildiv, minimum, product
+from rabbet_runtime.extent import Extent, ceildiv, is_nonnegative, minimum, product
 
 _ROWS, _FEWEST_ROWS = 8, 32
 _FEWEST_COLUMNS, _MOST_COLUMNS, _PART_COLUMNS = 256, 2048, 256
+_MANY_MATRICES = 8
 
 
-def has_long_columns(kernel: Kernel, inner: Shape) -> bool:
+def has_long_columns(kernel: Kernel, outer: Shape, inner: Shape) -> bool:
     """Whether `reduce_columns` suits it, with the lanes along the parallel loops `inner`."""
     if len(kernel.stages) != 1 or len(kernel.reduced) != 1 or kernel.row_results:
         return False
     if kernel.anchor.role is Role.WINDOW or kernel.anchor.is_convolution:
         return False
-    sizes = (product(inner), _FEWEST_COLUMNS), (kernel.reduced[0], _FEWEST_ROWS)
+    is_batch = is_nonnegative(product(outer) - _MANY_MATRICES)  # which then fills the threads
+    fewest = _FEWEST_COLUMNS // 4 if is_batch else _FEWEST_COLUMNS
+    sizes = (product(inner), fewest), (kernel.reduced[0], _FEWEST_ROWS)
     return all(not isinstance(size, int) or size >= least for size, least in sizes)
 
 

@@ -17,6 +17,7 @@ from rabbet_lowering.cpu.turning import Turned, stores_across
 from rabbet_lowering.emit.scalar import Val, constant, fma
 from rabbet_lowering.kernel.indices import Lanes
 from rabbet_lowering.kernel.layout import Index, flatten
+from rabbet_lowering.kernel.memory import element_bytes
 from rabbet_lowering.kernel.packing import pack_depthwise_weight
 from rabbet_lowering.kernel.schedule import register
 from rabbet_runtime.extent import Extent, ceildiv, product
@@ -26,6 +27,7 @@ _RUN = 8  # pixels, each with an accumulator
 _MAX_RUNS, _ROWS, _MAX_ROWS = 4, 8, 32  # in a task
 _MAX_UNROLLED_TAPS = 7
 _MAX_BOX_PIXELS = 4096
+_WINDOW_BYTES = 26 << 10
 
 
 @register
@@ -59,6 +61,12 @@ class Depthwise(CpuSchedule):
         native = task.machine.lanes(anchor.element)
         whole = [width for width in (4 * native, 2 * native) if anchor.shape[-2] % width == 0]
         return [cls(width) for width in (*whole, native)]
+
+    def cost(self, task: Task) -> float:
+        """More if the rows under a window do not stay in the L1 cache."""
+        box = _box(task, _block(task, self.channels, most_rows=1))
+        size = product(box) * element_bytes(task.kernel.anchor.element)
+        return max(size / _WINDOW_BYTES, 1) if isinstance(size, int) else 1
 
     def objection(self, task: Task) -> str | None:
         options = self.candidates(task)

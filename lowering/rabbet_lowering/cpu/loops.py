@@ -100,7 +100,7 @@ class VectorLoops(CpuSchedule):
         if self._interleaves(task):
             pixels, channels = parallel[-2:-1], parallel[-1]
             spread(task, parallel[:-2], pixels, self.lanes, channels, partial(_interleave, task))
-        elif has_long_columns(kernel, parallel[start:]):
+        elif has_long_columns(kernel, parallel[:start], parallel[start:]):
             reduce_columns(task, parallel[:start], parallel[start:], self.lanes)
         else:
             work = product(kernel.reduced)

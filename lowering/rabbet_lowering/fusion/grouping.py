@@ -18,11 +18,13 @@ from mlir import ir
 from rabbet_lowering.emit.scalar import bits
 from rabbet_lowering.kernel.frame import Frame, Frames
 from rabbet_lowering.kernel.tensor import ANCHORS, Role, Tensor, TensorGraph, nested_operations
+from rabbet_runtime.extent import is_nonnegative, product
 
 # These bound the time that LLVM spends on a kernel, and the depth to which a reader recurses.
 MAX_KERNEL_SIZE = 64
 MAX_VIEW_CHAIN = 8
 
+_FEWEST_TAPS = 10
 _SUPPORT = frozenset({"arith.constant", "rabbet.dim", "tensor.from_elements"})
 
 
@@ -164,9 +166,13 @@ class Grouping:
             self._store(lhs)  # attention can write its heads side by side for free
         filters = contraction.weight_loops - contraction.maps[0].used_loops  # one, if depthwise
         is_dense = contraction.is_convolution and any(contraction.shape[i] != 1 for i in filters)
-        has_window = any(taps != 1 for taps in contraction.loops[len(contraction.shape) : -1])
+        window, channels = contraction.loops[len(contraction.shape) : -1], contraction.loops[-1]
+        has_window = any(taps != 1 for taps in window)
+        # One large filter over a few channels would test the padding for each multiply-add.
+        is_single = all(contraction.shape[i] == 1 for i in contraction.weight_loops)
+        is_large = is_nonnegative(product(window) - _FEWEST_TAPS) and channels in range(8)
         is_awkward = lhs.is_padding or (has_window and lhs.is_transposed)
-        if is_awkward and is_dense and not self._inline_padding:
+        if is_awkward and (is_dense or (is_single and is_large)) and not self._inline_padding:
             self._store(lhs)
 
     def _prepare_update(self, scatter: Tensor) -> None:

@@ -27,7 +27,8 @@ from rabbet_lowering.passes import Pass, register
 class FuseKernels(Pass):
     """Fuse linalg ops into kernels, launch each, and merge those that are equal.
 
-    With `inline_padding` off, the padded input of a dense convolution is stored first.
+    With `inline_padding` off, the padded input of a dense convolution is stored first, and so is
+    that of one large filter.
     """
 
     name: ClassVar[str] = "rabbet-fuse-kernels"
