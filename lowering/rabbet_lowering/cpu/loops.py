@@ -284,7 +284,8 @@ class _Row:
                 self._prefetch(point, lanes)
             return visit(reader, point, carried)
 
-        return task.sweep(count, self._width, step, start)
+        narrows = all(total.lanes <= task.machine.lanes("f32") for total in start)
+        return task.sweep(count, self._width, step, start, narrows=narrows)
 
     def _prefetch(self, point: Index, lanes: Lanes) -> None:
         """Memory is idle in a middle pass. So ask for the last one's results, and the next row."""

@@ -75,7 +75,7 @@ def spread(
                     return by_interior(at, interiors)
                 return visit(at, lanes)
 
-            task.sweep(length, narrowed(width, length), step)
+            task.sweep(length, narrowed(width, length), step, narrows=not (cuts or interiors))
 
         for (first, end), (before, after) in zip(stretches, pairwise(ends), strict=True):
             if count == 1 or not cuts:

@@ -219,15 +219,28 @@ class Task(Emitter):
                 memory.buffers[found[0]].prefetch(found[1], locality)
 
     def sweep(
-        self, count: Extent, width: int, step: Step, carried: Sequence[Val] = ()
+        self,
+        count: Extent,
+        width: int,
+        step: Step,
+        carried: Sequence[Val] = (),
+        *,
+        narrows: bool = False,
     ) -> list[Val]:
-        """Call `step(position, lanes, carried)` on whole vectors, then on a masked remainder."""
+        """Call `step(position, lanes, carried)` on whole vectors, then on a masked remainder.
+
+        If it `narrows`, a free remainder of a vector of several registers goes a register at a time.
+        """
         lanes, whole = Lanes(width), count // width
         if whole != 0:
             with self.indices.loops([whole], carried) as nest:
                 position = nest.index[0] * width + lanes.lane
                 nest.carried = list(step(position, lanes, nest.carried) or ())
             carried = nest.carried
+        native = self.machine.lanes("f32")
+        if narrows and width > native and not isinstance(count % width, int):
+            rest = self.indices.named(count % width, width)
+            return self.sweep(rest, native, lambda at, *on: step(whole * width + at, *on), carried)
 
         def remainder() -> Sequence[Val]:
             masked = self.indices.within(whole * width, count, width)
