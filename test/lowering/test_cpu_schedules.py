@@ -86,6 +86,15 @@ def test_shallow_product_runs_its_epilogue_on_every_element(rows, depth, columns
     assert_close(z, np.maximum(a @ b + bias, residual))
 
 
+@pytest.mark.parametrize("depth", [8, 40])
+def test_a_product_whose_epilogue_mostly_reads_down_its_rows(depth):
+    def layer(a, b, first, second):
+        return a @ b + first.mT + second.mT
+
+    operands = normal(50, depth), normal(depth, 64), normal(64, 50), normal(64, 50)
+    assert_close(compiled(layer, *(x.shape for x in operands))(*operands), layer(*operands))
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(("rows", "columns"), [(2, 64), (5, 1088), (12, 333)])
 def test_a_few_rows_times_an_input(rows, columns, arch):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from rabbet_lowering.cpu.factors import Factors
 from rabbet_lowering.cpu.task import CACHE_LINE, Part, narrowed
@@ -105,7 +105,8 @@ class Strips:
         self._part, self._bands = part, ceildiv(most_rows, self._tile.rows)
         element = self._of.anchor.element
         # The whole block's sums wait in memory between slabs, or to be turned. Else a band's do.
-        self._is_whole, is_turned = self._slab == factors.depth, self._stores_across()
+        self._is_whole = self._slab == factors.depth
+        is_turned = not self._is_direct and self._stores_across()
         keeps_block = is_turned or not self._is_whole
         height = self._tile.rows + most_rows * keeps_block
         total = height * (1 if self._is_whole else most_strips)
@@ -262,8 +263,8 @@ class Strips:
             task.store(task.reader(Lanes(tile.lanes), {of.anchor: value}), point)
             return []
 
-        def store(*sum_: Any) -> None:
-            branch(is_direct, partial(finish, *sum_), partial(keep, *sum_))
+        def store(r: int, column: Extent, value: Val) -> None:
+            branch(is_direct, partial(finish, r, column, value), partial(keep, r, column, value))
 
         upcoming, factors, first = None, self._factors, start + panel * tile.columns
         is_direct = self._is_direct and self._is_full(first)
