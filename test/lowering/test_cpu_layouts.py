@@ -158,3 +158,12 @@ def test_taps_are_skipped_only_where_they_add_nothing(weight, channels):
     taps = np.lib.stride_tricks.sliding_window_view(padded, (19, 19), (1, 2))[..., ::9, ::9]
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(got[0], np.einsum("chwij,ocij->ohw", taps, w), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64", "float32"])
+@pytest.mark.parametrize("width", [9, 10, 11, 17])
+def test_padding_is_zero_where_a_whole_register_of_lanes_is_off(width, dtype):
+    x = np.arange(1, 9 * width + 1, dtype=dtype).reshape(1, 3, 3, width)
+    widths = [(0, 0), (2, 2), (2, 2), (0, 0)]
+    padded = rabbet.jit(lambda v: ops.pad(ops.moveaxis(v, 1, -1), widths), target="cpu")
+    np.testing.assert_array_equal(padded(x), np.pad(np.moveaxis(x, 1, -1), widths))

@@ -101,9 +101,7 @@ class Task(Emitter):
         *_, self._number, self._scratch = block.arguments
         self.indices.has_shuffles = True
         self.indices.has_slow_masks = "avx512f" not in machine.features
-        # LLVM 22 merges a truncation into a masked store. If it then sees that the mask has one
-        # lane on, it stores that lane at its old width, over whatever follows it in memory.
-        if "avx512f" in machine.features:
+        if "avx2" in machine.features:
             self.indices.opaque = Val(self._number, "index")
 
     @property
@@ -229,7 +227,7 @@ class Task(Emitter):
     ) -> list[Val]:
         """Call `step(position, lanes, carried)` on whole vectors, then on a masked remainder.
 
-        If it `narrows`, a free remainder of a vector of several registers goes a register at a time.
+        If it `narrows`, a free remainder goes one register at a time.
         """
         lanes, whole = Lanes(width), count // width
         if whole != 0:

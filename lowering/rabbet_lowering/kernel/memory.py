@@ -9,10 +9,12 @@ from mlir import ir
 from mlir.dialects import memref, vector
 
 from rabbet_lowering.emit.scalar import Val, bits, constant, from_lanes, ir_type, shuffle
+from rabbet_lowering.kernel.body import made_by
 from rabbet_lowering.kernel.indices import SCALAR, Indices, Lanes, Span
 from rabbet_runtime.extent import Extent, terms_of
 
 _NEVER_TRUNCATED = ("f32", "f64", "i64")
+_YMM_BYTES = 32
 
 
 def storage_element(element: str) -> str:
@@ -48,6 +50,7 @@ class Buffer:
                 loaded = vector.load(type_, self.memref, self._at(start), alignment=aligned)
             case start, 1 if mask is not None:
                 zero = constant(0, element, width).ir
+                mask = self._mask_to_load(mask)
                 loaded = vector.maskedload(type_, self.memref, self._at(start), mask.ir, zero)
             case _ if spans := self.indices.spans(offset, lanes):
                 return self._load_spans(spans, lanes)
@@ -60,6 +63,24 @@ class Buffer:
                 zero = constant(0, element, width).ir
                 loaded = vector.gather(type_, self.memref, *self._scattered(offset, lanes), zero)
         return Val(loaded, element, width)
+
+    def _mask_to_load(self, mask: Val) -> Val:
+        """For AVX2, LLVM 22 loads a whole register if it finds late that all its lanes are off.
+
+        So no lane is seen to be, unless the mask is one comparison or fits in one register.
+        """
+        indices, is_split = self.indices, mask.lanes * element_bytes(self.element) > _YMM_BYTES
+        is_at_risk = indices.has_slow_masks and is_split and not made_by(mask.ir, "arith.cmpi")
+        return mask | (indices.opaque < 0) if is_at_risk and indices.opaque is not None else mask
+
+    def _mask_to_store(self, mask: Val) -> Val:
+        """For AVX-512, LLVM 22 merges a truncation into a masked store.
+
+        If it then sees that one lane is on, it stores that at its old width, over what follows.
+        """
+        indices = self.indices
+        is_at_risk = not indices.has_slow_masks and self.element not in _NEVER_TRUNCATED
+        return mask & (indices.opaque >= 0) if is_at_risk and indices.opaque is not None else mask
 
     def _load_spans(self, spans: list[Span], lanes: Lanes) -> Val:
         """Pick the lanes out of the vectors that hold them."""
@@ -90,8 +111,7 @@ class Buffer:
                     piece, on = shuffle(value, value, range(at, at + size)), Lanes(size)
                     self.store(start + at + on.lane, piece, on)
             case start, 1 if mask is not None:
-                if self.indices.opaque is not None and self.element not in _NEVER_TRUNCATED:
-                    mask &= self.indices.opaque >= 0
+                mask = self._mask_to_store(mask)
                 vector.maskedstore(self.memref, self._at(start), mask.ir, value.ir)
             case start, stride if mask is None:
                 for i in range(lanes.width):
