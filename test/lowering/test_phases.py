@@ -29,6 +29,16 @@ def layer(rows=40, depth=64, columns=48):
     return graph, {"x": normal(7 if isinstance(rows, str) else rows, depth)}
 
 
+def proved_indices():
+    """Positions and a loop's counter, which need no check."""
+    graph = rabbet.Graph("proved")
+    x = graph.input("x", ("n",), "float32")
+    graph.output("sorted", x[ops.argsort(x)])
+    graph.output("positive", x[x > 0])
+    graph.output("total", ops.scan(lambda total, v: (total + v, None), 0.0, x)[0])
+    return graph, {"x": normal(9)}
+
+
 def sample(name):
     return (VERSION_1 / f"{name}.rabbet.mlir").read_bytes(), dict(
         np.load(VERSION_1 / f"{name}.inputs.npz")
@@ -59,6 +69,8 @@ def assert_same_bits(got, expected):
 RESUMED = [
     pytest.param(sample("encoder"), {"target": "cpu"}, id="encoder-cpu"),
     pytest.param(sample("control"), SIM, id="control-sim"),
+    pytest.param(proved_indices(), {"target": "cpu"}, id="proved-cpu"),
+    pytest.param(proved_indices(), SIM, id="proved-sim"),
     pytest.param(layer("n"), SIM | {"arch": "sm_90a", "precision": "tf32"}, id="tma-tf32"),
     pytest.param(layer(16, 2048, 16), SIM | {"precision": "float16"}, id="split-k"),
     *(

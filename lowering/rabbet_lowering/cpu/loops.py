@@ -78,6 +78,8 @@ class VectorLoops(CpuSchedule):
             return None
         if self._interleaves(task) and _can_interleave(task):
             return None
+        if self.lanes == 1 and tuple(self.loops) == (rank - 2, rank - 1) and _can_interleave(task):
+            return "to interleave the last loop takes more than one lane"
         return f"its parallel loops end at {rank} and the rest at {end}; name the last of either"
 
     def pack(self, task: Task) -> None:

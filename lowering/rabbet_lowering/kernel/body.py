@@ -17,7 +17,7 @@ CAST = "builtin.unrealized_conversion_cast"  # between a signless integer and an
 # The ops that both targets compute. `rabbet-normalize-linalg` spells all others in these.
 _ARITH = """addf subf mulf divf remf negf maximumf minimumf addi subi muli divsi divui remsi remui
     andi ori xori shli shrsi shrui maxsi minsi maxui minui cmpf cmpi select extf truncf extsi extui
-    trunci sitofp uitofp fptosi fptoui bitcast index_cast"""
+    trunci sitofp uitofp fptosi fptoui bitcast index_cast index_castui"""
 _MATH = "exp expm1 log log1p sqrt tanh erf sin cos floor atan2 absf absi roundeven powf fma"
 COMPUTATIONS = frozenset(
     [f"arith.{name}" for name in _ARITH.split()]

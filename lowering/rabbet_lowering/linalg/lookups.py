@@ -68,7 +68,7 @@ def _position(index: Val, bound: Extent, is_proved: bool) -> Val:
     """Wrap a negative index, and clamp one that is out of range, unless there can be neither."""
     wide = as_i64(signless(index), index.element)
     if is_proved:
-        return wide.convert("index_cast", "index")
+        return wide.convert("index_castui", "index")  # by which `guard_reads` knows it
     size = _size(bound)
     if not is_unsigned(index.element):
         wide = select(wide < 0, wide + size, wide)

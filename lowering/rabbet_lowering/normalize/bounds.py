@@ -102,7 +102,7 @@ def _needs_of(op: ir.Operation, names: Iterator[str] | None) -> list[_Need]:
     if op.name != "linalg.generic":
         return []
     with op.location:
-        body = _Body(op)
+        body = _Body(op, is_in_kernel=names is None)
         for check in body.checks:
             if names is None:
                 risk = f"needs a check on its values ({check.message})"
@@ -246,7 +246,8 @@ class _Check:
 class _Body:
     """Rewrites the indices of one generic, and collects what its reads need."""
 
-    def __init__(self, op: ir.Operation) -> None:
+    def __init__(self, op: ir.Operation, is_in_kernel: bool) -> None:
+        self._is_in_kernel = is_in_kernel
         self._op, self._block = op, op.regions[0].blocks[0]
         self.needs: list[_Need] = []
         self.checks: list[_Check] = []
@@ -292,11 +293,14 @@ class _Body:
             if needs is not None:
                 self.needs += needs
                 continue
+            is_proved = made_by(op.operands[position], "arith.index_castui") is not None
             wide = _as_i64(op.operands[position], {})
             last = index_of(extent - 1).convert("index_cast", "i64")
             op.operands[position] = (
                 maximum(minimum(wide, last), 0).convert("index_cast", "index").ir
             )
+            if self._is_in_kernel and is_proved:
+                continue  # Other kernels keep it in range. The clamp is for edits to those.
             message = f"an index is out of range for axis {position - 1}, of size {extent}"
             self.checks.append(_Check(op.block, ((wide >= 0) & (wide <= last)).ir, message))
 

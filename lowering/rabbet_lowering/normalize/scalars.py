@@ -277,4 +277,4 @@ def _expand(op: ir.OpView) -> list[ir.Value] | None:
 
 PATTERNS = [_convert_by_way_of_float32, _is_normal, _divide_without_a_trap]
 PATTERNS += [_shift_without_poison, _saturate, _expand]
-NAMES = {*_EXPANSIONS, *_CONVERSIONS, *_OTHERS, "math.isnormal", "arith.index_castui"}
+NAMES = {*_EXPANSIONS, *_CONVERSIONS, *_OTHERS, "math.isnormal"}
