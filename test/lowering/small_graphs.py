@@ -4,6 +4,7 @@ import numpy as np
 
 import rabbet
 from rabbet import ops
+from rabbet._graph import primitives
 
 BUILDERS = {}
 
@@ -151,6 +152,12 @@ def scans(x, y):
 @graph_of((2, 40), ((8,), "int64"), (2, 8))
 def sort_and_scatter(x, indices, updates):
     return ops.sort(-x), ops.scatter(x, indices, updates * 2, axis=1, kind="sum")
+
+
+@graph_of((2, 4, 12), (2, 12), [2], ([2], "int64"))
+def selection(edges, scores, overlap, most):
+    kept = primitives.suppress(edges, scores > 0, abs(overlap) / 4, most + 3)
+    return kept, primitives.compact(scores > 0, 3)
 
 
 @graph_of((5, 5))
